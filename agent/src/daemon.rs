@@ -1,0 +1,106 @@
+//! Starts the agent's tasks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_api::durable::{self, FileError};
+use hostler_api::tls::{Identity, Subject, TlsError};
+use hostler_api::{Address, Client, ClientConfig, ClientError};
+use hostler_drivers::Fault;
+use hostler_drivers::network::{self, Netlink, Networks};
+use hostler_drivers::vm::Libvirt;
+use hostler_drivers::volume::{Account, ImageFolders};
+use hostler_model::value::Id;
+use tokio::sync::{mpsc, watch};
+
+use crate::desired::{Desired, LoadError};
+use crate::execute::Turns;
+use crate::plan::Setup;
+use crate::reconcile::Reconciler;
+use crate::uplink::Uplink;
+use crate::{Config, Folders, facts, wiring};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error("this host has not joined a cluster; run `hostler join TOKEN`")]
+    NotJoined,
+    #[error("this host belongs to another cluster; to leave that one, stop the agent and move {} away", .0.display())]
+    OtherCluster(PathBuf),
+    #[error("{} does not hold a node's certificate; move it away, and join again", .0.display())]
+    NotANode(PathBuf),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Stored(#[from] LoadError),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Host(#[from] Fault),
+}
+
+/// The drivers, and what they work with. Probes and actions share it.
+pub struct Host {
+    pub config: Config,
+    pub setup: Setup,
+    pub servers: Vec<Address>,
+    pub libvirt: Libvirt,
+    pub netlink: Netlink,
+    pub images: ImageFolders,
+    pub turns: Turns,
+}
+
+/// The node's credentials and id, if it has joined.
+pub fn identity(folders: &Folders) -> Result<Option<(ClientConfig, Id)>, AgentError> {
+    let Some(credentials) = ClientConfig::load(&folders.identity())? else { return Ok(None) };
+    match Identity::from_pem(&credentials.certificate) {
+        Some(Identity { subject: Subject::Node(id), .. }) => Ok(Some((credentials, id))),
+        _ => Err(AgentError::NotANode(folders.identity())),
+    }
+}
+
+/// Returns only if the agent cannot start. It can be killed at any moment, and needs no shutdown.
+pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
+    let (credentials, node) = identity(&folders)?.ok_or(AgentError::NotJoined)?;
+    let _lock = durable::lock_folder(&folders.private())?;
+    let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
+    let uplink = Uplink::new(Client::new(&credentials)?, node);
+    let literal =
+        |server: &Address| if let Address::Tcp { host, .. } = server { host.parse().ok() } else { None };
+    let networks = Networks::open(network::Settings {
+        host: node.to_string(),
+        uplink: config.uplink.clone(),
+        keep_reachable: credentials.servers.iter().filter_map(literal).collect(),
+    })?;
+    if config.image_folders.is_empty() {
+        std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
+    }
+    let host = Arc::new(Host {
+        servers: credentials.servers,
+        libvirt: Libvirt::new(&config.libvirt_uri),
+        netlink: Netlink::open()?,
+        images: facts::image_folders(&config, &folders),
+        turns: Turns::default(),
+        setup: Setup {
+            account: Account::named(&config.qemu_user)?,
+            shutdown_timeout: Duration::from_secs(config.shutdown_timeout_seconds.into()),
+            folders,
+        },
+        config,
+    });
+    tracing::info!(%node, stored_revision = desired.as_ref().map(|desired| desired.assignment.revision), "agent started");
+
+    let (events, inbox) = mpsc::unbounded_channel();
+    let (wanted_wiring, wiring_inbox) = watch::channel(None);
+    let (reports, report_inbox) = watch::channel(None);
+    // One task, so that a panic in any part ends the process instead of leaving half an agent.
+    tokio::join!(
+        Reconciler::new(host, desired, events.clone(), wanted_wiring, reports).run(inbox),
+        wiring::keep(networks, wiring_inbox, events.clone()),
+        uplink.pull(&events),
+        uplink.report(report_inbox),
+    );
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! What the agent works towards, and keeps on disk so that it needs no scheduler after a reboot.
+
+use std::path::Path;
+
+use hostler_api::durable::{self, FileError};
+use hostler_model::assigned::{Assignment, Goal, Network, Vm};
+use hostler_model::value::Id;
+use serde::{Deserialize, Serialize};
+
+/// The format of the stored file. One with a higher number is refused and left untouched.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Desired {
+    format: u32,
+    pub assignment: Assignment,
+    /// VMs that left the assignment without a deletion. While they run, they keep their network.
+    #[serde(default)]
+    pub unclaimed: Vec<Unclaimed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unclaimed {
+    pub vm: Vm,
+    pub networks: Vec<Network>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Ignored {
+    #[error("it is for another cluster or node")]
+    Foreign,
+    #[error("its revision {offered} is older than the stored {held}")]
+    Older { offered: u64, held: u64 },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(
+        "the stored assignment has format {0}, and this release reads up to {FORMAT}; run the newer release"
+    )]
+    TooNew(u32),
+}
+
+impl Desired {
+    pub fn new(assignment: Assignment) -> Self {
+        Self { format: FORMAT, assignment, unclaimed: Vec::new() }
+    }
+
+    /// The state after taking `new`, which forgets neither a VM that may be running nor that a volume was made.
+    pub fn accepting(&self, mut new: Assignment) -> Result<Self, Ignored> {
+        let old = &self.assignment;
+        if (new.cluster, new.node) != (old.cluster, old.node) {
+            return Err(Ignored::Foreign);
+        }
+        if new.revision < old.revision {
+            return Err(Ignored::Older { offered: new.revision, held: old.revision });
+        }
+        for volume in new.volumes.iter_mut().filter(|volume| !volume.made) {
+            volume.made = old
+                .volumes
+                .iter()
+                .any(|known| known.made && (known.id, known.creation) == (volume.id, volume.creation));
+        }
+        let dropped = old.vms.iter().filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop)).map(|vm| {
+            let used =
+                old.networks.iter().filter(|network| vm.nics.iter().any(|nic| nic.network == network.id));
+            Unclaimed { vm: vm.clone(), networks: used.cloned().collect() }
+        });
+        let is_claimed = |old: &Vm| new.vms.iter().any(|vm| (vm.id, vm.creation) == (old.id, old.creation));
+        let unclaimed =
+            self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
+        Ok(Self { format: FORMAT, assignment: new, unclaimed })
+    }
+
+    pub fn note_made(&mut self, volumes: &[Id]) {
+        self.assignment.volumes.iter_mut().for_each(|volume| volume.made |= volumes.contains(&volume.id));
+    }
+
+    /// A damaged file counts as none: the agent then does nothing until the scheduler answers.
+    pub fn load(path: &Path) -> Result<Option<Self>, LoadError> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Some(bytes) =
+            durable::ignore_missing(std::fs::read(path)).map_err(FileError::of("read", path))?
+        else {
+            return Ok(None);
+        };
+        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+            && format > FORMAT
+        {
+            return Err(LoadError::TooNew(format));
+        }
+        let desired = serde_json::from_slice(&bytes).ok();
+        if desired.is_none() {
+            tracing::warn!("{} is damaged; changing nothing until the scheduler answers", path.display());
+        }
+        Ok(desired)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let bytes = serde_json::to_vec(self).map_err(|error| FileError::of("write", path)(error.into()))?;
+        durable::write_private(path, &bytes)
+    }
+}

@@ -1,0 +1,75 @@
+//! What the agent has tried on each resource, and so when it may try again. None of it is stored.
+//!
+//! Only the very same action backs off, so a changed spec is tried at once. An action that works and is needed
+//! again backs off too, as for a guest that powers itself off as soon as it starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use hostler_drivers::Fault;
+use hostler_model::value::Id;
+
+use crate::plan::Action;
+
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+/// The longest delay after a quick action, so that a repair is noticed soon.
+const LONGEST_DELAY: Duration = Duration::from_secs(8);
+/// A slow failure waits up to this many times as long as it took, within [`SLOW_DELAY`].
+const SLOW_FACTOR: u32 = 20;
+const SLOW_DELAY: Duration = Duration::from_secs(300);
+/// An action that is needed again after this long starts a new series.
+const SERIES_GAP: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct Past {
+    pub action: Action,
+    pub result: Result<(), Fault>,
+    /// How many times in a row it has ended this way.
+    pub times: u32,
+    ended: Instant,
+    took: Duration,
+}
+
+impl Past {
+    pub fn next_try(&self) -> Instant {
+        let longest = match self.result {
+            Ok(()) => LONGEST_DELAY,
+            Err(_) => self.took.saturating_mul(SLOW_FACTOR).clamp(LONGEST_DELAY, SLOW_DELAY),
+        };
+        self.ended + (FIRST_DELAY * (1 << self.times.saturating_sub(1).min(16))).min(longest)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    /// An action stays here until an observation that began after its end has arrived.
+    pub busy: BTreeMap<Id, Action>,
+    past: BTreeMap<Id, Past>,
+    /// When each VM was first asked to shut down.
+    pub stopping: BTreeMap<Id, Instant>,
+}
+
+impl History {
+    /// How this very action ended last, if it was the last one on the resource.
+    pub fn past(&self, id: Id, action: &Action) -> Option<&Past> {
+        self.past.get(&id).filter(|past| past.action == *action)
+    }
+
+    pub fn ended(&mut self, id: Id, result: Result<(), Fault>, took: Duration, now: Instant) {
+        let Some(action) = self.busy.get(&id).cloned() else { return };
+        let series = self.past(id, &action).filter(|past| {
+            past.result.is_ok() == result.is_ok()
+                && now.saturating_duration_since(past.next_try()) < SERIES_GAP + took
+        });
+        let times = series.map_or(1, |past| past.times.saturating_add(1));
+        self.past.insert(id, Past { action, result, times, ended: now, took });
+    }
+
+    pub fn note_stopping(&mut self, vms: &BTreeSet<Id>, now: Instant) {
+        self.stopping = vms.iter().map(|vm| (*vm, self.stopping.get(vm).copied().unwrap_or(now))).collect();
+    }
+
+    pub fn forget_all_but(&mut self, known: impl Fn(Id) -> bool) {
+        self.past.retain(|id, _| known(*id));
+    }
+}

@@ -1,0 +1,81 @@
+//! Trades a token for this node's identity. The private key is made here and never leaves.
+
+use hostler_api::durable::{self, FileError};
+use hostler_api::tls::{self, Fingerprint};
+use hostler_api::wire::JoinRequest;
+use hostler_api::{Client, ClientConfig, JoinToken};
+use hostler_drivers::vm::Libvirt;
+use hostler_model::node::Facts;
+use hostler_model::value::{Id, Labels, Name, Secret, Taint};
+
+use crate::daemon::{AgentError, identity};
+use crate::facts::{self, Machine};
+use crate::probe::blocking;
+use crate::{Config, Folders};
+
+pub struct JoinOptions {
+    pub name: Name,
+    pub id: Option<Id>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+pub struct Joined {
+    pub id: Id,
+    /// It was a member before, and nothing was changed.
+    pub already: bool,
+}
+
+pub async fn join(
+    token: &JoinToken,
+    options: JoinOptions,
+    config: &Config,
+    folders: &Folders,
+) -> Result<Joined, AgentError> {
+    if let Some((credentials, id)) = identity(folders)? {
+        if Fingerprint::of_certificate(&credentials.ca)? != token.ca {
+            return Err(AgentError::OtherCluster(folders.private()));
+        }
+        return Ok(Joined { id, already: true });
+    }
+    let _lock = durable::lock_folder(&folders.private())?;
+    // Stored first: if the answer is lost, the same key lets the used token finish the join.
+    let pending = folders.private().join("joining.key");
+    let key = durable::read(&pending)?.map_or_else(tls::generate_key, |key| Ok(Secret::new(key)))?;
+    durable::write_private(&pending, key.expose().as_bytes())?;
+
+    let request = JoinRequest {
+        name: options.name,
+        id: options.id,
+        signing_request: tls::signing_request(&key)?,
+        labels: options.labels,
+        taints: options.taints,
+        facts: first_facts(token, config, folders).await,
+    };
+    let reply = Client::join(token, &request).await?;
+    if Fingerprint::of_certificate(&reply.ca)? != token.ca {
+        return Err(tls::TlsError::new("the scheduler sent another CA than the token names").into());
+    }
+    let remove = |path: &std::path::Path| {
+        durable::ignore_missing(std::fs::remove_file(path)).map_err(FileError::of("remove", path))
+    };
+    // An assignment from an earlier membership would make the new ones look foreign.
+    remove(&folders.desired())?;
+    ClientConfig { servers: token.servers.clone(), ca: reply.ca, certificate: reply.certificate, key }
+        .save(&folders.identity())?;
+    remove(&pending)?;
+    Ok(Joined { id: reply.id, already: false })
+}
+
+/// As much as can be seen now. The agent reports the rest, and any fault, when it starts.
+async fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
+    let mut facts = facts::fixed(config);
+    facts.address = facts::address(config, &token.servers);
+    facts.images = facts::image_folders(config, folders).names();
+    let uri = config.libvirt_uri.clone();
+    if let Ok(host) = blocking(move || Libvirt::new(&uri).host()).await {
+        Machine { host, disk: facts::disk_size(folders), bridges: Default::default() }
+            .describe(config, &mut facts);
+    }
+    facts
+}

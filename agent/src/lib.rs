@@ -1,0 +1,30 @@
+//! The node agent. It only dials out, and the VMs that it starts outlive it.
+//!
+//! | Task | Takes | Gives |
+//! |---|---|---|
+//! | `uplink::pull` | the scheduler's long poll | assignments |
+//! | `reconcile`, which owns all state | assignments, observations, results | probes, actions, the wiring, reports |
+//! | `probe`, a thread for each source | the host | an observation |
+//! | `execute`, a thread for each action | an action | its result |
+//! | `wiring` | the wiring, netlink's events | how each network and NIC fared |
+//! | `uplink::report` | reports | heartbeats |
+//!
+//! `reconcile` decides by calling [`plan::plan`], which is pure. It never waits for libvirt or for a share, so a
+//! slow resource delays no other, nor the heartbeat.
+
+mod config;
+mod daemon;
+pub mod desired;
+mod execute;
+mod facts;
+pub mod history;
+mod join;
+pub mod plan;
+mod probe;
+mod reconcile;
+mod uplink;
+mod wiring;
+
+pub use config::{CapacityOverride, Config, Folders};
+pub use daemon::{AgentError, run};
+pub use join::{JoinOptions, Joined, join};

@@ -1,0 +1,218 @@
+//! The planner: from desired and observed state to the next steps, and to each resource's status.
+//!
+//! It is pure, and the time is an argument. Whatever has not been observed is unknown, never absent: nothing is
+//! created, started or erased on the strength of a listing that failed.
+
+mod network;
+mod storage;
+mod vm;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hostler_api::wire::{State, Status};
+use hostler_drivers::Fault;
+use hostler_drivers::network::{Wired, Wiring};
+use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
+use hostler_drivers::volume::{Account, Pool, Survey};
+use hostler_model::assigned::{Assignment, Volume};
+use hostler_model::node::{Capacity, Virtualization};
+use hostler_model::resource::ShareSource;
+use hostler_model::value::{Creation, Id};
+
+use crate::Folders;
+use crate::desired::Desired;
+use crate::history::History;
+
+/// What is fixed for a run of the agent.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub folders: Folders,
+    pub account: Account,
+    pub shutdown_timeout: Duration,
+}
+
+/// The latest look at the host. A missing entry has not been looked at yet.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub hypervisor: Option<Result<Hypervisor, Fault>>,
+    /// By the pool's folder.
+    pub pools: BTreeMap<PathBuf, Result<Survey, Fault>>,
+    pub address: Option<std::net::IpAddr>,
+    /// The wiring that was last worked on, and how it fared.
+    pub wired: Option<(Wiring, Wired)>,
+    /// The scheduler has answered, or has had its time to. Until then no VM starts from a stored assignment.
+    pub has_asked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hypervisor {
+    /// How guests run here, or why none can.
+    pub virtualization: Result<Virtualization, Fault>,
+    pub domains: BTreeMap<Id, Domain>,
+    /// The taps that a process had open, just after the domains were listed.
+    pub open_taps: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Start(Box<Definition>),
+    Operate {
+        vm: Id,
+        mark: Mark,
+        operation: Operation,
+    },
+    /// Removes the logs of a deleted VM.
+    Forget {
+        vm: Id,
+        folder: PathBuf,
+    },
+    Create(Pool, Volume),
+    Grow(Pool, Volume),
+    Erase(Pool, Volume),
+    MakeFolder(Pool),
+    RemoveFolder(Pool),
+}
+
+/// At most one step is under way for each subject.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub subject: Id,
+    pub action: Action,
+    /// The pool to look at afterwards; `None` for the domains.
+    pub pool: Option<Pool>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// `None` until the domains have been asked for.
+    pub wiring: Option<Wiring>,
+    pub statuses: BTreeMap<Id, Status>,
+    /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
+    pub newly_made: Vec<Id>,
+    /// VMs that are being shut down.
+    pub stopping: BTreeSet<Id>,
+    /// What running domains hold beyond their reservations.
+    pub unreserved_use: Capacity,
+    /// When to plan again, even if nothing has happened.
+    pub wake_at: Option<Instant>,
+}
+
+impl Setup {
+    pub fn local_pool(&self) -> Pool {
+        Pool::new(self.folders.volumes(), self.account)
+    }
+
+    /// The pool of a share, or the node's own for `None`.
+    pub fn pool(&self, assignment: &Assignment, share: Option<Id>) -> Result<Pool, Fault> {
+        let Some(id) = share else { return Ok(self.local_pool()) };
+        match assignment.shares.iter().find(|share| share.id == id).map(|share| &share.source) {
+            Some(ShareSource::Path(path)) => Ok(Pool::on_share(path.as_ref(), id, self.account)),
+            Some(ShareSource::Nfs { .. }) => Err(Fault::lasting("this agent cannot mount NFS; upgrade it")),
+            None => Err(Fault::passing("its share is not assigned to this node")),
+        }
+    }
+}
+
+pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &History, now: Instant) -> Plan {
+    let mut planner =
+        Planner { setup, desired, observed, history, now, plan: Plan::default(), disks: BTreeMap::new() };
+    planner.plan.wiring = planner.wiring();
+    planner.networks();
+    planner.pools();
+    desired.assignment.volumes.iter().for_each(|volume| planner.volume(volume));
+    desired.assignment.vms.iter().for_each(|vm| planner.vm(vm));
+    planner.plan.unreserved_use = planner.unreserved_use();
+    planner.plan
+}
+
+/// Why a resource is not at its goal yet.
+#[derive(Clone, Debug)]
+enum Hold {
+    /// All is well, and this is what it waits for.
+    Waiting(String),
+    Fault(Fault),
+    /// The host cannot be seen.
+    Blind(Fault),
+}
+
+impl Hold {
+    fn quietly() -> Self {
+        Self::Waiting(String::new())
+    }
+
+    fn status(self, creation: Option<Creation>) -> Status {
+        let (state, message) = match self {
+            Self::Waiting(message) => (State::Working, message),
+            Self::Fault(fault) => (if fault.lasting { State::Failed } else { State::Working }, fault.message),
+            Self::Blind(fault) => (State::Unknown, fault.message),
+        };
+        Status { state, message, creation }
+    }
+}
+
+impl From<Fault> for Hold {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+struct Planner<'a> {
+    setup: &'a Setup,
+    desired: &'a Desired,
+    observed: &'a Observed,
+    history: &'a History,
+    now: Instant,
+    plan: Plan,
+    /// Each volume's file and whether it takes direct I/O, or why no VM can use it yet.
+    disks: BTreeMap<Id, Result<(PathBuf, bool), Hold>>,
+}
+
+impl<'a> Planner<'a> {
+    fn hypervisor(&self) -> Result<&'a Hypervisor, Hold> {
+        self.observed
+            .hypervisor
+            .as_ref()
+            .ok_or_else(Hold::quietly)?
+            .as_ref()
+            .map_err(|fault| Hold::Blind(fault.clone()))
+    }
+
+    fn wake_at(&mut self, time: Instant) {
+        self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    fn report(&mut self, id: Id, creation: Option<Creation>, outcome: Result<(State, String), Hold>) {
+        let status = outcome.map_or_else(
+            |hold| hold.status(creation),
+            |(state, message)| Status { state, message, creation },
+        );
+        self.plan.statuses.insert(id, status);
+    }
+
+    /// Takes the step unless the subject is busy or backing off. Returns the cause if it failed last time.
+    fn attempt(&mut self, subject: Id, pool: Option<&Pool>, action: Action, doing: &str) -> Hold {
+        let past = self.history.past(subject, &action);
+        match past.map(|past| past.next_try()).filter(|time| *time > self.now) {
+            _ if self.history.busy.contains_key(&subject) => {}
+            Some(time) => self.wake_at(time),
+            None => self.plan.steps.push(Step { subject, action, pool: pool.cloned() }),
+        }
+        past.and_then(|past| past.result.clone().err())
+            .map_or_else(|| Hold::Waiting(doing.to_owned()), Hold::Fault)
+    }
+
+    /// For a clean-up, whose absence no observation shows: it is done once it has worked in this run.
+    fn clean_up(&mut self, subject: Id, pool: Option<&Pool>, action: Action) -> Result<(), Hold> {
+        if self.history.past(subject, &action).is_some_and(|past| past.result.is_ok()) {
+            return Ok(());
+        }
+        Err(self.attempt(subject, pool, action, ""))
+    }
+}
+
+fn reached(state: State) -> Result<(State, String), Hold> {
+    Ok((state, String::new()))
+}

@@ -1,0 +1,103 @@
+//! Plans the host's wiring, and reads back how it fared.
+
+use hostler_api::wire::State;
+use hostler_drivers::network::{self, Port, Wiring, tap_name};
+use hostler_drivers::vm::Plug;
+use hostler_model::assigned::{Goal, Network, Nic, Vm};
+use hostler_model::value::Id;
+
+use super::{Action, Hold, Planner, reached};
+
+impl<'a> Planner<'a> {
+    /// Ports for each VM that runs or should. While the domains cannot be listed, any VM may be running.
+    pub(super) fn wiring(&self) -> Option<Wiring> {
+        let hypervisor = self.observed.hypervisor.as_ref()?.as_ref().ok();
+        let may_run = |vm: &Vm| {
+            hypervisor.is_none_or(|hypervisor| self.own_domain(hypervisor, vm).is_some())
+                || matches!(self.history.busy.get(&vm.id), Some(Action::Start(_)))
+        };
+        let assignment = &self.desired.assignment;
+        let assigned = assignment
+            .vms
+            .iter()
+            .filter(|vm| vm.goal == Goal::Run || may_run(vm))
+            .map(|vm| (vm, &assignment.networks));
+        let unclaimed =
+            self.desired.unclaimed.iter().filter(|old| may_run(&old.vm)).map(|old| (&old.vm, &old.networks));
+
+        let mut wiring = Wiring { address: self.observed.address, ..Wiring::default() };
+        for (vm, networks) in assigned.chain(unclaimed) {
+            for nic in &vm.nics {
+                let Some(network) = networks.iter().find(|network| network.id == nic.network) else {
+                    continue;
+                };
+                if !wiring.networks.iter().any(|known| known.id == network.id) {
+                    wiring.networks.push(network.clone());
+                }
+                if !wiring.ports.iter().any(|known| known.nic.id == nic.id) {
+                    wiring.ports.push(Port { nic: nic.clone(), vm_name: vm.name.clone() });
+                }
+            }
+        }
+        wiring.held = hypervisor.map(|hypervisor| {
+            let mut held = std::collections::BTreeMap::new();
+            for domain in hypervisor.domains.values() {
+                let is_assigned = assignment
+                    .vms
+                    .iter()
+                    .any(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
+                let hold = if is_assigned { network::Hold::Cut } else { network::Hold::Keep };
+                held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), hold)));
+            }
+            wiring.ports.iter().for_each(|port| _ = held.remove(&tap_name(port.nic.id)));
+            held
+        });
+        Some(wiring)
+    }
+
+    fn network(&self, id: Id) -> Option<&'a Network> {
+        self.desired.assignment.networks.iter().find(|network| network.id == id)
+    }
+
+    pub(super) fn networks(&mut self) {
+        for network in &self.desired.assignment.networks {
+            let is_needed = self.plan.wiring.as_ref().is_none_or(|wiring| wiring.networks.contains(network));
+            let outcome =
+                match self.observed.wired.as_ref().filter(|(wiring, _)| wiring.networks.contains(network)) {
+                    _ if !is_needed => Ok(()),
+                    Some((_, wired)) => wired
+                        .networks
+                        .get(&network.id)
+                        .cloned()
+                        .ok_or_else(Hold::quietly)
+                        .and_then(|done| Ok(done?)),
+                    None => Err(Hold::quietly()),
+                };
+            self.report(network.id, None, outcome.and(reached(State::Ready)));
+        }
+    }
+
+    pub(super) fn plug(&self, nic: &Nic) -> Plug {
+        Plug { nic: nic.clone(), mtu: self.network(nic.network).and_then(|network| network.mtu) }
+    }
+
+    /// Whether the NIC's tap, rules and DHCP are in place, for the NIC and the network as they are now.
+    pub(super) fn wired(&self, nic: &Nic) -> Result<(), Hold> {
+        let network = self.network(nic.network).ok_or_else(Hold::quietly)?;
+        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
+        if !wiring.networks.contains(network) || !wiring.ports.iter().any(|port| port.nic == *nic) {
+            return Err(Hold::quietly());
+        }
+        Ok(wired.nics.get(&nic.id).cloned().ok_or_else(Hold::quietly)??)
+    }
+
+    /// Whether the sweep has taken the VM's taps, and with them any bridge that only it used.
+    pub(super) fn unwired(&self, vm: &Vm) -> Result<(), Hold> {
+        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
+        let remains = |nic: &Nic| {
+            wiring.ports.iter().any(|port| port.nic.id == nic.id)
+                || wired.lingering.contains(&tap_name(nic.id))
+        };
+        if vm.nics.iter().any(remains) { Err(Hold::quietly()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,149 @@
+//! Plans shares and volumes.
+
+use std::path::Path;
+
+use hostler_api::wire::State;
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Domain, Operation};
+use hostler_drivers::volume::{Pool, Stored, Survey};
+use hostler_model::assigned::{Share, ShareDuty, Volume};
+
+use super::{Action, Hold, Planner, reached};
+
+impl<'a> Planner<'a> {
+    fn survey(&self, pool: &Pool) -> Result<&'a Survey, Hold> {
+        Ok(self
+            .observed
+            .pools
+            .get(pool.folder())
+            .ok_or_else(Hold::quietly)?
+            .as_ref()
+            .map_err(Fault::clone)?)
+    }
+
+    pub(super) fn pools(&mut self) {
+        let local = self.setup.local_pool();
+        if matches!(self.survey(&local), Ok(Survey::NoFolder)) {
+            self.attempt(self.desired.assignment.node, Some(&local), Action::MakeFolder(local.clone()), "");
+        }
+        for share in &self.desired.assignment.shares {
+            let outcome = self.share(share);
+            self.report(share.id, None, outcome);
+        }
+    }
+
+    fn share(&mut self, share: &Share) -> Result<(State, String), Hold> {
+        let pool = self.setup.pool(&self.desired.assignment, Some(share.id))?;
+        match (self.survey(&pool), share.duty) {
+            (Ok(Survey::Found(_)), ShareDuty::RemoveFolder) => self
+                .clean_up(share.id, Some(&pool), Action::RemoveFolder(pool.clone()))
+                .and(reached(State::Gone)),
+            (Ok(Survey::NoFolder) | Err(Hold::Fault(_)), ShareDuty::RemoveFolder) => reached(State::Gone),
+            (Ok(Survey::Found(_)), _) => reached(State::Ready),
+            (Ok(Survey::NoFolder), ShareDuty::MakeFolder) => {
+                Err(self.attempt(share.id, Some(&pool), Action::MakeFolder(pool.clone()), ""))
+            }
+            (Ok(Survey::NoFolder), ShareDuty::Use) => Ok((State::Blank, not_mounted(&pool).message)),
+            (Err(hold), _) => Err(hold),
+        }
+    }
+
+    pub(super) fn volume(&mut self, volume: &Volume) {
+        let outcome = self.volume_step(volume);
+        if let Err(hold) = &outcome {
+            self.disks.entry(volume.id).or_insert_with(|| Err(hold.clone()));
+        }
+        self.report(volume.id, Some(volume.creation), outcome);
+    }
+
+    fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Hold> {
+        let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
+        let path = pool.path_of(volume);
+        let found = match self.survey(&pool)? {
+            Survey::Found(files) => files.get(&path).ok_or_else(Hold::quietly)?,
+            Survey::NoFolder if volume.share.is_some() => return Err(not_mounted(&pool).into()),
+            Survey::NoFolder => return Err(Hold::quietly()),
+        };
+        let mut attempt = |action: fn(Pool, Volume) -> Action, doing: &str| {
+            self.attempt(volume.id, Some(&pool), action(pool.clone(), volume.clone()), doing)
+        };
+        match found.clone() {
+            _ if volume.erase => self.erase(volume, &pool, matches!(found, Ok(None))),
+            Err(fault) => Err(fault.into()),
+            Ok(None) if volume.made => {
+                let remedy = "put the file back, or delete the volume";
+                Err(Fault::lasting(format!(
+                    "{} is missing, and will not be made again; {remedy}",
+                    path.display()
+                ))
+                .into())
+            }
+            Ok(None) => {
+                let doing = volume.image.as_ref().map(|image| format!("copying {image}")).unwrap_or_default();
+                Err(attempt(Action::Create, &doing))
+            }
+            Ok(Some(stored)) => self.keep(volume, &pool, stored),
+        }
+    }
+
+    fn keep(&mut self, volume: &Volume, pool: &Pool, stored: Stored) -> Result<(State, String), Hold> {
+        let path = pool.path_of(volume);
+        if !volume.made {
+            self.plan.newly_made.push(volume.id);
+        }
+        if stored.size < volume.size {
+            let action = match self.holder(&path)? {
+                None => Action::Grow(pool.clone(), volume.clone()),
+                Some(Domain { id, mark: Some(mark), .. })
+                    if mark.cluster == self.desired.assignment.cluster =>
+                {
+                    Action::Operate {
+                        vm: *id,
+                        mark: *mark,
+                        operation: Operation::GrowDisk { path, size: volume.size },
+                    }
+                }
+                Some(foreign) => return Err(in_use(foreign)),
+            };
+            return Err(self.attempt(volume.id, Some(pool), action, "growing"));
+        }
+        // A step that has not ended may still have the file open.
+        if self.history.busy.contains_key(&volume.id) {
+            return Err(Hold::quietly());
+        }
+        self.disks.insert(volume.id, Ok((path, stored.direct_io)));
+        reached(State::Ready)
+    }
+
+    fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Hold> {
+        if let Some(domain) = self.holder(&pool.path_of(volume))? {
+            return Err(in_use(domain));
+        }
+        let action = Action::Erase(pool.clone(), volume.clone());
+        if !is_absent {
+            return Err(self.attempt(volume.id, Some(pool), action, ""));
+        }
+        // A crash may have left a draft.
+        self.clean_up(volume.id, Some(pool), action).and(reached(State::Gone))
+    }
+
+    /// The domain that has a file open. Until that is certain, the answer is to wait.
+    fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
+        let is_opening = |action: &Action| matches!(action, Action::Start(vm) if vm.disks.iter().any(|disk| disk.path == path));
+        if self.history.busy.values().any(is_opening) {
+            return Err(Hold::quietly());
+        }
+        Ok(self.hypervisor()?.domains.values().find(|domain| domain.disks.iter().any(|disk| disk == path)))
+    }
+}
+
+fn in_use(domain: &Domain) -> Hold {
+    Hold::Waiting(format!("waiting for the domain {} to stop, since it has the disk open", domain.id))
+}
+
+fn not_mounted(pool: &Pool) -> Fault {
+    Fault::passing(format!(
+        "{} is not there; check that the share is mounted on this node",
+        pool.folder().display()
+    ))
+}

@@ -1,0 +1,219 @@
+//! Plans VMs, and the NICs of running ones.
+
+use hostler_api::wire::State;
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Definition, DiskFile, Domain, Interface, Mark, Operation, RunState};
+use hostler_model::assigned::{Goal, Nic, Vm};
+use hostler_model::node::Capacity;
+
+use super::{Action, Hold, Hypervisor, Planner, reached};
+
+/// After this many failed starts in a row a VM is `Failed`, though it is still tried.
+const STARTS_BEFORE_FAILED: u32 = 4;
+/// After this many starts in quick succession its status says that it keeps stopping.
+const STARTS_BEFORE_NOTE: u32 = 3;
+
+type Outcome = Result<(State, String), Hold>;
+
+impl<'a> Planner<'a> {
+    /// The domain of this very creation of the VM.
+    pub(super) fn own_domain(&self, hypervisor: &'a Hypervisor, vm: &Vm) -> Option<(&'a Domain, Mark)> {
+        let domain = hypervisor.domains.get(&vm.id)?;
+        let mark = domain
+            .mark
+            .filter(|mark| (mark.cluster, mark.creation) == (self.desired.assignment.cluster, vm.creation))?;
+        Some((domain, mark))
+    }
+
+    pub(super) fn vm(&mut self, vm: &Vm) {
+        let outcome = self.vm_step(vm);
+        for nic in &vm.nics {
+            let outcome = self.nic_status(vm, nic, &outcome);
+            self.report(nic.id, None, outcome);
+        }
+        self.report(vm.id, Some(vm.creation), outcome);
+    }
+
+    fn vm_step(&mut self, vm: &Vm) -> Outcome {
+        let hypervisor = self.hypervisor().inspect_err(|_| {
+            // The deadline goes on running while libvirt is away.
+            self.plan.stopping.extend(self.history.stopping.contains_key(&vm.id).then_some(vm.id));
+        })?;
+        match (vm.goal, self.own_domain(hypervisor, vm)) {
+            (Goal::Run, Some((domain, mark))) => self.keep_running(vm, hypervisor, domain, mark),
+            (Goal::Run, None) => self.start(vm, hypervisor),
+            (_, Some((domain, mark))) => self.stop(vm, domain, mark),
+            (_, None) if matches!(self.history.busy.get(&vm.id), Some(Action::Start(_))) => {
+                Err(Hold::quietly())
+            }
+            (Goal::Stop, None) => reached(State::Stopped),
+            (Goal::Delete | Goal::Destroy, None) => {
+                self.clean_up(
+                    vm.id,
+                    None,
+                    Action::Forget { vm: vm.id, folder: self.setup.folders.of_vm(vm) },
+                )?;
+                self.unwired(vm).and(reached(State::Gone))
+            }
+        }
+    }
+
+    fn operate(&mut self, vm: &Vm, mark: Mark, operation: Operation) -> Option<String> {
+        match self.attempt(vm.id, None, Action::Operate { vm: vm.id, mark, operation }, "") {
+            Hold::Fault(fault) => Some(fault.message),
+            _ => None,
+        }
+    }
+
+    fn start(&mut self, vm: &Vm, hypervisor: &Hypervisor) -> Outcome {
+        if hypervisor.domains.contains_key(&vm.id) {
+            return Err(Fault::lasting(
+                "a domain that is not this VM has its id; stop that domain, or give the VM another id",
+            )
+            .into());
+        }
+        let virtualization = hypervisor.virtualization.clone()?;
+        let mut holds = Vec::new();
+        let mut disks = Vec::new();
+        for disk in &vm.disks {
+            let name = self
+                .desired
+                .assignment
+                .volumes
+                .iter()
+                .find(|volume| volume.id == disk.volume)
+                .map(|volume| &volume.name);
+            let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
+            match self.disks.get(&disk.volume).cloned() {
+                Some(Ok((path, direct_io))) => disks.push(DiskFile { disk: *disk, path, direct_io }),
+                Some(Err(Hold::Fault(fault))) => holds.push(fault.of(what).into()),
+                _ => holds.push(Hold::Waiting(format!("waiting for {what}"))),
+            }
+        }
+        holds.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
+        holds.extend((!self.observed.has_asked).then(|| Hold::Waiting("asking the scheduler".to_owned())));
+        // A cause says more than a wait, and a lasting one most.
+        let weight = |hold: &Hold| if let Hold::Fault(fault) = hold { u8::from(!fault.lasting) } else { 2 };
+        if let Some(hold) = holds.into_iter().min_by_key(weight) {
+            return Err(hold);
+        }
+
+        let action = Action::Start(Box::new(Definition {
+            vm: vm.clone(),
+            cluster: self.desired.assignment.cluster,
+            virtualization,
+            disks,
+            nics: vm.nics.iter().map(|nic| self.plug(nic)).collect(),
+            serial_log: self.setup.folders.of_vm(vm).join("serial.log"),
+        }));
+        let times = self.history.past(vm.id, &action).map_or(0, |past| past.times);
+        let doing =
+            if times >= STARTS_BEFORE_NOTE { "the guest keeps stopping soon after it starts" } else { "" };
+        Err(match self.attempt(vm.id, None, action, doing) {
+            // Whoever holds the disk's lock may yet let go.
+            Hold::Fault(fault) if times >= STARTS_BEFORE_FAILED && !fault.message.contains("\" lock") => {
+                Fault::lasting(fault).into()
+            }
+            hold => hold,
+        })
+    }
+
+    fn keep_running(&mut self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain, mark: Mark) -> Outcome {
+        match domain.state {
+            RunState::Launching => return Err(Hold::quietly()),
+            RunState::Paused => return Ok((State::Paused, "it was paused outside Hostler".to_owned())),
+            RunState::Stalled => {
+                return Err(Hold::Waiting(self.operate(vm, mark, Operation::Resume).unwrap_or_default()));
+            }
+            RunState::PausedByDisk => {
+                self.operate(vm, mark, Operation::Resume);
+                return Ok((
+                    State::Paused,
+                    "a disk is full or failing; it resumes once that is mended".to_owned(),
+                ));
+            }
+            RunState::Running => {}
+        }
+        // QEMU cannot be handed a new tap, so a NIC whose tap was removed is unplugged and plugged in again.
+        let is_stale = |interface: &&Interface| {
+            let is_wanted = vm.nics.iter().any(|nic| self.plug(nic).alias() == interface.alias);
+            interface.is_ours() && !(is_wanted && hypervisor.open_taps.contains(&interface.tap))
+        };
+        let is_missing = |nic: &&Nic| !self.is_plugged(nic, hypervisor, domain) && self.wired(nic).is_ok();
+        let operation = match domain.interfaces.iter().find(is_stale) {
+            Some(stale) => Some(Operation::Unplug(stale.mac)),
+            None => vm.nics.iter().find(is_missing).map(|nic| Operation::Plug(self.plug(nic))),
+        };
+        let message = match operation.and_then(|operation| self.operate(vm, mark, operation)) {
+            Some(cause) => format!("{cause}; a restart would apply the change"),
+            None if mark.generation != vm.generation => {
+                "its latest changes take effect when it is next started".to_owned()
+            }
+            None => String::new(),
+        };
+        Ok((State::Running, message))
+    }
+
+    fn is_plugged(&self, nic: &Nic, hypervisor: &Hypervisor, domain: &Domain) -> bool {
+        let alias = self.plug(nic).alias();
+        domain
+            .interfaces
+            .iter()
+            .any(|interface| interface.alias == alias && hypervisor.open_taps.contains(&interface.tap))
+    }
+
+    fn nic_status(&self, vm: &Vm, nic: &Nic, of_vm: &Outcome) -> Outcome {
+        let hypervisor = self.hypervisor()?;
+        if vm.goal == Goal::Run {
+            self.wired(nic)?;
+            if !self
+                .own_domain(hypervisor, vm)
+                .is_some_and(|(domain, _)| self.is_plugged(nic, hypervisor, domain))
+            {
+                return Err(Hold::Waiting(
+                    of_vm.as_ref().map(|(_, message)| message.clone()).unwrap_or_default(),
+                ));
+            }
+        }
+        reached(State::Ready)
+    }
+
+    fn stop(&mut self, vm: &Vm, domain: &Domain, mark: Mark) -> Outcome {
+        self.plan.stopping.insert(vm.id);
+        let timeout = self.setup.shutdown_timeout;
+        let deadline = self.history.stopping.get(&vm.id).copied().unwrap_or(self.now) + timeout;
+        if vm.goal == Goal::Destroy || self.now >= deadline {
+            return Ok((
+                State::Stopping,
+                self.operate(vm, mark, Operation::Destroy).unwrap_or_else(|| "stopping".to_owned()),
+            ));
+        }
+        self.wake_at(deadline);
+        // A guest that is still booting misses the button, so it is pressed again and again.
+        let cause = match domain.state {
+            RunState::Launching => None,
+            RunState::Running => self.operate(vm, mark, Operation::PressPower),
+            RunState::Paused | RunState::PausedByDisk | RunState::Stalled => {
+                self.operate(vm, mark, Operation::Resume)
+            }
+        };
+        let waiting = || format!("shutting down; it is stopped by force after {} s", timeout.as_secs());
+        Ok((State::Stopping, cause.unwrap_or_else(waiting)))
+    }
+
+    pub(super) fn unreserved_use(&self) -> Capacity {
+        let Ok(hypervisor) = self.hypervisor() else { return Capacity::default() };
+        let size = |vcpus: u32, memory| Capacity { cpus: vcpus.into(), memory, ..Capacity::default() };
+        let beyond = |domain: &Domain| {
+            let own = self
+                .desired
+                .assignment
+                .vms
+                .iter()
+                .find(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
+            size(domain.vcpus, domain.memory)
+                - own.map_or_else(Capacity::default, |vm| size(vm.vcpus, vm.memory))
+        };
+        hypervisor.domains.values().map(beyond).fold(Capacity::default(), std::ops::Add::add)
+    }
+}

@@ -1,0 +1,157 @@
+//! Looks at the host. Each source is read on its own thread, one look at a time, and can be given up on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_drivers::Fault;
+use hostler_drivers::vm;
+use hostler_drivers::volume::{Pool, Survey};
+use tokio::sync::mpsc;
+
+use crate::daemon::Host;
+use crate::facts::{self, Machine};
+use crate::plan::Hypervisor;
+use crate::reconcile::Event;
+
+const LIBVIRT_DEADLINE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Hypervisor,
+    Images,
+    Address,
+    /// By its folder.
+    Pool(PathBuf),
+}
+
+/// What a look needs to know.
+pub enum Query {
+    /// With what libvirt last said of the host, which is asked again only after a failure.
+    Hypervisor(Option<vm::Host>),
+    Images,
+    Address,
+    Pool(Pool, Vec<PathBuf>),
+}
+
+pub enum Sighting {
+    Hypervisor(Hypervisor, Machine),
+    Images(BTreeSet<String>),
+    Address(Option<IpAddr>),
+    Pool(Survey),
+}
+
+#[derive(Default)]
+struct Probe {
+    /// How many looks have begun.
+    begun: u64,
+    is_running: bool,
+    is_wanted: bool,
+    has_answered: bool,
+}
+
+#[derive(Default)]
+pub struct Probes(BTreeMap<Source, Probe>);
+
+impl Probes {
+    /// Asks for a look that begins after now, and returns its number.
+    pub fn want(&mut self, source: Source) -> u64 {
+        let probe = self.0.entry(source).or_default();
+        probe.is_wanted = true;
+        probe.begun + 1
+    }
+
+    /// Notes a look's answer, or that it is overdue. Returns the look's number.
+    pub fn answered(&mut self, source: &Source, has_ended: bool) -> u64 {
+        let probe = self.0.entry(source.clone()).or_default();
+        probe.has_answered = true;
+        probe.is_running &= !has_ended;
+        probe.begun
+    }
+
+    pub fn have_all_answered(&self) -> bool {
+        self.0.values().all(|probe| probe.has_answered)
+    }
+
+    /// Begins each look that is wanted. A source for which `query` has nothing is forgotten.
+    pub fn begin(
+        &mut self,
+        host: &Arc<Host>,
+        events: &mpsc::UnboundedSender<Event>,
+        query: impl Fn(&Source) -> Option<Query>,
+    ) {
+        self.0.retain(|source, probe| {
+            if probe.is_running || !probe.is_wanted {
+                return true;
+            }
+            let Some(query) = query(source) else { return false };
+            *probe = Probe { begun: probe.begun + 1, is_running: true, is_wanted: false, ..*probe };
+            tokio::spawn(watch(source.clone(), query, host.clone(), events.clone()));
+            true
+        });
+    }
+}
+
+/// Says when a look is overdue, and still waits for it: a hung source gets one stuck thread and no more.
+async fn watch(source: Source, query: Query, host: Arc<Host>, events: mpsc::UnboundedSender<Event>) {
+    let (deadline, what) = match &source {
+        Source::Hypervisor => (LIBVIRT_DEADLINE, "libvirt".to_owned()),
+        Source::Images => (DEADLINE, "an image folder".to_owned()),
+        Source::Address => (DEADLINE, "DNS".to_owned()),
+        Source::Pool(folder) => (DEADLINE, folder.display().to_string()),
+    };
+    let mut looking = std::pin::pin!(look(query, host));
+    let seen = match tokio::time::timeout(deadline, &mut looking).await {
+        Ok(seen) => seen,
+        Err(_) => {
+            let overdue = Fault::passing(format!("{what} has not answered for {} s", deadline.as_secs()));
+            drop(events.send(Event::Seen { source: source.clone(), seen: Err(overdue), has_ended: false }));
+            looking.await
+        }
+    };
+    drop(events.send(Event::Seen { source, seen: seen.map(Box::new), has_ended: true }));
+}
+
+/// Runs a blocking call on a thread of its own.
+pub async fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(call)
+        .await
+        .unwrap_or_else(|error| Err(Fault::passing(format!("internal error: {error}"))))
+}
+
+async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
+    match query {
+        Query::Hypervisor(known) => look_at_hypervisor(known, host).await,
+        Query::Images => blocking(move || Ok(Sighting::Images(host.images.names()))).await,
+        Query::Address => {
+            blocking(move || Ok(Sighting::Address(facts::address(&host.config, &host.servers)))).await
+        }
+        Query::Pool(pool, files) => blocking(move || pool.survey(&files).map(Sighting::Pool)).await,
+    }
+}
+
+async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<Sighting, Fault> {
+    let asked = host.clone();
+    let ask = move || {
+        let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
+        Ok((described, asked.libvirt.domains()?, facts::disk_size(&asked.setup.folders)))
+    };
+    let (described, domains, disk) = blocking(ask).await?;
+    // After the domains, so that the tap of a domain that was just started is not seen as closed.
+    let links = host.netlink.links().await?;
+    let named = |keep: fn(&hostler_drivers::network::Link) -> bool| {
+        links.iter().filter(|(_, link)| keep(link)).map(|(name, _)| name.clone()).collect()
+    };
+    let machine = Machine { host: described, disk, bridges: named(|link| link.is_bridge && !link.is_ours()) };
+    let hypervisor = Hypervisor {
+        virtualization: machine.virtualization(&host.config),
+        domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),
+        open_taps: named(|link| link.is_tap() && link.carrier),
+    };
+    Ok(Sighting::Hypervisor(hypervisor, machine))
+}

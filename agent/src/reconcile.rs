@@ -1,0 +1,327 @@
+//! The loop that owns the agent's state: store, observe, plan, execute, report. Events only wake it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hostler_api::wire::{Report, State};
+use hostler_drivers::network::{Wired, Wiring};
+use hostler_drivers::volume::Pool;
+use hostler_drivers::{Fault, vm};
+use hostler_model::assigned::Assignment;
+use hostler_model::node::Facts;
+use hostler_model::value::Id;
+use tokio::sync::{mpsc, watch};
+
+use crate::daemon::Host;
+use crate::desired::Desired;
+use crate::history::History;
+use crate::plan::{self, Observed, Plan, Step};
+use crate::probe::{Probes, Query, Sighting, Source, blocking};
+use crate::{execute, facts};
+
+/// How long a starting agent waits for the scheduler before it trusts its stored assignment.
+const ASK_FIRST: Duration = Duration::from_secs(5);
+/// How often everything is looked at, in case an event was missed or there is none.
+const LOOK_AGAIN: Duration = Duration::from_secs(15);
+/// How soon a source that failed, or a share that is not there, is looked at again.
+const LOOK_SOON: Duration = Duration::from_secs(1);
+
+pub enum Event {
+    Assigned(Box<Assignment>),
+    /// A look has ended, or is overdue and goes on.
+    Seen {
+        source: Source,
+        seen: Result<Box<Sighting>, Fault>,
+        has_ended: bool,
+    },
+    Ended {
+        step: Box<Step>,
+        result: Result<(), Fault>,
+        took: Duration,
+    },
+    Wired(Box<(Wiring, Wired)>),
+    LinksChanged,
+}
+
+pub struct Reconciler {
+    host: Arc<Host>,
+    events: mpsc::UnboundedSender<Event>,
+    wiring: watch::Sender<Option<Wiring>>,
+    reports: watch::Sender<Option<Report>>,
+
+    /// Until there is one, the agent changes nothing.
+    desired: Option<Desired>,
+    is_stored: bool,
+    store_fault: Option<Fault>,
+    observed: Observed,
+    history: History,
+    facts: Facts,
+    known_host: Option<vm::Host>,
+    probes: Probes,
+    /// Steps that have ended, and the look that will show what they did.
+    settling: BTreeMap<Id, (Source, u64)>,
+    /// Sources to look at again, and when.
+    due: BTreeMap<Source, Instant>,
+}
+
+impl Reconciler {
+    pub fn new(
+        host: Arc<Host>,
+        desired: Option<Desired>,
+        events: mpsc::UnboundedSender<Event>,
+        wiring: watch::Sender<Option<Wiring>>,
+        reports: watch::Sender<Option<Report>>,
+    ) -> Self {
+        Self {
+            facts: facts::fixed(&host.config),
+            host,
+            events,
+            wiring,
+            reports,
+            desired,
+            is_stored: true,
+            store_fault: None,
+            observed: Observed::default(),
+            history: History::default(),
+            known_host: None,
+            probes: Probes::default(),
+            settling: BTreeMap::new(),
+            due: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(mut self, mut events: mpsc::UnboundedReceiver<Event>) {
+        let trust_at = Instant::now() + ASK_FIRST;
+        for source in [Source::Hypervisor, Source::Images, Source::Address] {
+            self.probes.want(source);
+        }
+        self.want_pools();
+        loop {
+            let now = Instant::now();
+            self.observed.has_asked |= now >= trust_at;
+            for (source, _) in self.due.extract_if(.., |_, time| *time <= now) {
+                self.probes.want(source);
+            }
+            self.begin_looks();
+            let planned = self.pass().await;
+            let times = self
+                .due
+                .values()
+                .copied()
+                .chain(planned)
+                .chain((!self.observed.has_asked).then_some(trust_at));
+            let wake_at = times.min().unwrap_or(now + LOOK_AGAIN);
+            tokio::select! {
+                Some(event) = events.recv() => self.take(event),
+                () = vm::changed() => drop(self.probes.want(Source::Hypervisor)),
+                () = tokio::time::sleep_until(wake_at.into()) => {}
+            }
+            while let Ok(event) = events.try_recv() {
+                self.take(event);
+            }
+        }
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Assigned(assignment) => self.accept(*assignment),
+            Event::Seen { source, seen, has_ended } => self.see(source, seen.map(|seen| *seen), has_ended),
+            Event::Ended { step, result, took } => {
+                let before = self.history.past(step.subject, &step.action).map(|past| &past.result);
+                match &result {
+                    Ok(()) => tracing::info!("done: {}", execute::describe(&step.action)),
+                    Err(fault) if before != Some(&result) => {
+                        tracing::warn!("failed: {}: {fault}", execute::describe(&step.action))
+                    }
+                    Err(_) => {}
+                }
+                self.history.ended(step.subject, result, took, Instant::now());
+                let source =
+                    step.pool.map_or(Source::Hypervisor, |pool| Source::Pool(pool.folder().to_owned()));
+                self.settling.insert(step.subject, (source.clone(), self.probes.want(source)));
+            }
+            Event::Wired(wired) => self.observed.wired = Some(*wired),
+            Event::LinksChanged => drop(self.probes.want(Source::Hypervisor)),
+        }
+    }
+
+    fn accept(&mut self, assignment: Assignment) {
+        self.observed.has_asked = true;
+        let new = match &self.desired {
+            Some(old) => old.accepting(assignment),
+            None => Ok(Desired::new(assignment)),
+        };
+        match new {
+            Ok(new) => {
+                // A higher number on the same contents is not worth a sync.
+                if let Some(old) = &mut self.desired {
+                    old.assignment.revision = new.assignment.revision;
+                }
+                self.is_stored &= self.desired.as_ref() == Some(&new);
+                self.desired = Some(new);
+                self.want_pools();
+            }
+            Err(why) => tracing::warn!("ignored an assignment: {why}"),
+        }
+    }
+
+    fn see(&mut self, source: Source, seen: Result<Sighting, Fault>, has_ended: bool) {
+        let look = self.probes.answered(&source, has_ended);
+        let mut is_well = seen.is_ok();
+        match (&source, seen) {
+            (_, Ok(Sighting::Hypervisor(hypervisor, machine))) => {
+                machine.describe(&self.host.config, &mut self.facts);
+                self.known_host = hypervisor.virtualization.is_ok().then_some(machine.host);
+                self.forget_ended_unclaimed(&hypervisor);
+                self.observed.hypervisor = Some(Ok(hypervisor));
+            }
+            (Source::Hypervisor, Err(fault)) => {
+                if !matches!(&self.observed.hypervisor, Some(Err(old)) if *old == fault) {
+                    tracing::warn!("{fault}");
+                }
+                (self.known_host, self.observed.hypervisor) = (None, Some(Err(fault)));
+            }
+            (Source::Pool(folder), Ok(Sighting::Pool(survey))) => {
+                is_well = survey != hostler_drivers::volume::Survey::NoFolder;
+                self.observed.pools.insert(folder.clone(), Ok(survey));
+            }
+            (Source::Pool(folder), Err(fault)) => {
+                drop(self.observed.pools.insert(folder.clone(), Err(fault)))
+            }
+            (_, Ok(Sighting::Images(images))) => self.facts.images = images,
+            // An address that cannot be found just now is still the node's.
+            (_, Ok(Sighting::Address(address))) => self.observed.address = address.or(self.observed.address),
+            (_, Ok(Sighting::Pool(_)) | Err(_)) => {}
+        }
+        if has_ended {
+            for (subject, _) in
+                self.settling.extract_if(.., |_, (awaited, number)| *awaited == source && *number <= look)
+            {
+                self.history.busy.remove(&subject);
+            }
+            self.due.insert(source, Instant::now() + if is_well { LOOK_AGAIN } else { LOOK_SOON });
+        }
+    }
+
+    fn forget_ended_unclaimed(&mut self, hypervisor: &plan::Hypervisor) {
+        let Some(desired) = &mut self.desired else { return };
+        let before = desired.unclaimed.len();
+        desired.unclaimed.retain(|old| {
+            hypervisor.domains.contains_key(&old.vm.id) || self.history.busy.contains_key(&old.vm.id)
+        });
+        self.is_stored &= desired.unclaimed.len() == before;
+    }
+
+    /// The node's own pool and those of its shares, each with the share's id.
+    fn pools(&self) -> Vec<(Option<Id>, Pool)> {
+        let shares = self.desired.iter().flat_map(|desired| {
+            let pool = |id| Some((Some(id), self.host.setup.pool(&desired.assignment, Some(id)).ok()?));
+            desired.assignment.shares.iter().filter_map(move |share| pool(share.id))
+        });
+        shares.chain([(None, self.host.setup.local_pool())]).collect()
+    }
+
+    fn want_pools(&mut self) {
+        let pools = self.pools();
+        self.observed.pools.retain(|folder, _| pools.iter().any(|(_, pool)| pool.folder() == folder));
+        for (_, pool) in pools {
+            self.probes.want(Source::Pool(pool.folder().to_owned()));
+        }
+    }
+
+    fn begin_looks(&mut self) {
+        let pools = self.pools();
+        let pool_of = |folder| pools.iter().find(|(_, pool)| pool.folder() == folder);
+        // No look will come for a share that has left the assignment.
+        let is_gone = |source: &Source| matches!(source, Source::Pool(folder) if !pools.iter().any(|(_, pool)| pool.folder() == folder));
+        for (subject, _) in self.settling.extract_if(.., |_, (source, _)| is_gone(source)) {
+            self.history.busy.remove(&subject);
+        }
+        let volumes = self.desired.as_ref().map_or(&[][..], |desired| &desired.assignment.volumes);
+        self.probes.begin(&self.host, &self.events, |source| match source {
+            Source::Hypervisor => Some(Query::Hypervisor(self.known_host.clone())),
+            Source::Images => Some(Query::Images),
+            Source::Address => Some(Query::Address),
+            Source::Pool(folder) => pool_of(folder.clone()).map(|(share, pool)| {
+                let files =
+                    volumes.iter().filter(|volume| volume.share == *share).map(|volume| pool.path_of(volume));
+                Query::Pool(pool.clone(), files.collect())
+            }),
+        });
+    }
+
+    /// Plans once and acts on it. Returns when the plan wants to be made again.
+    async fn pass(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        let desired = self.desired.as_mut()?;
+        let mut plan = plan::plan(&self.host.setup, desired, &self.observed, &self.history, now);
+        desired.note_made(&plan.newly_made);
+        let (node, revision) = (desired.assignment.node, desired.assignment.revision);
+        self.is_stored &= plan.newly_made.is_empty();
+        self.store().await;
+
+        self.history.note_stopping(&plan.stopping, now);
+        self.history.forget_all_but(|id| id == node || plan.statuses.contains_key(&id));
+        for step in std::mem::take(&mut plan.steps) {
+            self.history.busy.insert(step.subject, step.action.clone());
+            let (host, events) = (self.host.clone(), self.events.clone());
+            tokio::spawn(async move {
+                let (result, took) = execute::execute(step.action.clone(), host).await;
+                drop(events.send(Event::Ended { step: Box::new(step), result, took }));
+            });
+        }
+        publish(&self.wiring, plan.wiring.take());
+        let wake_at = plan.wake_at;
+        // A first report from half a look would take the node's address and shares away for a moment.
+        if self.reports.borrow().is_some() || self.probes.have_all_answered() {
+            let report = self.report(plan, revision);
+            publish(&self.reports, Some(report));
+        }
+        wake_at
+    }
+
+    /// A full disk must not stop the deletion that would free it, so a failure only makes the node `NotReady`.
+    async fn store(&mut self) {
+        let Some(desired) = self.desired.as_ref().filter(|_| !self.is_stored).cloned() else { return };
+        let path = self.host.setup.folders.desired();
+        let fault = blocking(move || desired.save(&path).map_err(Fault::passing)).await.err();
+        if let Some(fault) = fault.as_ref().filter(|_| self.store_fault.is_none()) {
+            tracing::error!("{fault}");
+        }
+        (self.is_stored, self.store_fault) = (fault.is_none(), fault);
+    }
+
+    fn report(&mut self, plan: Plan, revision: u64) -> Report {
+        let hypervisor = self.observed.hypervisor.as_ref();
+        if hypervisor.is_some_and(Result::is_ok) {
+            self.facts.unreserved_use = plan.unreserved_use;
+        }
+        let is_ready =
+            |share: &Id| plan.statuses.get(share).is_some_and(|status| status.state == State::Ready);
+        self.facts.shares =
+            self.pools().into_iter().filter_map(|(share, _)| share).filter(is_ready).collect();
+        self.facts.address = self.observed.address;
+        let faults = [
+            hypervisor.and_then(|seen| {
+                seen.as_ref().map_or_else(Some, |hypervisor| hypervisor.virtualization.as_ref().err())
+            }),
+            self.observed
+                .pools
+                .get(&self.host.setup.folders.volumes())
+                .and_then(|survey| survey.as_ref().err()),
+            self.store_fault.as_ref(),
+        ];
+        let problem = faults.into_iter().flatten().next().map(|fault| fault.message.clone());
+        Report { revision, facts: self.facts.clone(), problem, statuses: plan.statuses }
+    }
+}
+
+/// Wakes the receiver only for a change.
+fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    channel.send_if_modified(|current| {
+        let differs = *current != value;
+        *current = value;
+        differs
+    });
+}

@@ -1,0 +1,115 @@
+//! The agent's two conversations with the scheduler. Both go on for ever, through any outage.
+
+use std::time::Duration;
+
+use hostler_api::wire::{Heartbeat, Report};
+use hostler_api::{Client, ClientError};
+use hostler_model::value::Id;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::sleep;
+
+use crate::reconcile::Event;
+
+/// Until the scheduler has said how often it wants a heartbeat.
+const FIRST_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+/// A long poll lasts this many heartbeats, so that a dead connection is noticed about as soon as a dead node.
+const BEATS_PER_POLL: u32 = 4;
+
+pub struct Uplink {
+    client: Client,
+    node: Id,
+    interval: watch::Sender<Duration>,
+    /// The long poll has found the scheduler again, which may have restarted and lost the report.
+    reconnected: Notify,
+}
+
+/// Backs off, and logs an outage once.
+#[derive(Default)]
+struct Outage {
+    delay: Option<Duration>,
+    cause: String,
+}
+
+impl Outage {
+    async fn wait(&mut self, error: &ClientError, longest: Duration) {
+        let cause = error.to_string();
+        if cause != self.cause {
+            tracing::warn!("{cause}");
+        }
+        let delay = self.delay.map_or(FIRST_RETRY, |delay| (delay * 2).min(longest));
+        *self = Self { delay: Some(delay), cause };
+        // Spread out, so that a fleet does not return all at once.
+        sleep(delay.mul_f64(0.5 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0)).await;
+    }
+
+    /// Returns whether there was one.
+    fn end(&mut self) -> bool {
+        std::mem::take(self).delay.is_some()
+    }
+}
+
+impl Uplink {
+    pub fn new(client: Client, node: Id) -> Self {
+        Self { client, node, interval: watch::Sender::new(FIRST_INTERVAL), reconnected: Notify::new() }
+    }
+
+    fn interval(&self) -> Duration {
+        *self.interval.borrow()
+    }
+
+    pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>) {
+        let (mut after, mut outage) = (0, Outage::default());
+        loop {
+            // After a failure it asks without waiting, to learn at once that the scheduler is back.
+            let wait = if outage.delay.is_some() { Duration::ZERO } else { self.interval() * BEATS_PER_POLL };
+            match self.client.assignment(self.node, after, wait).await {
+                Ok(assignment) => {
+                    if outage.end() {
+                        tracing::info!("reached the scheduler again");
+                        self.reconnected.notify_one();
+                    }
+                    if let Some(assignment) = assignment {
+                        after = assignment.revision;
+                        drop(events.send(Event::Assigned(Box::new(assignment))));
+                    }
+                }
+                Err(error) => outage.wait(&error, self.interval() / 2).await,
+            }
+        }
+    }
+
+    /// Sends each new report at once, and in between heartbeats that only name the last one.
+    pub async fn report(&self, mut reports: watch::Receiver<Option<Report>>) {
+        let mut beat = Heartbeat { run: Id(uuid::Uuid::new_v4()), sequence: 0, report: None };
+        let (mut must_send, mut outage) = (true, Outage::default());
+        loop {
+            if must_send || reports.has_changed().unwrap_or(false) {
+                beat.sequence += 1;
+                beat.report = reports.borrow_and_update().clone();
+            }
+            let answer = self.client.heartbeat(self.node, &beat, self.interval() * 2).await;
+            let had_report = beat.report.take().is_some();
+            match answer {
+                Ok(reply) => {
+                    outage.end();
+                    self.interval.send_replace(Duration::from_millis(reply.interval_ms.clamp(100, 60_000)));
+                    must_send = reply.resend;
+                    if reply.resend && !had_report && reports.borrow().is_some() {
+                        continue;
+                    }
+                }
+                Err(error) => {
+                    must_send = true;
+                    outage.wait(&error, self.interval() / 2).await;
+                    continue;
+                }
+            }
+            tokio::select! {
+                Ok(()) = reports.changed() => must_send = true,
+                () = self.reconnected.notified() => {}
+                () = sleep(self.interval()) => {}
+            }
+        }
+    }
+}

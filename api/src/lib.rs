@@ -1,0 +1,14 @@
+//! How Hostler's parts talk: wire messages, the typed client, and the identities behind mutual TLS.
+//!
+//! Routes live under `/v1`. Messages tolerate fields they don't know.
+
+mod client;
+mod config;
+pub mod durable;
+pub mod tls;
+mod token;
+pub mod wire;
+
+pub use client::{Client, ClientError, short_socket_path};
+pub use config::{Address, ClientConfig, DEFAULT_PORT};
+pub use token::JoinToken;

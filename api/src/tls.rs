@@ -1,0 +1,243 @@
+//! TLS identities.
+//!
+//! A cluster has one certificate authority, and nothing else is trusted. A scheduler proves itself by a
+//! certificate for [`SERVER_NAME`], at whatever address it is reached. A client is who its certificate says.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use hostler_model::value::{Id, Secret};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use serde::{Deserialize, Serialize};
+
+pub const SERVER_NAME: &str = "scheduler.hostler.internal";
+
+/// A certificate or key that cannot be made or used.
+#[derive(Debug, thiserror::Error)]
+#[error("unusable certificate or key: {0}")]
+pub struct TlsError(String);
+
+impl TlsError {
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+/// A SHA-256 digest: of a certificate, a public key or a token's secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut digest = [0; 32];
+        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
+        Self(digest)
+    }
+
+    pub fn of_certificate(pem: &str) -> Result<Self, TlsError> {
+        Ok(Self::of(&certificate(pem)?))
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = hex::FromHexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+/// Whom a client certificate was issued to: its organizational unit and its common name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Admin(String),
+    Node(Id),
+}
+
+impl Subject {
+    pub fn unit_and_name(&self) -> (&'static str, String) {
+        match self {
+            Self::Admin(name) => ("admin", name.clone()),
+            Self::Node(id) => ("node", id.to_string()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub subject: Subject,
+    pub key: Fingerprint,
+}
+
+impl Identity {
+    /// Reads a certificate that has already been verified.
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
+        let subject = match certificate.subject().iter_organizational_unit().next()?.as_str().ok()? {
+            "admin" => Subject::Admin(name.to_owned()),
+            "node" => Subject::Node(name.parse().ok()?),
+            _ => return None,
+        };
+        Some(Self { subject, key: Fingerprint::of(&certificate.public_key().subject_public_key.data) })
+    }
+
+    pub fn from_pem(pem: &str) -> Option<Self> {
+        Self::from_der(&certificate(pem).ok()?)
+    }
+}
+
+pub fn generate_key() -> Result<Secret, TlsError> {
+    Ok(Secret::new(rcgen::KeyPair::generate().map_err(TlsError::new)?.serialize_pem()))
+}
+
+/// A certificate signing request, which carries the public key and proves that the sender holds the private one.
+pub fn signing_request(key: &Secret) -> Result<String, TlsError> {
+    let key = rcgen::KeyPair::from_pem(key.expose()).map_err(TlsError::new)?;
+    rcgen::CertificateParams::default()
+        .serialize_request(&key)
+        .and_then(|request| request.pem())
+        .map_err(TlsError::new)
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C toolchain beyond cc")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn certificate(pem: &str) -> Result<CertificateDer<'static>, TlsError> {
+    CertificateDer::from_pem_slice(pem.as_bytes()).map_err(TlsError::new)
+}
+
+fn private_key(key: &Secret) -> Result<PrivateKeyDer<'static>, TlsError> {
+    // The parser's own error could quote the key.
+    PrivateKeyDer::from_pem_slice(key.expose().as_bytes()).map_err(|_| TlsError::new("the key is not in PEM"))
+}
+
+fn roots(ca: CertificateDer<'_>) -> Result<Arc<RootCertStore>, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(ca)?;
+    Ok(Arc::new(roots))
+}
+
+/// Trusts the one authority with this fingerprint, and presents the certificate and key if there are any.
+pub fn client_config(
+    ca: Fingerprint,
+    own: Option<(&str, &Secret)>,
+) -> Result<rustls::ClientConfig, TlsError> {
+    let builder = rustls::ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(TlsError::new)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(PinnedAuthority { ca, provider: provider() }));
+    match own {
+        Some((pem, key)) => {
+            builder.with_client_auth_cert(vec![certificate(pem)?], private_key(key)?).map_err(TlsError::new)
+        }
+        None => Ok(builder.with_no_client_auth()),
+    }
+}
+
+/// Sends the authority's certificate along, for a joining node that knows only its fingerprint. A client may
+/// come without a certificate, and then has only its token to show.
+pub fn server_config(ca: &str, own: &str, key: &Secret) -> Result<rustls::ServerConfig, TlsError> {
+    let ca = certificate(ca)?;
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(roots(ca.clone()).map_err(TlsError::new)?, provider())
+            .allow_unauthenticated()
+            .build()
+            .map_err(TlsError::new)?;
+    rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(TlsError::new)?
+        .with_client_cert_verifier(clients)
+        .with_single_cert(vec![certificate(own)?, ca], private_key(key)?)
+        .map_err(TlsError::new)
+}
+
+/// Finds the pinned authority in the server's chain, then verifies the chain against it as usual.
+#[derive(Debug)]
+struct PinnedAuthority {
+    ca: Fingerprint,
+    provider: Arc<CryptoProvider>,
+}
+
+impl ServerCertVerifier for PinnedAuthority {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _dialled: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let ca = chain
+            .iter()
+            .find(|sent| Fingerprint::of(sent) == self.ca)
+            .ok_or(CertificateError::UnknownIssuer)?;
+        let general = |error: &dyn fmt::Display| rustls::Error::General(error.to_string());
+        let name = ServerName::try_from(SERVER_NAME).map_err(|error| general(&error))?;
+        WebPkiServerVerifier::builder_with_provider(roots(ca.clone())?, self.provider.clone())
+            .build()
+            .map_err(|error| general(&error))?
+            .verify_server_cert(end_entity, &[], &name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}

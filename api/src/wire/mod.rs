@@ -1,0 +1,14 @@
+//! The messages of `/v1`.
+
+mod error;
+mod node;
+mod operator;
+mod view;
+
+pub use error::{ApiError, Erasure, ErrorCode};
+pub use node::{AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Report, State, Status};
+pub use operator::{
+    Action, ApplyOptions, Change, Deletion, IssuedToken, NewToken, Outcome, Progress, ProgressQuery, Target,
+    TokenView,
+};
+pub use view::{Collection, Detail, Phase, View};

@@ -1,0 +1,101 @@
+//! What passes between a node and the scheduler. The assignment itself is [`hostler_model::assigned`].
+
+use std::collections::BTreeMap;
+
+use hostler_model::node::Facts;
+use hostler_model::value::{Creation, Id, Labels, Name, Taint};
+use serde::{Deserialize, Serialize};
+
+/// `POST /v1/join`, with `Authorization: Bearer <token id>.<secret>`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinRequest {
+    pub name: Name,
+    /// Minted when left out.
+    pub id: Option<Id>,
+    /// In PEM. Only its public key is used.
+    pub signing_request: String,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+    #[serde(default)]
+    pub facts: Facts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinReply {
+    pub id: Id,
+    pub certificate: String,
+    pub ca: String,
+}
+
+/// `GET /v1/nodes/{id}/assignment`: answers 200 once there is one newer than `after`, or else 204.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AssignmentQuery {
+    pub after: u64,
+    pub wait_ms: u64,
+}
+
+/// `POST /v1/nodes/{id}/heartbeat`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// New with each start of the agent.
+    pub run: Id,
+    /// Numbers the reports of one run, so that a late one is ignored.
+    pub sequence: u64,
+    /// Left out while the scheduler has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HeartbeatReply {
+    /// The scheduler does not have the report that the heartbeat named.
+    pub resend: bool,
+    pub interval_ms: u64,
+}
+
+/// All that a node knows, as of one assignment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub revision: u64,
+    pub facts: Facts,
+    /// Why the node can take no work.
+    pub problem: Option<String>,
+    pub statuses: BTreeMap<Id, Status>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: State,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Which VM or volume of that id this is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub creation: Option<Creation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// On its way to its goal. The message says what it waits for, or why the last try failed.
+    Working,
+    /// A volume, NIC, network or share is as assigned.
+    Ready,
+    Running,
+    /// A VM runs, but is being shut down.
+    Stopping,
+    Stopped,
+    Paused,
+    /// It will not reach its goal until someone changes something.
+    Failed,
+    /// A share's path exists, without Hostler's folder.
+    Blank,
+    /// Nothing of it is left, as its deletion asked.
+    Gone,
+    /// The node cannot see it.
+    #[serde(other)]
+    Unknown,
+}

@@ -1,0 +1,155 @@
+//! What `get` shows. A view holds no secret.
+
+use std::net::Ipv4Addr;
+use std::{fmt, str::FromStr};
+
+use hostler_model::node::{Capacity, Facts};
+use hostler_model::placement::Annotations;
+use hostler_model::problem::{Invalid, quote, suggest};
+use hostler_model::resource::Kind;
+use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
+use serde::{Deserialize, Serialize};
+
+/// Something that can be listed, at `GET /v1/<plural>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collection {
+    Resources(Kind),
+    Nodes,
+    Requests,
+}
+
+impl Collection {
+    pub const PLURALS: &[&str] = &["vms", "volumes", "nics", "networks", "shares", "nodes", "requests"];
+
+    pub fn singular(self) -> &'static str {
+        match self {
+            Self::Resources(kind) => kind.as_str(),
+            Self::Nodes => "node",
+            Self::Requests => "request",
+        }
+    }
+
+    pub fn plural(self) -> String {
+        format!("{}s", self.singular())
+    }
+}
+
+impl FromStr for Collection {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match fold(text).as_str() {
+            "node" | "nodes" => Ok(Self::Nodes),
+            "request" | "requests" => Ok(Self::Requests),
+            _ => text.parse().map(Self::Resources).map_err(|_| {
+                Invalid(format!("unknown kind {}; {}", quote(text), suggest(text, Self::PLURALS)))
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Pending,
+    Starting,
+    Running,
+    Paused,
+    Stopped,
+    Creating,
+    Ready,
+    Attached,
+    Detached,
+    Placed,
+    NotReady,
+    Unreachable,
+    Failed,
+    Deleting,
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub id: String,
+    pub name: Name,
+    pub r#type: String,
+    pub labels: Labels,
+    pub phase: Phase,
+    pub message: String,
+    /// It is as its latest spec asks, as far as that can be without a restart.
+    pub settled: bool,
+    /// Its node has reported on its latest spec, so that the phase is not that of an earlier one.
+    pub current: bool,
+    /// The request that owns it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Name>,
+    /// RFC 3339, by the scheduler's clock.
+    pub created_at: String,
+    #[serde(flatten)]
+    pub detail: Detail,
+    /// A resource's fields as a request spells them, without its secrets.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub spec: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Detail {
+    Vm {
+        node: Option<Name>,
+        /// In the order of its NICs.
+        addresses: Vec<Ipv4Addr>,
+        vcpus: u32,
+        memory: ByteSize,
+    },
+    Volume {
+        /// Where a file volume lives.
+        node: Option<Name>,
+        share: Option<Name>,
+        vm: Option<Name>,
+        size: ByteSize,
+    },
+    Nic {
+        node: Option<Name>,
+        vm: Option<Name>,
+        network: Name,
+        addresses: Vec<Ipv4Addr>,
+        hw_addr: MacAddr,
+    },
+    Network {
+        /// Such as `VLAN 100`.
+        segment: String,
+        subnets: Vec<String>,
+        mtu: Option<u32>,
+        nics: usize,
+    },
+    Share {
+        source: String,
+        /// The nodes that can use it.
+        nodes: Vec<Name>,
+    },
+    Node {
+        taints: Vec<Taint>,
+        reserved: Capacity,
+        vms: usize,
+        #[serde(flatten)]
+        facts: Box<Facts>,
+    },
+    Request {
+        annotations: Box<Annotations>,
+        /// Each as `kind/name`.
+        resources: Vec<String>,
+    },
+}
+
+impl View {
+    pub fn kind(&self) -> &str {
+        self.r#type.split('/').next().unwrap_or_default()
+    }
+}

@@ -1,0 +1,12 @@
+//! Drivers make resolved specs real on one host, and know nothing of the cluster.
+//!
+//! Each marks what it creates and touches nothing else, and each step can be repeated after a crash.
+//! The calls of [`vm`] and [`volume`] block; those of [`network`] do not.
+
+mod digest;
+mod fault;
+pub mod network;
+pub mod vm;
+pub mod volume;
+
+pub use fault::Fault;

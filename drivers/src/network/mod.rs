@@ -1,0 +1,225 @@
+//! Networks and NICs: bridges, their VLAN or VXLAN carriers, taps, rules and DHCP.
+//!
+//! ```text
+//! guest ─ tap hst… ─ bridge hsb… ─ carrier hsc… ─ the uplink, or a tunnel to the other nodes
+//! ```
+//!
+//! [`Networks::converge`] takes the whole wiring of the host. It installs the rules before any tap exists, and
+//! goes on past a failure. No link of the host's own is ever changed or enslaved.
+
+mod dhcp;
+mod execute;
+mod firewall;
+mod link;
+mod names;
+mod plan;
+mod rules;
+mod sys;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use futures_util::FutureExt;
+use futures_util::stream::{BoxStream, StreamExt};
+use hostler_model::assigned::{Carrier, Network, Nic};
+use hostler_model::value::{Id, Name};
+use ipnet::Ipv4Net;
+use rtnetlink::MulticastGroup;
+
+pub use link::{Link, Links, Netlink};
+pub use names::{bridge_name, tap_name};
+
+use crate::Fault;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Anything that tells this host from the others, so that its bridges get addresses of their own.
+    pub host: String,
+    /// The link that VLANs are tagged on.
+    pub uplink: Option<String>,
+    /// Addresses that no NAT subnet may cover.
+    pub keep_reachable: Vec<IpAddr>,
+}
+
+/// All the networking that a host should have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wiring {
+    /// This host's end of VXLAN tunnels.
+    pub address: Option<IpAddr>,
+    pub networks: Vec<Network>,
+    pub ports: Vec<Port>,
+    /// Taps that domains have open, by name. `None` if that is not known, and then nothing is removed.
+    pub held: Option<BTreeMap<String, Hold>>,
+    /// Addresses for the host itself, by network. A node has none; a gateway does.
+    pub host_addresses: BTreeMap<Id, Vec<Ipv4Net>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub nic: Nic,
+    pub vm_name: Name,
+}
+
+/// What becomes of a tap that a domain has open and no port asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Its NIC has been taken away: it leaves its bridge at once, and goes when the domain lets go.
+    Cut,
+    /// Nothing is known of its domain: it stays as it is, and so does its bridge.
+    Keep,
+}
+
+/// How each network and NIC of a wiring fared.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wired {
+    pub networks: BTreeMap<Id, Result<(), Fault>>,
+    pub nics: BTreeMap<Id, Result<(), Fault>>,
+    /// Taps of Hostler's that no port asks for, and that are still there.
+    pub lingering: Vec<String>,
+}
+
+impl Wiring {
+    fn lease(&self, port: &Port) -> Option<dhcp::Lease> {
+        let network = self.networks.iter().find(|network| network.id == port.nic.network)?;
+        let (address, subnet) = port.nic.addresses.iter().find_map(|address| {
+            let served =
+                network.subnets.iter().find(|subnet| subnet.dhcp.is_some() && subnet.cidr.contains(address));
+            Some((*address, served?.clone()))
+        })?;
+        let (mac, server_mac) = (port.nic.mac, names::tap_mac(port.nic.id));
+        Some(dhcp::Lease {
+            mac,
+            server_mac,
+            address,
+            subnet,
+            mtu: network.mtu,
+            hostname: port.vm_name.to_string(),
+        })
+    }
+}
+
+/// The owner of the host's guest networking. Dropping it stops DHCP and leaves all else in place.
+pub struct Networks {
+    settings: Settings,
+    netlink: Netlink,
+    link_events: BoxStream<'static, ()>,
+    firewall: firewall::Firewall,
+    responders: dhcp::Responders,
+}
+
+impl Networks {
+    pub fn open(settings: Settings) -> Result<Self, Fault> {
+        let (connection, _, events) =
+            rtnetlink::new_multicast_connection(&[MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr])
+                .map_err(|error| Fault::passing(format!("cannot listen to netlink: {error}")))?;
+        tokio::spawn(connection);
+        Ok(Self {
+            settings,
+            netlink: Netlink::open()?,
+            link_events: events.map(drop).chain(futures_util::stream::pending()).boxed(),
+            firewall: firewall::Firewall::new(),
+            responders: dhcp::Responders::default(),
+        })
+    }
+
+    /// Returns when a link, an address or one of Hostler's tables has changed, whoever changed it.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            _ = self.link_events.next() => {}
+            () = self.firewall.changed() => {}
+        }
+    }
+
+    pub async fn converge(&mut self, wiring: &Wiring) -> Wired {
+        while self.link_events.next().now_or_never().is_some() {}
+        self.try_converge(wiring).await.unwrap_or_else(|fault| Wired {
+            networks: wiring.networks.iter().map(|network| (network.id, Err(fault.clone()))).collect(),
+            nics: wiring.ports.iter().map(|port| (port.nic.id, Err(fault.clone()))).collect(),
+            lingering: Vec::new(),
+        })
+    }
+
+    async fn try_converge(&mut self, wiring: &Wiring) -> Result<Wired, Fault> {
+        let mut links = self.netlink.links().await?;
+        if wiring.networks.iter().any(|network| matches!(network.carrier, Carrier::Vxlan { .. })) {
+            self.netlink.add_peers(&mut links).await?;
+        }
+        // A tap must leave its bridge before its rules go, and must have its rules before it joins one.
+        self.responders
+            .retain(|nic| wiring.ports.iter().any(|port| port.nic.id == nic && wiring.lease(port).is_some()));
+        let mut wired = Wired { lingering: self.sweep(wiring, &mut links).await, ..Wired::default() };
+        self.firewall.ensure(rules::tables(wiring)).await?;
+
+        for network in &wiring.networks {
+            let segment = self.ensure_network(network, wiring, &mut links).await;
+            for port in wiring.ports.iter().filter(|port| port.nic.network == network.id) {
+                let result = match &segment {
+                    Ok(segment) => self.ensure_port(port, segment, wiring, &mut links).await,
+                    Err(fault) => Err(fault.of(format_args!("network \"{}\"", network.name))),
+                };
+                wired.nics.insert(port.nic.id, result);
+            }
+            wired.networks.insert(network.id, segment.map(drop));
+        }
+        Ok(wired)
+    }
+
+    /// Returns the taps that have to stay for now.
+    async fn sweep(&self, wiring: &Wiring, links: &mut Links) -> Vec<String> {
+        let sweep = plan::sweep(wiring, links);
+        for (name, link) in sweep.cut.iter().filter_map(|name| links.get_key_value(name)) {
+            if let Err(error) = self.netlink.cut(link.index).await {
+                tracing::warn!("cannot take {name} off its bridge: {error}");
+            }
+        }
+        for (name, link) in sweep.remove.iter().filter_map(|name| links.remove_entry(name)) {
+            match self.netlink.remove(link.index).await {
+                Ok(()) => tracing::debug!("removed the link {name}"),
+                Err(error) => tracing::warn!("cannot remove the link {name}: {error}"),
+            }
+        }
+        let wanted: Vec<_> = wiring.ports.iter().map(|port| tap_name(port.nic.id)).collect();
+        links
+            .iter()
+            .filter(|(name, link)| link.is_tap() && !wanted.contains(name))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    async fn ensure_network(
+        &self,
+        network: &Network,
+        wiring: &Wiring,
+        links: &mut Links,
+    ) -> Result<plan::Segment, Fault> {
+        let segment = plan::segment(network, wiring, links, &self.settings)?;
+        for wanted in &segment.links {
+            self.netlink.ensure(wanted, links).await?;
+        }
+        if rules::is_nat(network) {
+            enable_forwarding()
+                .map_err(|error| Fault::passing(format!("cannot turn on IPv4 forwarding: {error}")))?;
+        }
+        Ok(segment)
+    }
+
+    async fn ensure_port(
+        &mut self,
+        port: &Port,
+        segment: &plan::Segment,
+        wiring: &Wiring,
+        links: &mut Links,
+    ) -> Result<(), Fault> {
+        let index = self.netlink.ensure(&segment.tap(port.nic.id), links).await?;
+        let Some(lease) = wiring.lease(port) else { return Ok(()) };
+        self.responders
+            .serve(port.nic.id, index, lease)
+            .map_err(|error| Fault::passing(format!("cannot serve DHCP: {error}")))
+    }
+}
+
+/// Writing the switch resets every link's own, so it is left alone when it is on.
+fn enable_forwarding() -> std::io::Result<()> {
+    const SWITCH: &str = "/proc/sys/net/ipv4/ip_forward";
+    if std::fs::read_to_string(SWITCH)?.trim() == "1" { Ok(()) } else { std::fs::write(SWITCH, "1") }
+}

@@ -1,0 +1,214 @@
+//! Writes a VM's domain XML. Every device has a stated address, so that the guest sees the same machine anywhere.
+
+use std::path::PathBuf;
+
+use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, Vm};
+use hostler_model::node::Virtualization;
+use hostler_model::value::{Id, MacAddr};
+
+use super::element::{Element, element};
+use super::{METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX};
+use crate::digest::digest;
+use crate::network::tap_name;
+
+/// Ports come in eights, the functions of one PCI slot, and at least this many are left free for hot-plugging.
+const SPARE_PORTS: u8 = 2;
+const FIRST_PORT_SLOT: u8 = 0x02;
+const BALLOON_SLOT: u8 = 0x10;
+const RNG_SLOT: u8 = 0x11;
+/// What [`PORTABLE_CPU`] adds to `qemu64`.
+const PORTABLE_FEATURES: &[&str] = &["aes", "cx16", "lahf_lm", "pni", "popcnt", "sse4.1", "sse4.2", "ssse3"];
+
+/// A VM, with everything that its spec leaves to the host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub vm: Vm,
+    pub cluster: Id,
+    pub virtualization: Virtualization,
+    /// In boot order.
+    pub disks: Vec<DiskFile>,
+    pub nics: Vec<Plug>,
+    pub serial_log: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DiskFile {
+    pub disk: Disk,
+    pub path: PathBuf,
+    pub direct_io: bool,
+}
+
+/// A NIC as the guest sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plug {
+    pub nic: Nic,
+    pub mtu: Option<u32>,
+}
+
+pub fn domain_name(vm: Id) -> String {
+    format!("hostler-{vm}")
+}
+
+impl Plug {
+    /// The device's name in the domain. It changes with whatever a guest learns only when the NIC is plugged in.
+    pub fn alias(&self) -> String {
+        let Nic { id, network, slot, mac, addresses, .. } = &self.nic;
+        let first = addresses.first().map(ToString::to_string).unwrap_or_default();
+        let facts = format!("{id} {network} {slot} {mac} {first} {}", self.mtu.unwrap_or_default());
+        format!("{NIC_ALIAS_PREFIX}{:016x}", digest(facts.as_bytes()))
+    }
+
+    pub(super) fn element(&self) -> Element {
+        interface(self.nic.mac)
+            .child(element("target").set("dev", tap_name(self.nic.id)).set("managed", "no"))
+            .child(element("model").set("type", "virtio"))
+            .children(self.mtu.map(|mtu| element("mtu").set("size", mtu)))
+            // No boot ROM: it differs between hosts, which blocks migration, and it would try to boot from the network.
+            .child(element("rom").set("enabled", "no"))
+            .child(element("alias").set("name", self.alias()))
+            .child(behind_port(self.nic.slot))
+    }
+}
+
+pub(super) fn interface(mac: MacAddr) -> Element {
+    element("interface").set("type", "ethernet").child(element("mac").set("address", mac))
+}
+
+fn pci(bus: u16, slot: u8, function: u8) -> Element {
+    element("address")
+        .set("type", "pci")
+        .set("domain", 0)
+        .set("bus", bus)
+        .set("slot", slot)
+        .set("function", function)
+}
+
+fn behind_port(slot: u8) -> Element {
+    pci(u16::from(slot) + 1, 0, 0)
+}
+
+impl Definition {
+    pub fn mark(&self) -> Mark {
+        Mark { cluster: self.cluster, creation: self.vm.creation, generation: self.vm.generation }
+    }
+
+    /// It holds the VNC password: keep it out of logs.
+    pub fn to_xml(&self) -> String {
+        let (vm, mark) = (&self.vm, self.mark());
+        let metadata = element("hostler:vm")
+            .set("xmlns:hostler", METADATA_NAMESPACE)
+            .set("cluster", mark.cluster)
+            .set("creation", mark.creation)
+            .set("generation", mark.generation);
+        element("domain")
+            .set("type", if self.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
+            .child(element("name").text(domain_name(vm.id)))
+            .child(element("uuid").text(vm.id))
+            .child(element("title").text(&vm.name))
+            .child(element("metadata").child(metadata))
+            .child(element("memory").set("unit", "KiB").text(vm.memory.0 >> 10))
+            .child(element("vcpu").text(vm.vcpus))
+            .child(
+                element("os")
+                    .child(element("type").set("arch", "x86_64").set("machine", &vm.machine).text("hvm")),
+            )
+            .child(element("features").children([element("acpi"), element("apic")]))
+            .child(self.cpu())
+            .child(element("clock").set("offset", "utc"))
+            .child(element("on_poweroff").text("destroy"))
+            .child(element("on_reboot").text("restart"))
+            .child(element("on_crash").text("destroy"))
+            .child(element("pm").children(
+                ["suspend-to-mem", "suspend-to-disk"].map(|state| element(state).set("enabled", "no")),
+            ))
+            .child(self.devices())
+            .to_xml()
+    }
+
+    fn cpu(&self) -> Element {
+        let custom = |model: &str| {
+            // Under emulation the host's own CPU has no say.
+            let check = if self.virtualization == Virtualization::Kvm { "partial" } else { "none" };
+            let model = element("model").set("fallback", "forbid").text(model);
+            element("cpu").set("mode", "custom").set("match", "exact").set("check", check).child(model)
+        };
+        let feature = |policy, name| element("feature").set("policy", policy).set("name", name);
+        let cpu = match self.vm.cpu_model.as_str() {
+            PORTABLE_CPU => custom("qemu64")
+                .children(PORTABLE_FEATURES.iter().map(|name| feature("require", *name)))
+                .child(feature("disable", "svm")),
+            "host-passthrough" if self.virtualization == Virtualization::Emulation => {
+                element("cpu").set("mode", "maximum")
+            }
+            mode @ ("host-passthrough" | "host-model") => element("cpu").set("mode", mode),
+            model => custom(model),
+        };
+        cpu.child(element("topology").set("sockets", 1).set("cores", self.vm.vcpus).set("threads", 1))
+    }
+
+    fn devices(&self) -> Element {
+        let mut vnc = element("graphics").set("type", "vnc");
+        if let Some(password) = &self.vm.vnc_password {
+            vnc = vnc.set("passwd", password.expose());
+        }
+        let serial_log = element("log").set("file", self.serial_log.display()).set("append", "on");
+        let random = element("backend").set("model", "random").text("/dev/urandom");
+        element("devices")
+            .child(element("controller").set("type", "pci").set("index", 0).set("model", "pcie-root"))
+            .children(self.ports())
+            .child(element("controller").set("type", "usb").set("model", "none"))
+            .children(self.disks.iter().enumerate().map(|(index, disk)| disk.element(index)))
+            .children(self.nics.iter().map(Plug::element))
+            .child(element("serial").set("type", "pty").child(serial_log))
+            // A Unix socket in libvirt's own folder, which no network reaches.
+            .child(vnc.child(element("listen").set("type", "socket")))
+            .child(element("video").child(element("model").set("type", "vga")).child(pci(0, 1, 0)))
+            .child(element("memballoon").set("model", "virtio").child(pci(0, BALLOON_SLOT, 0)))
+            .child(element("rng").set("model", "virtio").child(random).child(pci(0, RNG_SLOT, 0)))
+    }
+
+    fn ports(&self) -> impl Iterator<Item = Element> {
+        let slots =
+            self.disks.iter().map(|file| file.disk.slot).chain(self.nics.iter().map(|plug| plug.nic.slot));
+        let used = slots.max().map_or(0, |slot| slot.saturating_add(1));
+        (0..used.saturating_add(SPARE_PORTS).min(96).next_multiple_of(8)).map(|port| {
+            let mut address = pci(0, FIRST_PORT_SLOT + port / 8, port % 8);
+            if port % 8 == 0 {
+                address = address.set("multifunction", "on");
+            }
+            element("controller")
+                .set("type", "pci")
+                .set("index", port + 1)
+                .set("model", "pcie-root-port")
+                .child(address)
+        })
+    }
+}
+
+impl DiskFile {
+    fn element(&self, index: usize) -> Element {
+        let driver = element("driver")
+            .set("name", "qemu")
+            .set("type", "qcow2")
+            .set("cache", if self.direct_io { "none" } else { "writeback" })
+            .set("discard", "unmap")
+            // A full or failing disk pauses the guest, where an error would damage its file systems.
+            .set("error_policy", "stop");
+        // The file is QEMU's user's already, and an export that squashes root would refuse a chown.
+        let no_chown = element("seclabel").set("model", "dac").set("relabel", "no");
+        let letter = char::from(b'a' + (index % 26) as u8);
+        let id = self.disk.volume.0.simple().to_string();
+        element("disk")
+            .set("type", "file")
+            .set("device", "disk")
+            .child(driver)
+            .child(element("source").set("file", self.path.display()).child(no_chown))
+            // States that there is no backing file, so that libvirt does not look for one.
+            .child(element("backingStore"))
+            .child(element("target").set("dev", format!("vd{letter}")).set("bus", "virtio"))
+            // virtio holds 20 bytes: the first and the last group of the id.
+            .child(element("serial").text(format!("{}{}", &id[..8], &id[20..])))
+            .child(element("boot").set("order", index + 1))
+            .child(behind_port(self.disk.slot))
+    }
+}

@@ -1,0 +1,126 @@
+//! What libvirt says of a running domain, Hostler's or not.
+
+use std::path::PathBuf;
+
+use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
+use roxmltree::{Document, Node};
+use virt::sys;
+
+use super::{METADATA_NAMESPACE, NIC_ALIAS_PREFIX};
+
+/// Hostler's mark, in a domain's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub cluster: Id,
+    pub creation: Creation,
+    /// That of the spec it was started from.
+    pub generation: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    /// libvirt is still launching it.
+    Launching,
+    Running,
+    /// Someone paused it.
+    Paused,
+    /// A disk is full or failing.
+    PausedByDisk,
+    /// It is paused and libvirt does not know why, as when libvirtd died at the end of a launch.
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domain {
+    pub id: Id,
+    pub mark: Option<Mark>,
+    pub state: RunState,
+    pub vcpus: u32,
+    pub memory: ByteSize,
+    pub disks: Vec<PathBuf>,
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub mac: MacAddr,
+    pub tap: String,
+    pub alias: String,
+}
+
+impl Interface {
+    /// False for one that someone attached by hand.
+    pub fn is_ours(&self) -> bool {
+        self.alias.starts_with(NIC_ALIAS_PREFIX)
+    }
+}
+
+impl RunState {
+    /// `None` for a domain that has no QEMU.
+    pub(super) fn new(state: sys::virDomainState, reason: i32) -> Option<Self> {
+        Some(match (state, reason.cast_unsigned()) {
+            (sys::VIR_DOMAIN_SHUTOFF, _) => return None,
+            (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_STARTING_UP) => Self::Launching,
+            (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => Self::PausedByDisk,
+            (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_UNKNOWN) => Self::Stalled,
+            (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_SHUTTING_DOWN) => Self::Running,
+            (sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED | sys::VIR_DOMAIN_CRASHED, _) => {
+                Self::Paused
+            }
+            _ => Self::Running,
+        })
+    }
+}
+
+pub(super) fn child<'a, 'i>(node: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
+    node.children().find(|child| child.has_tag_name(name))
+}
+
+fn attribute<'a>(node: Node<'a, '_>, element: &str, name: &str) -> Option<&'a str> {
+    child(node, element)?.attribute(name)
+}
+
+impl Domain {
+    pub(super) fn read(xml: &str, state: RunState) -> Option<Self> {
+        let document = Document::parse(xml).ok()?;
+        let root = document.root_element();
+        let text = |name| child(root, name)?.text();
+        let devices = |name: &'static str| {
+            child(root, "devices")
+                .into_iter()
+                .flat_map(|devices| devices.children())
+                .filter(move |device| device.has_tag_name(name))
+        };
+        let interface = |node| {
+            Some(Interface {
+                mac: attribute(node, "mac", "address")?.parse().ok()?,
+                tap: attribute(node, "target", "dev")?.to_owned(),
+                alias: attribute(node, "alias", "name").unwrap_or_default().to_owned(),
+            })
+        };
+        Some(Self {
+            id: Id(text("uuid")?.parse().ok()?),
+            mark: child(root, "metadata").and_then(mark),
+            state,
+            vcpus: attribute(root, "vcpu", "current").or_else(|| text("vcpu"))?.parse().ok()?,
+            // libvirt always answers in KiB.
+            memory: ByteSize(text("memory")?.parse::<u64>().ok()?.saturating_mul(1024)),
+            // Backing files count, since another tool may have put a snapshot on top of a volume.
+            disks: devices("disk")
+                .flat_map(|disk| disk.descendants())
+                .filter_map(|source| source.attribute("file"))
+                .map(PathBuf::from)
+                .collect(),
+            interfaces: devices("interface").filter_map(interface).collect(),
+        })
+    }
+}
+
+fn mark(metadata: Node<'_, '_>) -> Option<Mark> {
+    let node = metadata.children().find(|node| node.has_tag_name((METADATA_NAMESPACE, "vm")))?;
+    Some(Mark {
+        cluster: node.attribute("cluster")?.parse().ok()?,
+        creation: node.attribute("creation")?.parse().ok()?,
+        generation: node.attribute("generation")?.parse().ok()?,
+    })
+}

@@ -1,0 +1,87 @@
+//! libvirt's events, which the bindings offer only as raw C. An event carries nothing: it only wakes the caller.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use virt::connect::Connect;
+use virt::sys;
+
+static CHANGED: Notify = Notify::const_new();
+
+/// libvirt has one event loop a process, which must exist before the first connection.
+static EVENT_LOOP: LazyLock<bool> = LazyLock::new(|| {
+    virt::error::clear_error_callback();
+    let run = || {
+        loop {
+            if virt::event::event_run_default_impl().is_err() {
+                std::thread::sleep(Duration::from_secs(1));
+            }
+        }
+    };
+    virt::event::event_register_default_impl().is_ok()
+        && std::thread::Builder::new().name("libvirt-events".to_owned()).spawn(run).is_ok()
+});
+
+/// Whether events, and the keep-alives that share their loop, are at work.
+pub(super) fn start_loop() -> bool {
+    *EVENT_LOOP
+}
+
+/// Returns when a domain has started, stopped or paused, or the connection has closed.
+pub async fn changed() {
+    CHANGED.notified().await;
+}
+
+extern "C" fn on_lifecycle(
+    _: sys::virConnectPtr,
+    _: sys::virDomainPtr,
+    _: c_int,
+    _: c_int,
+    _: *mut c_void,
+) -> c_int {
+    CHANGED.notify_one();
+    0
+}
+
+extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, _: *mut c_void) {
+    CHANGED.notify_one();
+}
+
+/// Registered callbacks hold references to their connection, so they must go before it can close.
+pub(super) struct Subscription(c_int);
+
+pub(super) fn subscribe(connect: &Connect) -> Subscription {
+    let lifecycle: sys::virConnectDomainEventCallback = Some(on_lifecycle);
+    // SAFETY: the connection is open. libvirt declares one generic callback type and casts it back by the event
+    // id, so a lifecycle callback is called with the signature that it has. Neither callback reads its arguments.
+    unsafe {
+        let generic = std::mem::transmute::<
+            sys::virConnectDomainEventCallback,
+            sys::virConnectDomainEventGenericCallback,
+        >(lifecycle);
+        let event = sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE.cast_signed();
+        sys::virConnectRegisterCloseCallback(connect.as_ptr(), Some(on_close), null_mut(), None);
+        Subscription(sys::virConnectDomainEventRegisterAny(
+            connect.as_ptr(),
+            null_mut(),
+            event,
+            generic,
+            null_mut(),
+            None,
+        ))
+    }
+}
+
+pub(super) fn unsubscribe(connect: &Connect, subscription: &Subscription) {
+    // SAFETY: the connection has not been closed, and it is the one that was subscribed to.
+    unsafe {
+        sys::virConnectUnregisterCloseCallback(connect.as_ptr(), Some(on_close));
+        if subscription.0 >= 0 {
+            sys::virConnectDomainEventDeregisterAny(connect.as_ptr(), subscription.0);
+        }
+    }
+}

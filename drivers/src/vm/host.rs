@@ -1,0 +1,56 @@
+//! What this host can run.
+
+use std::path::Path;
+
+use hostler_model::value::ByteSize;
+use roxmltree::Document;
+
+use super::domain::child;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub cpus: u32,
+    pub memory: ByteSize,
+    /// The versioned machine type that `q35` stands for; `None` without an x86-64 QEMU.
+    pub machine: Option<String>,
+    pub kvm: bool,
+}
+
+impl Host {
+    pub(super) fn new(cpus: u32, memory: ByteSize, capabilities: &str) -> Self {
+        let document = Document::parse(capabilities).ok();
+        let guests = document.iter().flat_map(|document| document.root_element().children());
+        let arch = guests
+            .filter_map(|guest| child(guest, "arch"))
+            .find(|arch| arch.attribute("name") == Some("x86_64"));
+        let offers = || arch.into_iter().flat_map(|arch| arch.descendants());
+        let q35 = offers().find(|machine| machine.has_tag_name("machine") && machine.text() == Some("q35"));
+        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        Self {
+            cpus,
+            memory,
+            machine: q35.map(|machine| machine.attribute("canonical").unwrap_or("q35").to_owned()),
+            kvm: offers()
+                .any(|domain| domain.has_tag_name("domain") && domain.attribute("type") == Some("kvm"))
+                && Path::new("/dev/kvm").exists()
+                && has_hardware_virtualization(&cpuinfo),
+        }
+    }
+}
+
+/// Some virtual hosts have a `/dev/kvm` without either flag, and a stock guest hangs under it.
+fn has_hardware_virtualization(cpuinfo: &str) -> bool {
+    let flags = cpuinfo.lines().find(|line| line.starts_with("flags")).unwrap_or_default();
+    flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kvm_needs_a_cpu_flag() {
+        assert!(has_hardware_virtualization("processor : 0\nflags\t: fpu vmx sse\n"));
+        assert!(!has_hardware_virtualization("flags\t: fpu svm_lock hypervisor\nbugs : vmx\n"));
+    }
+}

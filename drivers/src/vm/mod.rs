@@ -1,0 +1,227 @@
+//! VMs, as transient libvirt domains: nothing else can start one, and none outlives its QEMU.
+//!
+//! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
+
+mod definition;
+mod domain;
+mod element;
+mod events;
+mod host;
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use hostler_model::value::{ByteSize, Id, MacAddr};
+use virt::connect::Connect;
+use virt::error::{Error, ErrorNumber};
+use virt::sys;
+
+pub use definition::{Definition, DiskFile, Plug, domain_name};
+pub use domain::{Domain, Interface, Mark, RunState};
+pub use events::changed;
+pub use host::Host;
+
+use crate::Fault;
+
+const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
+const NIC_ALIAS_PREFIX: &str = "ua-nic-";
+/// Where the system libvirtd keeps each domain's own log, which it never removes.
+const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
+/// A frozen libvirtd is given up after this many seconds times this many misses.
+const KEEP_ALIVE: (i32, u32) = (5, 5);
+
+/// What can be done to a running domain.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operation {
+    /// Presses the ACPI power button.
+    PressPower,
+    Destroy,
+    Resume,
+    Plug(Plug),
+    /// Needs the guest to let go of the device.
+    Unplug(MacAddr),
+    GrowDisk {
+        path: std::path::PathBuf,
+        size: ByteSize,
+    },
+}
+
+fn fault(action: &str, error: &Error) -> Fault {
+    let message = format!("cannot {action}: {}", Fault::one_line(error.message()));
+    let is_about_the_spec = matches!(
+        error.code(),
+        ErrorNumber::XmlError
+            | ErrorNumber::XmlDetail
+            | ErrorNumber::ConfigUnsupported
+            | ErrorNumber::InvalidArg
+    );
+    // libvirt files these under general codes.
+    let phrases =
+        ["CPU model", "guest CPU", "guest and host CPU", "machine type", "already defined with uuid"];
+    Fault { lasting: is_about_the_spec || phrases.iter().any(|phrase| message.contains(phrase)), message }
+}
+
+fn is_gone(error: &Error) -> bool {
+    error.code() == ErrorNumber::NoDomain
+}
+
+struct Connection {
+    connect: Connect,
+    subscription: Option<events::Subscription>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(subscription) = &self.subscription {
+            events::unsubscribe(&self.connect, subscription);
+        }
+        drop(self.connect.close());
+    }
+}
+
+/// One connection stays open, for looking and for events. Each action opens its own, since libvirtd serves
+/// only five calls at once on one, and a few hung domains would block the rest.
+pub struct Libvirt {
+    uri: String,
+    watching: Mutex<Option<Connection>>,
+}
+
+impl Libvirt {
+    pub fn new(uri: &str) -> Self {
+        Self { uri: uri.replace('\0', ""), watching: Mutex::new(None) }
+    }
+
+    fn connect(&self) -> Result<Connection, Fault> {
+        let has_loop = events::start_loop();
+        let connect = Connect::open(Some(&self.uri)).map_err(|error| {
+            Fault::passing(format!(
+                "cannot reach libvirt: {}; is libvirtd running?",
+                Fault::one_line(error.message())
+            ))
+        })?;
+        if has_loop {
+            drop(connect.set_keep_alive(KEEP_ALIVE.0, KEEP_ALIVE.1));
+        }
+        Ok(Connection { connect, subscription: None })
+    }
+
+    /// Runs `look` on the lasting connection. After any failure the next look starts on a new one.
+    fn look<T>(&self, action: &str, look: impl FnOnce(&Connect) -> Result<T, Error>) -> Result<T, Fault> {
+        let slot = || self.watching.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = slot().take().filter(|kept| kept.connect.is_alive().unwrap_or(false));
+        let connection = match kept {
+            Some(connection) => connection,
+            None => {
+                let mut connection = self.connect()?;
+                connection.subscription = Some(events::subscribe(&connection.connect));
+                connection
+            }
+        };
+        let seen = look(&connection.connect).map_err(|error| Fault::passing(fault(action, &error)))?;
+        *slot() = Some(connection);
+        Ok(seen)
+    }
+
+    pub fn host(&self) -> Result<Host, Fault> {
+        self.look("ask libvirt about the host", |connect| {
+            let info = connect.get_node_info()?;
+            Ok(Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &connect.get_capabilities()?))
+        })
+    }
+
+    /// Every running domain, or a fault: a list is never partial.
+    pub fn domains(&self) -> Result<Vec<Domain>, Fault> {
+        let described = self.look("list domains", |connect| {
+            let handles = connect.list_all_domains(sys::VIR_CONNECT_LIST_DOMAINS_ACTIVE)?;
+            handles.iter().filter_map(|handle| describe(handle).transpose()).collect::<Result<Vec<_>, _>>()
+        })?;
+        described.iter().map(|(xml, state)| read(xml, *state)).collect()
+    }
+
+    pub fn start(&self, definition: &Definition) -> Result<(), Fault> {
+        let connection = self.connect()?;
+        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), 0);
+        created.map(drop).map_err(|error| {
+            let mut fault = fault("start it", &error);
+            // A complaint about the XML can quote it.
+            if let Some(password) =
+                definition.vm.vnc_password.as_ref().filter(|_| fault.message.contains("passwd"))
+            {
+                fault.message = fault.message.replace(password.expose(), "(hidden)");
+            }
+            fault
+        })
+    }
+
+    /// Does nothing if the domain has ended, or is no longer the one with `mark`.
+    pub fn operate(&self, id: Id, mark: Mark, operation: &Operation) -> Result<(), Fault> {
+        let connection = self.connect()?;
+        let handle = match virt::domain::Domain::lookup_by_uuid(&connection.connect, id.0) {
+            Err(error) if is_gone(&error) => return Ok(()),
+            found => found.map_err(|error| fault("find its domain", &error))?,
+        };
+        let current = || match describe(&handle).map_err(|error| fault("read its domain", &error))? {
+            Some((xml, state)) => {
+                read(&xml, state).map(|domain| Some(domain).filter(|domain| domain.mark == Some(mark)))
+            }
+            None => Ok(None),
+        };
+        if current()?.is_none() {
+            return Ok(());
+        }
+        let (action, done) = match operation {
+            Operation::PressPower => {
+                ("shut it down", handle.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop))
+            }
+            Operation::Destroy => ("stop it", handle.destroy()),
+            Operation::Resume => ("resume it", handle.resume().map(drop)),
+            Operation::Plug(plug) => {
+                ("plug in a NIC", handle.attach_device(&plug.element().to_xml()).map(drop))
+            }
+            Operation::Unplug(mac) => {
+                ("unplug a NIC", handle.detach_device(&definition::interface(*mac).to_xml()).map(drop))
+            }
+            Operation::GrowDisk { path, size } => (
+                "grow it",
+                handle
+                    .block_resize(&path.to_string_lossy(), size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES)
+                    .map(drop),
+            ),
+        };
+        match (done, operation) {
+            (Err(error), _) if current()?.is_some() => Err(fault(action, &error)),
+            // libvirt reports success once it has asked the guest, whatever the guest does.
+            (_, Operation::Unplug(mac))
+                if current()?.is_some_and(|now| now.interfaces.iter().any(|nic| nic.mac == *mac)) =>
+            {
+                Err(Fault::passing(format!("the guest has not let go of the NIC {mac}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Removes the log that libvirt kept of a VM's domain, with its rotated parts.
+pub fn remove_domain_log(vm: Id) {
+    let name = domain_name(vm);
+    for entry in std::fs::read_dir(Path::new(DOMAIN_LOGS)).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(|file| file.starts_with(&name)) {
+            drop(std::fs::remove_file(entry.path()));
+        }
+    }
+}
+
+/// `None` if the domain has ended since it was found.
+fn describe(handle: &virt::domain::Domain) -> Result<Option<(String, RunState)>, Error> {
+    let described = handle.get_xml_desc(0).and_then(|xml| Ok((xml, handle.get_state()?)));
+    match described {
+        Ok((xml, (state, reason))) => Ok(RunState::new(state, reason).map(|state| (xml, state))),
+        Err(error) if is_gone(&error) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn read(xml: &str, state: RunState) -> Result<Domain, Fault> {
+    Domain::read(xml, state)
+        .ok_or_else(|| Fault::passing("libvirt described a domain in XML that cannot be read"))
+}

@@ -1,0 +1,24 @@
+//! Bounds on input. Past one, the answer is a refusal that names it.
+
+/// Bytes in a file, both as written and with aliases and `count` expanded.
+pub const BYTES: usize = 4 << 20;
+/// Resources in one request, with `count` and inline volumes and NICs expanded.
+pub const RESOURCES: usize = 5_000;
+/// Levels of nesting, with aliases expanded.
+pub const DEPTH: usize = 32;
+/// Characters in a name.
+pub const NAME_CHARS: usize = 253;
+/// Volumes on one VM.
+pub const VM_VOLUMES: usize = 24;
+/// NICs on one VM.
+pub const VM_NICS: usize = 16;
+/// Virtual CPUs of one VM: the most that a q35 machine addresses without an IOMMU.
+pub const VCPUS: u32 = 255;
+/// Addresses on one NIC.
+pub const NIC_ADDRESSES: usize = 64;
+/// Subnets in one network.
+pub const SUBNETS: usize = 64;
+/// Name servers in one subnet.
+pub const NAMESERVERS: usize = 8;
+/// Problems reported for one file.
+pub const PROBLEMS: usize = 20;

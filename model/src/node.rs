@@ -1,0 +1,78 @@
+//! What a node says of itself.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::{Add, Sub};
+
+use serde::{Deserialize, Serialize};
+
+use crate::resource::Arch;
+use crate::value::{ByteSize, Id, keyword};
+
+/// An amount of CPU, memory and disk. Sums and differences saturate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capacity {
+    pub cpus: u64,
+    pub memory: ByteSize,
+    pub disk: ByteSize,
+}
+
+impl Capacity {
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            cpus: operation(self.cpus, other.cpus),
+            memory: ByteSize(operation(self.memory.0, other.memory.0)),
+            disk: ByteSize(operation(self.disk.0, other.disk.0)),
+        }
+    }
+}
+
+impl Add for Capacity {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Capacity {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
+keyword! {
+    /// How a node runs guests.
+    Virtualization, "virtualization" {
+        Kvm = "kvm",
+        Emulation = "emulation",
+    }
+}
+
+/// A node's capacity and abilities. They change seldom, and the scheduler stores them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// The agent's release.
+    pub version: String,
+    pub arch: Arch,
+    /// What the node offers to VMs and file volumes.
+    pub capacity: Capacity,
+    /// What running domains hold beyond what the scheduler has reserved, other tools' domains included.
+    pub unreserved_use: Capacity,
+    /// Where other nodes send VXLAN traffic.
+    pub address: Option<IpAddr>,
+    pub virtualization: Option<Virtualization>,
+    /// The newest versioned machine type that its QEMU has.
+    pub machine: Option<String>,
+    /// The link that VLANs are tagged on.
+    pub uplink: Option<String>,
+    /// The host's own bridges, which flat networks can use.
+    pub bridges: BTreeSet<String>,
+    pub images: BTreeSet<String>,
+    /// The shares that it can use now.
+    pub shares: BTreeSet<Id>,
+}

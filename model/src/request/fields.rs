@@ -1,0 +1,226 @@
+//! Every key that a request may hold. The reader and the JSON Schema both follow these tables.
+
+use crate::placement::TolerationOperator;
+use crate::resource::{Arch, Firmware, Protocol, Type};
+use crate::value::Effect;
+
+pub(super) struct Field {
+    pub name: &'static str,
+    pub synonyms: &'static [&'static str],
+    pub shape: Shape,
+    pub required: bool,
+    pub about: &'static str,
+}
+
+pub(super) type Table = &'static [Field];
+
+pub(super) enum Shape {
+    Text,
+    Integer,
+    Flag,
+    Size,
+    /// Keywords, and their synonyms.
+    Word(&'static [&'static str], &'static [&'static str]),
+    List(&'static Shape),
+    Map(&'static [Table]),
+    Either(&'static [Shape]),
+    Labels,
+    Annotations,
+    /// Chosen by the resource's `type`.
+    Resource,
+}
+
+use Shape::{Annotations, Either, Flag, Integer, Labels, List, Map, Size, Text, Word};
+
+const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
+    Field { name, synonyms: &[], shape, required: false, about }
+}
+
+impl Field {
+    const fn or(mut self, synonyms: &'static [&'static str]) -> Self {
+        self.synonyms = synonyms;
+        self
+    }
+
+    const fn required(mut self) -> Self {
+        self.required = true;
+        self
+    }
+}
+
+pub(super) const REQUEST: Table = &[
+    field("id", Text, "A name or a number. The default is the first VM's name, else the first resource's."),
+    field("annotations", Annotations, "Where the scheduler may place the request."),
+    field("spec", List(&Shape::Resource), "The resources.").required(),
+];
+
+pub(super) const ANNOTATIONS: Table = &[
+    field("same_host", Flag, "Puts every VM and file volume on one node.")
+        .or(&["n0stack/scheduling/same_host"]),
+    field("host_id", Text, "The id of the node to use.").or(&["n0stack/scheduling/host_id"]),
+    field("nodeName", Text, "The name of the node to use."),
+    field("nodeSelector", Labels, "Labels that the node must have."),
+    field("tolerations", List(&Map(&[TOLERATION])), "Taints that the node may have."),
+];
+
+pub(super) const TOLERATION: Table = &[
+    field("key", Text, "The taint's key. With `Exists`, leave it out to match every taint."),
+    field("operator", Word(TolerationOperator::WORDS, &[]), "`Equal` by default."),
+    field("value", Text, "The taint's value, for `Equal`."),
+    field("effect", Word(Effect::WORDS, &[]), "Leave it out to match every effect."),
+    field("tolerationSeconds", Integer, "How long a NoExecute taint is tolerated."),
+];
+
+/// What every resource has, inline ones included.
+pub(super) const IDENTITY: Table = &[
+    field("id", Text, "A UUID. One is minted when it is left out."),
+    field("name", Text, "Unique among resources of its kind."),
+    field("labels", Labels, "Keys and values of your choice."),
+];
+
+/// What a resource has where `spec` lists it.
+pub(super) const LISTED: Table = &[
+    field("type", Word(Type::WORDS, Type::SYNONYMS), "What kind of resource this is.").required(),
+    field("status", Text, "The desired state; `deleted` deletes the resource.").or(&["state"]),
+    field("dependencies", List(&Map(&[DEPENDENCY])), "What it uses, by id.").or(&["relatioins", "relations"]),
+];
+
+pub(super) const DEPENDENCY: Table = &[
+    field("object", Map(&[OBJECT]), "The resource that is used.").required(),
+    field("property", Map(&[PROPERTY]), "How it is used."),
+];
+
+pub(super) const OBJECT: Table = &[field("id", Text, "Its UUID.").required()];
+
+pub(super) const PROPERTY: Table = &[
+    field("r", Text, "`n0stack/n0core/vm/attachments` or `n0stack/n0core/port/network`."),
+    field("boot_priority", Integer, "The volume with the lowest boots first.").or(&[
+        "boot_prority",
+        "n0stack/n0core/vm/boot_priority",
+        "n0stack/n0core/vm/boot_prority",
+    ]),
+];
+
+pub(super) const VM: Table = &[
+    field("arch", Word(Arch::WORDS, Arch::SYNONYMS), "`amd64` by default."),
+    field("vcpus", Integer, "Virtual CPUs.").required(),
+    field("memory", Size, "Rounded up to a whole MiB.").required(),
+    field("firmware", Word(Firmware::WORDS, Firmware::SYNONYMS), "`bios` by default."),
+    field("cpu_model", Text, "`host-passthrough`, `host-model` or a model that libvirt knows."),
+    field("vnc_password", Text, "At most 8 bytes."),
+    field(
+        "volumes",
+        List(&Either(&[Text, Map(&[IDENTITY, INLINE_VOLUME, VOLUME, SHARED_VOLUME])])),
+        "In boot order. A string names a volume, and a map declares one.",
+    ),
+    field(
+        "nics",
+        List(&Either(&[Text, Map(&[IDENTITY, INLINE_NIC, NIC])])),
+        "A string names a NIC, and a map declares one.",
+    ),
+    field("ports", List(&Map(&[PORT])), "Ports of the node that lead to this VM on a NAT network."),
+    field("cloud_init", Map(&[CLOUD_INIT]), "What cloud-init configures in the guest."),
+    field("count", Integer, "Makes this many VMs, named NAME-1, NAME-2 and so on."),
+    field("annotations", Annotations, "Where the scheduler may place this VM."),
+];
+
+pub(super) const PORT: Table = &[
+    field("host", Integer, "The node's port.").required(),
+    field("guest", Integer, "The guest's port.").required(),
+    field("protocol", Word(Protocol::WORDS, &[]), "`tcp` by default."),
+];
+
+pub(super) const CLOUD_INIT: Table = &[
+    field("user", Text, "The account to create."),
+    field("ssh_authorized_keys", List(&Text), "Public keys for that account."),
+    field("user_data", Text, "Passed through as it is."),
+];
+
+pub(super) const INLINE_VOLUME: Table = &[
+    field("type", Word(&["volume/file", "volume/nfs"], &["volume"]), "`volume/file` by default."),
+    field("status", Word(&["allocated"], &[]), "The desired state.").or(&["state"]),
+];
+
+pub(super) const VOLUME: Table = &[
+    field("size", Size, "What the guest sees. The file grows as it is written.").required(),
+    field("image", Either(&[Text, Map(&[IMAGE])]), "A file name in the node's image folders."),
+    field("protect", Flag, "Refuses deletion."),
+];
+
+pub(super) const SHARED_VOLUME: Table = &[field("share", Text, "Optional while there is one share.")];
+
+pub(super) const IMAGE: Table = &[
+    field("url", Text, "Where to download it from.").required(),
+    field("sha256", Text, "Its checksum."),
+    field("sha512", Text, "Its checksum."),
+];
+
+pub(super) const INLINE_NIC: Table = &[
+    field("type", Word(&["nic"], &[]), "Always `nic`."),
+    field("status", Word(&["attached", "detached"], &[]), "`attached` by default.").or(&["state"]),
+];
+
+pub(super) const NIC: Table = &[
+    field("network", Text, "The network's name or id."),
+    field("ip_addresses", List(&Text), "One is allocated when they are left out."),
+    field("hw_addr", Text, "The MAC address. One is allocated when it is left out."),
+    field("anti_spoofing", Flag, "Drops frames from any other address. On by default."),
+];
+
+pub(super) const NETWORK: Table = &[
+    field("subnets", List(&Map(&[SUBNET, ROUTING])), "Where NICs get their addresses."),
+    field("mtu", Integer, "For the links, the taps, the guests and DHCP alike."),
+];
+
+pub(super) const VLAN: Table = &[field("parameters", Map(&[VLAN_PARAMETERS]), "Which VLAN.").required()];
+pub(super) const VLAN_PARAMETERS: Table = &[field("vlan_id", Integer, "1 to 4094.").required()];
+pub(super) const FLAT: Table = &[field("parameters", Map(&[FLAT_PARAMETERS]), "Which bridge.").required()];
+pub(super) const FLAT_PARAMETERS: Table = &[field("bridge", Text, "A bridge that the host has.").required()];
+pub(super) const VXLAN: Table = &[field("parameters", Map(&[VXLAN_PARAMETERS]), "Which VNI.").required()];
+pub(super) const VXLAN_PARAMETERS: Table = &[field("vni", Integer, "1 to 16777215.").required()];
+pub(super) const NAT: Table = &[field("parameters", Map(&[]), "A NAT network has none.")];
+
+pub(super) const SUBNET: Table = &[
+    field("cidr", Text, "An IPv4 network, such as `192.168.0.0/24`.").required(),
+    field("dhcp", Either(&[Flag, Map(&[DHCP, ROUTING])]), "Makes nodes answer their guests' DHCP requests."),
+];
+
+pub(super) const DHCP: Table = &[field("range", Text, "`FIRST-LAST`. The default is the whole subnet.")];
+
+pub(super) const ROUTING: Table = &[
+    field("gateway", Text, "The guests' default route."),
+    field("nameservers", List(&Text), "The guests' DNS servers."),
+];
+
+pub(super) const SHARE: Table = &[
+    field("path", Text, "A folder that the nodes have already mounted."),
+    field("url", Text, "`nfs://server/export`, for agents to mount."),
+    field("options", Either(&[Text, List(&Text)]), "Mount options, with `url`."),
+    field("nodeSelector", Labels, "Only nodes with these labels use the share."),
+];
+
+/// The keys of a resource that `spec` lists.
+pub(super) fn of(r#type: Type) -> &'static [Table] {
+    match r#type {
+        Type::Vm => &[LISTED, IDENTITY, VM],
+        Type::FileVolume => &[LISTED, IDENTITY, VOLUME],
+        Type::SharedVolume => &[LISTED, IDENTITY, VOLUME, SHARED_VOLUME],
+        Type::Nic => &[LISTED, IDENTITY, NIC],
+        Type::Vlan => &[LISTED, IDENTITY, NETWORK, VLAN],
+        Type::Flat => &[LISTED, IDENTITY, NETWORK, FLAT],
+        Type::Vxlan => &[LISTED, IDENTITY, NETWORK, VXLAN],
+        Type::Nat => &[LISTED, IDENTITY, NETWORK, NAT],
+        Type::Share => &[LISTED, IDENTITY, SHARE],
+    }
+}
+
+/// The values of `status` other than `deleted`. The first is the default.
+pub(super) fn statuses(r#type: Type) -> &'static [&'static str] {
+    use crate::resource::{Kind, NicStatus, Power};
+    match r#type.kind() {
+        Kind::Vm => Power::WORDS,
+        Kind::Volume => &["allocated"],
+        Kind::Nic => NicStatus::WORDS,
+        Kind::Network | Kind::Share => &["applied"],
+    }
+}

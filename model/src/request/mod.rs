@@ -1,0 +1,117 @@
+//! Requests: lists of resources that are accepted whole or not at all.
+//!
+//! [`RequestFile::parse`] is the only way in, for a user's file and for the API's body alike. It expands the
+//! short form, checks all that can be checked without a cluster, and puts the result in one canonical order.
+
+mod canonical;
+mod check;
+mod fields;
+mod origin;
+mod read;
+mod schema;
+
+pub use canonical::spec_fields;
+pub use check::Outside;
+pub use schema::schema;
+
+use crate::document;
+use crate::limits;
+use crate::placement::Annotations;
+use crate::problem::{Position, Problem};
+use crate::resource::{Kind, Spec, Type};
+use crate::value::{Id, Labels, Name, Reference};
+use origin::Origin;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub id: Name,
+    pub annotations: Annotations,
+    /// Sorted by kind, so that each comes after what it uses, and then by name.
+    pub resources: Vec<Resource>,
+}
+
+/// A resource as a request states it. It has an id, a name or both.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub id: Option<Id>,
+    pub name: Option<Name>,
+    pub r#type: Type,
+    pub labels: Labels,
+    /// `None` asks for deletion.
+    pub spec: Option<Spec<Reference>>,
+    /// A VM's `dependencies`, when only the cluster can tell which are volumes and which are NICs.
+    pub attachments: Vec<Id>,
+}
+
+impl Resource {
+    pub fn kind(&self) -> Kind {
+        self.r#type.kind()
+    }
+
+    /// Its name, or else its id.
+    pub fn title(&self) -> Name {
+        let nil = || Id(uuid::Uuid::nil());
+        self.name.clone().unwrap_or_else(|| self.id.unwrap_or_else(nil).into())
+    }
+
+    /// The surest way to refer to it.
+    pub fn reference(&self) -> Reference {
+        self.id.map_or_else(|| Reference::Name(self.title()), Reference::Id)
+    }
+}
+
+/// The requests of one file, and where in it each of their fields came from.
+#[derive(Debug)]
+pub struct RequestFile {
+    pub requests: Vec<Request>,
+    /// References to resources that the file does not hold, and that the cluster must.
+    pub outside: Vec<Outside>,
+    origins: Vec<Vec<Origin>>,
+}
+
+impl RequestFile {
+    /// Returns at least one request, or at least one problem.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Vec<Problem>> {
+        let documents = document::parse(bytes).map_err(|problem| vec![problem])?;
+        let mut reader = read::Reader::default();
+        let mut drafts = reader.file(&documents);
+        let mut problems = reader.problems;
+        let mut outside = Vec::new();
+        if problems.is_empty() {
+            outside = check::file(&mut drafts, &mut problems);
+        }
+        if !problems.is_empty() {
+            problems.sort_by_key(|problem| problem.at);
+            // The VMs that one `count` makes share their faults.
+            problems.dedup_by_key(|problem| problem.at);
+            problems.truncate(limits::PROBLEMS);
+            return Err(problems);
+        }
+        let (requests, origins) = drafts.into_iter().map(read::Draft::into_sorted).unzip();
+        let file = Self { requests, outside, origins };
+        if file.to_json().len() > limits::BYTES {
+            return Err(vec![document::too_large(Position::START)]);
+        }
+        Ok(file)
+    }
+
+    /// The expanded requests: one as an object, several as an array. Parsing it gives the same requests.
+    pub fn expanded(&self) -> serde_json::Value {
+        match self.requests.as_slice() {
+            [request] => canonical::request(request),
+            requests => requests.iter().map(canonical::request).collect(),
+        }
+    }
+
+    /// [`Self::expanded`], without white space.
+    pub fn to_json(&self) -> String {
+        self.expanded().to_string()
+    }
+
+    /// Gives a problem that the scheduler found the position of its field in this file.
+    pub fn locate(&self, problem: &mut Problem) {
+        problem.at = problem.place.as_ref().and_then(|place| {
+            Some(self.origins.get(place.request)?.get(place.resource)?.position_of(&place.field))
+        });
+    }
+}

@@ -1,0 +1,256 @@
+//! Reads a VM, and expands its `count` and its inline volumes and NICs.
+
+use super::node::{Fields, Result};
+use super::{Expansion, Listed, annotations, check_status, identity, network, storage};
+use crate::assigned::PORTABLE_CPU;
+use crate::document::Node;
+use crate::limits;
+use crate::placement::Annotations;
+use crate::problem::{Position, Problem, quote};
+use crate::request::origin::Origin;
+use crate::request::{Resource, fields};
+use crate::resource::{CloudInit, Kind, PortForward, Spec, Type, Vm};
+use crate::value::{ByteSize, Name, Reference, Secret, fold, plain};
+
+const MEMORY: std::ops::RangeInclusive<ByteSize> = ByteSize::mib(8)..=ByteSize::gib(64 << 10);
+const VNC_PASSWORD_BYTES: usize = 8;
+const PORTS: usize = 256;
+const SSH_KEYS: usize = 256;
+
+/// An item of `volumes` or `nics`.
+enum Attachment {
+    Named(Reference),
+    /// Becomes a resource called `<vm>-<suffix>`.
+    Inline {
+        suffix: String,
+        resource: Box<Resource>,
+        origin: Origin,
+    },
+}
+
+pub(super) fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
+    let Listed { fields, resource, .. } = item;
+    let count = fields.get("count");
+    let replicas = replicas(resource, count)?;
+    let mut origin = fields.origin();
+    if item.deleted {
+        // Its inline volumes and NICs are left unlisted, and so are kept.
+        return replicas.into_iter().try_for_each(|replica| expansion.push(replica, origin.clone()));
+    }
+
+    let template = vm(fields)?;
+    let mut volumes = boot_volumes(item)?;
+    for (index, node) in fields.list("volumes", limits::VM_VOLUMES)?.iter().enumerate() {
+        volumes.push((attachment(node, Kind::Volume, index, count.is_some())?, node.at));
+    }
+    let mut nics = Vec::new();
+    for (index, node) in fields.list("nics", limits::VM_NICS)?.iter().enumerate() {
+        nics.push((attachment(node, Kind::Nic, index, count.is_some())?, node.at));
+    }
+    let others: Vec<_> = item.dependencies.iter().filter(|other| other.boot_priority.is_none()).collect();
+    for (list, items) in [("volumes", &volumes), ("nics", &nics)] {
+        items.iter().enumerate().for_each(|(index, (_, at))| origin.note(format!("{list}.{index}"), *at));
+    }
+    others
+        .iter()
+        .enumerate()
+        .for_each(|(index, other)| origin.note(format!("dependencies.{index}"), other.at));
+
+    for mut replica in replicas {
+        let first = expansion.resources.len();
+        let owner = replica.title();
+        let mut declare = |items: &[(Attachment, Position)]| -> Result<Vec<Reference>> {
+            items.iter().map(|(item, at)| declare(item, *at, &owner, expansion)).collect()
+        };
+        replica.spec =
+            Some(Spec::Vm(Box::new(template.with_attachments(declare(&volumes)?, declare(&nics)?))));
+        replica.attachments = others.iter().map(|other| other.id).collect();
+        expansion.push(replica, origin.clone())?;
+        if let Some(count) = count {
+            expansion.charge_replica(first, count.at)?;
+        }
+    }
+    Ok(())
+}
+
+fn replicas(resource: &Resource, count: Option<&Node>) -> Result<Vec<Resource>> {
+    let Some(node) = count else { return Ok(vec![resource.clone()]) };
+    let count = node.integer("count", 0..=u64::MAX)?;
+    if count > limits::RESOURCES as u64 {
+        return Err(super::too_many(node.at));
+    }
+    if resource.id.is_some() {
+        return Err(node.problem("VMs made by `count` cannot share one `id`; give them a `name` only"));
+    }
+    let names = (1..=count).map(|number| derived_name(&resource.title(), &number.to_string(), node.at));
+    let names = names.collect::<Result<Vec<_>>>()?;
+    // Labels are copied, so a few bytes of `count` could otherwise take gigabytes before any is charged.
+    let label_bytes: usize = resource.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if label_bytes.saturating_mul(names.len()) > limits::BYTES {
+        return Err(crate::document::too_large(node.at));
+    }
+    Ok(names.into_iter().map(|name| Resource { name: Some(name), ..resource.clone() }).collect())
+}
+
+fn derived_name(owner: &Name, suffix: &str, at: Position) -> Result<Name> {
+    format!("{owner}-{suffix}").parse().map_err(|invalid| Problem::at(at, invalid))
+}
+
+fn declare(
+    item: &Attachment,
+    at: Position,
+    owner: &Name,
+    expansion: &mut Expansion<'_>,
+) -> Result<Reference> {
+    match item {
+        Attachment::Named(reference) => Ok(reference.clone()),
+        Attachment::Inline { suffix, resource, origin } => {
+            let resource = Resource { name: Some(derived_name(owner, suffix, at)?), ..(**resource).clone() };
+            let reference = resource.reference();
+            expansion.push(resource, origin.clone()).map(|()| reference)
+        }
+    }
+}
+
+/// The dependencies that have a boot priority, lowest first.
+fn boot_volumes(item: &Listed<'_>) -> Result<Vec<(Attachment, Position)>> {
+    let mut ranked = Vec::new();
+    for dependency in &item.dependencies {
+        if let Some(priority) = dependency.checked()?.boot_priority {
+            if ranked.iter().any(|(taken, _)| *taken == priority) {
+                let message = format!("two volumes have the boot priority {priority}; give each its own");
+                return Err(Problem::at(dependency.at, message));
+            }
+            ranked.push((priority, dependency));
+        }
+    }
+    ranked.sort_by_key(|(priority, _)| *priority);
+    Ok(ranked
+        .into_iter()
+        .map(|(_, volume)| (Attachment::Named(Reference::Id(volume.id)), volume.at))
+        .collect())
+}
+
+fn attachment(node: &Node, kind: Kind, index: usize, replicated: bool) -> Result<Attachment> {
+    if !node.is_map() {
+        return node.parse().map(Attachment::Named);
+    }
+    let (tables, default_type, stem): (&[_], _, _) = match kind {
+        Kind::Volume => (
+            &[fields::IDENTITY, fields::INLINE_VOLUME, fields::VOLUME, fields::SHARED_VOLUME],
+            Type::FileVolume,
+            "disk",
+        ),
+        _ => (&[fields::IDENTITY, fields::INLINE_NIC, fields::NIC], Type::Nic, "nic"),
+    };
+    let fields = Fields::of(node, kind.as_str(), tables)?;
+    let r#type = fields.read("type", super::r#type)?.unwrap_or(default_type);
+    if r#type.kind() != kind {
+        return Err(fields.need("type")?.problem(format!("a {type} is not a {kind}; list it under `spec`")));
+    }
+    if let Some(status) = fields.get("status") {
+        if fold(status.text()?) == "deleted" {
+            return Err(status.problem(format!(
+                "a VM cannot list a deleted {kind}; remove it here, and apply with --prune"
+            )));
+        }
+        check_status(status, r#type)?;
+    }
+    let mut resource = identity(&fields, r#type)?;
+    if replicated && resource.id.is_some() {
+        return Err(node.problem(format!("with `count`, each VM gets its own {kind}; leave out its `id`")));
+    }
+    let mut origin = fields.origin();
+    resource.spec = Some(match kind {
+        Kind::Volume => Spec::Volume(storage::volume(&fields, r#type, &[], &mut origin)?),
+        _ => Spec::Nic(network::nic(&fields, &[], &mut origin)?),
+    });
+    let suffix = resource.name.as_ref().map_or_else(|| format!("{stem}{index}"), Name::to_string);
+    Ok(Attachment::Inline { suffix, resource: Box::new(resource), origin })
+}
+
+/// A VM without its volumes and NICs.
+fn vm(fields: &Fields<'_>) -> Result<Vm<Reference>> {
+    let mut ports = fields
+        .list("ports", PORTS)?
+        .iter()
+        .map(|node| Ok((port(node)?, node)))
+        .collect::<Result<Vec<_>>>()?;
+    ports.sort_by_key(|(port, _)| (port.host, port.protocol));
+    let same = |a: &PortForward, b: &PortForward| (a.host, a.protocol) == (b.host, b.protocol);
+    if let Some([_, (port, node)]) = ports.windows(2).find(|pair| same(&pair[0].0, &pair[1].0)) {
+        return Err(node.problem(format!("host port {} is forwarded twice; keep one", port.host)));
+    }
+    Ok(Vm {
+        status: fields.read("status", Node::parse)?.unwrap_or_default(),
+        arch: fields.read("arch", Node::parse)?.unwrap_or_default(),
+        vcpus: fields.need("vcpus")?.integer("vcpus", 1..=limits::VCPUS)?,
+        memory: fields.need("memory")?.size("memory", MEMORY)?.round_up_to(ByteSize::MIB),
+        firmware: fields.read("firmware", Node::parse)?.unwrap_or_default(),
+        cpu_model: fields.read("cpu_model", cpu_model)?,
+        vnc_password: fields.read("vnc_password", vnc_password)?,
+        volumes: Vec::new(),
+        nics: Vec::new(),
+        ports: ports.into_iter().map(|(port, _)| port).collect(),
+        cloud_init: fields.read("cloud_init", cloud_init)?.flatten(),
+        annotations: fields.read("annotations", own_annotations)?.unwrap_or_default(),
+    })
+}
+
+fn own_annotations(node: &Node) -> Result<Annotations> {
+    let annotations = annotations::read(node)?;
+    if annotations.same_host {
+        return Err(node.problem("`same_host` binds a whole request; move it to the request's annotations"));
+    }
+    Ok(annotations)
+}
+
+fn cpu_model(node: &Node) -> Result<String> {
+    let model = plain(node.text()?);
+    let special = ["host-passthrough", "host-model", PORTABLE_CPU];
+    let folded = if fold(&model) == "host" { fold("host-passthrough") } else { fold(&model) };
+    if let Some(word) = special.into_iter().find(|word| fold(word) == folded) {
+        return Ok(word.to_owned());
+    }
+    if !(1..=64).contains(&model.len())
+        || !model.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    {
+        return Err(
+            node.problem(format!("{} is not a CPU model; use one such as `host-model`", quote(&model)))
+        );
+    }
+    Ok(model)
+}
+
+fn vnc_password(node: &Node) -> Result<Secret> {
+    let password = node.text()?;
+    if !(1..=VNC_PASSWORD_BYTES).contains(&password.len()) {
+        return Err(
+            node.problem(format!("a VNC password holds 1 to {VNC_PASSWORD_BYTES} bytes; change its length"))
+        );
+    }
+    if password.contains(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}')) {
+        return Err(node.problem("the VNC password holds a control character; remove it"));
+    }
+    Ok(Secret::new(password))
+}
+
+fn port(node: &Node) -> Result<PortForward> {
+    let fields = Fields::of(node, "port", &[fields::PORT])?;
+    Ok(PortForward {
+        host: fields.need("host")?.integer("host", 1..=u16::MAX)?,
+        guest: fields.need("guest")?.integer("guest", 1..=u16::MAX)?,
+        protocol: fields.read("protocol", Node::parse)?.unwrap_or_default(),
+    })
+}
+
+fn cloud_init(node: &Node) -> Result<Option<CloudInit>> {
+    let fields = Fields::of(node, "cloud_init", &[fields::CLOUD_INIT])?;
+    let keys = fields.list("ssh_authorized_keys", SSH_KEYS)?;
+    let read = CloudInit {
+        user: fields.read("user", Node::trimmed)?,
+        ssh_authorized_keys: keys.iter().map(Node::trimmed).collect::<Result<_>>()?,
+        user_data: fields.read("user_data", Node::text)?.map(Secret::new),
+    };
+    Ok((read.user.is_some() || !keys.is_empty() || read.user_data.is_some()).then_some(read))
+}

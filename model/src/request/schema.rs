@@ -1,0 +1,73 @@
+//! The JSON Schema of a request, for editors.
+//!
+//! It describes the canonical spellings and their listed synonyms. The reader also takes other letter cases
+//! and quoted numbers, and checks what a schema cannot.
+
+use serde_json::{Map, Value, json};
+
+use super::fields::{self, Shape, Table};
+use crate::resource::Type;
+
+pub fn schema() -> Value {
+    let mut schema =
+        json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Hostler request"});
+    if let (Some(schema), Value::Object(request)) = (schema.as_object_mut(), object(&[fields::REQUEST])) {
+        schema.extend(request);
+    }
+    schema
+}
+
+fn object(tables: &[Table]) -> Value {
+    let mut properties = Map::new();
+    for field in tables.iter().copied().flatten() {
+        let mut property = shape(&field.shape);
+        property["description"] = field.about.into();
+        for name in std::iter::once(&field.name).chain(field.synonyms) {
+            properties.insert((*name).to_owned(), property.clone());
+        }
+    }
+    let required: Vec<_> = tables.iter().copied().flatten().filter(|f| f.required).map(|f| f.name).collect();
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}
+
+fn shape(of: &Shape) -> Value {
+    match of {
+        Shape::Text => json!({"type": ["string", "number"]}),
+        Shape::Integer => json!({"type": "integer"}),
+        Shape::Flag => json!({"type": "boolean"}),
+        Shape::Size => json!({"type": "string", "pattern": "^[0-9.]+ ?[A-Za-z]+$"}),
+        Shape::Word(words, synonyms) => json!({"enum": ([*words, *synonyms].concat())}),
+        Shape::List(item) => json!({"type": "array", "items": shape(item)}),
+        Shape::Map(tables) => object(tables),
+        Shape::Either(shapes) => json!({"anyOf": shapes.iter().map(shape).collect::<Value>()}),
+        Shape::Labels => {
+            json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
+        }
+        Shape::Annotations => {
+            let mut annotations = object(&[fields::ANNOTATIONS]);
+            annotations["patternProperties"] = json!({"^(?!n0stack/)[^/]+/[^/]+$": {}});
+            annotations
+        }
+        Shape::Resource => {
+            let types = Type::WORDS.iter().filter_map(|word| word.parse().ok());
+            json!({"anyOf": types.map(resource).collect::<Value>()})
+        }
+    }
+}
+
+fn resource(r#type: Type) -> Value {
+    let mut schema = object(fields::of(r#type));
+    let synonyms = Type::SYNONYMS.iter().copied().filter(|word| word.parse() == Ok(r#type));
+    let words = std::iter::once(r#type.as_str()).chain(synonyms);
+    schema["title"] = r#type.as_str().into();
+    schema["properties"]["type"]["enum"] =
+        words.flat_map(|word| [word.to_owned(), format!("resource/{word}")]).collect();
+    for key in ["status", "state"] {
+        schema["properties"][key]["enum"] = [fields::statuses(r#type), &["deleted"]].concat().into();
+    }
+    // A deletion needs no more than a type and a name.
+    let required = std::mem::replace(&mut schema["required"], json!(["type"]));
+    let deleted = |key: &str| json!({"required": [key], "properties": {key: {"const": "deleted"}}});
+    schema["anyOf"] = json!([{"required": required}, deleted("status"), deleted("state")]);
+    schema
+}

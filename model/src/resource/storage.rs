@@ -1,0 +1,92 @@
+//! Volumes, the images they start from, and the shares that can hold them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::value::{ByteSize, Labels};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backing {
+    /// A file on one node.
+    File,
+    /// A file on a share.
+    Shared,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Volume<R> {
+    pub backing: Backing,
+    pub size: ByteSize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+    /// Refuses deletion.
+    pub protect: bool,
+    /// A request may leave it out while there is one share. A stored shared volume always has it.
+    pub share: Option<R>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Image {
+    /// A file name in one of the node's image folders.
+    Named(String),
+    Url {
+        url: String,
+        #[serde(flatten)]
+        checksum: Checksum,
+    },
+}
+
+/// A digest in lower-case hex.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Checksum {
+    Sha256(String),
+    Sha512(String),
+}
+
+impl Image {
+    /// Whether `name` is a file name and no path.
+    pub fn is_file_name(name: &str) -> bool {
+        !matches!(name, "" | "." | "..")
+            && name.len() <= 255
+            && !name.contains(|c: char| c == '/' || c == '\\' || c.is_control())
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Url { url, .. } => f.write_str(url),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub source: ShareSource,
+    /// Only nodes with these labels use the share.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub node_selector: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ShareSource {
+    /// A folder that every node has already mounted.
+    Path(String),
+    /// An export that agents mount.
+    Nfs { server: String, export: String, options: Vec<String> },
+}
+
+impl fmt::Display for ShareSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => f.write_str(path),
+            Self::Nfs { server, export, .. } => write!(f, "nfs://{server}{export}"),
+        }
+    }
+}

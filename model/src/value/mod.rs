@@ -1,0 +1,34 @@
+//! The small types that strings become at the edge, so that the inside cannot hold a bad value.
+
+mod identity;
+mod keyword;
+mod label;
+mod mac;
+mod secret;
+mod size;
+
+pub use identity::{Creation, Id, Name, Reference};
+pub use keyword::fold;
+pub(crate) use keyword::{keyword, plain};
+pub use label::{Effect, Labels, Taint, check_label_key, check_label_value, parse_label};
+pub use mac::MacAddr;
+pub use secret::Secret;
+pub use size::ByteSize;
+
+/// Serializes a type by `Display` and deserializes it by `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

@@ -1,0 +1,48 @@
+//! The scheduler's settings: `scheduler.toml`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hostler_api::{Address, DEFAULT_PORT};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// A Unix socket to listen on as well.
+    pub socket: Option<PathBuf>,
+    /// The addresses that tokens carry. The default is the host's own.
+    pub advertise: Vec<Address>,
+    /// How long a node may be silent before it is `Unreachable`.
+    pub unreachable_after_seconds: NonZeroU32,
+    /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
+    pub vlan_over_vxlan: Option<VlanOverVxlan>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VlanOverVxlan {
+    /// Hosts that are no nodes and take part in every VLAN, such as a router.
+    pub gateways: Vec<IpAddr>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into(),
+            socket: None,
+            advertise: Vec::new(),
+            unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
+            vlan_over_vxlan: None,
+        }
+    }
+}
+
+impl Config {
+    pub fn unreachable_after(&self) -> Duration {
+        Duration::from_secs(self.unreachable_after_seconds.get().into())
+    }
+}

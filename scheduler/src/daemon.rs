@@ -1,0 +1,174 @@
+//! Starts the scheduler on a state folder. An empty folder becomes a new cluster.
+
+use std::fs::{File, Permissions};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hostler_api::durable::{self, FileError};
+use hostler_api::tls::{self, Subject, TlsError};
+use hostler_api::{Address, ClientConfig};
+use hostler_model::value::Id;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::oneshot;
+use tokio_rustls::TlsAcceptor;
+
+use crate::authority::{Authority, ClientKey};
+use crate::config::Config;
+use crate::owner::{Core, Owner};
+use crate::server::{self, Service};
+use crate::state::{Cluster, Command, Settings};
+use crate::store::{Sqlite, Store, StoreError};
+
+/// The client configuration that the scheduler writes into its state folder, for root on its host.
+pub const ADMIN_CONFIG: &str = "admin.toml";
+const STORE: &str = "store.db";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SchedulerError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Command(#[from] hostler_api::wire::ApiError),
+    #[error("cannot listen on {0}: {1}; free it, or set `listen` in scheduler.toml")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("the thread that owns the store has ended")]
+    OwnerEnded,
+}
+
+pub struct Scheduler {
+    tcp: TcpListener,
+    unix: Option<UnixListener>,
+    tls: TlsAcceptor,
+    router: Router,
+    owner: Owner,
+    owner_ended: oneshot::Receiver<Result<(), StoreError>>,
+    silence_check: Duration,
+}
+
+impl Scheduler {
+    /// Opens the store and binds the sockets. Connections queue until [`Self::serve`].
+    pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
+        let lock = durable::lock_folder(folder)?;
+        let mut store = Sqlite::open(&folder.join(STORE))?;
+        let mut core = Core::new(load_or_found(&mut store)?, config.unreachable_after());
+        core.execute(Command::Configure { vlan_over_vxlan: config.vlan_over_vxlan.clone() })?;
+        core.commit(&mut store)?;
+        let settings = core.cluster.settings();
+        let authority = Authority::open(&settings.ca_certificate, &settings.ca_key)?;
+
+        let listen_error = |error| SchedulerError::Listen(config.listen, error);
+        let tcp = TcpListener::bind(config.listen).await.map_err(listen_error)?;
+        let bound = tcp.local_addr().map_err(listen_error)?;
+        let unix = config.socket.as_deref().map(bind_unix).transpose()?;
+        let advertise =
+            if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
+        write_admin_config(&folder.join(ADMIN_CONFIG), &authority, bound)?;
+        let tls = TlsAcceptor::from(Arc::new(authority.server_config(&advertise)?));
+        tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "listening on {bound}");
+
+        let (owner, body) = Owner::new(core, Box::new(store));
+        let (ended, owner_ended) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
+            let _lock: File = lock;
+            drop(ended.send(body()));
+        });
+        thread.map_err(|_| SchedulerError::OwnerEnded)?;
+        let router = server::router(Service { owner: owner.clone(), authority, advertise });
+        Ok(Self {
+            tcp,
+            unix,
+            tls,
+            router,
+            owner,
+            owner_ended,
+            silence_check: config.unreachable_after() / 20,
+        })
+    }
+
+    /// Returns only when the scheduler cannot go on.
+    pub async fn serve(self) -> SchedulerError {
+        let unix = async {
+            match self.unix {
+                Some(listener) => server::serve_unix(listener, self.tls.clone(), self.router.clone()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let watch_silence = async {
+            loop {
+                tokio::time::sleep(self.silence_check).await;
+                // The owner has logged a failure of the store, and the next check tries again.
+                drop(self.owner.run(Core::mark_silent_nodes).await);
+            }
+        };
+        tokio::select! {
+            never = server::serve_tcp(self.tcp, self.tls.clone(), self.router.clone()) => match never {},
+            never = unix => match never {},
+            never = watch_silence => never,
+            ended = self.owner_ended => ended.ok().and_then(Result::err).map_or(SchedulerError::OwnerEnded, Into::into),
+        }
+    }
+}
+
+fn load_or_found(store: &mut dyn Store) -> Result<Cluster, SchedulerError> {
+    if let Some(cluster) = Cluster::load(store.load()?)? {
+        return Ok(cluster);
+    }
+    let id = Id::from_random(rand::random());
+    let (ca_certificate, ca_key) = Authority::create(id)?;
+    tracing::info!(cluster = %id, "the store is empty, so this is a new cluster");
+    Ok(Cluster::new(Settings { id, ca_certificate, ca_key, vlan_over_vxlan: None }))
+}
+
+fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {
+    let bind = || {
+        let (_folder, short) = hostler_api::short_socket_path(path)?;
+        durable::ignore_missing(std::fs::remove_file(path))?;
+        let listener = UnixListener::bind(short)?;
+        // As on TCP, it is a client's certificate that lets it in.
+        std::fs::set_permissions(path, Permissions::from_mode(0o666)).map(|()| listener)
+    };
+    bind().map_err(FileError::of("listen on", path))
+}
+
+/// The bound address or, for a wildcard, the host's addresses other than loopback and link-local ones.
+fn own_addresses(bound: SocketAddr) -> Vec<Address> {
+    let mut hosts = vec![bound.ip()];
+    if bound.ip().is_unspecified() {
+        let links = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let addresses = links.filter_map(|link| Some(link.address?.as_sockaddr_in()?.ip()));
+        hosts = addresses
+            .filter(|address| !address.is_loopback() && !address.is_link_local())
+            .map(IpAddr::V4)
+            .collect();
+    }
+    if hosts.is_empty() {
+        hosts.push(Ipv4Addr::LOCALHOST.into());
+    }
+    hosts.into_iter().map(|host| Address::Tcp { host: host.to_string(), port: bound.port() }).collect()
+}
+
+/// Keeps the credentials that are there, so that copies of the file stay the same as the file.
+fn write_admin_config(path: &Path, authority: &Authority, bound: SocketAddr) -> Result<(), SchedulerError> {
+    let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
+    let servers = vec![Address::Tcp { host: host.to_string(), port: bound.port() }];
+    let old = ClientConfig::load(path).ok().flatten().filter(|old| old.ca == authority.certificate);
+    let config = match old {
+        Some(old) if old.servers == servers => return Ok(()),
+        Some(old) => ClientConfig { servers, ..old },
+        None => {
+            let key = tls::generate_key()?;
+            let public = ClientKey::from_request(&tls::signing_request(&key)?)?;
+            let certificate = authority.issue_client(&Subject::Admin("admin".to_owned()), &public)?;
+            ClientConfig { servers, ca: authority.certificate.clone(), certificate, key }
+        }
+    };
+    Ok(config.save(path)?)
+}

@@ -1,0 +1,23 @@
+//! The scheduler keeps desired state and decides. It never calls a host.
+//!
+//! | Task | Takes | Gives |
+//! |---|---|---|
+//! | `server`, one task a connection | TLS and HTTP | jobs for the owner |
+//! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls |
+//! | the silence timer | time | a job that marks silent nodes |
+//!
+//! [`state`] and `placement` are pure: the clock and randomness are arguments.
+
+mod authority;
+mod config;
+mod daemon;
+mod liveness;
+mod owner;
+mod placement;
+mod server;
+pub mod state;
+pub mod store;
+mod view;
+
+pub use config::{Config, VlanOverVxlan};
+pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError};

@@ -1,0 +1,93 @@
+//! The routes of nodes.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use hostler_api::tls::Subject;
+use hostler_api::wire::{ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest};
+use hostler_model::value::Reference;
+
+use super::{LONGEST_WAIT, Peer, Refusal, Reply, State, read_body, read_json, read_query};
+use crate::authority::ClientKey;
+use crate::state::{Cluster, Command, Credential, Node};
+
+impl Peer {
+    /// The node that this peer is. A certificate counts only while the store holds its key.
+    fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, ApiError> {
+        let node = self.0.as_ref().and_then(|identity| match identity.subject {
+            Subject::Node(id) => cluster.node(id).filter(|node| node.key == identity.key),
+            Subject::Admin(_) => None,
+        });
+        node.ok_or_else(|| {
+            ApiError::new(
+                ErrorCode::Unauthenticated,
+                "this node is not a member of the cluster; join it again",
+            )
+        })
+    }
+}
+
+pub(super) async fn join(service: State, headers: HeaderMap, body: Body) -> Reply<JoinReply> {
+    let bearer =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let Some((id, secret)) = bearer.and_then(|bearer| bearer.split_once('.')) else {
+        return Err(Refusal::new(ErrorCode::Unauthenticated, "joining needs a token"));
+    };
+    let credential = Credential::new(id, secret);
+    let known = credential.clone();
+    if let Err(error) = service.owner.run(move |core| core.cluster.recognize(&known).map(drop)).await {
+        tracing::warn!("refused a join: {error}");
+        // Closing over an unread body would reset the connection before the answer is read.
+        drop(read_body(body).await);
+        return Err(error.into());
+    }
+
+    let request: JoinRequest = read_json(body).await?;
+    let key = ClientKey::from_request(&request.signing_request)
+        .map_err(|error| Refusal::new(ErrorCode::Invalid, error))?;
+    let (name, fingerprint) = (request.name.clone(), key.fingerprint());
+    let admit = service.owner.run(move |core| {
+        core.execute(Command::Join { credential: &credential, request: &request, key: fingerprint })?;
+        let node = core.cluster.find_node(&Reference::Name(request.name));
+        node.map(|node| node.id).ok_or_else(|| ApiError::new(ErrorCode::Other, "the node was not recorded"))
+    });
+    let id =
+        admit.await.inspect_err(|error| tracing::warn!(node = ?name.as_str(), "refused a join: {error}"))?;
+    let certificate = service
+        .authority
+        .issue_client(&Subject::Node(id), &key)
+        .map_err(|error| Refusal::new(ErrorCode::Other, error))?;
+    tracing::info!(node = %name, %id, "node joined");
+    Ok(Json(JoinReply { id, certificate, ca: service.authority.certificate.clone() }))
+}
+
+pub(super) async fn assignment(
+    service: State,
+    Extension(peer): Extension<Peer>,
+    uri: Uri,
+) -> Result<Response, Refusal> {
+    let query: AssignmentQuery = read_query(&uri)?;
+    let watcher = peer.clone();
+    let mut changed =
+        service.owner.run(move |core| Ok(core.watch_assignment(watcher.node(&core.cluster)?.id))).await?;
+    let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
+    let is_newer = async { changed.wait_for(|revision| *revision > query.after).await.is_ok() };
+    if tokio::time::timeout(wait, is_newer).await != Ok(true) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let assignment =
+        service.owner.run(move |core| Ok(core.cluster.assignment(peer.node(&core.cluster)?))).await?;
+    Ok(Json(assignment).into_response())
+}
+
+pub(super) async fn heartbeat(
+    service: State,
+    Extension(peer): Extension<Peer>,
+    body: Body,
+) -> Reply<HeartbeatReply> {
+    let beat = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat)).await?))
+}

@@ -1,0 +1,121 @@
+//! The routes of operators.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::Uri;
+use hostler_api::JoinToken;
+use hostler_api::wire::{
+    Action, ApiError, ApplyOptions, Collection, Deletion, ErrorCode, IssuedToken, NewToken, Outcome,
+    Progress, ProgressQuery, TokenView, View,
+};
+use hostler_model::request::RequestFile;
+use hostler_model::value::Name;
+
+use super::{Refusal, Reply, State, read_body, read_json, read_query};
+use crate::owner::now;
+use crate::state::{Command, Credential};
+use crate::view;
+
+const PROGRESS_WAIT: Duration = Duration::from_secs(20);
+
+fn log(outcome: &Outcome) {
+    for action in [Action::Created, Action::Updated, Action::Deleted] {
+        let changes = outcome.changes.iter().filter(|change| change.action == action);
+        let names =
+            hostler_model::problem::list(changes.map(|change| format!("{}/{}", change.kind, change.name)));
+        if !names.is_empty() {
+            tracing::info!("{} {names}", action.as_str());
+        }
+    }
+}
+
+pub(super) async fn apply(service: State, uri: Uri, body: Body) -> Reply<Outcome> {
+    let body = read_body(body).await?;
+    let options: ApplyOptions = read_query(&uri)?;
+    let file = tokio::task::spawn_blocking(move || RequestFile::parse(&body))
+        .await
+        .map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?
+        .map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, problems))?;
+    let job = service.owner.run(move |core| {
+        core.execute(Command::Apply { requests: &file.requests, options: &options }).map_err(|mut error| {
+            error.problems.iter_mut().for_each(|problem| file.locate(problem));
+            error
+        })
+    });
+    Ok(Json(job.await.inspect(log)?))
+}
+
+pub(super) async fn delete(service: State, body: Body) -> Reply<Outcome> {
+    let deletion: Deletion = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.execute(Command::Delete(&deletion))).await.inspect(log)?))
+}
+
+pub(super) async fn list(service: State, collection: Collection) -> Reply<Vec<View>> {
+    Ok(Json(service.owner.run(move |core| Ok(core.viewer().list(collection))).await?))
+}
+
+pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {
+    let name: Name = name.parse().map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
+    let job = service.owner.run(move |core| {
+        core.viewer().get(collection, &name).ok_or_else(|| {
+            let (kind, plural) = (collection.singular(), collection.plural());
+            ApiError::new(
+                ErrorCode::NotFound,
+                format!("there is no {kind} \"{name}\"; see `hostler get {plural}`"),
+            )
+        })
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
+    let query: ProgressQuery = read_json(body).await?;
+    if let Some(seen) = query.seen {
+        let mut version = service.owner.run(|core| Ok(core.watch_version())).await?;
+        let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
+        let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
+    }
+    let job = service.owner.run(move |core| {
+        let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
+        let found = query.ids.iter().filter_map(|id| core.cluster.resource(*id));
+        Ok(Progress { version, resources: found.map(|resource| viewer.resource(resource)).collect() })
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn tokens(service: State) -> Reply<Vec<TokenView>> {
+    let job = service.owner.run(|core| {
+        let mut tokens: Vec<_> = core.cluster.tokens().collect();
+        tokens.sort_by_key(|token| token.created_at);
+        Ok(tokens.into_iter().map(|token| view::token(token, now())).collect())
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn create_token(service: State, body: Body) -> Reply<IssuedToken> {
+    let options: NewToken = read_json(body).await?;
+    let (credential, secret) = Credential::generate(&mut rand::rng());
+    let job = service.owner.run(move |core| {
+        core.execute(Command::CreateToken { credential: &credential, options: &options })?;
+        Ok(view::token(core.cluster.recognize(&credential)?, now()))
+    });
+    let view = job.await?;
+    tracing::info!(id = view.id, "token created");
+    let token = JoinToken {
+        ca: service.authority.fingerprint,
+        id: view.id.clone(),
+        secret,
+        servers: service.advertise.clone(),
+    };
+    Ok(Json(IssuedToken { token: token.encode(), view }))
+}
+
+pub(super) async fn revoke_token(service: State, Path(id): Path<String>) -> Reply<Outcome> {
+    let revoked = id.clone();
+    let outcome = service.owner.run(move |core| core.execute(Command::RevokeToken { id: &revoked })).await?;
+    tracing::info!(id, "token revoked");
+    Ok(Json(outcome))
+}

@@ -1,0 +1,143 @@
+//! The rules for changing a resource that exists, and what follows from a change.
+
+use std::collections::BTreeMap;
+
+use hostler_model::resource::{Firmware, Image, ShareSource, Spec, Vm};
+use hostler_model::value::Id;
+
+use super::{Cluster, Hardware, Resource};
+
+/// The field at fault, and the message.
+pub(super) type Objection = (&'static str, String);
+
+/// The PCIe ports that a VM can have.
+const SLOTS: u8 = 56;
+
+/// Refuses what a request may say and this release cannot do, so that it is never ignored.
+pub(super) fn check_supported(spec: &Spec<Id>) -> Result<(), Objection> {
+    let (field, what, remedy) = match spec {
+        Spec::Vm(vm) if vm.cloud_init.is_some() => ("cloud_init", "`cloud_init`", "remove it"),
+        Spec::Vm(vm) if !vm.ports.is_empty() => ("ports", "`ports`", "remove them"),
+        Spec::Vm(vm) if vm.firmware == Firmware::Uefi => ("firmware", "UEFI", "use `bios`"),
+        Spec::Volume(volume) if matches!(volume.image, Some(Image::Url { .. })) => {
+            ("image", "images by URL", "put the file in the nodes' image folders")
+        }
+        Spec::Share(share) if matches!(share.source, ShareSource::Nfs { .. }) => {
+            ("url", "mounting NFS", "mount it on the nodes, and give its `path`")
+        }
+        _ => return Ok(()),
+    };
+    Err((field, format!("this release does not support {what}; {remedy}")))
+}
+
+impl Cluster {
+    pub(super) fn check_edit(&self, old: &Resource, new: &Spec<Id>) -> Result<(), Objection> {
+        let another_disk = |field, change: String| {
+            let remedy = "use a new name for a new disk, or delete this one first";
+            Err((field, format!("{change} would make {old} another disk; {remedy}")))
+        };
+        let (was, is) = (old.spec.r#type(), new.r#type());
+        match (&old.spec, new) {
+            // Until it is placed, there is no disk.
+            (Spec::Volume(before), Spec::Volume(after)) if old.node.is_some() => {
+                if was != is {
+                    return another_disk("type", format!("changing its type from {was} to {is}"));
+                }
+                if before.share != after.share {
+                    return another_disk("share", "changing its share".to_owned());
+                }
+                if before.image != after.image {
+                    return another_disk("image", "changing its image".to_owned());
+                }
+                if after.size < before.size {
+                    return another_disk(
+                        "size",
+                        format!("shrinking it from {} to {}", before.size, after.size),
+                    );
+                }
+            }
+            (Spec::Vm(before), Spec::Vm(after)) if old.node.is_some() => {
+                for (field, differs) in
+                    [("arch", before.arch != after.arch), ("firmware", before.firmware != after.firmware)]
+                {
+                    if differs {
+                        return Err((
+                            field,
+                            format!(
+                                "the `{field}` of {old} is fixed; delete the VM, which keeps its volumes, and apply again"
+                            ),
+                        ));
+                    }
+                }
+            }
+            (Spec::Network(_), Spec::Network(_))
+                if was != is && self.nodes_on_network(old.id).next().is_some() =>
+            {
+                return Err((
+                    "type",
+                    format!("{old} is a {was} with VMs on it; make a new network, and move their NICs"),
+                ));
+            }
+            (Spec::Share(before), Spec::Share(after))
+                if before.source.to_string() != after.source.to_string()
+                    && self.users_of(old.id).next().is_some() =>
+            {
+                let field = if matches!(after.source, ShareSource::Path(_)) { "path" } else { "url" };
+                return Err((
+                    field,
+                    format!("{old} holds volumes at {}; make a new share for the new place", before.source),
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Gives a resource its new spec, keeping what was allocated to it wherever that still fits.
+pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
+    match (&resource.spec, &spec) {
+        (Spec::Vm(old), Spec::Vm(new)) => {
+            let mut hardware = resource.hardware.take().unwrap_or_default();
+            hardware.generation += u64::from(needs_restart(old, new));
+            hardware.slots = slots(new, &hardware.slots);
+            resource.hardware = Some(hardware);
+        }
+        (Spec::Nic(old), Spec::Nic(new)) => {
+            if let Some(lease) = &mut resource.lease
+                && (old.network != new.network
+                    || !(new.ip_addresses.is_empty() || new.ip_addresses == lease.addresses))
+            {
+                lease.addresses.clear();
+            }
+        }
+        (Spec::Share(old), Spec::Share(new)) if old.source.to_string() != new.source.to_string() => {
+            (resource.made, resource.node) = (false, None);
+        }
+        _ => {}
+    }
+    resource.spec = spec;
+}
+
+pub(super) fn new_hardware(spec: &Spec<Id>) -> Option<Hardware> {
+    let Spec::Vm(vm) = spec else { return None };
+    Some(Hardware { slots: slots(vm, &BTreeMap::new()), ..Hardware::default() })
+}
+
+fn needs_restart(old: &Vm<Id>, new: &Vm<Id>) -> bool {
+    (old.vcpus, old.memory, &old.cpu_model, &old.vnc_password, &old.volumes)
+        != (new.vcpus, new.memory, &new.cpu_model, &new.vnc_password, &new.volumes)
+}
+
+/// A device keeps its port, and so its name in the guest. A port that this change frees is used last, since
+/// the running guest may still have the old device there.
+fn slots(vm: &Vm<Id>, old: &BTreeMap<Id, u8>) -> BTreeMap<Id, u8> {
+    let devices = || vm.nics.iter().chain(&vm.volumes);
+    let mut slots: BTreeMap<_, _> = devices().filter_map(|id| Some((*id, *old.get(id)?))).collect();
+    let unused = |map: &BTreeMap<Id, u8>, slot: &u8| !map.values().any(|used| used == slot);
+    for id in devices() {
+        let free = (0..SLOTS).filter(|slot| unused(&slots, slot)).min_by_key(|slot| !unused(old, slot));
+        slots.entry(*id).or_insert(free.unwrap_or_default());
+    }
+    slots
+}

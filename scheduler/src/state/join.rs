@@ -1,0 +1,175 @@
+//! Tokens, and the nodes that join with them.
+
+use hostler_api::JoinToken;
+use hostler_api::tls::Fingerprint;
+use hostler_api::wire::{ApiError, ErrorCode, JoinRequest, NewToken};
+use hostler_model::problem::{Invalid, quote};
+use hostler_model::value::{Id, Labels, Name, Reference, Secret, check_label_key, check_label_value};
+use rand::RngExt;
+
+use super::{Cluster, Condition, Context, Key, Node, Timestamp, Token};
+
+/// How long `token list` goes on showing a token that has expired.
+const EXPIRED_KEPT_SECONDS: u64 = 7 * 24 * 60 * 60;
+const LONGEST_TTL_SECONDS: u64 = 100 * 365 * 24 * 60 * 60;
+const DESCRIPTION_BYTES: usize = 256;
+
+/// A token as the scheduler knows it: its id, and the hash of its secret.
+#[derive(Clone, Debug)]
+pub struct Credential {
+    pub id: String,
+    hash: Fingerprint,
+}
+
+impl Credential {
+    pub fn new(id: &str, secret: &str) -> Self {
+        Self { id: id.to_owned(), hash: Fingerprint::of(secret.as_bytes()) }
+    }
+
+    /// A new credential and its secret.
+    pub fn generate(random: &mut impl rand::CryptoRng) -> (Self, Secret) {
+        let id = hex::encode(random.random::<[u8; JoinToken::ID_DIGITS / 2]>());
+        let secret = hex::encode(random.random::<[u8; JoinToken::SECRET_DIGITS / 2]>());
+        (Self::new(&id, &secret), Secret::new(secret))
+    }
+}
+
+fn invalid(message: impl std::fmt::Display) -> ApiError {
+    ApiError::new(ErrorCode::Invalid, message)
+}
+
+fn denied(why: &str) -> ApiError {
+    ApiError::new(ErrorCode::Unauthenticated, format!("{why}; make a new one with `hostler token create`"))
+}
+
+impl Cluster {
+    pub(super) fn create_token(
+        &mut self,
+        credential: &Credential,
+        options: &NewToken,
+        now: Timestamp,
+    ) -> Result<(), ApiError> {
+        if options.uses == Some(0)
+            || options.ttl_seconds.is_some_and(|ttl| !(1..=LONGEST_TTL_SECONDS).contains(&ttl))
+        {
+            return Err(invalid("a token needs at least one use, and a life of one second to 100 years"));
+        }
+        if options.description.len() > DESCRIPTION_BYTES {
+            return Err(invalid(format!(
+                "the description is past the limit of {DESCRIPTION_BYTES} bytes; shorten it"
+            )));
+        }
+        if self.token(&credential.id).is_some() {
+            return Err(ApiError::new(ErrorCode::Unavailable, "the new token's id was taken; try again"));
+        }
+        let long_expired = |token: &&Token| token.has_expired(now.saturating_sub(EXPIRED_KEPT_SECONDS));
+        for id in self.tokens().filter(long_expired).map(|token| token.id.clone()).collect::<Vec<_>>() {
+            self.write(Key::Token(id), None);
+        }
+        self.put(Token {
+            id: credential.id.clone(),
+            secret_hash: credential.hash,
+            created_at: now,
+            expires_at: options.ttl_seconds.map(|ttl| now + ttl),
+            uses_left: options.uses,
+            description: options.description.clone(),
+        });
+        Ok(())
+    }
+
+    pub(super) fn revoke_token(&mut self, id: &str) -> Result<(), ApiError> {
+        if self.token(id).is_none() {
+            let message = format!("there is no token {}; see `hostler token list`", quote(id));
+            return Err(ApiError::new(ErrorCode::NotFound, message));
+        }
+        self.write(Key::Token(id.to_owned()), None);
+        Ok(())
+    }
+
+    /// The token whose secret the caller knows, whether or not it still admits anyone.
+    pub fn recognize(&self, credential: &Credential) -> Result<&Token, ApiError> {
+        self.token(&credential.id)
+            .filter(|token| token.secret_hash == credential.hash)
+            .ok_or_else(|| denied("the token is wrong or has been revoked"))
+    }
+
+    pub(super) fn join(
+        &mut self,
+        credential: &Credential,
+        request: &JoinRequest,
+        key: Fingerprint,
+        context: &mut Context<'_>,
+    ) -> Result<(), ApiError> {
+        let token = self.recognize(credential)?.clone();
+        let namesake = self.find_node(&Reference::Name(request.name.clone()));
+        // The node has joined, and the answer was lost on its way.
+        if namesake.is_some_and(|node| node.key == key && request.id.is_none_or(|id| id == node.id)) {
+            return Ok(());
+        }
+        if token.uses_left == Some(0) {
+            return Err(denied("the token has already been used"));
+        }
+        if token.has_expired(context.now) {
+            return Err(denied("the token has expired"));
+        }
+        let labels = checked_labels(request).map_err(invalid)?;
+        let taken = |message| Err(ApiError::new(ErrorCode::Refused, message));
+        if namesake.is_some() {
+            return taken(format!(
+                "a node called \"{}\" has already joined; choose another with --name",
+                request.name
+            ));
+        }
+        let id = request.id.unwrap_or_else(|| Id::from_random(context.random.random()));
+        if let Some(holder) = self.node(id) {
+            return taken(format!(
+                "node \"{}\" already has the id {id}; choose another, or leave out --node-id",
+                holder.name
+            ));
+        }
+
+        self.put(Token { uses_left: token.uses_left.map(|uses| uses - 1), ..token });
+        self.put(Node {
+            id,
+            name: request.name.clone(),
+            key,
+            created_at: context.now,
+            labels,
+            taints: request.taints.clone(),
+            facts: request.facts.clone(),
+            condition: Condition::NotReady("its agent has not reported yet".to_owned()),
+        });
+        Ok(())
+    }
+}
+
+/// Checks what the node says of itself, and adds the labels that every node has.
+fn checked_labels(request: &JoinRequest) -> Result<Labels, Invalid> {
+    let name: Name = request.name.as_str().parse()?;
+    if name != request.name || matches!(Reference::from(name), Reference::Id(_)) {
+        return Err(Invalid(format!(
+            "{} cannot be a node's name; choose another with --name",
+            quote(request.name.as_str())
+        )));
+    }
+    if let Some(id) = request.id {
+        id.to_string().parse::<Id>()?;
+    }
+    for (key, value) in &request.labels {
+        check_label_key(key).and_then(|()| check_label_value(value))?;
+    }
+    let mut seen = std::collections::HashSet::new();
+    for taint in &request.taints {
+        taint.check()?;
+        if !seen.insert((&taint.key, taint.effect)) {
+            return Err(Invalid(format!(
+                "the taint {}:{} is given twice; keep one",
+                taint.key, taint.effect
+            )));
+        }
+    }
+    let mut labels = request.labels.clone();
+    labels.insert("kubernetes.io/hostname".to_owned(), request.name.to_string());
+    labels.insert("kubernetes.io/arch".to_owned(), request.facts.arch.to_string());
+    Ok(labels)
+}

@@ -1,0 +1,299 @@
+//! The cluster as a pure state machine.
+//!
+//! ```text
+//! Command ─▶ Cluster::execute ─▶ records, with a journal of what they were
+//!                 │ refused: the journal undoes it         │
+//!                 ▼                                        ▼
+//!             ApiError                     batch ─▶ store ─▶ committed (whom to wake), or roll_back
+//! ```
+//!
+//! Every reference between records is to one that exists: a resource is removed only when nothing uses it.
+
+mod addresses;
+mod apply;
+mod assignment;
+mod command;
+mod delete;
+mod edit;
+mod index;
+mod join;
+mod observe;
+mod record;
+mod schedule;
+mod wake;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use hostler_model::node::Capacity;
+use hostler_model::resource::Kind;
+use hostler_model::value::{Id, Name, Reference};
+
+pub use command::{Command, Context};
+pub use join::Credential;
+pub use record::{
+    Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Timestamp, Token,
+};
+
+use crate::store::{Batch, Snapshot, StoreError};
+use index::Index;
+
+#[derive(Debug, PartialEq)]
+pub struct Cluster {
+    /// Rises by one with each command that changes a record.
+    revision: u64,
+    stored_revision: u64,
+    settings: Arc<Settings>,
+    nodes: BTreeMap<Id, Arc<Node>>,
+    tokens: BTreeMap<String, Arc<Token>>,
+    requests: HashMap<Name, Arc<Request>>,
+    resources: HashMap<Id, Arc<Resource>>,
+    node_names: HashMap<Name, Id>,
+    /// Waiting requests, oldest first.
+    queue: BTreeSet<(u64, Name)>,
+    index: Index,
+    /// Each write since the last commit, with what it replaced.
+    journal: Vec<(Key, Option<Record>)>,
+}
+
+impl Cluster {
+    /// A new cluster, whose first batch stores its settings.
+    pub fn new(settings: Settings) -> Self {
+        Self { revision: 1, journal: vec![(Key::Cluster, None)], ..Self::empty(Arc::new(settings), 0) }
+    }
+
+    fn empty(settings: Arc<Settings>, revision: u64) -> Self {
+        Self {
+            revision,
+            stored_revision: revision,
+            settings,
+            nodes: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+            requests: HashMap::new(),
+            resources: HashMap::new(),
+            node_names: HashMap::new(),
+            queue: BTreeSet::new(),
+            index: Index::default(),
+            journal: Vec::new(),
+        }
+    }
+
+    /// `None` for a store that has never been written.
+    pub fn load(snapshot: Snapshot) -> Result<Option<Self>, StoreError> {
+        if snapshot == Snapshot::default() {
+            return Ok(None);
+        }
+        let decode = |(key, value): (String, String)| {
+            // serde's message could quote a password.
+            serde_json::from_str(&value)
+                .map_err(|_| StoreError::Damaged(format!("the record {key} cannot be read")))
+        };
+        let records: Vec<Record> = snapshot.records.into_iter().map(decode).collect::<Result<_, _>>()?;
+        let settings = records.iter().find_map(|record| match record {
+            Record::Cluster(settings) => Some(settings.clone()),
+            _ => None,
+        });
+        let settings = settings.ok_or_else(|| StoreError::Damaged("it has no cluster record".to_owned()))?;
+        let mut cluster = Self::empty(settings, snapshot.revision);
+        for record in records {
+            cluster.swap(&record.key(), Some(record));
+        }
+        Ok(Some(cluster))
+    }
+
+    /// What has changed since the last commit.
+    pub fn batch(&self) -> Result<Option<Batch>, StoreError> {
+        let keys: BTreeSet<_> = self.journal.iter().map(|(key, _)| key).collect();
+        let encode = |key: &Key| {
+            let value = self.record(key).map(|record| serde_json::to_string(&record)).transpose();
+            Ok((key.to_string(), value.map_err(|error| StoreError::Io(error.to_string()))?))
+        };
+        let writes = keys.into_iter().map(encode).collect::<Result<Vec<_>, StoreError>>()?;
+        Ok((!writes.is_empty()).then_some(Batch {
+            base: self.stored_revision,
+            revision: self.revision,
+            writes,
+        }))
+    }
+
+    /// Notes that the batch is stored, and returns the nodes whose assignment it changed.
+    pub fn committed(&mut self) -> BTreeSet<Id> {
+        let affected = self.affected_nodes();
+        self.journal.clear();
+        self.stored_revision = self.revision;
+        affected
+    }
+
+    /// Returns to the last commit.
+    pub fn roll_back(&mut self) {
+        self.undo_to(0);
+        self.revision = self.stored_revision;
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Arc::as_ref)
+    }
+
+    pub fn node(&self, id: Id) -> Option<&Node> {
+        self.nodes.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn find_node(&self, reference: &Reference) -> Option<&Node> {
+        match reference {
+            Reference::Id(id) => self.node(*id),
+            Reference::Name(name) => self.node(*self.node_names.get(name)?),
+        }
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.tokens.values().map(Arc::as_ref)
+    }
+
+    pub fn token(&self, id: &str) -> Option<&Token> {
+        self.tokens.get(id).map(Arc::as_ref)
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.requests.values().map(Arc::as_ref)
+    }
+
+    pub fn request(&self, id: &Name) -> Option<&Request> {
+        self.requests.get(id).map(Arc::as_ref)
+    }
+
+    pub fn resource(&self, id: Id) -> Option<&Resource> {
+        self.resources.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn find(&self, kind: Kind, reference: &Reference) -> Option<&Resource> {
+        let id = match reference {
+            Reference::Id(id) => id,
+            Reference::Name(name) => self.index.names.get(&(kind, name.clone()))?,
+        };
+        self.resource(*id).filter(|resource| resource.kind() == kind)
+    }
+
+    fn all(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = &Resource> {
+        ids.into_iter().filter_map(|id| self.resource(id))
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
+        self.all(self.index.of_kind.get(&kind))
+    }
+
+    pub fn owned_by(&self, request: &Name) -> impl Iterator<Item = &Resource> + use<'_> {
+        self.all(self.index.owned.get(request))
+    }
+
+    pub fn users_of(&self, id: Id) -> impl Iterator<Item = &Resource> {
+        self.all(self.index.users.get(&id))
+    }
+
+    pub fn on_node(&self, node: Id) -> impl Iterator<Item = &Resource> {
+        self.all(self.index.on_node.get(&node))
+    }
+
+    pub fn nodes_on_network(&self, network: Id) -> impl Iterator<Item = &Node> {
+        self.index.nodes_on_network.get(&network).filter_map(|id| self.node(id))
+    }
+
+    pub fn reserved(&self, node: Id) -> Capacity {
+        self.index.reserved.get(&node).copied().unwrap_or_default()
+    }
+
+    fn record(&self, key: &Key) -> Option<Record> {
+        match key {
+            Key::Cluster => Some(Record::Cluster(self.settings.clone())),
+            Key::Node(id) => self.nodes.get(id).cloned().map(Record::Node),
+            Key::Token(id) => self.tokens.get(id).cloned().map(Record::Token),
+            Key::Request(id) => self.requests.get(id).cloned().map(Record::Request),
+            Key::Resource(id) => self.resources.get(id).cloned().map(Record::Resource),
+        }
+    }
+
+    /// Writes a record, unless it is already so.
+    fn put(&mut self, record: impl Into<Record>) {
+        let record = record.into();
+        self.write(record.key(), Some(record));
+    }
+
+    /// Edits a resource, and marks it changed if its node has to act on the edit.
+    fn edit(&mut self, id: Id, edit: impl FnOnce(&mut Resource)) {
+        let Some(old) = self.resource(id) else { return };
+        let mut new = old.clone();
+        edit(&mut new);
+        if (&new.name, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
+            != (&old.name, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
+        {
+            new.changed = self.revision + 1;
+        }
+        self.put(new);
+    }
+
+    fn write(&mut self, key: Key, record: Option<Record>) {
+        if self.record(&key) != record {
+            let old = self.swap(&key, record);
+            self.journal.push((key, old));
+        }
+    }
+
+    fn undo_to(&mut self, mark: usize) {
+        for (key, old) in self.journal.split_off(mark).into_iter().rev() {
+            self.swap(&key, old);
+        }
+    }
+
+    /// What each record written since `mark` was before.
+    fn before(&self, mark: usize) -> HashMap<&Key, Option<&Record>> {
+        self.journal.iter().skip(mark).rev().map(|(key, old)| (key, old.as_ref())).collect()
+    }
+
+    /// The one place where records, and so the look-ups, change.
+    fn swap(&mut self, key: &Key, new: Option<Record>) -> Option<Record> {
+        let old = self.record(key);
+        match &old {
+            Some(Record::Node(node)) => {
+                self.nodes.remove(&node.id);
+                self.node_names.remove(&node.name);
+            }
+            Some(Record::Token(token)) => drop(self.tokens.remove(&token.id)),
+            Some(Record::Request(request)) => {
+                self.requests.remove(&request.id);
+                self.queue.remove(&(request.arrival, request.id.clone()));
+            }
+            Some(Record::Resource(resource)) => {
+                self.resources.remove(&resource.id);
+                self.index.update(resource, false);
+            }
+            Some(Record::Cluster(_)) | None => {}
+        }
+        match new {
+            Some(Record::Cluster(settings)) => self.settings = settings,
+            Some(Record::Node(node)) => {
+                self.node_names.insert(node.name.clone(), node.id);
+                self.nodes.insert(node.id, node);
+            }
+            Some(Record::Token(token)) => drop(self.tokens.insert(token.id.clone(), token)),
+            Some(Record::Request(request)) => {
+                if request.waiting.is_some() {
+                    self.queue.insert((request.arrival, request.id.clone()));
+                }
+                self.requests.insert(request.id.clone(), request);
+            }
+            Some(Record::Resource(resource)) => {
+                self.index.update(&resource, true);
+                self.resources.insert(resource.id, resource);
+            }
+            None => {}
+        }
+        old
+    }
+}

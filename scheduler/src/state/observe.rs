@@ -1,0 +1,59 @@
+//! What a node's report changes in the store. Everything else in it is kept in memory only.
+
+use hostler_api::wire::{Report, State};
+use hostler_model::resource::Kind;
+use hostler_model::value::Id;
+
+use super::{Cluster, Condition, Node};
+
+impl Cluster {
+    pub(super) fn observe(&mut self, id: Id, report: &Report) {
+        let Some(node) = self.node(id) else { return };
+        let condition = match &report.problem {
+            _ if report.revision > self.revision => Condition::NotReady(
+                "it holds a newer assignment than the scheduler's store, which must have been put back"
+                    .to_owned(),
+            ),
+            Some(problem) => Condition::NotReady(problem.clone()),
+            None => Condition::Ready,
+        };
+        let node = Node { facts: report.facts.clone(), condition, ..node.clone() };
+        self.put(node.clone());
+
+        let mut gone = Vec::new();
+        for (&reported, status) in &report.statuses {
+            let Some(resource) = self.resource(reported) else { continue };
+            let is_its_own = resource.node == Some(id);
+            // A share has no creation on a node, so its report must be of the share as it is now.
+            let is_heard = match resource.kind() {
+                Kind::Vm | Kind::Volume => is_its_own && status.creation == Some(resource.creation),
+                Kind::Share => report.revision >= resource.changed && self.uses_share(&node, resource),
+                Kind::Nic | Kind::Network => false,
+            };
+            match status.state {
+                _ if !is_heard => {}
+                State::Gone if resource.deleting && is_its_own => gone.push((resource.kind(), reported)),
+                State::Ready if resource.kind() != Kind::Vm && !resource.made => {
+                    self.edit(reported, |resource| resource.made = true);
+                }
+                State::Blank if !resource.made && resource.node.is_none() => {
+                    self.edit(reported, |share| share.node = Some(id));
+                }
+                _ => {}
+            }
+        }
+        // Users first. A volume whose VM is not gone yet stays, and the node will say it again.
+        gone.sort();
+        for (_, resource) in gone.into_iter().rev() {
+            if self.users_of(resource).next().is_none() {
+                self.remove(resource);
+            }
+        }
+    }
+
+    pub(super) fn mark_silent(&mut self, id: Id) {
+        if let Some(node) = self.node(id) {
+            self.put(Node { condition: Condition::Unreachable, ..node.clone() });
+        }
+    }
+}

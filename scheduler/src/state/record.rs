@@ -1,0 +1,229 @@
+//! The stored records. Their serde form is the store's format: add fields with defaults, and remove none.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use hostler_api::tls::Fingerprint;
+use hostler_model::node::{Capacity, Facts};
+use hostler_model::placement::Annotations;
+use hostler_model::resource::{Backing, Kind, Network, Nic, Share, Spec, Vm, Volume};
+use hostler_model::value::{Creation, Id, Labels, MacAddr, Name, Secret, Taint};
+use serde::{Deserialize, Serialize};
+
+use crate::config::VlanOverVxlan;
+
+/// Seconds since 1970 by the scheduler's clock. No other host's clock is ever compared with it.
+pub type Timestamp = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Cluster,
+    Node(Id),
+    Token(String),
+    Request(Name),
+    Resource(Id),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("cluster"),
+            Self::Node(id) => write!(f, "node/{id}"),
+            Self::Token(id) => write!(f, "token/{id}"),
+            Self::Request(id) => write!(f, "request/{id}"),
+            Self::Resource(id) => write!(f, "resource/{id}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Cluster(Arc<Settings>),
+    Node(Arc<Node>),
+    Token(Arc<Token>),
+    Request(Arc<Request>),
+    Resource(Arc<Resource>),
+}
+
+impl Record {
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Cluster(_) => Key::Cluster,
+            Self::Node(node) => Key::Node(node.id),
+            Self::Token(token) => Key::Token(token.id.clone()),
+            Self::Request(request) => Key::Request(request.id.clone()),
+            Self::Resource(resource) => Key::Resource(resource.id),
+        }
+    }
+}
+
+macro_rules! into_record {
+    ($($type:ident => $variant:ident),+) => {
+        $(impl From<$type> for Record {
+            fn from(value: $type) -> Self {
+                Self::$variant(Arc::new(value))
+            }
+        })+
+    };
+}
+into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource);
+
+/// What holds for the whole cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub id: Id,
+    pub ca_certificate: String,
+    pub ca_key: Secret,
+    #[serde(default)]
+    pub vlan_over_vxlan: Option<VlanOverVxlan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: Id,
+    pub name: Name,
+    /// Only a certificate for this public key speaks for the node.
+    pub key: Fingerprint,
+    pub created_at: Timestamp,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub facts: Facts,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Ready,
+    NotReady(String),
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub id: String,
+    pub secret_hash: Fingerprint,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub uses_left: Option<u32>,
+    pub description: String,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+}
+
+/// It exists for as long as it owns a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: Name,
+    pub annotations: Annotations,
+    pub created_at: Timestamp,
+    /// The revision that created it. Waiting requests are retried in this order.
+    pub arrival: u64,
+    /// Why it is not placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: Id,
+    pub creation: Creation,
+    pub name: Name,
+    pub labels: Labels,
+    pub owner: Name,
+    pub created_at: Timestamp,
+    /// The revision of the last change that a node has to act on.
+    pub changed: u64,
+    pub spec: Spec<Id>,
+    /// Where a VM, its NICs or a file volume is placed. For a share or a volume on one, the node that makes
+    /// and removes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Id>,
+    /// The record stays until its node confirms that nothing is left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleting: bool,
+    /// A node has made this volume, or this share's folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub made: bool,
+    /// A VM's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
+    /// A NIC's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+}
+
+/// What makes a VM boot the same anywhere.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Taken from the first node that the VM is placed on.
+    pub machine: Option<String>,
+    /// The PCIe port of each volume and NIC.
+    pub slots: BTreeMap<Id, u8>,
+    /// Rises with each change that only a restart can apply.
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub mac: MacAddr,
+    pub addresses: Vec<Ipv4Addr>,
+}
+
+impl Resource {
+    pub fn kind(&self) -> Kind {
+        self.spec.r#type().kind()
+    }
+
+    pub fn vm(&self) -> Option<&Vm<Id>> {
+        if let Spec::Vm(vm) = &self.spec { Some(vm) } else { None }
+    }
+
+    pub fn volume(&self) -> Option<&Volume<Id>> {
+        if let Spec::Volume(volume) = &self.spec { Some(volume) } else { None }
+    }
+
+    pub fn nic(&self) -> Option<&Nic<Id>> {
+        if let Spec::Nic(nic) = &self.spec { Some(nic) } else { None }
+    }
+
+    pub fn network(&self) -> Option<&Network> {
+        if let Spec::Network(network) = &self.spec { Some(network) } else { None }
+    }
+
+    pub fn share(&self) -> Option<&Share> {
+        if let Spec::Share(share) = &self.spec { Some(share) } else { None }
+    }
+
+    pub fn addresses(&self) -> &[Ipv4Addr] {
+        self.lease.as_ref().map_or(&[], |lease| &lease.addresses)
+    }
+
+    /// Whether it is a VM or a file volume, which take room on one node.
+    pub fn is_local(&self) -> bool {
+        self.vm().is_some() || self.volume().is_some_and(|volume| volume.backing == Backing::File)
+    }
+
+    /// What it reserves on its node. A stopped VM keeps its place, so that it can always start again.
+    pub fn needs(&self) -> Capacity {
+        match &self.spec {
+            Spec::Vm(vm) => Capacity { cpus: vm.vcpus.into(), memory: vm.memory, ..Capacity::default() },
+            Spec::Volume(volume) if self.is_local() => Capacity { disk: volume.size, ..Capacity::default() },
+            _ => Capacity::default(),
+        }
+    }
+}
+
+/// Prints as `vm "web"`.
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} \"{}\"", self.kind(), self.name)
+    }
+}

@@ -1,0 +1,196 @@
+//! Builds what `get` shows, from the records and the nodes' latest reports.
+
+mod standing;
+
+use std::convert::Infallible;
+use std::time::{Duration, SystemTime};
+
+use hostler_api::wire::{Collection, Detail, Phase, TokenView, View};
+use hostler_model::request::spec_fields;
+use hostler_model::resource::{Kind, Spec};
+use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
+use serde_json::{Map, Value};
+
+use crate::liveness::Liveness;
+use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token};
+
+pub struct Viewer<'a> {
+    pub cluster: &'a Cluster,
+    pub liveness: &'a Liveness,
+}
+
+fn rfc3339(time: Timestamp) -> String {
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(time)).to_string()
+}
+
+pub fn token(token: &Token, now: Timestamp) -> TokenView {
+    let phase = match token.uses_left {
+        Some(0) => "Used",
+        _ if token.has_expired(now) => "Expired",
+        _ => "Active",
+    };
+    TokenView {
+        id: token.id.clone(),
+        phase: phase.to_owned(),
+        uses_left: token.uses_left,
+        expires_at: token.expires_at.map(rfc3339),
+        description: token.description.clone(),
+    }
+}
+
+impl Viewer<'_> {
+    pub fn list(&self, collection: Collection) -> Vec<View> {
+        let mut views: Vec<_> = match collection {
+            Collection::Resources(kind) => {
+                self.cluster.of_kind(kind).map(|resource| self.resource(resource)).collect()
+            }
+            Collection::Nodes => self.cluster.nodes().map(|node| self.node(node)).collect(),
+            Collection::Requests => self.cluster.requests().map(|request| self.request(request)).collect(),
+        };
+        views.sort_by_cached_key(|view| view.name.natural_order());
+        views
+    }
+
+    pub fn get(&self, collection: Collection, name: &Name) -> Option<View> {
+        let reference = Reference::from(name.clone());
+        match collection {
+            Collection::Resources(kind) => {
+                self.cluster.find(kind, &reference).map(|resource| self.resource(resource))
+            }
+            Collection::Nodes => self.cluster.find_node(&reference).map(|node| self.node(node)),
+            Collection::Requests => self.cluster.request(name).map(|request| self.request(request)),
+        }
+    }
+
+    fn name_of(&self, id: Id) -> Name {
+        self.cluster.resource(id).map_or_else(|| id.into(), |resource| resource.name.clone())
+    }
+
+    pub fn resource(&self, resource: &Resource) -> View {
+        let standing = self.standing(resource);
+        View {
+            id: resource.id.to_string(),
+            name: resource.name.clone(),
+            r#type: resource.spec.r#type().to_string(),
+            labels: resource.labels.clone(),
+            phase: standing.phase,
+            message: standing.message,
+            settled: standing.settled,
+            current: standing.current,
+            request: Some(resource.owner.clone()),
+            created_at: rfc3339(resource.created_at),
+            detail: self.detail(resource),
+            spec: self.public_spec(resource),
+        }
+    }
+
+    fn public_spec(&self, resource: &Resource) -> Map<String, Value> {
+        let Ok(mut spec) = resource.spec.resolve(|used| Ok::<_, Infallible>(self.name_of(*used.target)));
+        if let Spec::Vm(vm) = &mut spec {
+            vm.vnc_password = None;
+            vm.cloud_init.iter_mut().for_each(|cloud_init| cloud_init.user_data = None);
+        }
+        spec_fields(&spec)
+    }
+
+    fn detail(&self, resource: &Resource) -> Detail {
+        let node = resource.node.and_then(|id| self.cluster.node(id)).map(|node| node.name.clone());
+        let vm = || self.cluster.users_of(resource.id).next().map(|vm| vm.name.clone());
+        match &resource.spec {
+            Spec::Vm(vm) => {
+                let nics = vm.nics.iter().filter_map(|id| self.cluster.resource(*id));
+                let attached =
+                    nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
+                let addresses = attached.flat_map(Resource::addresses).copied().collect();
+                Detail::Vm { node, addresses, vcpus: vm.vcpus, memory: vm.memory }
+            }
+            Spec::Volume(volume) => Detail::Volume {
+                node: node.filter(|_| resource.is_local()),
+                share: volume.share.map(|share| self.name_of(share)),
+                vm: vm(),
+                size: volume.size,
+            },
+            Spec::Nic(nic) => Detail::Nic {
+                node,
+                vm: vm(),
+                network: self.name_of(nic.network),
+                addresses: resource.addresses().to_vec(),
+                hw_addr: resource.lease.as_ref().map_or(MacAddr([0; 6]), |lease| lease.mac),
+            },
+            Spec::Network(network) => Detail::Network {
+                segment: network.segment.to_string(),
+                subnets: network.subnets.iter().map(|subnet| subnet.cidr.to_string()).collect(),
+                mtu: self.cluster.mtu(network),
+                nics: self.cluster.users_of(resource.id).count(),
+            },
+            Spec::Share(share) => {
+                let able = self.cluster.nodes().filter(|node| node.facts.shares.contains(&resource.id));
+                let mut nodes: Vec<_> = able.map(|node| node.name.clone()).collect();
+                nodes.sort_by_cached_key(Name::natural_order);
+                Detail::Share { source: share.source.to_string(), nodes }
+            }
+        }
+    }
+
+    fn node(&self, node: &Node) -> View {
+        let (phase, message) = match &node.condition {
+            Condition::Ready => (Phase::Ready, String::new()),
+            Condition::NotReady(why) => (Phase::NotReady, why.clone()),
+            Condition::Unreachable => (Phase::Unreachable, "its agent has stopped reporting".to_owned()),
+        };
+        View {
+            id: node.id.to_string(),
+            name: node.name.clone(),
+            r#type: "node".to_owned(),
+            labels: node.labels.clone(),
+            phase,
+            message,
+            settled: phase == Phase::Ready,
+            current: self.liveness.report(node.id).is_some(),
+            request: None,
+            created_at: rfc3339(node.created_at),
+            detail: Detail::Node {
+                taints: node.taints.clone(),
+                reserved: self.cluster.reserved(node.id),
+                vms: self.cluster.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
+                facts: Box::new(node.facts.clone()),
+            },
+            spec: Map::new(),
+        }
+    }
+
+    fn request(&self, request: &Request) -> View {
+        let mut owned: Vec<_> = self.cluster.owned_by(&request.id).collect();
+        owned.sort_by_cached_key(|resource| (resource.kind(), resource.name.natural_order()));
+        let standings: Vec<_> = owned.iter().map(|resource| self.standing(resource)).collect();
+        let failed = owned.iter().zip(&standings).find(|(_, standing)| standing.phase == Phase::Failed);
+        let (phase, message) = match (&request.waiting, failed) {
+            _ if owned.iter().all(|resource| resource.deleting) => (Phase::Deleting, String::new()),
+            (Some(why), _) => (Phase::Pending, why.clone()),
+            (None, Some((resource, standing))) => {
+                (Phase::Failed, format!("{resource}: {}", standing.message))
+            }
+            (None, None) => (Phase::Placed, String::new()),
+        };
+        View {
+            id: request.id.to_string(),
+            name: request.id.clone(),
+            r#type: "request".to_owned(),
+            labels: Labels::new(),
+            phase,
+            message,
+            settled: standings.iter().all(|standing| standing.settled),
+            current: standings.iter().all(|standing| standing.current),
+            request: None,
+            created_at: rfc3339(request.created_at),
+            detail: Detail::Request {
+                annotations: Box::new(request.annotations.clone()),
+                resources: owned
+                    .iter()
+                    .map(|resource| format!("{}/{}", resource.kind(), resource.name))
+                    .collect(),
+            },
+            spec: Map::new(),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A resource's phase: what its record asks, against what its node has said.
+
+use hostler_api::wire::{Phase, State, Status};
+use hostler_model::resource::{NicStatus, Power, Spec};
+
+use super::Viewer;
+use crate::state::{Condition, Node, Resource};
+
+pub(super) struct Standing {
+    pub phase: Phase,
+    pub message: String,
+    pub settled: bool,
+    pub current: bool,
+}
+
+impl Standing {
+    fn new(phase: Phase, message: impl Into<String>) -> Self {
+        Self { phase, message: message.into(), settled: false, current: true }
+    }
+
+    fn settled(phase: Phase) -> Self {
+        Self { settled: true, ..Self::new(phase, "") }
+    }
+}
+
+/// What one node has said of a resource.
+enum Word<'a> {
+    /// The node cannot be heard, and why.
+    Unheard(String),
+    /// It has not had the resource yet.
+    NotYet,
+    Said {
+        status: &'a Status,
+        current: bool,
+    },
+}
+
+impl Viewer<'_> {
+    fn word<'a>(&'a self, node: &Node, resource: &Resource) -> Word<'a> {
+        let Some(report) = self.liveness.report(node.id) else {
+            return Word::Unheard(match node.condition {
+                Condition::Unreachable => format!("node {} is unreachable", node.name),
+                _ => format!("node {} has not reported since the scheduler started", node.name),
+            });
+        };
+        match report.statuses.get(&resource.id) {
+            Some(status) if status.creation.is_none_or(|creation| creation == resource.creation) => {
+                Word::Said { status, current: report.revision >= resource.changed }
+            }
+            _ => Word::NotYet,
+        }
+    }
+
+    pub(super) fn standing(&self, resource: &Resource) -> Standing {
+        let standing = match &resource.spec {
+            Spec::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
+                State::Running => (Phase::Running, vm.status == Power::Running),
+                State::Stopping => (Phase::Running, false),
+                State::Stopped => (Phase::Stopped, vm.status == Power::Poweroff),
+                State::Paused => (Phase::Paused, false),
+                _ => (Phase::Starting, false),
+            }),
+            Spec::Volume(_) => self.volume(resource),
+            Spec::Nic(nic) => match self.cluster.users_of(resource.id).next() {
+                Some(_) if nic.status == NicStatus::Attached => {
+                    self.placed(resource, Phase::Pending, |state| match state {
+                        State::Ready => (Phase::Attached, true),
+                        _ => (Phase::Pending, false),
+                    })
+                }
+                _ => Standing::settled(Phase::Detached),
+            },
+            Spec::Network(_) => self.network(resource),
+            Spec::Share(_) => self.share(resource),
+        };
+        if resource.deleting {
+            Standing { phase: Phase::Deleting, settled: false, ..standing }
+        } else {
+            standing
+        }
+    }
+
+    /// For a resource on one node. `reached` gives a state's phase, and whether that is the goal.
+    fn placed(
+        &self,
+        resource: &Resource,
+        first: Phase,
+        reached: impl Fn(State) -> (Phase, bool),
+    ) -> Standing {
+        let Some(node) = resource.node.and_then(|id| self.cluster.node(id)) else {
+            let owner = self
+                .cluster
+                .users_of(resource.id)
+                .next()
+                .filter(|_| resource.nic().is_some())
+                .unwrap_or(resource);
+            let why = self.cluster.request(&owner.owner).and_then(|request| request.waiting.clone());
+            return Standing::new(Phase::Pending, why.unwrap_or_default());
+        };
+        match self.word(node, resource) {
+            Word::Unheard(why) => Standing { current: false, ..Standing::new(Phase::Unknown, why) },
+            Word::NotYet => Standing { current: false, ..Standing::new(first, "") },
+            Word::Said { status, current } => {
+                let (phase, is_goal) = match status.state {
+                    State::Failed => (Phase::Failed, false),
+                    State::Unknown => (Phase::Unknown, false),
+                    state => reached(state),
+                };
+                Standing { phase, message: status.message.clone(), settled: is_goal && current, current }
+            }
+        }
+    }
+
+    fn volume(&self, resource: &Resource) -> Standing {
+        let standing = self.placed(resource, Phase::Creating, |state| match state {
+            State::Ready => (Phase::Ready, true),
+            _ if resource.made => (Phase::Ready, false),
+            _ => (Phase::Creating, false),
+        });
+        // A volume that lies unused on a share does not depend on the node that happened to make it.
+        let is_at_rest = resource.made && !resource.is_local() && !resource.deleting;
+        if standing.phase == Phase::Unknown
+            && is_at_rest
+            && self.cluster.users_of(resource.id).next().is_none()
+        {
+            return Standing { phase: Phase::Ready, ..standing };
+        }
+        standing
+    }
+
+    /// A network exists only on the nodes that have a VM on it, and is as good as the worst of those.
+    fn network(&self, resource: &Resource) -> Standing {
+        let mut standing = Standing::settled(Phase::Ready);
+        for node in self.cluster.nodes_on_network(resource.id) {
+            match self.word(node, resource) {
+                Word::Said { status, current } if status.state != State::Ready => {
+                    let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };
+                    let message = if status.message.is_empty() {
+                        String::new()
+                    } else {
+                        format!("on {}: {}", node.name, status.message)
+                    };
+                    standing = Standing { current, ..Standing::new(phase, message) };
+                    if phase == Phase::Failed {
+                        break;
+                    }
+                }
+                Word::Said { current: false, .. } => (standing.settled, standing.current) = (false, false),
+                Word::Said { .. } | Word::NotYet | Word::Unheard(_) => {}
+            }
+        }
+        standing
+    }
+
+    /// A share is ready once a node can use it and every other node that can be heard has tried.
+    fn share(&self, resource: &Resource) -> Standing {
+        let (mut ready, mut trying, mut faults) = (0, 0, Vec::new());
+        for node in self.cluster.nodes().filter(|node| self.cluster.uses_share(node, resource)) {
+            match self.word(node, resource) {
+                Word::Unheard(_) => {}
+                Word::NotYet | Word::Said { current: false, .. } => trying += 1,
+                Word::Said { status, .. } => match status.state {
+                    State::Ready => ready += 1,
+                    State::Blank if !resource.made => trying += 1,
+                    State::Working | State::Gone if status.message.is_empty() => trying += 1,
+                    _ => faults.push(format!("on {}: {}", node.name, status.message)),
+                },
+            }
+        }
+        faults.sort();
+        let message = match faults.as_slice() {
+            [] if ready + trying == 0 => "no node that matches its nodeSelector is reporting".to_owned(),
+            [] => String::new(),
+            [only] => only.clone(),
+            [first, rest @ ..] => format!("{first} (and on {} more)", rest.len()),
+        };
+        let founder_failed = resource.node.and_then(|id| self.cluster.node(id)).is_some_and(|node| {
+            !resource.made
+                && matches!(self.word(node, resource), Word::Said { status, current: true } if status.state == State::Failed)
+        });
+        match ready {
+            0 if founder_failed || (trying == 0 && !faults.is_empty()) => {
+                Standing::new(Phase::Failed, message)
+            }
+            0 => Standing::new(Phase::Pending, message),
+            _ => Standing { settled: trying == 0, ..Standing::new(Phase::Ready, message) },
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! `apply` and `delete`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use hostler_api::wire::{ApiError, ApplyOptions, Collection, Deletion, Erasure, Outcome, Target};
+use hostler_api::{Client, ClientError};
+use hostler_model::problem::list;
+use hostler_model::value::Name;
+
+use crate::failure::{FileProblems, bad_input, is_about_input};
+use crate::input::Input;
+use crate::output::{self, Format, note, printable};
+use crate::{cli, paths, wait};
+
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    /// The request file, in YAML or JSON; `-` reads standard input
+    #[arg(short, long, alias = "filename")]
+    file: PathBuf,
+    /// Delete what the request owns and no longer lists
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    change: ChangeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// Delete what this request file lists and its request owns
+    #[arg(short, long, alias = "filename", conflicts_with = "kind")]
+    file: Option<PathBuf>,
+    /// vm, volume, nic, network, share, or request for all that one owns
+    #[arg(required_unless_present = "file", requires = "names")]
+    kind: Option<Collection>,
+    /// Names or ids
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+    #[command(flatten)]
+    change: ChangeArgs,
+}
+
+#[derive(clap::Args)]
+struct ChangeArgs {
+    /// Return only when the nodes have carried it out
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits; the work goes on afterwards
+    #[arg(long, default_value = "5m", value_parser = cli::duration)]
+    timeout: Duration,
+    /// Erase volumes without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Print what was done for a program to read
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
+}
+
+pub async fn apply(args: &ApplyArgs) -> Result<()> {
+    let input = Input::read(&args.file)?;
+    let (client, body) = (paths::client()?, input.file.to_json());
+    let send = async |erase| client.apply(&body, &ApplyOptions { prune: args.prune, erase }).await;
+    let outcome = with_consent(&args.change, send).await.map_err(|error| match error.downcast() {
+        Ok(ClientError::Refused(ApiError { code, mut problems, .. })) if !problems.is_empty() => {
+            // The scheduler's positions are in the expanded request that it was sent.
+            problems.iter_mut().for_each(|problem| input.file.locate(problem));
+            FileProblems { file: input.name, problems, is_bad_input: is_about_input(code) }.into()
+        }
+        Ok(error) => error.into(),
+        Err(error) => error,
+    })?;
+    finish(&client, &outcome, &args.change).await
+}
+
+pub async fn delete(args: &DeleteArgs) -> Result<()> {
+    let names = args.names.iter().cloned();
+    let targets: Vec<_> = match (&args.file, args.kind) {
+        (Some(path), _) => {
+            let listed = |request: hostler_model::request::Request| {
+                let resources = request
+                    .resources
+                    .iter()
+                    .map(|resource| (resource.kind(), resource.reference()))
+                    .collect();
+                Target::Listed { request: request.id, resources }
+            };
+            Input::read(path)?.file.requests.into_iter().map(listed).collect()
+        }
+        (None, Some(Collection::Resources(kind))) => {
+            names.map(|name| Target::Resource { kind, name: name.into() }).collect()
+        }
+        (None, Some(Collection::Requests)) => names.map(|id| Target::Request { id }).collect(),
+        (None, Some(Collection::Nodes) | None) => {
+            return Err(bad_input("`delete` takes resources and requests, not nodes"));
+        }
+    };
+    let client = paths::client()?;
+    let outcome = with_consent(&args.change, async |erase| {
+        client.delete(&Deletion { targets: targets.clone(), erase }).await
+    })
+    .await?;
+    finish(&client, &outcome, &args.change).await
+}
+
+/// Sends a change. If it would erase data, asks, and sends it again with consent to just that data.
+async fn with_consent(
+    args: &ChangeArgs,
+    send: impl AsyncFn(Option<String>) -> Result<Outcome, ClientError>,
+) -> Result<Outcome> {
+    let mut consent = args.yes.then(|| Erasure::ANY.to_owned());
+    loop {
+        match send(consent).await {
+            Err(ClientError::Refused(ApiError { erasure: Some(erasure), .. })) => {
+                ask(&erasure)?;
+                consent = Some(erasure.consent);
+            }
+            Err(error @ ClientError::Unanswered { .. }) => {
+                bail!("{error}; it may or may not have been accepted, and running this again is safe");
+            }
+            answer => return Ok(answer?),
+        }
+    }
+}
+
+fn ask(erasure: &Erasure) -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        return Err(bad_input(format!(
+            "this would erase {}, so nothing was changed; add --yes to agree",
+            list(&erasure.volumes)
+        )));
+    }
+    note(format_args!("This erases, for good:\n  {}", printable(&erasure.volumes.join("\n  "))));
+    write!(std::io::stderr(), "Erase? [y/N] ")?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}
+
+async fn finish(client: &Client, outcome: &Outcome, args: &ChangeArgs) -> Result<()> {
+    // A closed pipe must not pass for the success of a wait that never happened.
+    let printed = match args.output {
+        Some(format) => output::formatted(format, outcome),
+        None => outcome.changes.iter().try_for_each(|change| {
+            output::line(format_args!("{}/{} {}", change.kind, change.name, change.action.as_str()))
+        }),
+    };
+    for text in outcome.notes.iter().chain(&outcome.waiting) {
+        note(printable(text));
+    }
+    if args.wait {
+        wait::until_done(client, &outcome.changes, args.timeout).await?;
+    }
+    printed
+}

@@ -1,0 +1,88 @@
+//! Reads request files, and `validate`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use hostler_model::limits;
+use hostler_model::problem::Problem;
+use hostler_model::request::{Outside, RequestFile};
+
+use crate::failure::{FileProblems, bad_input};
+use crate::output::{self, Format, note};
+
+#[derive(clap::Args)]
+pub struct ValidateArgs {
+    /// The request file, in YAML or JSON; `-` reads standard input
+    #[arg(short, long, alias = "filename")]
+    file: PathBuf,
+    /// Print the expanded request, which is the same for the same meaning
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
+    /// Refuse references to resources that the file does not hold
+    #[arg(long)]
+    self_contained: bool,
+}
+
+pub struct Input {
+    /// As the user typed it.
+    pub name: String,
+    pub file: RequestFile,
+}
+
+impl Input {
+    pub fn read(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+        let mut bytes = Vec::new();
+        // One byte more than the limit is enough to refuse a file of any size.
+        let mut read = |source: &mut dyn Read| source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes);
+        let read = if is_stdin {
+            read(&mut std::io::stdin())
+        } else {
+            std::fs::File::open(path).and_then(|mut file| read(&mut file))
+        };
+        read.map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
+        match RequestFile::parse(&bytes) {
+            Ok(file) => Ok(Self { name, file }),
+            Err(problems) => Err(FileProblems { file: name, problems, is_bad_input: true }.into()),
+        }
+    }
+}
+
+fn missing(outside: &Outside) -> String {
+    format!(
+        "{} \"{}\" is not in this file",
+        outside.kind.map_or("the resource", |kind| kind.as_str()),
+        outside.target
+    )
+}
+
+pub fn validate(args: &ValidateArgs) -> Result<()> {
+    let Input { name, file } = Input::read(&args.file)?;
+    let outside = file.outside.iter().take(limits::PROBLEMS);
+    if args.self_contained && !file.outside.is_empty() {
+        let dangling = |outside| format!("{}; correct this, or add it to `spec`", missing(outside));
+        let problems = outside.map(|outside| Problem::at(outside.at, dangling(outside))).collect();
+        return Err(FileProblems { file: name, problems, is_bad_input: true }.into());
+    }
+    for outside in outside {
+        note(format_args!(
+            "warning: {}, so the cluster must have it\n --> {name}:{}:{}",
+            missing(outside),
+            outside.at.line,
+            outside.at.column
+        ));
+    }
+    if let Some(format) = args.output {
+        return output::formatted(format, &file.expanded());
+    }
+    file.requests.iter().try_for_each(|request| {
+        let count = request.resources.len();
+        output::line(format_args!(
+            "request \"{}\" is valid: {count} resource{}",
+            request.id,
+            if count == 1 { "" } else { "s" }
+        ))
+    })
+}
