@@ -67,13 +67,8 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let _lock = durable::lock_folder(&folders.private())?;
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
     let uplink = Uplink::new(Client::new(&credentials)?, node);
-    let literal =
-        |server: &Address| if let Address::Tcp { host, .. } = server { host.parse().ok() } else { None };
-    let networks = Networks::open(network::Settings {
-        host: node.to_string(),
-        uplink: config.uplink.clone(),
-        keep_reachable: credentials.servers.iter().filter_map(literal).collect(),
-    })?;
+    let networks =
+        Networks::open(network::Settings { host: node.to_string(), uplink: config.uplink.clone() })?;
     if config.image_folders.is_empty() {
         std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
     }

@@ -1,7 +1,7 @@
 //! What the node says of itself.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::Path;
 
 use hostler_api::Address;
@@ -78,11 +78,17 @@ pub fn disk_size(folders: &Folders) -> ByteSize {
     ByteSize::gib(size(&folders.volumes()).or_else(|_| size(folders.root())).unwrap_or(0) >> 30)
 }
 
+pub fn resolve(servers: &[Address]) -> Vec<SocketAddr> {
+    let resolve = |server: &Address| match server {
+        Address::Tcp { host, port } => (host.as_str(), *port).to_socket_addrs().ok(),
+        Address::Unix(_) => None,
+    };
+    servers.iter().filter_map(resolve).flatten().collect()
+}
+
 /// The configured address, or else the one that this host reaches the scheduler from.
-pub fn address(config: &Config, servers: &[Address]) -> Option<IpAddr> {
-    let source = |server: &Address| {
-        let Address::Tcp { host, port } = server else { return None };
-        let target = (host.as_str(), *port).to_socket_addrs().ok()?.next()?;
+pub fn address(config: &Config, schedulers: &[SocketAddr]) -> Option<IpAddr> {
+    let source = |target: &SocketAddr| {
         let any: IpAddr =
             if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         // Connecting a UDP socket picks a route, and sends nothing.
@@ -90,5 +96,5 @@ pub fn address(config: &Config, servers: &[Address]) -> Option<IpAddr> {
         socket.connect(target).ok()?;
         Some(socket.local_addr().ok()?.ip()).filter(|address| !address.is_loopback())
     };
-    config.address.or_else(|| servers.iter().find_map(source))
+    config.address.or_else(|| schedulers.iter().find_map(source))
 }

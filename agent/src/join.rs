@@ -70,7 +70,7 @@ pub async fn join(
 /// As much as can be seen now. The agent reports the rest, and any fault, when it starts.
 async fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
     let mut facts = facts::fixed(config);
-    facts.address = facts::address(config, &token.servers);
+    facts.address = facts::address(config, &facts::resolve(&token.servers));
     facts.images = facts::image_folders(config, folders).names();
     let uri = config.libvirt_uri.clone();
     if let Ok(host) = blocking(move || Libvirt::new(&uri).host()).await {

@@ -1,7 +1,7 @@
 //! Looks at the host. Each source is read on its own thread, one look at a time, and can be given up on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +40,7 @@ pub enum Query {
 pub enum Sighting {
     Hypervisor(Hypervisor, Machine),
     Images(BTreeSet<String>),
-    Address(Option<IpAddr>),
+    Address { own: Option<IpAddr>, schedulers: Vec<SocketAddr> },
     Pool(Survey),
 }
 
@@ -129,7 +129,11 @@ async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
         Query::Hypervisor(known) => look_at_hypervisor(known, host).await,
         Query::Images => blocking(move || Ok(Sighting::Images(host.images.names()))).await,
         Query::Address => {
-            blocking(move || Ok(Sighting::Address(facts::address(&host.config, &host.servers)))).await
+            blocking(move || {
+                let schedulers = facts::resolve(&host.servers);
+                Ok(Sighting::Address { own: facts::address(&host.config, &schedulers), schedulers })
+            })
+            .await
         }
         Query::Pool(pool, files) => blocking(move || pool.survey(&files).map(Sighting::Pool)).await,
     }

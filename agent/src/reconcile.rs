@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hostler_api::wire::{Report, State};
 use hostler_drivers::network::{Wired, Wiring};
-use hostler_drivers::volume::Pool;
+use hostler_drivers::volume::{Pool, Survey};
 use hostler_drivers::{Fault, vm};
 use hostler_model::assigned::Assignment;
 use hostler_model::node::Facts;
@@ -183,7 +183,7 @@ impl Reconciler {
                 (self.known_host, self.observed.hypervisor) = (None, Some(Err(fault)));
             }
             (Source::Pool(folder), Ok(Sighting::Pool(survey))) => {
-                is_well = survey != hostler_drivers::volume::Survey::NoFolder;
+                is_well = matches!(survey, Survey::Found(_));
                 self.observed.pools.insert(folder.clone(), Ok(survey));
             }
             (Source::Pool(folder), Err(fault)) => {
@@ -191,7 +191,10 @@ impl Reconciler {
             }
             (_, Ok(Sighting::Images(images))) => self.facts.images = images,
             // An address that cannot be found just now is still the node's.
-            (_, Ok(Sighting::Address(address))) => self.observed.address = address.or(self.observed.address),
+            (_, Ok(Sighting::Address { own, schedulers })) => {
+                self.observed.address = own.or(self.observed.address);
+                self.observed.schedulers.extend(schedulers.iter().map(|scheduler| scheduler.ip()));
+            }
             (_, Ok(Sighting::Pool(_)) | Err(_)) => {}
         }
         if has_ended {
@@ -225,7 +228,9 @@ impl Reconciler {
     fn want_pools(&mut self) {
         let pools = self.pools();
         self.observed.pools.retain(|folder, _| pools.iter().any(|(_, pool)| pool.folder() == folder));
+        self.observed.first_seen.retain(|folder, _| pools.iter().any(|(_, pool)| pool.folder() == folder));
         for (_, pool) in pools {
+            self.observed.first_seen.entry(pool.folder().to_owned()).or_insert_with(Instant::now);
             self.probes.want(Source::Pool(pool.folder().to_owned()));
         }
     }

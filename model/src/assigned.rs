@@ -1,7 +1,7 @@
 //! Resolved specs: what the scheduler tells a node to realize.
 //!
 //! Nothing is left to decide, and nothing refers to a request or an annotation. Absence from a list means
-//! nothing: only a `delete` or `erase` mark, on the same [`Creation`], lets an agent destroy something.
+//! nothing: only [`Goal::Delete`] or an `erase` mark, on the same [`Creation`], lets an agent destroy something.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -36,10 +36,8 @@ pub struct Assignment {
 pub enum Goal {
     Run,
     Stop,
-    /// Shut it down as for `Stop`, since a volume outlives it, and then remove it.
+    /// Stop it, and then remove it.
     Delete,
-    /// Remove it at once: every volume goes with it.
-    Destroy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

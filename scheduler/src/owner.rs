@@ -63,7 +63,7 @@ impl Core {
 
     /// The first watch of a node counts its assignment as changed now, so that it is fetched once after a restart.
     pub fn watch_assignment(&mut self, node: Id) -> watch::Receiver<u64> {
-        let revision = self.cluster.revision();
+        let revision = self.cluster.stored_revision();
         self.assignments.entry(node).or_insert_with(|| watch::Sender::new(revision)).subscribe()
     }
 

@@ -1,6 +1,7 @@
 //! A lab host's first process. It gives the host its own files, then keeps its daemons running as systemd would.
 
 use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -17,6 +18,7 @@ use super::host::{Host, set_environment};
 use super::layout::{Role, file, inside};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+const KVM: &str = "/dev/kvm";
 const NONE: Option<&str> = None;
 
 pub fn run(host: &Host<'_>) -> Result<()> {
@@ -76,6 +78,11 @@ fn mount_own_files(host: &Host<'_>) -> Result<()> {
         host.lab.hosts().into_iter().map(|host| format!("{} {}\n", host.role.address(), host.role.name()));
     fs::write(run.join("hosts"), format!("127.0.0.1 localhost\n{}", names.collect::<String>()))?;
     bind(&run.join("hosts"), Path::new("/etc/hosts"))?;
+    if !qemu_may_use_kvm() {
+        // libvirt would find KVM as root, miss it as QEMU's user, and probe QEMU anew for every device of every VM.
+        File::options().write(true).create_new(true).mode(0o000).open(run.join("no-kvm"))?;
+        bind(&run.join("no-kvm"), Path::new(KVM))?;
+    }
     mount(Some(&run), "/run", NONE, MsFlags::MS_MOVE, NONE).context("cannot mount /run")?;
 
     mount_new("proc", Path::new("/proc"), None)?;
@@ -84,6 +91,12 @@ fn mount_own_files(host: &Host<'_>) -> Result<()> {
         file::LIBVIRT.iter().try_for_each(|(own, target)| bind(&own_file(own), Path::new(target)))?;
     }
     Ok(())
+}
+
+/// False where no udev has given the device to the group `kvm`. True also when there is no device to hide.
+fn qemu_may_use_kvm() -> bool {
+    fs::metadata(KVM)
+        .map_or(true, |kvm| kvm.mode() & 0o006 == 0o006 || (kvm.gid() != 0 && kvm.mode() & 0o060 == 0o060))
 }
 
 fn own_file(name: &str) -> PathBuf {

@@ -8,6 +8,7 @@ mod storage;
 mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -39,10 +40,14 @@ pub struct Observed {
     pub hypervisor: Option<Result<Hypervisor, Fault>>,
     /// By the pool's folder.
     pub pools: BTreeMap<PathBuf, Result<Survey, Fault>>,
-    pub address: Option<std::net::IpAddr>,
+    /// When each pool was first asked about.
+    pub first_seen: BTreeMap<PathBuf, Instant>,
+    pub address: Option<IpAddr>,
+    /// Every address that a scheduler's name has been seen to have.
+    pub schedulers: BTreeSet<IpAddr>,
     /// The wiring that was last worked on, and how it fared.
     pub wired: Option<(Wiring, Wired)>,
-    /// The scheduler has answered, or has had its time to. Until then no VM starts from a stored assignment.
+    /// The scheduler has answered, or has had its time to. Until then the stored assignment changes no VM.
     pub has_asked: bool,
 }
 

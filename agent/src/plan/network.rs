@@ -25,7 +25,8 @@ impl<'a> Planner<'a> {
         let unclaimed =
             self.desired.unclaimed.iter().filter(|old| may_run(&old.vm)).map(|old| (&old.vm, &old.networks));
 
-        let mut wiring = Wiring { address: self.observed.address, ..Wiring::default() };
+        let keep_reachable = self.observed.schedulers.clone();
+        let mut wiring = Wiring { address: self.observed.address, keep_reachable, ..Wiring::default() };
         for (vm, networks) in assigned.chain(unclaimed) {
             for nic in &vm.nics {
                 let Some(network) = networks.iter().find(|network| network.id == nic.network) else {

@@ -1,6 +1,7 @@
 //! Plans shares and volumes.
 
 use std::path::Path;
+use std::time::Duration;
 
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
@@ -9,6 +10,10 @@ use hostler_drivers::volume::{Pool, Stored, Survey};
 use hostler_model::assigned::{Share, ShareDuty, Volume};
 
 use super::{Action, Hold, Planner, reached};
+
+/// The first node to call a new share blank makes its folder. A node where the path is no mount may only have
+/// forgotten to mount it, so it gives the others this long to speak first.
+const HEAD_START: Duration = Duration::from_secs(3);
 
 impl<'a> Planner<'a> {
     fn survey(&self, pool: &Pool) -> Result<&'a Survey, Hold> {
@@ -23,7 +28,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn pools(&mut self) {
         let local = self.setup.local_pool();
-        if matches!(self.survey(&local), Ok(Survey::NoFolder)) {
+        if matches!(self.survey(&local), Ok(Survey::NoFolder { .. })) {
             self.attempt(self.desired.assignment.node, Some(&local), Action::MakeFolder(local.clone()), "");
         }
         for share in &self.desired.assignment.shares {
@@ -34,16 +39,23 @@ impl<'a> Planner<'a> {
 
     fn share(&mut self, share: &Share) -> Result<(State, String), Hold> {
         let pool = self.setup.pool(&self.desired.assignment, Some(share.id))?;
+        let offer_at = self.observed.first_seen.get(pool.folder()).copied().unwrap_or(self.now) + HEAD_START;
         match (self.survey(&pool), share.duty) {
             (Ok(Survey::Found(_)), ShareDuty::RemoveFolder) => self
                 .clean_up(share.id, Some(&pool), Action::RemoveFolder(pool.clone()))
                 .and(reached(State::Gone)),
-            (Ok(Survey::NoFolder) | Err(Hold::Fault(_)), ShareDuty::RemoveFolder) => reached(State::Gone),
+            (Ok(Survey::NoFolder { .. }) | Err(Hold::Fault(_)), ShareDuty::RemoveFolder) => {
+                reached(State::Gone)
+            }
             (Ok(Survey::Found(_)), _) => reached(State::Ready),
-            (Ok(Survey::NoFolder), ShareDuty::MakeFolder) => {
+            (Ok(Survey::NoFolder { .. }), ShareDuty::MakeFolder) => {
                 Err(self.attempt(share.id, Some(&pool), Action::MakeFolder(pool.clone()), ""))
             }
-            (Ok(Survey::NoFolder), ShareDuty::Use) => Ok((State::Blank, not_mounted(&pool).message)),
+            (Ok(Survey::NoFolder { is_on_a_mount: false }), ShareDuty::Use) if self.now < offer_at => {
+                self.wake_at(offer_at);
+                Err(Hold::quietly())
+            }
+            (Ok(Survey::NoFolder { .. }), ShareDuty::Use) => Ok((State::Blank, not_mounted(&pool).message)),
             (Err(hold), _) => Err(hold),
         }
     }
@@ -61,8 +73,8 @@ impl<'a> Planner<'a> {
         let path = pool.path_of(volume);
         let found = match self.survey(&pool)? {
             Survey::Found(files) => files.get(&path).ok_or_else(Hold::quietly)?,
-            Survey::NoFolder if volume.share.is_some() => return Err(not_mounted(&pool).into()),
-            Survey::NoFolder => return Err(Hold::quietly()),
+            Survey::NoFolder { .. } if volume.share.is_some() => return Err(not_mounted(&pool).into()),
+            Survey::NoFolder { .. } => return Err(Hold::quietly()),
         };
         let mut attempt = |action: fn(Pool, Volume) -> Action, doing: &str| {
             self.attempt(volume.id, Some(&pool), action(pool.clone(), volume.clone()), doing)
@@ -125,6 +137,14 @@ impl<'a> Planner<'a> {
         }
         // A crash may have left a draft.
         self.clean_up(volume.id, Some(pool), action).and(reached(State::Gone))
+    }
+
+    pub(super) fn is_to_be_erased(&self, path: &Path) -> bool {
+        let assignment = &self.desired.assignment;
+        let is_at_path = |volume: &Volume| {
+            self.setup.pool(assignment, volume.share).is_ok_and(|pool| pool.path_of(volume) == path)
+        };
+        assignment.volumes.iter().any(|volume| volume.erase && is_at_path(volume))
     }
 
     /// The domain that has a file open. Until that is certain, the answer is to wait.

@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
                 Err(Hold::quietly())
             }
             (Goal::Stop, None) => reached(State::Stopped),
-            (Goal::Delete | Goal::Destroy, None) => {
+            (Goal::Delete, None) => {
                 self.clean_up(
                     vm.id,
                     None,
@@ -59,6 +59,9 @@ impl<'a> Planner<'a> {
     }
 
     fn operate(&mut self, vm: &Vm, mark: Mark, operation: Operation) -> Option<String> {
+        if !self.observed.has_asked {
+            return None;
+        }
         match self.attempt(vm.id, None, Action::Operate { vm: vm.id, mark, operation }, "") {
             Hold::Fault(fault) => Some(fault.message),
             _ => None,
@@ -182,7 +185,9 @@ impl<'a> Planner<'a> {
         self.plan.stopping.insert(vm.id);
         let timeout = self.setup.shutdown_timeout;
         let deadline = self.history.stopping.get(&vm.id).copied().unwrap_or(self.now) + timeout;
-        if vm.goal == Goal::Destroy || self.now >= deadline {
+        // A clean shutdown matters only to a disk that is kept, and the domain may have one that its spec has lost.
+        let is_doomed = vm.goal == Goal::Delete && domain.disks.iter().all(|path| self.is_to_be_erased(path));
+        if is_doomed || self.now >= deadline {
             return Ok((
                 State::Stopping,
                 self.operate(vm, mark, Operation::Destroy).unwrap_or_else(|| "stopping".to_owned()),

@@ -24,6 +24,8 @@ const RENEW_SECONDS: u32 = 60 * 60;
 const REBIND_SECONDS: u32 = 2 * 60 * 60;
 /// A guest that floods requests gets no more of the agent than this allows.
 const PAUSE: Duration = Duration::from_millis(10);
+/// The bytes of a message before its options.
+const FIXED_PART: usize = 240;
 /// Some clients drop a message shorter than BOOTP's.
 const SHORTEST_MESSAGE: usize = 300;
 
@@ -51,7 +53,7 @@ impl Lease {
         let Some(TransportSlice::Udp(udp)) = SlicedPacket::from_ethernet(frame).ok()?.transport else {
             return None;
         };
-        let request = Message::decode(&mut Decoder::new(udp.payload())).ok()?;
+        let request = Message::decode(&mut Decoder::new(&with_needed_options(udp.payload())?)).ok()?;
         if request.opcode() != Opcode::BootRequest || request.hlen() != 6 || request.chaddr() != self.mac.0 {
             return None;
         }
@@ -117,6 +119,29 @@ impl Lease {
         ];
         options.into_iter().flatten().collect()
     }
+}
+
+/// The message without the options that no answer depends on. The decoder asserts on the lengths of some, and
+/// a guest chooses those.
+fn with_needed_options(message: &[u8]) -> Option<Vec<u8>> {
+    let (fixed, mut options) = message.split_at_checked(FIXED_PART)?;
+    let mut kept = fixed.to_vec();
+    while let [code, length, ..] = *options {
+        let (option, rest) = match code.into() {
+            OptionCode::End => break,
+            OptionCode::Pad => options.split_at(1),
+            _ => options.split_at_checked(2 + usize::from(length))?,
+        };
+        if let (OptionCode::MessageType, 1)
+        | (OptionCode::RequestedIpAddress, 4)
+        | (OptionCode::ClientIdentifier, 2..) = (code.into(), length)
+        {
+            kept.extend(option);
+        }
+        options = rest;
+    }
+    kept.push(OptionCode::End.into());
+    Some(kept)
 }
 
 struct Responder {
@@ -248,7 +273,8 @@ mod tests {
         let mut answered = 0;
         for position in 0..whole.len() {
             assert!(lease().answer(&whole[..position]).is_none());
-            for byte in 0..=255 {
+            // Every value where the options are, and a few elsewhere.
+            for byte in (0..=255).step_by(if position < 42 + FIXED_PART { 51 } else { 1 }) {
                 let mut frame = whole.clone();
                 frame[position] = byte;
                 answered += usize::from(lease().answer(&frame).is_some());

@@ -16,7 +16,7 @@ mod plan;
 mod rules;
 mod sys;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use futures_util::FutureExt;
@@ -37,8 +37,6 @@ pub struct Settings {
     pub host: String,
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
-    /// Addresses that no NAT subnet may cover.
-    pub keep_reachable: Vec<IpAddr>,
 }
 
 /// All the networking that a host should have.
@@ -46,6 +44,8 @@ pub struct Settings {
 pub struct Wiring {
     /// This host's end of VXLAN tunnels.
     pub address: Option<IpAddr>,
+    /// Addresses that no NAT subnet may cover, beside those of the host and its VXLAN peers.
+    pub keep_reachable: BTreeSet<IpAddr>,
     pub networks: Vec<Network>,
     pub ports: Vec<Port>,
     /// Taps that domains have open, by name. `None` if that is not known, and then nothing is removed.
@@ -79,6 +79,10 @@ pub struct Wired {
 }
 
 impl Wiring {
+    fn taps(&self) -> BTreeSet<String> {
+        self.ports.iter().map(|port| tap_name(port.nic.id)).collect()
+    }
+
     fn lease(&self, port: &Port) -> Option<dhcp::Lease> {
         let network = self.networks.iter().find(|network| network.id == port.nic.network)?;
         let (address, subnet) = port.nic.addresses.iter().find_map(|address| {
@@ -105,6 +109,8 @@ pub struct Networks {
     link_events: BoxStream<'static, ()>,
     firewall: firewall::Firewall,
     responders: dhcp::Responders,
+    /// Those of the last wiring.
+    taps: BTreeSet<String>,
 }
 
 impl Networks {
@@ -119,6 +125,7 @@ impl Networks {
             link_events: events.map(drop).chain(futures_util::stream::pending()).boxed(),
             firewall: firewall::Firewall::new(),
             responders: dhcp::Responders::default(),
+            taps: BTreeSet::new(),
         })
     }
 
@@ -165,8 +172,8 @@ impl Networks {
     }
 
     /// Returns the taps that have to stay for now.
-    async fn sweep(&self, wiring: &Wiring, links: &mut Links) -> Vec<String> {
-        let sweep = plan::sweep(wiring, links);
+    async fn sweep(&mut self, wiring: &Wiring, links: &mut Links) -> Vec<String> {
+        let sweep = plan::sweep(wiring, links, &std::mem::replace(&mut self.taps, wiring.taps()));
         for (name, link) in sweep.cut.iter().filter_map(|name| links.get_key_value(name)) {
             if let Err(error) = self.netlink.cut(link.index).await {
                 tracing::warn!("cannot take {name} off its bridge: {error}");
@@ -178,10 +185,10 @@ impl Networks {
                 Err(error) => tracing::warn!("cannot remove the link {name}: {error}"),
             }
         }
-        let wanted: Vec<_> = wiring.ports.iter().map(|port| tap_name(port.nic.id)).collect();
+
         links
             .iter()
-            .filter(|(name, link)| link.is_tap() && !wanted.contains(name))
+            .filter(|(name, link)| link.is_tap() && !self.taps.contains(*name))
             .map(|(name, _)| name.clone())
             .collect()
     }

@@ -50,6 +50,6 @@ mod tests {
 
     #[test]
     fn a_name_stays_the_same_across_releases() {
-        assert_eq!(tap_name("a1f6a79b-7ad0-499e-b912-44eb73ea0f81".parse().unwrap()), "PIN");
+        assert_eq!(tap_name("a1f6a79b-7ad0-499e-b912-44eb73ea0f81".parse().unwrap()), "hstfae9ca4830c7");
     }
 }

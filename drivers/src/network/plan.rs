@@ -100,7 +100,7 @@ pub(super) fn segment(
     let carrier = match &network.carrier {
         Carrier::Flat { bridge } => return flat(bridge, network.mtu, links),
         Carrier::Nat => {
-            bridge.addresses.extend(gateways(network, links, settings)?);
+            bridge.addresses.extend(gateways(network, wiring, links)?);
             None
         }
         Carrier::Vlan { id } => Some(carrier(Shape::Vlan { uplink: uplink(mtu, links, settings)?, id: *id })),
@@ -160,7 +160,7 @@ fn tunnel_source(mtu: u32, address: Option<IpAddr>, links: &Links) -> Result<IpA
 }
 
 /// The node's addresses on a NAT network. A subnet that the host itself uses would cut the host off.
-fn gateways(network: &Network, links: &Links, settings: &Settings) -> Result<Vec<IpNet>, Fault> {
+fn gateways(network: &Network, wiring: &Wiring, links: &Links) -> Result<Vec<IpNet>, Fault> {
     let mut gateways = Vec::new();
     for subnet in &network.subnets {
         let cidr = IpNet::V4(subnet.cidr);
@@ -174,8 +174,14 @@ fn gateways(network: &Network, links: &Links, settings: &Settings) -> Result<Vec
                 return clash(format!("{held} on this host's {name}"));
             }
         }
-        if let Some(address) = settings.keep_reachable.iter().find(|address| cidr.contains(*address)) {
-            return clash(format!("the scheduler's address {address}"));
+        let peers = wiring.networks.iter().flat_map(|other| match &other.carrier {
+            Carrier::Vxlan { peers, .. } => peers.as_slice(),
+            _ => &[],
+        });
+        if let Some(address) =
+            wiring.keep_reachable.iter().chain(peers).find(|address| cidr.contains(*address))
+        {
+            return clash(format!("{address}, where this node reaches the scheduler or another node"));
         }
         gateways
             .extend(subnet.gateway.and_then(|gateway| IpNet::new(gateway.into(), cidr.prefix_len()).ok()));
@@ -190,10 +196,13 @@ pub(super) struct Sweep {
     pub remove: Vec<String>,
 }
 
-/// Hostler's links that nothing needs. Without knowing what the domains use, that is none.
-pub(super) fn sweep(wiring: &Wiring, links: &Links) -> Sweep {
-    let Some(held) = &wiring.held else { return Sweep::default() };
-    let mut wanted: BTreeSet<_> = wiring.ports.iter().map(|port| tap_name(port.nic.id)).collect();
+/// Hostler's links that nothing needs. Without knowing what the domains use, none is removed, and only taps of
+/// the `earlier` wiring are cut: their rules are about to go.
+pub(super) fn sweep(wiring: &Wiring, links: &Links, earlier: &BTreeSet<String>) -> Sweep {
+    let mut wanted = wiring.taps();
+    let Some(held) = &wiring.held else {
+        return Sweep { cut: earlier.difference(&wanted).cloned().collect(), remove: Vec::new() };
+    };
     for network in &wiring.networks {
         match network.carrier {
             Carrier::Flat { .. } => {}
@@ -220,4 +229,92 @@ pub(super) fn sweep(wiring: &Wiring, links: &Links) -> Sweep {
         }
     }
     sweep
+}
+
+#[cfg(test)]
+mod tests {
+    use hostler_model::resource::Subnet;
+
+    use super::*;
+
+    fn network(carrier: Carrier, mtu: u32) -> Network {
+        let subnet = Subnet {
+            cidr: "10.1.0.0/24".parse().unwrap(),
+            gateway: Some([10, 1, 0, 1].into()),
+            nameservers: vec![],
+            dhcp: None,
+        };
+        Network {
+            id: Id::from_random(1),
+            name: "net".parse().unwrap(),
+            carrier,
+            mtu: Some(mtu),
+            subnets: vec![subnet],
+        }
+    }
+
+    fn link(index: u32, alias: &str, master: Option<u32>) -> Link {
+        Link { index, alias: alias.to_owned(), master, mtu: 1500, ..Link::default() }
+    }
+
+    fn links<const N: usize>(links: [(&str, Link); N]) -> Links {
+        links.into_iter().map(|(name, link)| (name.to_owned(), link)).collect()
+    }
+
+    fn plan(network: &Network, host_address: &str) -> Result<Segment, Fault> {
+        let address: IpNet = host_address.parse().unwrap();
+        let host = links([
+            ("eth0", Link { addresses: [address].into(), ..link(2, "", None) }),
+            ("br0", Link { is_bridge: true, ..link(3, "", None) }),
+        ]);
+        let settings = Settings { uplink: Some("eth0".to_owned()), ..Settings::default() };
+        segment(network, &Wiring { address: Some(address.addr()), ..Wiring::default() }, &host, &settings)
+    }
+
+    #[test]
+    fn a_vlan_is_tagged_on_the_uplink_which_is_itself_left_alone() {
+        let segment = plan(&network(Carrier::Vlan { id: 100 }, 1500), "192.0.2.1/24").unwrap();
+        let shapes: Vec<_> =
+            segment.links.iter().map(|wanted| (wanted.shape.clone(), wanted.addresses.len())).collect();
+        assert_eq!(shapes, [(Shape::Bridge, 0), (Shape::Vlan { uplink: 2, id: 100 }, 0)]);
+        assert_eq!(segment.links[1].master.as_ref(), Some(&segment.links[0].name));
+    }
+
+    #[test]
+    fn what_the_host_cannot_carry_is_refused_for_good() {
+        let vxlan = Carrier::Vxlan { vni: 1, port: 4789, peers: vec![] };
+        for (network, cause) in [
+            (network(Carrier::Vlan { id: 1 }, 9000), "MTU of 9000 on eth0"),
+            (network(vxlan, 1451), "MTU of 1501 on eth0"),
+            (network(Carrier::Flat { bridge: "br0".into() }, 1501), "MTU of 1501 on br0"),
+            (network(Carrier::Flat { bridge: "eth0".into() }, 1500), "no bridge eth0"),
+            (network(Carrier::Nat, 1500), "overlaps 10.1.5.5/16 on this host's eth0"),
+        ] {
+            let fault = plan(&network, "10.1.5.5/16").unwrap_err();
+            assert!(fault.lasting && fault.message.contains(cause), "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_sweep_takes_only_marked_links_that_serve_nothing() {
+        let host = links([
+            ("hsb-lookalike", link(1, "", None)),
+            ("idle-bridge", link(2, "hostler:bridge", None)),
+            ("idle-tap", link(3, "hostler:tap", Some(2))),
+            ("taken-away", link(4, "hostler:tap", Some(2))),
+            ("strangers-bridge", link(5, "hostler:bridge", None)),
+            ("strangers-carrier", link(6, "hostler:vlan 1 on 2", Some(5))),
+            ("strangers-tap", link(7, "hostler:tap", Some(5))),
+        ]);
+        let earlier = ["taken-away".to_owned()].into();
+        let blind = Sweep { cut: vec!["taken-away".into()], remove: vec![] };
+        assert_eq!(sweep(&Wiring::default(), &host, &earlier), blind);
+        let held = [("taken-away".to_owned(), Hold::Cut), ("strangers-tap".to_owned(), Hold::Keep)];
+        let expected =
+            Sweep { cut: vec!["taken-away".into()], remove: vec!["idle-bridge".into(), "idle-tap".into()] };
+        assert_eq!(
+            sweep(&Wiring { held: Some(held.into()), ..Wiring::default() }, &host, &earlier),
+            expected
+        );
+    }
 }

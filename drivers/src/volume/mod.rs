@@ -17,7 +17,8 @@ use std::process::Stdio;
 use hostler_model::assigned::Volume;
 use hostler_model::resource::Image;
 use hostler_model::value::{ByteSize, Id};
-use nix::libc::O_DIRECT;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::{F_UNLCK, F_WRLCK, O_DIRECT, SEEK_SET, flock};
 
 pub use account::Account;
 pub use image::ImageFolders;
@@ -38,7 +39,10 @@ pub struct Pool {
 pub enum Survey {
     /// The pool's folder is not there, though its parent is. An unmounted share looks like this, so it says
     /// nothing about any volume.
-    NoFolder,
+    NoFolder {
+        /// Its parent is on a mount other than `/`.
+        is_on_a_mount: bool,
+    },
     /// For each file that was asked about: `None` if it does not exist.
     Found(BTreeMap<PathBuf, Result<Option<Stored>, Fault>>),
 }
@@ -133,7 +137,8 @@ impl Pool {
                             parent.display()
                         ))
                     };
-                    fs::metadata(parent).map(|_| Survey::NoFolder).map_err(missing)
+                    let parent = parent.canonicalize().map_err(missing)?;
+                    Ok(Survey::NoFolder { is_on_a_mount: is_on_a_mount(&parent) })
                 }
                 Err(error) => Err(failed("open", &self.folder)(error)),
             }
@@ -214,6 +219,9 @@ impl Pool {
     pub fn erase(&self, volume: &Volume) -> Result<(), Fault> {
         self.remove_drafts(volume)?;
         let path = self.path_of(volume);
+        if self.account.act(|| is_locked(&path)) {
+            return Err(Fault::passing("a VM still has it open; it is erased when that VM stops"));
+        }
         self.account
             .act(|| remove(&path).and_then(|()| File::open(&self.folder)?.sync_all()))
             .map_err(failed("erase", &path))
@@ -265,6 +273,20 @@ impl Pool {
 
 fn stem(volume: &Volume) -> String {
     format!("{}.{}", volume.id, volume.creation)
+}
+
+fn is_on_a_mount(path: &Path) -> bool {
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let mut points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
+    points.any(|point| point != "/" && path.starts_with(point.replace("\\040", " ")))
+}
+
+/// Whether a QEMU, on this host or on another, has the file open: it then holds locks on some of its bytes.
+fn is_locked(path: &Path) -> bool {
+    let (l_type, l_whence) = (F_WRLCK as _, SEEK_SET as _);
+    let mut lock = flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    File::open(path).is_ok_and(|file| fcntl(&file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
+        && i32::from(lock.l_type) != F_UNLCK
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -29,7 +29,43 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if let Some((before, _)) = text.split_once('\0') {
         return Err(Problem::at(end_of(before), "the file holds a NUL character; remove it"));
     }
-    Ok(text)
+    Ok(if text.contains(is_odd_space) { with_plain_spaces(&text) } else { text })
+}
+
+/// A no-break or an ideographic space, as web pages and input methods produce.
+fn is_odd_space(c: char) -> bool {
+    c.is_whitespace() && !c.is_ascii()
+}
+
+/// Makes the spaces that give a line its structure plain: those before its key, and those after the colon.
+/// Values stay as typed, and so does all of a block scalar but its indentation.
+fn with_plain_spaces(text: &str) -> String {
+    let mut tidy = String::with_capacity(text.len());
+    // The column of the key whose block scalar this is, and the scalar's own indentation once it is known.
+    let mut block: Option<(usize, Option<usize>)> = None;
+    for line in text.split_inclusive('\n') {
+        let indentation = line.chars().take_while(|c| c.is_whitespace()).count();
+        block = block.filter(|(key, _)| indentation > *key || line.trim().is_empty());
+        let structure = match &mut block {
+            Some(_) if line.trim().is_empty() => 0,
+            Some((_, own)) => *own.get_or_insert(indentation),
+            None => {
+                let content = line.trim_start_matches(|c: char| c.is_whitespace() || c == '-');
+                let after_key = content.trim_start_matches(|c: char| !c.is_whitespace());
+                let word = &content[..content.len() - after_key.len()];
+                let has_key = word.ends_with(':') && !word.contains(['"', '\'']);
+                let value = if has_key { after_key.trim_start() } else { content };
+                let before = |rest: &str| line[..line.len() - rest.len()].chars().count();
+                if value.starts_with(['|', '>']) {
+                    block = Some((if has_key { before(content) } else { indentation }, None));
+                }
+                before(value)
+            }
+        };
+        let plain = |(column, c)| if column < structure && is_odd_space(c) { ' ' } else { c };
+        tidy.extend(line.chars().enumerate().map(plain));
+    }
+    tidy
 }
 
 /// Returns the text up to the first fault, and whether that is all of it.

@@ -74,6 +74,10 @@ fn syntax(error: &ScanError, text: &str) -> Problem {
     let indentation = &line[..line.len() - line.trim_start().len()];
     let remedy = if indentation.contains(|c| c != ' ') {
         "indent with plain spaces"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence"
+    } else if text.lines().take(at.line).any(|line| line.trim_start().starts_with("//")) {
+        "begin a comment with `#`, not `//`"
     } else {
         "check the indentation, quotes and brackets here and just above"
     };

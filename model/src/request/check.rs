@@ -88,7 +88,12 @@ impl Checker<'_> {
     }
 
     fn request(&mut self, resources: &mut [Resource], origins: &mut [Origin]) {
+        let known = self.problems.len();
         self.identities(resources, origins);
+        // With two resources under one name, whatever else was said would mislead.
+        if self.problems.len() > known {
+            return;
+        }
         for current in 0..resources.len() {
             self.sort_attachments(resources, current, &mut origins[current]);
             resources[current].spec = self.references(resources, current, &origins[current]);

@@ -103,9 +103,18 @@ impl RequestFile {
         }
     }
 
-    /// [`Self::expanded`], without white space.
+    /// [`Self::expanded`], without white space. It is read as YAML, which allows fewer raw characters than JSON.
     pub fn to_json(&self) -> String {
-        self.expanded().to_string()
+        let mut json = String::new();
+        for c in self.expanded().to_string().chars() {
+            match c {
+                '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                    json += &format!("\\u{:04x}", u32::from(c));
+                }
+                c => json.push(c),
+            }
+        }
+        json
     }
 
     /// Gives a problem that the scheduler found the position of its field in this file.

@@ -70,7 +70,8 @@ fn taints<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a
 fn shares<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     let node = candidate.node;
     let usable = |share: &Resource| {
-        node.facts.shares.contains(&share.id)
+        // An update that brings its own share cannot wait for the node to have seen it.
+        (node.facts.shares.contains(&share.id) || !(work.is_new || share.made))
             && share.share().is_some_and(|spec| unmatched(&spec.node_selector, &node.labels).is_none())
     };
     work.shares.iter().copied().find(|share| !usable(share)).map(Rejection::Share)

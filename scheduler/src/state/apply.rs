@@ -86,16 +86,17 @@ impl Application<'_> {
     ) -> Result<()> {
         let request = self.request;
         let old = self.cluster.request(&request.id).cloned();
+        let was_placed = self.cluster.is_placed(&request.id);
         let rules_changed = old.as_ref().is_some_and(|old| old.annotations != request.annotations);
         let (created_at, arrival) =
             old.map_or((context.now, self.cluster.revision + 1), |old| (old.created_at, old.arrival));
 
         // All are matched before any is written, so that a rename cannot hand its old name to something else.
-        let matches: Vec<_> =
-            request.resources.iter().enumerate().map(|(at, stated)| self.matched(at, stated)).collect();
+        let matches = request.resources.iter().enumerate().map(|(at, stated)| self.matched(at, stated));
+        let matches = matches.collect::<Result<Vec<_>>>()?;
         let mut doomed = BTreeSet::new();
         for ((position, stated), before) in request.resources.iter().enumerate().zip(matches) {
-            match (&stated.spec, before?) {
+            match (&stated.spec, before) {
                 (Some(spec), before) => self.admit(position, stated, spec, before, context)?,
                 (None, Some(before)) => drop(doomed.insert(before.id)),
                 (None, None) => outcome.changes.push(absent(stated.kind(), &stated.reference())),
@@ -138,7 +139,8 @@ impl Application<'_> {
         self.report(outcome);
         let before =
             self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| listed.before.clone());
-        let revisit = Revisit { before: before.map(|old| (old.id, old)).collect(), rules_changed };
+        let revisit =
+            Revisit { before: before.map(|old| (old.id, old)).collect(), rules_changed, was_placed };
         self.cluster.place_or_wait(&request.id, &revisit).map_err(|why| {
             let message = format!(
                 "the update of request \"{}\" does not fit, so nothing was changed: {why}",

@@ -70,9 +70,6 @@ impl Cluster {
             })
         };
         let goal = match vm.status {
-            _ if resource.deleting && self.all(vm.volumes.iter().copied()).all(|volume| volume.deleting) => {
-                Goal::Destroy
-            }
             _ if resource.deleting => Goal::Delete,
             Power::Running => Goal::Run,
             Power::Poweroff => Goal::Stop,

@@ -114,6 +114,8 @@ pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
         (Spec::Share(old), Spec::Share(new)) if old.source.to_string() != new.source.to_string() => {
             (resource.made, resource.node) = (false, None);
         }
+        // The edit may be meant to leave out the node that cannot make the folder.
+        (Spec::Share(old), Spec::Share(new)) if old != new && !resource.made => resource.node = None,
         _ => {}
     }
     resource.spec = spec;

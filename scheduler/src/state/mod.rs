@@ -134,6 +134,10 @@ impl Cluster {
         self.revision
     }
 
+    pub fn stored_revision(&self) -> u64 {
+        self.stored_revision
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -55,5 +55,11 @@ impl Cluster {
         if let Some(node) = self.node(id) {
             self.put(Node { condition: Condition::Unreachable, ..node.clone() });
         }
+        let unmade = self
+            .on_node(id)
+            .filter(|resource| resource.kind() == Kind::Share && !resource.made && !resource.deleting);
+        for share in unmade.map(|share| share.id).collect::<Vec<_>>() {
+            self.edit(share, |share| share.node = None);
+        }
     }
 }

@@ -15,13 +15,18 @@ use crate::placement::{self, Candidate, Pin, Rules, Work};
 pub(super) struct Revisit {
     pub before: HashMap<Id, Arc<Resource>>,
     pub rules_changed: bool,
+    /// The request held something on a node before this update, which may be deleting it.
+    pub was_placed: bool,
 }
 
 impl Cluster {
+    pub(super) fn is_placed(&self, id: &Name) -> bool {
+        self.owned_by(id).any(|owned| owned.is_local() && owned.node.is_some() && !owned.deleting)
+    }
+
     /// Places a request. One that holds nothing on any node may wait instead; any other must fit now.
     pub(super) fn place_or_wait(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
-        let is_update =
-            self.owned_by(id).any(|owned| owned.is_local() && owned.node.is_some() && !owned.deleting);
+        let is_update = revisit.was_placed || self.is_placed(id);
         self.check_growth(revisit)?;
         match self.place(id, revisit) {
             Err(why) if is_update => return Err(why),

@@ -36,6 +36,12 @@ enum Word<'a> {
 }
 
 impl Viewer<'_> {
+    /// A VM that failed for its volume's sake is not failed any more once the volume has been corrected.
+    fn last_change(&self, resource: &Resource) -> u64 {
+        let targets = resource.spec.targets().filter_map(|id| self.cluster.resource(*id));
+        targets.map(|target| self.last_change(target)).fold(resource.changed, u64::max)
+    }
+
     fn word<'a>(&'a self, node: &Node, resource: &Resource) -> Word<'a> {
         let Some(report) = self.liveness.report(node.id) else {
             return Word::Unheard(match node.condition {
@@ -45,7 +51,7 @@ impl Viewer<'_> {
         };
         match report.statuses.get(&resource.id) {
             Some(status) if status.creation.is_none_or(|creation| creation == resource.creation) => {
-                Word::Said { status, current: report.revision >= resource.changed }
+                Word::Said { status, current: report.revision >= self.last_change(resource) }
             }
             _ => Word::NotYet,
         }
@@ -123,7 +129,7 @@ impl Viewer<'_> {
             && is_at_rest
             && self.cluster.users_of(resource.id).next().is_none()
         {
-            return Standing { phase: Phase::Ready, ..standing };
+            return Standing { phase: Phase::Ready, settled: true, ..standing };
         }
         standing
     }

@@ -1,0 +1,370 @@
+//! The planner's rules, and what the agent keeps of an assignment.
+#![cfg(test)]
+
+use std::time::{Duration, Instant};
+
+use hostler_agent::Folders;
+use hostler_agent::desired::{Desired, Ignored, LoadError};
+use hostler_agent::history::History;
+use hostler_agent::plan::{Action, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_api::wire::State;
+use hostler_drivers::Fault;
+use hostler_drivers::network::{Wired, tap_name};
+use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
+use hostler_drivers::volume::{Account, Stored, Survey};
+use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty};
+use hostler_model::node::Virtualization;
+use hostler_model::resource::ShareSource;
+use hostler_model::value::{ByteSize, Creation, Id};
+
+/// One VM with a volume and a NIC, as format 1 stores it.
+const STORED: &str = include_str!("fixtures/assignment-v1.json");
+
+struct Node {
+    setup: Setup,
+    desired: Desired,
+    observed: Observed,
+    history: History,
+    now: Instant,
+}
+
+impl Node {
+    /// Its VM is running, and all is as assigned.
+    fn at_rest() -> Self {
+        let account = Account { uid: 0.into(), gid: 0.into() };
+        let setup =
+            Setup { folders: Folders("/state".into()), account, shutdown_timeout: Duration::from_secs(120) };
+        let desired: Desired = serde_json::from_str(STORED).unwrap();
+        let (assignment, vm) = (&desired.assignment, &desired.assignment.vms[0]);
+        let (nic, tap) = (&vm.nics[0], tap_name(vm.nics[0].id));
+        let domain = Domain {
+            id: vm.id,
+            mark: Some(Mark {
+                cluster: assignment.cluster,
+                creation: vm.creation,
+                generation: vm.generation,
+            }),
+            state: RunState::Running,
+            vcpus: vm.vcpus,
+            memory: vm.memory,
+            disks: vec![setup.local_pool().path_of(&assignment.volumes[0])],
+            interfaces: vec![Interface {
+                mac: nic.mac,
+                tap: tap.clone(),
+                alias: Plug { nic: nic.clone(), mtu: Some(1500) }.alias(),
+            }],
+        };
+        let hypervisor = Hypervisor {
+            virtualization: Ok(Virtualization::Kvm),
+            domains: [(vm.id, domain)].into(),
+            open_taps: [tap].into(),
+        };
+        let observed = Observed { hypervisor: Some(Ok(hypervisor)), has_asked: true, ..Observed::default() };
+        let mut node = Self { setup, desired, observed, history: History::default(), now: Instant::now() };
+        node.see_volume(Some(ByteSize::gib(1)));
+        node.rewire();
+        node
+    }
+
+    fn stopped() -> Self {
+        let mut node = Self::at_rest();
+        node.hypervisor().domains.clear();
+        node
+    }
+
+    fn assignment(&mut self) -> &mut Assignment {
+        &mut self.desired.assignment
+    }
+
+    fn hypervisor(&mut self) -> &mut Hypervisor {
+        self.observed.hypervisor.as_mut().unwrap().as_mut().unwrap()
+    }
+
+    fn domain(&mut self) -> &mut Domain {
+        self.hypervisor().domains.values_mut().next().unwrap()
+    }
+
+    fn see_volume(&mut self, size: Option<ByteSize>) {
+        let pool = self.setup.local_pool();
+        let found = (
+            pool.path_of(&self.desired.assignment.volumes[0]),
+            Ok(size.map(|size| Stored { size, direct_io: true })),
+        );
+        self.observed.pools.insert(pool.folder().to_owned(), Ok(Survey::Found([found].into())));
+    }
+
+    fn rewire(&mut self) {
+        let wiring = self.plan().wiring.unwrap();
+        let networks = wiring.networks.iter().map(|network| (network.id, Ok(()))).collect();
+        let nics = wiring.ports.iter().map(|port| (port.nic.id, Ok(()))).collect();
+        self.observed.wired = Some((wiring, Wired { networks, nics, lingering: vec![] }));
+    }
+
+    fn plan(&self) -> Plan {
+        plan(&self.setup, &self.desired, &self.observed, &self.history, self.now)
+    }
+
+    /// The first word of each step.
+    fn steps(&self) -> String {
+        let word = |action: &Action| {
+            let text = if let Action::Operate { operation, .. } = action {
+                format!("{operation:?}")
+            } else {
+                format!("{action:?}")
+            };
+            text.split(|c: char| !c.is_alphabetic()).next().unwrap().to_owned()
+        };
+        self.plan().steps.iter().map(|step| word(&step.action)).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Takes the planned steps, which all end with `result`.
+    fn act(&mut self, result: Result<(), Fault>) {
+        let plan = self.plan();
+        self.history.note_stopping(&plan.stopping, self.now);
+        for step in plan.steps {
+            self.history.busy.insert(step.subject, step.action);
+            self.history.ended(step.subject, result.clone(), Duration::ZERO, self.now);
+        }
+        self.history.busy.clear();
+    }
+
+    fn status(&self, id: Id) -> (State, String) {
+        let status = self.plan().statuses.remove(&id).unwrap();
+        (status.state, status.message)
+    }
+
+    fn vm_status(&self) -> (State, String) {
+        self.status(self.desired.assignment.vms[0].id)
+    }
+
+    fn volume_state(&self) -> State {
+        self.status(self.desired.assignment.volumes[0].id).0
+    }
+}
+
+#[test]
+fn a_node_at_rest_does_nothing() {
+    let plan = Node::at_rest().plan();
+    assert_eq!((plan.steps, plan.wake_at, plan.unreserved_use), (vec![], None, Default::default()));
+    assert!(plan.statuses.values().all(|status| matches!(status.state, State::Ready | State::Running)));
+}
+
+#[test]
+fn an_empty_assignment_destroys_nothing_and_keeps_the_guests_network() {
+    let mut node = Node::at_rest();
+    let before = node.plan().wiring;
+    let empty = Assignment {
+        revision: 99,
+        vms: vec![],
+        volumes: vec![],
+        networks: vec![],
+        ..node.desired.assignment.clone()
+    };
+    node.desired = node.desired.accepting(empty).unwrap();
+    assert_eq!((node.steps().as_str(), node.plan().wiring), ("", before));
+    assert_eq!(node.plan().unreserved_use.memory, ByteSize::gib(1));
+
+    node.hypervisor().domains.clear();
+    assert_eq!(node.steps(), "", "a VM that nobody claims is not started again");
+}
+
+#[test]
+fn an_older_or_foreign_assignment_is_ignored() {
+    let desired = Node::at_rest().desired;
+    let with = |edit: fn(&mut Assignment)| {
+        let mut assignment = desired.assignment.clone();
+        edit(&mut assignment);
+        desired.accepting(assignment).err()
+    };
+    assert_eq!(with(|new| new.revision -= 1), Some(Ignored::Older { offered: 11, held: 12 }));
+    assert_eq!(with(|new| new.cluster = Id::from_random(7)), Some(Ignored::Foreign));
+    assert_eq!(with(|new| new.node = Id::from_random(7)), Some(Ignored::Foreign));
+}
+
+#[test]
+fn a_failed_listing_starts_erases_and_sweeps_nothing() {
+    for (goal, erase) in [(Goal::Run, false), (Goal::Delete, true)] {
+        let mut node = Node::stopped();
+        (node.assignment().vms[0].goal, node.assignment().volumes[0].erase) = (goal, erase);
+        node.observed.hypervisor = Some(Err(Fault::passing("libvirt is away")));
+        assert_eq!((node.steps().as_str(), node.vm_status().0), ("", State::Unknown));
+        assert!(node.plan().wiring.is_some_and(|wiring| wiring.held.is_none() && wiring.ports.len() == 1));
+    }
+}
+
+#[test]
+fn a_deletion_of_another_creation_touches_nothing() {
+    let mut node = Node::at_rest();
+    let vm = &mut node.assignment().vms[0];
+    (vm.goal, vm.creation) = (Goal::Delete, Creation(1));
+    assert_eq!(node.steps(), "Forget");
+    node.assignment().vms[0].goal = Goal::Run;
+    assert_eq!((node.steps().as_str(), node.vm_status().0), ("", State::Failed));
+}
+
+#[test]
+fn a_volume_that_existed_and_is_missing_is_failed_and_never_remade() {
+    let mut node = Node::stopped();
+    node.see_volume(None);
+    // The scheduler has not heard yet that it was made.
+    let mut lagging = node.desired.assignment.clone();
+    lagging.volumes[0].made = false;
+    node.desired = node.desired.accepting(lagging).unwrap();
+    assert_eq!(
+        (node.steps().as_str(), node.volume_state(), node.vm_status().0),
+        ("", State::Failed, State::Failed)
+    );
+}
+
+#[test]
+fn a_vm_starts_only_after_its_volume_its_network_and_a_word_with_the_scheduler() {
+    let mut node = Node::stopped();
+    node.assignment().volumes[0].made = false;
+    node.see_volume(None);
+    (node.observed.wired, node.observed.has_asked) = (None, false);
+    assert_eq!(node.steps(), "Create");
+    node.see_volume(Some(ByteSize::gib(1)));
+    assert_eq!((node.steps().as_str(), node.plan().newly_made.len()), ("", 1));
+    node.rewire();
+    assert_eq!(node.steps(), "");
+    node.observed.has_asked = true;
+    assert_eq!(node.steps(), "Start");
+}
+
+#[test]
+fn deletion_goes_domain_then_disk_and_is_reported_only_when_nothing_is_left() {
+    let mut node = Node::at_rest();
+    (node.assignment().vms[0].goal, node.assignment().volumes[0].erase) = (Goal::Delete, true);
+    assert_eq!(node.steps(), "Destroy");
+    node.hypervisor().domains.clear();
+    assert_eq!(node.steps(), "Erase Forget");
+    node.act(Ok(()));
+    assert_eq!((node.vm_status().0, node.volume_state()), (State::Working, State::Working));
+    node.see_volume(None);
+    node.rewire();
+    assert_eq!((node.vm_status().0, node.volume_state()), (State::Gone, State::Gone));
+}
+
+#[test]
+fn poweroff_presses_the_button_until_the_deadline() {
+    let mut node = Node::at_rest();
+    node.assignment().vms[0].goal = Goal::Stop;
+    let mut steps = Vec::new();
+    for _ in 0..=120 {
+        steps.push(node.steps());
+        node.act(Ok(()));
+        node.now += Duration::from_secs(1);
+    }
+    assert_eq!(steps.pop().unwrap(), "Destroy");
+    steps.retain(|step| !step.is_empty());
+    assert!((10..30).contains(&steps.len()) && steps.iter().all(|step| step == "PressPower"), "{steps:?}");
+}
+
+#[test]
+fn a_failing_start_backs_off_shows_its_cause_and_is_tried_at_once_when_its_spec_changes() {
+    let mut node = Node::stopped();
+    let mut delays = Vec::new();
+    for _ in 0..5 {
+        assert_eq!(node.steps(), "Start");
+        node.act(Err(Fault::passing("out of memory")));
+        assert_eq!((node.steps().as_str(), node.vm_status().1.as_str()), ("", "out of memory"));
+        let next = node.plan().wake_at.unwrap();
+        delays.push(((next - node.now).as_secs(), node.vm_status().0));
+        node.now = next;
+    }
+    assert_eq!(
+        delays,
+        [
+            (1, State::Working),
+            (2, State::Working),
+            (4, State::Working),
+            (8, State::Failed),
+            (8, State::Failed)
+        ]
+    );
+    node.act(Err(Fault::passing("out of memory")));
+    node.assignment().vms[0].memory = ByteSize::mib(512);
+    assert_eq!((node.steps().as_str(), node.vm_status().0), ("Start", State::Working));
+}
+
+#[test]
+fn a_running_guest_is_never_restarted_for_a_change() {
+    let mut node = Node::at_rest();
+    let vm = &mut node.assignment().vms[0];
+    (vm.generation, vm.memory) = (1, ByteSize::mib(256));
+    assert_eq!((node.steps().as_str(), node.plan().unreserved_use.memory), ("", ByteSize::mib(768)));
+    assert!(node.vm_status().1.contains("next started"));
+    node.assignment().volumes[0].size = ByteSize::gib(2);
+    assert_eq!(node.steps(), "GrowDisk");
+}
+
+#[test]
+fn a_nic_whose_tap_was_removed_is_plugged_in_again() {
+    let mut node = Node::at_rest();
+    node.hypervisor().open_taps.clear();
+    let mac = node.domain().interfaces[0].mac;
+    assert!(
+        matches!(&node.plan().steps[0].action, Action::Operate { operation, .. } if *operation == Operation::Unplug(mac))
+    );
+    node.domain().interfaces.clear();
+    assert_eq!(node.steps(), "Plug");
+}
+
+#[test]
+fn only_a_pause_that_nobody_asked_for_is_resumed() {
+    for (state, step, reported) in [
+        (RunState::Paused, "", State::Paused),
+        (RunState::Launching, "", State::Working),
+        (RunState::PausedByDisk, "Resume", State::Paused),
+        (RunState::Stalled, "Resume", State::Working),
+    ] {
+        let mut node = Node::at_rest();
+        node.domain().state = state;
+        assert_eq!((node.steps().as_str(), node.vm_status().0), (step, reported));
+    }
+}
+
+#[test]
+fn a_stored_assignment_opens_a_damaged_one_is_none_and_a_newer_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("assignment.json");
+    let load = |text: &str| std::fs::write(&path, text).map(|()| Desired::load(&path)).unwrap();
+    assert_eq!(
+        load(&STORED.replace("\"format\": 1,", "\"format\": 1, \"later\": [],")).unwrap(),
+        Some(Node::at_rest().desired)
+    );
+    assert_eq!(load(&STORED[..100]).unwrap(), None);
+    assert!(matches!(load("{\"format\": 2}"), Err(LoadError::TooNew(2))));
+}
+
+#[test]
+fn a_deleted_vm_is_shut_down_cleanly_while_it_has_a_disk_that_is_kept() {
+    let mut node = Node::at_rest();
+    node.assignment().vms[0].goal = Goal::Delete;
+    assert_eq!(node.steps(), "PressPower");
+    node.assignment().volumes[0].erase = true;
+    node.domain().disks.push("/state/volumes/detached-but-still-open.qcow2".into());
+    assert_eq!(node.steps(), "PressPower");
+}
+
+#[test]
+fn a_stored_assignment_stops_nothing_before_the_scheduler_has_been_asked() {
+    let mut node = Node::at_rest();
+    (node.assignment().vms[0].goal, node.observed.has_asked) = (Goal::Stop, false);
+    assert_eq!(node.steps(), "");
+}
+
+#[test]
+fn a_node_that_may_not_have_mounted_a_new_share_lets_the_others_offer_first() {
+    let mut node = Node::at_rest();
+    let (id, source) = (Id::from_random(5), ShareSource::Path("/mnt/nas".into()));
+    node.assignment().shares.push(Share { id, name: "nas".parse().unwrap(), source, duty: ShareDuty::Use });
+    let folder = node.setup.pool(&node.desired.assignment, Some(id)).unwrap().folder().to_owned();
+    node.observed.first_seen.insert(folder.clone(), node.now);
+    node.observed.pools.insert(folder.clone(), Ok(Survey::NoFolder { is_on_a_mount: true }));
+    assert_eq!(node.status(id).0, State::Blank);
+    node.observed.pools.insert(folder, Ok(Survey::NoFolder { is_on_a_mount: false }));
+    assert_eq!(node.status(id).0, State::Working);
+    node.now = node.plan().wake_at.unwrap();
+    assert_eq!(node.status(id).0, State::Blank);
+}

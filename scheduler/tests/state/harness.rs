@@ -1,0 +1,252 @@
+//! A cluster with a store in memory, and nodes that do as they are told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hostler_api::tls::Fingerprint;
+use hostler_api::wire::{
+    ApiError, ApplyOptions, Deletion, Erasure, ErrorCode, JoinRequest, NewToken, Outcome, Report, State,
+    Status, Target,
+};
+use hostler_model::assigned::{Assignment, Goal, ShareDuty};
+use hostler_model::node::{Capacity, Facts};
+use hostler_model::request::RequestFile;
+use hostler_model::value::{ByteSize, Id, Reference, Secret};
+use hostler_scheduler::state::{Cluster, Command, Context, Credential, Node, Resource, Settings};
+use hostler_scheduler::store::Snapshot;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+pub struct Rig {
+    pub cluster: Cluster,
+    pub now: u64,
+    /// The nodes that the last command woke.
+    pub woken: BTreeSet<Id>,
+    random: StdRng,
+    stored: BTreeMap<String, String>,
+}
+
+pub const NETWORK: &str =
+    "{type: network/vxlan, name: net, parameters: {vni: 5}, subnets: [{cidr: 10.0.0.0/24}]}";
+
+pub fn vm(name: &str, extra: &str) -> String {
+    let memory = if extra.contains("memory") { "" } else { "memory: 1g," };
+    format!("{{type: vm, name: {name}, vcpus: 1, {memory} {extra}}}")
+}
+
+pub fn join_request(name: &str) -> JoinRequest {
+    let capacity = Capacity { cpus: 8, memory: ByteSize::gib(8), disk: ByteSize::gib(100) };
+    let address = Some([10, 9, 9, name.bytes().last().unwrap()].into());
+    JoinRequest {
+        name: name.parse().unwrap(),
+        id: None,
+        signing_request: String::new(),
+        labels: BTreeMap::new(),
+        taints: Vec::new(),
+        facts: Facts { capacity, address, machine: Some("pc-q35-7.2".into()), ..Facts::default() },
+    }
+}
+
+#[track_caller]
+pub fn assert_refused(result: Result<Outcome, ApiError>, code: ErrorCode, cause: &str) {
+    let error = result.expect_err("it should be refused");
+    assert!(error.code == code && error.detail.contains(cause), "{error:?}");
+}
+
+pub fn actions(outcome: &Outcome) -> String {
+    outcome
+        .changes
+        .iter()
+        .map(|change| format!("{} {}", change.name, change.action.as_str()))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+impl Rig {
+    /// Ready nodes `hv1`…, each with 8 CPUs, 8 GiB and 100 GiB.
+    pub fn new(nodes: usize) -> Self {
+        let settings = Settings {
+            id: Id::from_random(1),
+            ca_certificate: String::new(),
+            ca_key: Secret::new(""),
+            vlan_over_vxlan: None,
+        };
+        let mut rig = Self {
+            cluster: Cluster::new(settings),
+            now: 1000,
+            woken: BTreeSet::new(),
+            random: StdRng::seed_from_u64(1),
+            stored: BTreeMap::new(),
+        };
+        rig.commit();
+        (1..=nodes).for_each(|number| rig.add_node(&join_request(&format!("hv{number}"))));
+        rig
+    }
+
+    fn commit(&mut self) {
+        for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {
+            match value {
+                Some(value) => self.stored.insert(key, value),
+                None => self.stored.remove(&key),
+            };
+        }
+        self.woken = self.cluster.committed();
+    }
+
+    /// What a scheduler that started now would hold.
+    pub fn reloaded(&self) -> Cluster {
+        Cluster::load(Snapshot {
+            revision: self.cluster.revision(),
+            records: self.stored.clone().into_iter().collect(),
+        })
+        .unwrap()
+        .unwrap()
+    }
+
+    /// Every command is also checked to leave in memory just what it stored, and a refused one to store nothing.
+    pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
+        let result = self.cluster.execute(command, &mut Context { now: self.now, random: &mut self.random });
+        assert!(result.is_ok() || self.cluster.batch().unwrap().is_none());
+        self.commit();
+        assert_eq!(self.cluster, self.reloaded());
+        result
+    }
+
+    pub fn token(&mut self, options: &NewToken) -> Credential {
+        let (credential, _) = Credential::generate(&mut self.random);
+        self.execute(Command::CreateToken { credential: &credential, options }).unwrap();
+        credential
+    }
+
+    pub fn join(
+        &mut self,
+        credential: &Credential,
+        request: &JoinRequest,
+        key: &str,
+    ) -> Result<Outcome, ApiError> {
+        self.execute(Command::Join { credential, request, key: Fingerprint::of(key.as_bytes()) })
+    }
+
+    pub fn add_node(&mut self, request: &JoinRequest) {
+        let credential = self.token(&NewToken::default());
+        self.join(&credential, request, request.name.as_str()).unwrap();
+        self.obey(request.name.as_str());
+    }
+
+    pub fn apply_with(&mut self, file: &str, options: &ApplyOptions) -> Result<Outcome, ApiError> {
+        let file = RequestFile::parse(file.as_bytes())
+            .map_err(|problems| ApiError::with_problems(ErrorCode::Other, problems))?;
+        self.execute(Command::Apply { requests: &file.requests, options })
+    }
+
+    pub fn apply(&mut self, id: &str, resources: &[&str]) -> Result<Outcome, ApiError> {
+        self.apply_annotated(id, "", resources)
+    }
+
+    pub fn apply_annotated(
+        &mut self,
+        id: &str,
+        annotations: &str,
+        resources: &[&str],
+    ) -> Result<Outcome, ApiError> {
+        self.apply_with(
+            &format!("{{id: {id}, annotations: {{{annotations}}}, spec: [{}]}}", resources.join(", ")),
+            &ApplyOptions::default(),
+        )
+    }
+
+    /// Each target is `kind/name`.
+    pub fn delete_with(&mut self, targets: &[&str], erase: Option<&str>) -> Result<Outcome, ApiError> {
+        let target = |text: &&str| match text.split_once('/').unwrap() {
+            ("request", id) => Target::Request { id: id.parse().unwrap() },
+            (kind, name) => Target::Resource { kind: kind.parse().unwrap(), name: name.parse().unwrap() },
+        };
+        self.execute(Command::Delete(&Deletion {
+            targets: targets.iter().map(target).collect(),
+            erase: erase.map(String::from),
+        }))
+    }
+
+    pub fn delete(&mut self, targets: &[&str]) -> Result<Outcome, ApiError> {
+        self.delete_with(targets, Some(Erasure::ANY))
+    }
+
+    pub fn find(&self, path: &str) -> Option<&Resource> {
+        let (kind, name) = path.split_once('/').unwrap();
+        self.cluster.find(kind.parse().unwrap(), &name.parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> &Resource {
+        self.find(path).unwrap_or_else(|| panic!("there is no {path}"))
+    }
+
+    pub fn node(&self, name: &str) -> &Node {
+        self.cluster.find_node(&Reference::Name(name.parse().unwrap())).unwrap()
+    }
+
+    pub fn node_of(&self, path: &str) -> Option<&str> {
+        self.get(path).node.map(|id| self.cluster.node(id).unwrap().name.as_str())
+    }
+
+    pub fn assignment(&self, node: &str) -> Assignment {
+        self.cluster.assignment(self.node(node))
+    }
+
+    /// The report of a node that has carried out its whole assignment.
+    pub fn obedient_report(&self, node: &str) -> Report {
+        let assignment = self.assignment(node);
+        let mut report = Report {
+            revision: assignment.revision,
+            facts: self.node(node).facts.clone(),
+            ..Report::default()
+        };
+        let mut say = |id, state, creation| {
+            report.statuses.insert(id, Status { state, message: String::new(), creation })
+        };
+        for vm in &assignment.vms {
+            say(vm.id, if vm.goal == Goal::Delete { State::Gone } else { State::Running }, Some(vm.creation));
+        }
+        for volume in &assignment.volumes {
+            say(volume.id, if volume.erase { State::Gone } else { State::Ready }, Some(volume.creation));
+        }
+        let mut usable = BTreeSet::new();
+        for share in &assignment.shares {
+            let state = match share.duty {
+                ShareDuty::RemoveFolder => State::Gone,
+                ShareDuty::Use if !self.cluster.resource(share.id).unwrap().made => State::Blank,
+                ShareDuty::Use | ShareDuty::MakeFolder => State::Ready,
+            };
+            usable.extend((state == State::Ready).then_some(share.id));
+            say(share.id, state, None);
+        }
+        report.facts.shares = usable;
+        report
+    }
+
+    pub fn report(&mut self, node: &str, report: &Report) {
+        self.execute(Command::Report { node: self.node(node).id, report }).unwrap();
+    }
+
+    pub fn obey(&mut self, node: &str) {
+        self.report(node, &self.obedient_report(node));
+    }
+
+    /// Lets every node obey until nothing changes.
+    pub fn settle(&mut self) {
+        for _ in 0..20 {
+            let revision = self.cluster.revision();
+            for node in self.cluster.nodes().map(|node| node.name.clone()).collect::<Vec<_>>() {
+                self.obey(node.as_str());
+            }
+            if self.cluster.revision() == revision {
+                return;
+            }
+        }
+        panic!("the cluster does not come to rest");
+    }
+
+    pub fn add_share(&mut self) {
+        self.apply("share", &["{type: share, name: nas, path: /mnt/nas}"]).unwrap();
+        self.settle();
+    }
+}

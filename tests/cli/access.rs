@@ -1,0 +1,170 @@
+//! Who is served, and who is not.
+
+use std::process::Command;
+
+use hostler_api::tls::{self, Fingerprint, Identity, Subject};
+use hostler_api::{ClientConfig, JoinToken};
+use hostler_model::value::Id;
+use reqwest::Method;
+use serde_json::Value;
+
+use crate::scheduler::Scheduler;
+use crate::support::{BINARY, Ran, files, holds_text, run, until};
+
+/// A host that has nothing but its own folders.
+struct Host(tempfile::TempDir);
+
+impl Host {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let settings =
+            format!("libvirt_uri = \"qemu+unix:///system?socket={}/none\"", folder.path().display());
+        std::fs::write(folder.path().join("agent.toml"), settings).unwrap();
+        Self(folder)
+    }
+
+    fn join(&self, token: &str, name: &str, flags: &[&str]) -> Ran {
+        let mut command = Command::new(BINARY);
+        command.args(["join", token, "--name", name]).args(flags);
+        run(command.env("HOSTLER_SETTINGS_DIR", self.0.path()).env("HOSTLER_STATE_DIR", self.0.path()), b"")
+    }
+
+    fn joined(scheduler: &Scheduler, name: &str) -> (ClientConfig, Id) {
+        let host = Self::new();
+        host.join(&scheduler.token(&[]), name, &[]).ok();
+        let config = ClientConfig::load(&host.0.path().join("agent/identity.toml")).unwrap().unwrap();
+        let Subject::Node(id) = Identity::from_pem(&config.certificate).unwrap().subject else {
+            panic!("no node")
+        };
+        (config, id)
+    }
+}
+
+/// Makes one call with any certificate or none. `None` if the handshake is refused.
+fn call(scheduler: &Scheduler, who: Option<&ClientConfig>, route: &str, body: &str) -> Option<(u16, Value)> {
+    let admin = scheduler.admin();
+    let own = who.map(|who| (who.certificate.as_str(), &who.key));
+    let tls = tls::client_config(Fingerprint::of_certificate(&admin.ca).unwrap(), own).unwrap();
+    let (method, path) = route.split_once(' ').unwrap();
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
+        let request =
+            client.request(method.parse::<Method>().unwrap(), format!("https://{}{path}", admin.servers[0]));
+        let response = request.body(body.to_owned()).send().await.ok()?;
+        Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
+    })
+}
+
+#[test]
+fn a_node_joins_with_its_labels_and_taints_and_keeps_its_key() {
+    let (scheduler, host) = (Scheduler::start(), Host::new());
+    let token = scheduler.token(&[]);
+    let id = "0B6F3C1E-52A4-4D0C-9A55-7E1D2F8C4B90";
+    host.join(
+        &token,
+        "hv1",
+        &["--label", "disk=ssd", "--taint", "gpu=true:NoSchedule", "--node-id", id, "--uplink", "lo"],
+    )
+    .ok();
+    assert!(host.join(&token, "hv1", &[]).ok().contains("already joined"));
+    let node = scheduler.terminal.get("node", id);
+    let seen =
+        [&node["name"], &node["phase"], &node["labels"]["disk"], &node["taints"][0]["key"], &node["uplink"]];
+    assert_eq!(seen, ["hv1", "NotReady", "ssd", "gpu", "lo"]);
+
+    let key = ClientConfig::load(&host.0.path().join("agent/identity.toml")).unwrap().unwrap().key;
+    let secret = token.parse::<JoinToken>().unwrap().secret;
+    for text in [key.expose().lines().nth(2).unwrap(), secret.expose()] {
+        assert!(files(scheduler.folder.path()).iter().all(|file| !holds_text(file, text)));
+    }
+    assert!(!scheduler.terminal.run(&["token", "list", "-o", "json"]).ok().contains(secret.expose()));
+}
+
+#[test]
+fn a_used_expired_revoked_or_wrong_token_is_refused() {
+    let scheduler = Scheduler::start();
+    let (used, expired, revoked) =
+        (scheduler.token(&[]), scheduler.token(&["--ttl", "1s"]), scheduler.token(&[]));
+    Host::new().join(&used, "first", &[]).ok();
+    scheduler.terminal.run(&["token", "revoke", &revoked.parse::<JoinToken>().unwrap().id]).ok();
+    let good = scheduler.token(&[]);
+    let wrong = good.replace(good.parse::<JoinToken>().unwrap().secret.expose(), &"0".repeat(32));
+    until("the token expires", || scheduler.terminal.run(&["token", "list"]).ok().contains("Expired"));
+
+    let host = Host::new();
+    for (token, cause) in
+        [(used, "already been used"), (expired, "expired"), (revoked, "revoked"), (wrong, "wrong")]
+    {
+        host.join(&token, "second", &[]).fails(1, cause);
+    }
+    host.join("hostler1.nonsense", "second", &[]).fails(2, "not a join token");
+    assert_eq!(scheduler.terminal.list("nodes").len(), 1);
+    host.join(&good, "second", &[]).ok();
+}
+
+#[test]
+fn the_secret_is_never_sent_to_a_server_with_another_ca() {
+    let (ours, other) = (Scheduler::start(), Scheduler::start());
+    let token: JoinToken = ours.token(&[]).parse().unwrap();
+    let misdirected = JoinToken { servers: other.admin().servers, ..token.clone() };
+    let mistrusting = JoinToken { ca: Fingerprint::of(b"another"), ..token.clone() };
+    for token in [misdirected, mistrusting] {
+        Host::new().join(token.encode().expose(), "hv1", &[]).fails(1, "its CA has another fingerprint");
+    }
+    assert!(
+        !holds_text(&other.folder.path().join("log"), "refused a join"),
+        "the other server got a request"
+    );
+    Host::new().join(token.encode().expose(), "hv1", &[]).ok();
+}
+
+#[test]
+fn no_request_is_served_without_the_right_identity() {
+    let (scheduler, other) = (Scheduler::start(), Scheduler::start());
+    let ((node, own), (_, neighbour)) = (Host::joined(&scheduler, "hv1"), Host::joined(&scheduler, "hv2"));
+    let beat = format!(r#"{{"run": "{own}", "sequence": 1}}"#);
+    // The statuses for nobody, the node and the admin.
+    for (route, body, expected) in [
+        (format!("GET /v1/nodes/{own}/assignment").as_str(), "", [401, 200, 403]),
+        (&format!("POST /v1/nodes/{own}/heartbeat"), &beat, [401, 200, 403]),
+        (&format!("GET /v1/nodes/{neighbour}/assignment"), "", [401, 403, 403]),
+        (&format!("POST /v1/nodes/{neighbour}/heartbeat"), &beat, [401, 403, 403]),
+        ("GET /v1/nodes/hv2/assignment", "", [401, 403, 403]),
+        ("GET /v1/nodes", "", [401, 403, 200]),
+        ("GET /v1/vms/none", "", [401, 403, 404]),
+        ("POST /v1/requests", "{id: a, spec: []}", [401, 403, 200]),
+        ("POST /v1/deletions", r#"{"targets": []}"#, [401, 403, 200]),
+        ("POST /v1/progress", "{}", [401, 403, 200]),
+        ("GET /v1/tokens", "", [401, 403, 200]),
+        ("POST /v1/tokens", "{}", [401, 403, 200]),
+        ("DELETE /v1/tokens/none", "", [401, 403, 404]),
+        ("POST /v1/join", "", [401, 401, 401]),
+        ("GET /", "", [401, 403, 404]),
+    ] {
+        let statuses = [None, Some(&node), Some(&scheduler.admin())]
+            .map(|who| call(&scheduler, who, route, body).unwrap().0);
+        assert_eq!(statuses, expected, "{route}");
+    }
+    assert_eq!(call(&scheduler, Some(&other.admin()), "GET /v1/nodes", ""), None, "another cluster's admin");
+}
+
+#[test]
+fn the_api_checks_everything_again() {
+    let scheduler = Scheduler::start();
+    let post = |body: &str| call(&scheduler, Some(&scheduler.admin()), "POST /v1/requests", body).unwrap();
+    let (status, problem) = post("spec:\n- {type: volume, name: a, size: 10}");
+    assert_eq!(
+        (status, &problem["problems"][0]["at"]["line"], &problem["code"]),
+        (422, &2.into(), &"invalid".into())
+    );
+    assert_eq!(
+        post(r#"{"spec": [{"type": "volume", "name": "a", "size": "1g", "image": "/etc/shadow"}]}"#).0,
+        422
+    );
+    assert_eq!(
+        post(r#"{"spec": [{"type": "nic", "name": "a", "network": "none"}]}"#).1["problems"][0]["at"]["column"],
+        51
+    );
+    assert_eq!(post(&" ".repeat((4 << 20) + 1)).0, 413);
+    assert!(scheduler.terminal.list("requests").is_empty());
+}

@@ -1,0 +1,9 @@
+//! The binary against a real scheduler on loopback. None of this needs root.
+#![cfg(test)]
+
+mod access;
+mod commands;
+mod durability;
+mod scheduler;
+#[path = "../support/mod.rs"]
+mod support;

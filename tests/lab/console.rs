@@ -1,0 +1,102 @@
+//! The shell on a test guest's serial port.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
+
+use crate::lab::Lab;
+use crate::support::until_some;
+
+pub struct Guest {
+    port: File,
+    heard: String,
+    commands: usize,
+}
+
+impl Guest {
+    /// Returns when the VM's guest has booted.
+    pub fn of(lab: &Lab, vm: &str) -> Self {
+        let (node, id) = (lab.field("vm", vm, "node"), lab.field("vm", vm, "id"));
+        let path = lab.sh(&node, &format!("virsh ttyconsole {id}"));
+        let port =
+            File::options().read(true).write(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path).unwrap();
+        let mut guest = Self { port, heard: String::new(), commands: 0 };
+        // The boot loader would take typing for its own, so nothing is typed until the serial log shows a shell.
+        let booted = format!(
+            "test $(cat /run/lab/host/state/vms/{id}.*/serial.log | grep -c 'built-in shell') -ge {}",
+            lab.launches(&node, &id)
+        );
+        crate::support::until(&format!("{vm} has booted"), || lab.holds(&node, &booted));
+        guest.sh("true");
+        guest
+    }
+
+    /// Returns what the guest said before `text`.
+    #[track_caller]
+    pub fn hear(&mut self, text: &str) -> String {
+        until_some(&format!("the guest says {text:?}"), || {
+            let mut bytes = Vec::new();
+            drop(self.port.read_to_end(&mut bytes));
+            self.heard += &String::from_utf8_lossy(&bytes).replace('\r', "");
+            let at = self.heard.find(text)?;
+            Some(self.heard.drain(..at + text.len()).as_str()[..at].to_owned())
+        })
+    }
+
+    pub fn type_line(&mut self, line: &str) {
+        self.port.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// Whether the command succeeded, and its output.
+    #[track_caller]
+    fn run(&mut self, script: &str) -> (bool, String) {
+        self.commands += 1;
+        let number = self.commands;
+        // Printed by one write, so that the guest's own messages cannot land inside it.
+        self.type_line(&format!("said=$( ({script}) 2>&1 ); echo \"<<\"{number}\":$?:$said>>\""));
+        self.hear(&format!("<<{number}:"));
+        let answer = self.hear(">>\n");
+        let (status, output) = answer.split_once(':').unwrap();
+        (status == "0", output.to_owned())
+    }
+
+    #[track_caller]
+    pub fn holds(&mut self, script: &str) -> bool {
+        self.run(script).0
+    }
+
+    #[track_caller]
+    pub fn sh(&mut self, script: &str) -> String {
+        let (succeeded, output) = self.run(script);
+        assert!(succeeded, "{script}: {output}");
+        output
+    }
+
+    pub fn boot_id(&mut self) -> String {
+        self.sh("cat /proc/sys/kernel/random/boot_id")
+    }
+
+    #[track_caller]
+    pub fn until_it_has(&mut self, address: &str) {
+        crate::support::until(&format!("the guest has {address}"), || {
+            self.holds(&format!("ip address | grep -F 'inet {address}/'"))
+        });
+    }
+
+    #[track_caller]
+    pub fn until_it_reaches(&mut self, address: &str) {
+        crate::support::until(&format!("the guest reaches {address}"), || {
+            self.holds(&format!("ping -c 1 -W 2 {address}"))
+        });
+    }
+
+    pub fn write_disk(&mut self, disk: &str, text: &str) {
+        self.sh(&format!("printf {text} | dd of=/dev/{disk} conv=fsync"));
+    }
+
+    pub fn read_disk(&mut self, disk: &str) -> String {
+        self.sh(&format!("head -c 64 /dev/{disk} | tr -d '\\000'"))
+    }
+}

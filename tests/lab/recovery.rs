@@ -1,0 +1,101 @@
+//! Daemons that are killed, and nodes that crash.
+
+use crate::console::Guest;
+use crate::kills::{self, MOMENTS, VICTIMS, Victim};
+use crate::lab::{guest_vm, idle_vm, request, vlan};
+use crate::support::{holds_text, until};
+use crate::up;
+
+#[test]
+fn a_daemon_killed_at_rest_restarts_no_guest_and_works_again() {
+    let lab = up(&["--nodes", "1"]);
+    kills::start_resident(&lab);
+    let mut guest = Guest::of(&lab, "resident");
+    let boot = guest.boot_id();
+    for victim in VICTIMS {
+        kills::kill(&lab, victim);
+        let name = format!("after-{victim:?}");
+        lab.realize(&request(&name, &[&idle_vm(&name, "node1", "nics: [{network: front}]")]));
+        lab.until_phase("vm", "resident", "Running");
+        assert_eq!(guest.boot_id(), boot, "{victim:?}");
+        guest.sh("udhcpc -f -q -n -t 20 -T 1 -s /bin/true");
+    }
+    // Events come over the new connection too.
+    let id = lab.field("vm", "after-Agent", "id");
+    lab.sh("node1", &format!("virsh destroy {id}"));
+    until("it is launched again", || lab.launches("node1", &id) == 2);
+}
+
+fn interrupt_applies(victim: Victim) {
+    let lab = up(&["--nodes", "1"]);
+    let resident = kills::start_resident(&lab);
+    MOMENTS.into_iter().for_each(|moment| kills::interrupt_an_apply(&lab, &resident, victim, moment));
+    lab.until_answers("operator", "10.0.0.1");
+}
+
+#[test]
+fn an_apply_completes_though_the_agent_is_killed() {
+    interrupt_applies(Victim::Agent);
+}
+
+#[test]
+fn an_apply_completes_though_libvirtd_is_killed() {
+    interrupt_applies(Victim::Libvirtd);
+}
+
+#[test]
+fn an_apply_completes_though_the_scheduler_is_killed() {
+    interrupt_applies(Victim::Scheduler);
+}
+
+#[test]
+fn an_agent_that_has_lost_its_state_removes_nothing() {
+    let lab = up(&["--nodes", "1"]);
+    let id = kills::start_resident(&lab);
+    lab.fault("scheduler", "kill");
+    lab.fault("node1", "kill");
+    std::fs::remove_file(lab.path("node1/state/agent/assignment.json")).unwrap();
+    std::fs::write(lab.path("node1/agent.log"), "").unwrap();
+    lab.fault("node1", "heal");
+    until("the agent runs without a scheduler", || {
+        holds_text(&lab.path("node1/agent.log"), "cannot reach the scheduler")
+    });
+    // Longer than it waits for the scheduler before it acts alone.
+    assert!(lab.sh("operator", "ping -c 8 -W 5 10.0.0.1").contains(" 0% packet loss"));
+    lab.fault("scheduler", "heal");
+    lab.until_phase("vm", "resident", "Running");
+    assert_eq!(lab.launches("node1", &id), 1);
+}
+
+#[test]
+fn after_a_crash_a_nodes_vms_return_with_their_data_even_without_the_scheduler() {
+    let lab = up(&[]);
+    let vm = guest_vm("db", "node2", "{size: 64m}, {size: 64m, type: volume/nfs}", "{network: front}");
+    lab.realize(&request(
+        "db",
+        &[&vlan("front", 100, ""), &vm, &idle_vm("off", "node2", "status: poweroff")],
+    ));
+    let mut guest = Guest::of(&lab, "db");
+    guest.write_disk("vdb", "local");
+    guest.write_disk("vdc", "shared");
+    let boot = guest.boot_id();
+
+    lab.fault("node2", "crash");
+    lab.until_phase("node", "node2", "Unreachable");
+    assert_eq!(
+        (lab.field("vm", "db", "phase").as_str(), lab.field("node", "node1", "phase").as_str()),
+        ("Unknown", "Ready")
+    );
+    lab.fault("scheduler", "crash");
+    lab.fault("node2", "heal");
+    lab.until_answers("operator", "10.0.0.1");
+
+    lab.fault("scheduler", "heal");
+    lab.until_phase("vm", "db", "Running");
+    let mut guest = Guest::of(&lab, "db");
+    assert_ne!(guest.boot_id(), boot);
+    assert_eq!(
+        [guest.read_disk("vdb"), guest.read_disk("vdc"), lab.field("vm", "off", "phase")],
+        ["local", "shared", "Stopped"]
+    );
+}

@@ -1,0 +1,149 @@
+//! A lab of a test's own, which ends with the test.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Ran, Terminal, files, run, until};
+
+pub struct Lab {
+    terminal: Terminal,
+    folder: tempfile::TempDir,
+}
+
+impl Deref for Lab {
+    type Target = Terminal;
+
+    fn deref(&self) -> &Terminal {
+        &self.terminal
+    }
+}
+
+/// A VM with nothing to boot. It costs almost no CPU, and ignores the power button.
+pub fn idle_vm(name: &str, node: &str, extra: &str) -> String {
+    format!("{{type: vm, name: {name}, vcpus: 1, memory: 32m, annotations: {{nodeName: {node}}}, {extra}}}")
+}
+
+/// A VM that boots the test guest.
+pub fn guest_vm(name: &str, node: &str, more_volumes: &str, nics: &str) -> String {
+    let volumes = format!("[{{size: 64m, image: guest.qcow2}}, {more_volumes}]");
+    format!(
+        "{{type: vm, name: {name}, vcpus: 1, memory: 256m, annotations: {{nodeName: {node}}}, volumes: {volumes}, nics: [{nics}]}}"
+    )
+}
+
+pub fn vlan(name: &str, id: u16, extra: &str) -> String {
+    format!(
+        "{{type: network/vlan, name: {name}, parameters: {{vlan_id: {id}}}, subnets: [{{cidr: 10.0.0.0/24, dhcp: true}}], {extra}}}"
+    )
+}
+
+pub fn request(id: &str, resources: &[&str]) -> String {
+    format!("{{id: {id}, spec: [{}]}}", resources.join(", "))
+}
+
+impl Lab {
+    pub fn up_with(binary: &Path, flags: &[&str]) -> Self {
+        let built =
+            std::env::var_os("HOSTLER_TEST_IMAGES").map(|images| Path::new(&images).join("guest.qcow2"));
+        let guest = built
+            .filter(|guest| guest.exists())
+            .expect("the test guest is not built; run these tests with scripts/test");
+        // QEMU's user cannot enter this folder, and its path is too long for a socket's address.
+        let folder =
+            tempfile::Builder::new().prefix(&format!("hostler test {}", "x".repeat(100))).tempdir().unwrap();
+        let images = folder.path().join("images");
+        std::fs::create_dir(&images).unwrap();
+        std::fs::copy(guest, images.join("guest.qcow2")).unwrap();
+        let lab = Self {
+            terminal: Terminal { binary: binary.to_owned(), config: folder.path().join("client.toml") },
+            folder,
+        };
+        lab.lab("up", &[&["--images", images.to_str().unwrap()], flags].concat()).ok();
+        lab
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    pub fn lab(&self, command: &str, arguments: &[&str]) -> Ran {
+        run(self.command(&["lab", command, "--dir"]).arg(self.folder.path()).args(arguments), b"")
+    }
+
+    /// Runs a shell command on a host, and returns its output.
+    #[track_caller]
+    pub fn sh(&self, host: &str, script: &str) -> String {
+        self.lab("exec", &[host, "--", "sh", "-ec", script]).ok().trim().to_owned()
+    }
+
+    pub fn holds(&self, host: &str, script: &str) -> bool {
+        self.lab("exec", &[host, "--", "sh", "-ec", script]).code == Some(0)
+    }
+
+    #[track_caller]
+    pub fn fault(&self, target: &str, fault: &str) {
+        self.lab("fault", &[target, fault]).ok();
+    }
+
+    #[track_caller]
+    pub fn realize(&self, request: &str) -> String {
+        self.apply(request, &["--wait", "--timeout", "3m"]).ok()
+    }
+
+    #[track_caller]
+    pub fn field(&self, kind: &str, name: &str, field: &str) -> String {
+        self.get(kind, name)[field].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn until_phase(&self, kind: &str, name: &str, phase: &str) {
+        until(&format!("{kind} {name} is {phase}"), || self.field(kind, name, "phase") == phase);
+    }
+
+    #[track_caller]
+    pub fn until_answers(&self, host: &str, address: &str) {
+        until(&format!("{address} answers {host}"), || {
+            self.holds(host, &format!("ping -c 1 -W 1 {address}"))
+        });
+    }
+
+    /// How often libvirt has launched a QEMU for the VM.
+    pub fn launches(&self, node: &str, id: &str) -> usize {
+        let log = std::fs::read_to_string(self.path(&format!("{node}/libvirt/log/qemu/hostler-{id}.log")));
+        log.unwrap_or_default().matches("starting up libvirt").count()
+    }
+
+    /// Every volume, draft and VM log, on the nodes and on the share.
+    pub fn vm_files(&self) -> Vec<PathBuf> {
+        let is_a_vms = |file: &PathBuf| {
+            ["/volumes/", "/vms/", "/share/", "/log/qemu/hostler-"]
+                .iter()
+                .any(|part| file.to_string_lossy().contains(part))
+        };
+        files(self.folder.path()).into_iter().filter(is_a_vms).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for kind in ["vms", "volumes", "nics", "nodes"] {
+                eprintln!("{}", self.run(&["get", kind]).stdout);
+            }
+            for log in files(self.folder.path())
+                .iter()
+                .filter(|file| file.ends_with("agent.log") || file.ends_with("serial.log"))
+            {
+                let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
+                let lines: Vec<_> = text.lines().collect();
+                eprintln!(
+                    "{:?}\n{}",
+                    log.strip_prefix(self.folder.path()),
+                    lines[lines.len().saturating_sub(25)..].join("\n")
+                );
+            }
+        }
+        let down = self.lab("down", &[]);
+        assert!(down.code == Some(0) || std::thread::panicking(), "{down:?}");
+    }
+}
