@@ -10,7 +10,7 @@ use hostler_model::value::{Id, Labels, Name, Secret, Taint};
 
 use crate::daemon::{AgentError, identity};
 use crate::facts::{self, Machine};
-use crate::probe::blocking;
+
 use crate::{Config, Folders};
 
 pub struct JoinOptions {
@@ -50,7 +50,7 @@ pub async fn join(
         signing_request: tls::signing_request(&key)?,
         labels: options.labels,
         taints: options.taints,
-        facts: first_facts(token, config, folders).await,
+        facts: first_facts(token, config, folders),
     };
     let reply = Client::join(token, &request).await?;
     if Fingerprint::of_certificate(&reply.ca)? != token.ca {
@@ -68,12 +68,12 @@ pub async fn join(
 }
 
 /// As much as can be seen now. The agent reports the rest, and any fault, when it starts.
-async fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
+fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
     let mut facts = facts::fixed(config);
     facts.address = facts::address(config, &facts::resolve(&token.servers));
     facts.images = facts::image_folders(config, folders).names();
-    let uri = config.libvirt_uri.clone();
-    if let Ok(host) = blocking(move || Libvirt::new(&uri).host()).await {
+
+    if let Ok(host) = Libvirt::new(&config.libvirt_uri).host_without_threads() {
         Machine { host, disk: facts::disk_size(folders), bridges: Default::default() }
             .describe(config, &mut facts);
     }

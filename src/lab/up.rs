@@ -142,7 +142,11 @@ fn start(lab: &Lab, args: &Args) -> Result<()> {
     }
     block_on(write_client_configs(lab))?;
     lab.of(Role::Operator).boot()?;
-    nodes.iter().try_for_each(|node| join(node, args))?;
+    // Each join waits for its node's new libvirtd to probe QEMU.
+    std::thread::scope(|scope| {
+        let joins: Vec<_> = nodes.iter().map(|node| scope.spawn(|| join(node, args))).collect();
+        joins.into_iter().try_for_each(|join| join.join().unwrap_or_else(|_| bail!("a join failed")))
+    })?;
     block_on(until_ready(lab))
 }
 

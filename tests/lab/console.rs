@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
 use crate::lab::Lab;
-use crate::support::until_some;
+use crate::support::{until, until_some};
 
 pub struct Guest {
     port: File,
@@ -23,23 +23,26 @@ impl Guest {
         let port =
             File::options().read(true).write(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path).unwrap();
         let mut guest = Self { port, heard: String::new(), commands: 0 };
-        // The boot loader would take typing for its own, so nothing is typed until the serial log shows a shell.
-        let booted = format!(
-            "test $(cat /run/lab/host/state/vms/{id}.*/serial.log | grep -c 'built-in shell') -ge {}",
-            lab.launches(&node, &id)
-        );
-        crate::support::until(&format!("{vm} has booted"), || lab.holds(&node, &booted));
-        guest.sh("true");
+        // What is typed before the shell starts is lost, in whole or in part.
+        until(&format!("{vm} has a shell"), || {
+            guest.type_line("uname");
+            guest.listen();
+            guest.heard.contains("\nLinux\n") || guest.heard.starts_with("Linux\n")
+        });
         guest
+    }
+
+    fn listen(&mut self) {
+        let mut bytes = Vec::new();
+        drop(self.port.read_to_end(&mut bytes));
+        self.heard += &String::from_utf8_lossy(&bytes).replace('\r', "");
     }
 
     /// Returns what the guest said before `text`.
     #[track_caller]
     pub fn hear(&mut self, text: &str) -> String {
         until_some(&format!("the guest says {text:?}"), || {
-            let mut bytes = Vec::new();
-            drop(self.port.read_to_end(&mut bytes));
-            self.heard += &String::from_utf8_lossy(&bytes).replace('\r', "");
+            self.listen();
             let at = self.heard.find(text)?;
             Some(self.heard.drain(..at + text.len()).as_str()[..at].to_owned())
         })
@@ -80,16 +83,14 @@ impl Guest {
 
     #[track_caller]
     pub fn until_it_has(&mut self, address: &str) {
-        crate::support::until(&format!("the guest has {address}"), || {
+        until(&format!("the guest has {address}"), || {
             self.holds(&format!("ip address | grep -F 'inet {address}/'"))
         });
     }
 
     #[track_caller]
     pub fn until_it_reaches(&mut self, address: &str) {
-        crate::support::until(&format!("the guest reaches {address}"), || {
-            self.holds(&format!("ping -c 1 -W 2 {address}"))
-        });
+        until(&format!("the guest reaches {address}"), || self.holds(&format!("ping -c 1 -W 2 {address}")));
     }
 
     pub fn write_disk(&mut self, disk: &str, text: &str) {

@@ -154,6 +154,20 @@ impl Netlink {
             .map_err(io_error)
     }
 
+    /// When a bridge loses its last port, the kernel may put its MTU back to 1500. This undoes that.
+    pub(super) async fn restore_mtu(&self, name: &str, mtu: u32) -> io::Result<()> {
+        let bridge = self.find(name).await?;
+        if bridge.mtu == mtu {
+            return Ok(());
+        }
+        self.0
+            .link()
+            .set(LinkUnspec::new_with_index(bridge.index).mtu(mtu).build())
+            .execute()
+            .await
+            .map_err(io_error)
+    }
+
     fn flood_entry(&self, index: u32, peer: IpAddr) -> NeighbourMessage {
         self.0
             .neighbours()

@@ -174,6 +174,8 @@ impl Networks {
     /// Returns the taps that have to stay for now.
     async fn sweep(&mut self, wiring: &Wiring, links: &mut Links) -> Vec<String> {
         let sweep = plan::sweep(wiring, links, &std::mem::replace(&mut self.taps, wiring.taps()));
+        let left: BTreeSet<_> =
+            sweep.cut.iter().chain(&sweep.remove).filter_map(|name| links.get(name)?.master).collect();
         for (name, link) in sweep.cut.iter().filter_map(|name| links.get_key_value(name)) {
             if let Err(error) = self.netlink.cut(link.index).await {
                 tracing::warn!("cannot take {name} off its bridge: {error}");
@@ -183,6 +185,11 @@ impl Networks {
             match self.netlink.remove(link.index).await {
                 Ok(()) => tracing::debug!("removed the link {name}"),
                 Err(error) => tracing::warn!("cannot remove the link {name}: {error}"),
+            }
+        }
+        for (name, bridge) in links.iter().filter(|(_, link)| !link.is_ours() && left.contains(&link.index)) {
+            if let Err(error) = self.netlink.restore_mtu(name, bridge.mtu).await {
+                tracing::warn!("cannot give {name} its MTU back: {error}");
             }
         }
 

@@ -14,7 +14,6 @@ static CHANGED: Notify = Notify::const_new();
 
 /// libvirt has one event loop a process, which must exist before the first connection.
 static EVENT_LOOP: LazyLock<bool> = LazyLock::new(|| {
-    virt::error::clear_error_callback();
     let run = || {
         loop {
             if virt::event::event_run_default_impl().is_err() {

@@ -24,6 +24,7 @@ pub use host::Host;
 use crate::Fault;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
+const ASK_HOST: &str = "ask libvirt about the host";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
 /// Where the system libvirtd keeps each domain's own log, which it never removes.
 const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
@@ -91,18 +92,30 @@ impl Libvirt {
         Self { uri: uri.replace('\0', ""), watching: Mutex::new(None) }
     }
 
-    fn connect(&self) -> Result<Connection, Fault> {
-        let has_loop = events::start_loop();
+    /// For a program that is about to exit. Call it on the main thread: the destructors of libvirt's libraries
+    /// corrupt the heap if the event loop, or any other thread that has used them, is running or ending meanwhile.
+    pub fn host_without_threads(&self) -> Result<Host, Fault> {
+        host(&self.open()?.connect).map_err(|error| fault(ASK_HOST, &error))
+    }
+
+    fn open(&self) -> Result<Connection, Fault> {
+        virt::error::clear_error_callback();
         let connect = Connect::open(Some(&self.uri)).map_err(|error| {
             Fault::passing(format!(
                 "cannot reach libvirt: {}; is libvirtd running?",
                 Fault::one_line(error.message())
             ))
         })?;
-        if has_loop {
-            drop(connect.set_keep_alive(KEEP_ALIVE.0, KEEP_ALIVE.1));
-        }
         Ok(Connection { connect, subscription: None })
+    }
+
+    fn connect(&self) -> Result<Connection, Fault> {
+        let has_loop = events::start_loop();
+        let connection = self.open()?;
+        if has_loop {
+            drop(connection.connect.set_keep_alive(KEEP_ALIVE.0, KEEP_ALIVE.1));
+        }
+        Ok(connection)
     }
 
     /// Runs `look` on the lasting connection. After any failure the next look starts on a new one.
@@ -123,10 +136,7 @@ impl Libvirt {
     }
 
     pub fn host(&self) -> Result<Host, Fault> {
-        self.look("ask libvirt about the host", |connect| {
-            let info = connect.get_node_info()?;
-            Ok(Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &connect.get_capabilities()?))
-        })
+        self.look(ASK_HOST, host)
     }
 
     /// Every running domain, or a fault: a list is never partial.
@@ -209,6 +219,11 @@ pub fn remove_domain_log(vm: Id) {
             drop(std::fs::remove_file(entry.path()));
         }
     }
+}
+
+fn host(connect: &Connect) -> Result<Host, Error> {
+    let info = connect.get_node_info()?;
+    Ok(Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &connect.get_capabilities()?))
 }
 
 /// `None` if the domain has ended since it was found.
