@@ -22,8 +22,10 @@ use crate::{execute, facts};
 
 /// How long a starting agent waits for the scheduler before it trusts its stored assignment.
 const ASK_FIRST: Duration = Duration::from_secs(5);
-/// How often everything is looked at, in case an event was missed or there is none.
+/// How often a source that sends no events is looked at.
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
+/// How often the domains are listed in case an event was missed. It is the dearest look by far.
+const LIST_AGAIN: Duration = Duration::from_secs(45);
 /// How soon a source that failed, or a share that is not there, is looked at again.
 const LOOK_SOON: Duration = Duration::from_secs(1);
 
@@ -203,7 +205,12 @@ impl Reconciler {
             {
                 self.history.busy.remove(&subject);
             }
-            self.due.insert(source, Instant::now() + if is_well { LOOK_AGAIN } else { LOOK_SOON });
+            let pause = match source {
+                _ if !is_well => LOOK_SOON,
+                Source::Hypervisor => LIST_AGAIN,
+                _ => LOOK_AGAIN,
+            };
+            self.due.insert(source, Instant::now() + pause);
         }
     }
 

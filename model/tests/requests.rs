@@ -288,6 +288,7 @@ fn past_a_limit_the_refusal_names_it() {
         (vm(&format!("count: 5000, cloud_init: {{user_data: {}}}", "x".repeat(1 << 20))), "4 MiB"),
         (format!("spec: {}", "[".repeat(100_000)), "32 levels"),
         (format!("a0: &a0 x\n{chain}"), "32 levels"),
+        (format!("{}\n---\n", vm("count: 5000, status: deleted")).repeat(9000), "4 MiB"),
         (vm("count: 4000000000"), "5000 resources"),
         (vm("count: 2501, volumes: [{size: 1g}]"), "5000 resources"),
         (format!("spec:\n{}", volumes(5001)), "5000 resources"),

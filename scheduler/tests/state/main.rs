@@ -8,3 +8,4 @@ mod joining;
 mod placement;
 mod requests;
 mod sequences;
+mod stored;

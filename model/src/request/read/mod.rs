@@ -91,7 +91,7 @@ impl Reader {
     pub fn file(&mut self, documents: &[Node]) -> Vec<Draft> {
         let mut drafts = Vec::new();
         for node in documents.iter().flat_map(requests_in) {
-            if self.problems.len() >= limits::PROBLEMS {
+            if self.problems.len() >= limits::PROBLEMS || self.replica_bytes > limits::BYTES {
                 break;
             }
             match self.request(node) {

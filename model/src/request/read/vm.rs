@@ -35,7 +35,9 @@ pub(super) fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result
     let mut origin = fields.origin();
     if item.deleted {
         // Its inline volumes and NICs are left unlisted, and so are kept.
-        return replicas.into_iter().try_for_each(|replica| expansion.push(replica, origin.clone()));
+        let first = expansion.resources.len();
+        replicas.into_iter().try_for_each(|replica| expansion.push(replica, origin.clone()))?;
+        return count.map_or(Ok(()), |count| expansion.charge_replica(first, count.at));
     }
 
     let template = vm(fields)?;
