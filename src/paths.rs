@@ -12,6 +12,7 @@ pub const CLIENT_VARIABLE: &str = "HOSTLER_CONFIG";
 pub const SETTINGS_VARIABLE: &str = "HOSTLER_SETTINGS_DIR";
 pub const STATE_VARIABLE: &str = "HOSTLER_STATE_DIR";
 
+#[cfg(feature = "agent")]
 pub const AGENT_SETTINGS: &str = "agent.toml";
 pub const SCHEDULER_SETTINGS: &str = "scheduler.toml";
 /// Within the state folder.
