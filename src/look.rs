@@ -167,6 +167,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Bridges", joined(&facts.bridges)),
             ("Images", joined(&facts.images)),
             ("Machine", joined(&facts.machine)),
+            ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),
             ("Agent", facts.version.clone()),
         ]),
         Detail::Share { nodes, .. } => fields.push(("Nodes", joined(nodes))),

@@ -79,7 +79,12 @@ impl Folders {
         self.0.join("images")
     }
 
-    /// Holds the VM's serial log.
+    /// Holds downloaded images.
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
+    /// Holds the VM's serial log and its UEFI variables.
     pub fn of_vm(&self, vm: &Vm) -> PathBuf {
         self.0.join("vms").join(format!("{}.{}", vm.id, vm.creation))
     }

@@ -69,10 +69,10 @@ fn perform(action: &Action, host: &Host) -> Result<(), Fault> {
     }
 }
 
-/// libvirt opens the serial log and hands it to QEMU, so the folder can be root's alone.
+/// QEMU passes through it to the UEFI variables. libvirt makes those, and the serial log, private.
 fn make_vm_folder(definition: &Definition) -> Result<(), Fault> {
-    let folder = definition.serial_log.parent().unwrap_or(&definition.serial_log);
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let folder = &definition.folder;
+    let made = fs::DirBuilder::new().recursive(true).mode(0o711).create(folder);
     made.map_err(|error| Fault::passing(format!("cannot create {}: {error}", folder.display())))
 }
 

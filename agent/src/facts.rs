@@ -15,11 +15,9 @@ use hostler_model::value::ByteSize;
 use crate::{Config, Folders};
 
 pub fn image_folders(config: &Config, folders: &Folders) -> ImageFolders {
-    ImageFolders(if config.image_folders.is_empty() {
-        vec![folders.images()]
-    } else {
-        config.image_folders.clone()
-    })
+    let named =
+        if config.image_folders.is_empty() { vec![folders.images()] } else { config.image_folders.clone() };
+    ImageFolders { named, cache: folders.cache() }
 }
 
 /// The facts that need no look at the host.
@@ -66,6 +64,7 @@ impl Machine {
         };
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
+        facts.uefi = self.host.uefi;
         facts.bridges.clone_from(&self.bridges);
     }
 }

@@ -6,6 +6,7 @@
 //! | `reconcile`, which owns all state | assignments, observations, results | probes, actions, the wiring, reports |
 //! | `probe`, a thread for each source | the host | an observation |
 //! | `execute`, a thread for each action | an action | its result |
+//! | `download`, a task for each image | a URL and a checksum | progress, and a file in the cache |
 //! | `wiring` | the wiring, netlink's events | how each network and NIC fared |
 //! | `uplink::report` | reports | heartbeats |
 //!
@@ -15,6 +16,7 @@
 mod config;
 mod daemon;
 pub mod desired;
+mod download;
 mod execute;
 mod facts;
 pub mod history;

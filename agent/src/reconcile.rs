@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::daemon::Host;
 use crate::desired::Desired;
+use crate::download::Downloads;
 use crate::history::History;
 use crate::plan::{self, Observed, Plan, Step};
 use crate::probe::{Probes, Query, Sighting, Source, blocking};
@@ -44,6 +45,8 @@ pub enum Event {
     },
     Wired(Box<(Wiring, Wired)>),
     LinksChanged,
+    /// A download has moved on.
+    Downloaded,
 }
 
 pub struct Reconciler {
@@ -61,6 +64,7 @@ pub struct Reconciler {
     facts: Facts,
     known_host: Option<vm::Host>,
     probes: Probes,
+    downloads: Downloads,
     /// Steps that have ended, and the look that will show what they did.
     settling: BTreeMap<Id, (Source, u64)>,
     /// Sources to look at again, and when.
@@ -77,6 +81,7 @@ impl Reconciler {
     ) -> Self {
         Self {
             facts: facts::fixed(&host.config),
+            downloads: Downloads::new(host.images.cache.clone()),
             host,
             events,
             wiring,
@@ -143,6 +148,7 @@ impl Reconciler {
                     step.pool.map_or(Source::Hypervisor, |pool| Source::Pool(pool.folder().to_owned()));
                 self.settling.insert(step.subject, (source.clone(), self.probes.want(source)));
             }
+            Event::Downloaded => self.observed.downloads = self.downloads.states(),
             Event::Wired(wired) => self.observed.wired = Some(*wired),
             Event::LinksChanged => drop(self.probes.want(Source::Hypervisor)),
         }
@@ -283,6 +289,8 @@ impl Reconciler {
                 drop(events.send(Event::Ended { step: Box::new(step), result, took }));
             });
         }
+        self.downloads.keep(&plan.downloads, &self.events);
+        self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
         publish(&self.wiring, plan.wiring.take());
         let wake_at = plan.wake_at;
         // A first report from half a look would take the node's address and shares away for a moment.

@@ -76,6 +76,12 @@ pub fn short_socket_path(path: &Path) -> std::io::Result<(File, PathBuf)> {
     Ok((folder, short.join(path.file_name().unwrap_or_default())))
 }
 
+/// An HTTP error's own text says only which step failed.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
 impl Endpoint {
     fn new(address: &Address, tls: &rustls::ClientConfig) -> Result<Self, ClientError> {
         let unreachable = |cause: &dyn std::error::Error| ClientError::Unreachable {
@@ -106,8 +112,7 @@ impl Endpoint {
 
     fn failure(&self, error: &reqwest::Error) -> ClientError {
         let address = self.address.clone();
-        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = root_cause(error);
         // rustls's error arrives wrapped in `io::Error`s, which hide its type.
         if cause.contains("UnknownIssuer") {
             ClientError::WrongAuthority(address)

@@ -9,6 +9,6 @@ pub mod tls;
 mod token;
 pub mod wire;
 
-pub use client::{Client, ClientError, short_socket_path};
+pub use client::{Client, ClientError, root_cause, short_socket_path};
 pub use config::{Address, ClientConfig, DEFAULT_PORT};
 pub use token::JoinToken;

@@ -131,6 +131,12 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// For a client that trusts the host's own authorities, and so builds its TLS settings itself.
+pub fn install_default_provider() {
+    // It fails only when that has been done.
+    drop(Arc::unwrap_or_clone(provider()).install_default());
+}
+
 fn certificate(pem: &str) -> Result<CertificateDer<'static>, TlsError> {
     CertificateDer::from_pem_slice(pem.as_bytes()).map_err(TlsError::new)
 }

@@ -37,7 +37,7 @@ fn definition(text: &str) -> Definition {
         virtualization: Virtualization::Kvm,
         disks: vec![DiskFile { disk, path: format!("/pool/{text}").into(), direct_io: true }],
         nics: vec![Plug { nic, mtu: Some(9000) }],
-        serial_log: "/logs/serial.log".into(),
+        folder: "/logs".into(),
     }
 }
 

@@ -53,7 +53,10 @@ impl Bench {
         let pool = Pool::new(folder.path().join("a pool, with: odd 'marks'"), account);
         pool.make_folder().unwrap();
         Self {
-            images: ImageFolders(vec![folder.path().join("absent"), folder.path().to_owned()]),
+            images: ImageFolders {
+                named: vec![folder.path().join("absent"), folder.path().to_owned()],
+                ..Default::default()
+            },
             pool,
             folder,
         }

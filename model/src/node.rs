@@ -68,6 +68,8 @@ pub struct Facts {
     pub virtualization: Option<Virtualization>,
     /// The newest versioned machine type that its QEMU has.
     pub machine: Option<String>,
+    /// It has UEFI firmware for guests.
+    pub uefi: bool,
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
     /// The host's own bridges, which flat networks can use.

@@ -50,6 +50,8 @@ pub fn set_environment(command: &mut Command) -> &mut Command {
     search.push(":/usr/sbin:/usr/bin:/sbin:/bin");
     command
         .env("PATH", search)
+        // No proxy that the machine uses can be reached from the lab.
+        .envs([("no_proxy", "*"), ("NO_PROXY", "*")])
         .env("LIBVIRT_DEFAULT_URI", "qemu:///system")
         .env(paths::SETTINGS_VARIABLE, own(file::SETTINGS))
         .env(paths::STATE_VARIABLE, own(file::STATE))

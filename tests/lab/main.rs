@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod console;
+mod images;
 #[path = "../support/kills.rs"]
 mod kills;
 #[path = "../support/lab.rs"]

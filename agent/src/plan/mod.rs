@@ -19,8 +19,8 @@ use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
 use hostler_drivers::volume::{Account, Pool, Survey};
 use hostler_model::assigned::{Assignment, Volume};
 use hostler_model::node::{Capacity, Virtualization};
-use hostler_model::resource::ShareSource;
-use hostler_model::value::{Creation, Id};
+use hostler_model::resource::{Download, ShareSource};
+use hostler_model::value::{ByteSize, Creation, Id};
 
 use crate::Folders;
 use crate::desired::Desired;
@@ -42,6 +42,7 @@ pub struct Observed {
     pub pools: BTreeMap<PathBuf, Result<Survey, Fault>>,
     /// When each pool was first asked about.
     pub first_seen: BTreeMap<PathBuf, Instant>,
+    pub downloads: BTreeMap<Download, Fetch>,
     pub address: Option<IpAddr>,
     /// Every address that a scheduler's name has been seen to have.
     pub schedulers: BTreeSet<IpAddr>,
@@ -58,6 +59,14 @@ pub struct Hypervisor {
     pub domains: BTreeMap<Id, Domain>,
     /// The taps that a process had open, just after the domains were listed.
     pub open_taps: BTreeSet<String>,
+}
+
+/// How far an image's download has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fetch {
+    Under { received: ByteSize, length: Option<ByteSize> },
+    Cached,
+    Failed(Fault),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +103,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// `None` until the domains have been asked for.
     pub wiring: Option<Wiring>,
+    /// The images that volumes are waiting for.
+    pub downloads: BTreeSet<Download>,
     pub statuses: BTreeMap<Id, Status>,
     /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
     pub newly_made: Vec<Id>,

@@ -9,7 +9,9 @@ use hostler_drivers::vm::{Domain, Operation};
 use hostler_drivers::volume::{Pool, Stored, Survey};
 use hostler_model::assigned::{Share, ShareDuty, Volume};
 
-use super::{Action, Hold, Planner, reached};
+use hostler_model::resource::{Download, Image};
+
+use super::{Action, Fetch, Hold, Planner, reached};
 
 /// The first node to call a new share blank makes its folder. A node where the path is no mount may only have
 /// forgotten to mount it, so it gives the others this long to speak first.
@@ -76,9 +78,6 @@ impl<'a> Planner<'a> {
             Survey::NoFolder { .. } if volume.share.is_some() => return Err(not_mounted(&pool).into()),
             Survey::NoFolder { .. } => return Err(Hold::quietly()),
         };
-        let mut attempt = |action: fn(Pool, Volume) -> Action, doing: &str| {
-            self.attempt(volume.id, Some(&pool), action(pool.clone(), volume.clone()), doing)
-        };
         match found.clone() {
             _ if volume.erase => self.erase(volume, &pool, matches!(found, Ok(None))),
             Err(fault) => Err(fault.into()),
@@ -91,10 +90,30 @@ impl<'a> Planner<'a> {
                 .into())
             }
             Ok(None) => {
+                if let Some(Image::Url(download)) = &volume.image {
+                    self.downloaded(download)?;
+                }
                 let doing = volume.image.as_ref().map(|image| format!("copying {image}")).unwrap_or_default();
-                Err(attempt(Action::Create, &doing))
+                Err(self.attempt(
+                    volume.id,
+                    Some(&pool),
+                    Action::Create(pool.clone(), volume.clone()),
+                    &doing,
+                ))
             }
             Ok(Some(stored)) => self.keep(volume, &pool, stored),
+        }
+    }
+
+    fn downloaded(&mut self, download: &Download) -> Result<(), Hold> {
+        self.plan.downloads.insert(download.clone());
+        match self.observed.downloads.get(download).ok_or_else(Hold::quietly)? {
+            Fetch::Cached => Ok(()),
+            Fetch::Failed(fault) => Err(fault.clone().into()),
+            Fetch::Under { received, length } => {
+                let of = length.map(|length| format!(" of {}", length.human())).unwrap_or_default();
+                Err(Hold::Waiting(format!("downloading {}: {}{of}", download.url, received.human())))
+            }
         }
     }
 

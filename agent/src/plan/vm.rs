@@ -107,7 +107,7 @@ impl<'a> Planner<'a> {
             virtualization,
             disks,
             nics: vm.nics.iter().map(|nic| self.plug(nic)).collect(),
-            serial_log: self.setup.folders.of_vm(vm).join("serial.log"),
+            folder: self.setup.folders.of_vm(vm),
         }));
         let times = self.history.past(vm.id, &action).map_or(0, |past| past.times);
         let doing =

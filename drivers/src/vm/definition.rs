@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, Vm};
 use hostler_model::node::Virtualization;
+use hostler_model::resource::Firmware;
 use hostler_model::value::{Id, MacAddr};
 
 use super::element::{Element, element};
@@ -28,7 +29,8 @@ pub struct Definition {
     /// In boot order.
     pub disks: Vec<DiskFile>,
     pub nics: Vec<Plug>,
-    pub serial_log: PathBuf,
+    /// For the serial log and the UEFI variables.
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -108,10 +110,7 @@ impl Definition {
             .child(element("metadata").child(metadata))
             .child(element("memory").set("unit", "KiB").text(vm.memory.0 >> 10))
             .child(element("vcpu").text(vm.vcpus))
-            .child(
-                element("os")
-                    .child(element("type").set("arch", "x86_64").set("machine", &vm.machine).text("hvm")),
-            )
+            .child(self.os())
             .child(element("features").children([element("acpi"), element("apic")]))
             .child(self.cpu())
             .child(element("clock").set("offset", "utc"))
@@ -123,6 +122,18 @@ impl Definition {
             ))
             .child(self.devices())
             .to_xml()
+    }
+
+    fn os(&self) -> Element {
+        let os = element("os")
+            .child(element("type").set("arch", "x86_64").set("machine", &self.vm.machine).text("hvm"));
+        if self.vm.firmware == Firmware::Bios {
+            return os;
+        }
+        // libvirt picks the firmware, and makes the variables from its template only when they are not there.
+        let unsigned_too = element("feature").set("enabled", "no").set("name", "secure-boot");
+        let variables = element("nvram").text(self.folder.join("uefi-variables.fd").display());
+        os.set("firmware", "efi").child(element("firmware").child(unsigned_too)).child(variables)
     }
 
     fn cpu(&self) -> Element {
@@ -151,7 +162,8 @@ impl Definition {
         if let Some(password) = &self.vm.vnc_password {
             vnc = vnc.set("passwd", password.expose());
         }
-        let serial_log = element("log").set("file", self.serial_log.display()).set("append", "on");
+        let serial_log =
+            element("log").set("file", self.folder.join("serial.log").display()).set("append", "on");
         let random = element("backend").set("model", "random").text("/dev/urandom");
         element("devices")
             .child(element("controller").set("type", "pci").set("index", 0).set("model", "pcie-root"))

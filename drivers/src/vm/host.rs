@@ -14,10 +14,11 @@ pub struct Host {
     /// The versioned machine type that `q35` stands for; `None` without an x86-64 QEMU.
     pub machine: Option<String>,
     pub kvm: bool,
+    pub uefi: bool,
 }
 
 impl Host {
-    pub(super) fn new(cpus: u32, memory: ByteSize, capabilities: &str) -> Self {
+    pub(super) fn new(cpus: u32, memory: ByteSize, capabilities: &str, of_q35: &str) -> Self {
         let document = Document::parse(capabilities).ok();
         let guests = document.iter().flat_map(|document| document.root_element().children());
         let arch = guests
@@ -34,8 +35,15 @@ impl Host {
                 .any(|domain| domain.has_tag_name("domain") && domain.attribute("type") == Some("kvm"))
                 && Path::new("/dev/kvm").exists()
                 && has_hardware_virtualization(&cpuinfo),
+            uefi: offers_uefi(of_q35),
         }
     }
+}
+
+fn offers_uefi(domain_capabilities: &str) -> bool {
+    let Ok(document) = Document::parse(domain_capabilities) else { return false };
+    let mut lists = document.descendants().filter(|list| list.attribute("name") == Some("firmware"));
+    lists.any(|list| list.children().any(|value| value.text() == Some("efi")))
 }
 
 /// Some virtual hosts have a `/dev/kvm` without either flag, and a stock guest hangs under it.

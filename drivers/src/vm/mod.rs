@@ -223,7 +223,16 @@ pub fn remove_domain_log(vm: Id) {
 
 fn host(connect: &Connect) -> Result<Host, Error> {
     let info = connect.get_node_info()?;
-    Ok(Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &connect.get_capabilities()?))
+    // This fails on a host without QEMU, which the capabilities show well enough.
+    let of_q35 = connect
+        .get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("qemu"), 0)
+        .unwrap_or_default();
+    Ok(Host::new(
+        info.cpus,
+        ByteSize(info.memory.saturating_mul(1024)),
+        &connect.get_capabilities()?,
+        &of_q35,
+    ))
 }
 
 /// `None` if the domain has ended since it was found.

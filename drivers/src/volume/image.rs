@@ -52,11 +52,16 @@ pub(super) struct Image {
 
 /// The folders that images may come from.
 #[derive(Clone, Debug, Default)]
-pub struct ImageFolders(pub Vec<PathBuf>);
+pub struct ImageFolders {
+    /// Searched in order for an image by name.
+    pub named: Vec<PathBuf>,
+    /// Holds the images that have been downloaded and verified.
+    pub cache: PathBuf,
+}
 
 impl ImageFolders {
     pub fn names(&self) -> BTreeSet<String> {
-        let entries = self.0.iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
+        let entries = self.named.iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
         let names = entries
             .filter(|entry| entry.path().is_file())
             .filter_map(|entry| entry.file_name().into_string().ok());
@@ -68,28 +73,33 @@ impl ImageFolders {
             .collect()
     }
 
-    pub(super) fn open(&self, name: &str) -> Result<Image, Fault> {
-        if !resource::Image::is_file_name(name) {
-            return Err(Fault::lasting(format!("the image {name:?} is not a plain file name")));
-        }
-        for folder in &self.0 {
+    pub(super) fn open(&self, image: &resource::Image) -> Result<Image, Fault> {
+        let paths = match image {
+            resource::Image::Named(name) if !resource::Image::is_file_name(name) => {
+                return Err(Fault::lasting(format!("the image {name:?} is not a plain file name")));
+            }
+            resource::Image::Named(name) => self.named.iter().map(|folder| folder.join(name)).collect(),
+            resource::Image::Url(download) => vec![self.cache.join(download.checksum.file_name())],
+        };
+        for path in paths {
             // Without O_NONBLOCK, opening a FIFO would wait for ever.
-            match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(folder.join(name)) {
+            match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 opened => {
                     let cannot_read =
-                        |error| Fault::passing(format!("cannot read the image {name}: {error}"));
-                    return opened
-                        .and_then(inspect)
-                        .map_err(cannot_read)?
-                        .map_err(|why| Fault::lasting(format!("the image {name} {why}")));
+                        |error| Fault::passing(format!("cannot read the image {image}: {error}"));
+                    let checked = opened.and_then(inspect).map_err(cannot_read)?;
+                    return checked.map_err(|why| Fault::lasting(format!("the image {image} {why}")));
                 }
             }
         }
-        let folders = list(self.0.iter().map(|folder| folder.display()));
-        Err(Fault::lasting(format!(
-            "the image {name} is not in this node's image folders ({folders}); copy it there"
-        )))
+        let folders = list(self.named.iter().map(|folder| folder.display()));
+        Err(match image {
+            resource::Image::Named(_) => Fault::lasting(format!(
+                "the image {image} is not in this node's image folders ({folders}); copy it there"
+            )),
+            resource::Image::Url(_) => Fault::passing(format!("the image {image} has left the node's cache")),
+        })
     }
 }
 

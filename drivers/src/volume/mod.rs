@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use hostler_model::assigned::Volume;
-use hostler_model::resource::Image;
+
 use hostler_model::value::{ByteSize, Id};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_UNLCK, F_WRLCK, O_DIRECT, SEEK_SET, flock};
@@ -147,13 +147,7 @@ impl Pool {
 
     /// Makes a volume, empty or as a full copy of its image. One that exists is left as it is.
     pub fn create(&self, volume: &Volume, images: &ImageFolders) -> Result<(), Fault> {
-        let image = match &volume.image {
-            None => None,
-            Some(Image::Named(name)) => Some((name, images.open(name)?)),
-            Some(Image::Url { .. }) => {
-                return Err(Fault::lasting("this agent cannot download images; upgrade it"));
-            }
-        };
+        let image = volume.image.as_ref().map(|name| Ok((name, images.open(name)?))).transpose()?;
         if let Some((name, image)) = image.as_ref().filter(|(_, image)| image.size > volume.size) {
             let needs = image.size.round_up_to(ByteSize::MIB);
             return Err(Fault::lasting(format!(

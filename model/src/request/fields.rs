@@ -143,7 +143,11 @@ pub(super) const INLINE_VOLUME: Table = &[
 
 pub(super) const VOLUME: Table = &[
     field("size", Size, "What the guest sees. The file grows as it is written.").required(),
-    field("image", Either(&[Text, Map(&[IMAGE])]), "A file name in the node's image folders."),
+    field(
+        "image",
+        Either(&[Text, Map(&[IMAGE])]),
+        "A file name in the node's image folders, or a URL and its checksum.",
+    ),
     field("protect", Flag, "Refuses deletion."),
 ];
 

@@ -11,7 +11,7 @@ mod vm;
 use serde::{Deserialize, Serialize};
 
 pub use network::{AddressRange, Dhcp, Network, Nic, NicStatus, Segment, Subnet};
-pub use storage::{Backing, Checksum, Image, Share, ShareSource, Volume};
+pub use storage::{Backing, Checksum, Download, Image, Share, ShareSource, Volume};
 pub use vm::{Arch, CloudInit, Firmware, PortForward, Power, Protocol, Vm};
 
 use crate::value::keyword;

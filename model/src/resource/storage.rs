@@ -32,22 +32,44 @@ pub struct Volume<R> {
 pub enum Image {
     /// A file name in one of the node's image folders.
     Named(String),
-    Url {
-        url: String,
-        #[serde(flatten)]
-        checksum: Checksum,
-    },
+    Url(Download),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Download {
+    pub url: String,
+    #[serde(flatten)]
+    pub checksum: Checksum,
 }
 
 /// A digest in lower-case hex.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Checksum {
     Sha256(String),
     Sha512(String),
 }
 
+impl Checksum {
+    /// What a node calls the image in its cache. Whatever the digest holds, this is a plain file name.
+    pub fn file_name(&self) -> String {
+        let (algorithm, digest) = match self {
+            Self::Sha256(digest) => ("sha256", digest),
+            Self::Sha512(digest) => ("sha512", digest),
+        };
+        format!("{algorithm}-{}", digest.replace(|c: char| !c.is_ascii_hexdigit(), ""))
+    }
+}
+
 impl Image {
+    /// Whether both give the same disk. A checksum does, from wherever it is fetched.
+    pub fn is_same(a: Option<&Self>, b: Option<&Self>) -> bool {
+        match (a, b) {
+            (Some(Self::Url(a)), Some(Self::Url(b))) => a.checksum == b.checksum,
+            _ => a == b,
+        }
+    }
+
     /// Whether `name` is a file name and no path.
     pub fn is_file_name(name: &str) -> bool {
         !matches!(name, "" | "." | "..")
@@ -60,7 +82,7 @@ impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Named(name) => f.write_str(name),
-            Self::Url { url, .. } => f.write_str(url),
+            Self::Url(download) => f.write_str(&download.url),
         }
     }
 }

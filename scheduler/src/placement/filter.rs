@@ -13,7 +13,8 @@ use crate::state::{Condition, Resource};
 type Filter = for<'a> fn(&Work<'a>, &Candidate<'a>) -> Option<Rejection<'a>>;
 
 /// What identifies a node comes first, so that the node that was asked for shows the reason that matters.
-const FILTERS: &[Filter] = &[identity, pinned, ready, architecture, selector, taints, shares, nat, capacity];
+const FILTERS: &[Filter] =
+    &[identity, pinned, ready, architecture, firmware, selector, taints, shares, nat, capacity];
 
 pub(super) fn rejection<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     FILTERS.iter().find_map(|filter| filter(work, candidate))
@@ -26,6 +27,7 @@ pub(super) enum Rejection<'a> {
     NotReady(&'a str),
     Unreachable,
     Architecture(Arch),
+    NoUefi,
     Selector(&'a str, &'a str),
     Taint(&'a Taint),
     Share(&'a Resource),
@@ -54,6 +56,10 @@ fn ready<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>
 
 fn architecture<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     work.arches.iter().find(|arch| **arch != candidate.node.facts.arch).copied().map(Rejection::Architecture)
+}
+
+fn firmware<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
+    (work.needs_uefi && !candidate.node.facts.uefi).then_some(Rejection::NoUefi)
 }
 
 fn selector<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
@@ -150,6 +156,7 @@ impl fmt::Display for Rejection<'_> {
             Self::NotReady(why) => write!(f, "not ready: {why}"),
             Self::Unreachable => f.write_str("unreachable"),
             Self::Architecture(arch) => write!(f, "architecture is not {arch}"),
+            Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
             Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
             Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
             Self::Share(share) => write!(f, "{share} is not usable there"),

@@ -30,6 +30,7 @@ pub struct Work<'a> {
     /// What is not reserved yet.
     pub needs: Capacity,
     pub arches: Vec<Arch>,
+    pub needs_uefi: bool,
     pub rules: Vec<Rules<'a>>,
     pub pins: Vec<Pin<'a>>,
     pub shares: Vec<&'a Resource>,
@@ -77,6 +78,7 @@ impl<'a> Work<'a> {
             members: Vec::new(),
             needs: Capacity::default(),
             arches: Vec::new(),
+            needs_uefi: false,
             rules: Vec::new(),
             pins: Vec::new(),
             shares: Vec::new(),
@@ -94,6 +96,7 @@ impl<'a> Work<'a> {
         }
         self.is_group |= other.subject.id != self.subject.id;
         self.is_new |= other.is_new;
+        self.needs_uefi |= other.needs_uefi;
         self.needs = self.needs + other.needs;
         self.members.extend(other.members);
         merge(&mut self.arches, other.arches, PartialEq::eq);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hostler_model::resource::{Firmware, Image, ShareSource, Spec, Vm};
+use hostler_model::resource::{Image, ShareSource, Spec, Vm};
 use hostler_model::value::Id;
 
 use super::{Cluster, Hardware, Resource};
@@ -18,10 +18,6 @@ pub(super) fn check_supported(spec: &Spec<Id>) -> Result<(), Objection> {
     let (field, what, remedy) = match spec {
         Spec::Vm(vm) if vm.cloud_init.is_some() => ("cloud_init", "`cloud_init`", "remove it"),
         Spec::Vm(vm) if !vm.ports.is_empty() => ("ports", "`ports`", "remove them"),
-        Spec::Vm(vm) if vm.firmware == Firmware::Uefi => ("firmware", "UEFI", "use `bios`"),
-        Spec::Volume(volume) if matches!(volume.image, Some(Image::Url { .. })) => {
-            ("image", "images by URL", "put the file in the nodes' image folders")
-        }
         Spec::Share(share) if matches!(share.source, ShareSource::Nfs { .. }) => {
             ("url", "mounting NFS", "mount it on the nodes, and give its `path`")
         }
@@ -46,7 +42,7 @@ impl Cluster {
                 if before.share != after.share {
                     return another_disk("share", "changing its share".to_owned());
                 }
-                if before.image != after.image {
+                if !Image::is_same(before.image.as_ref(), after.image.as_ref()) {
                     return another_disk("image", "changing its image".to_owned());
                 }
                 if after.size < before.size {

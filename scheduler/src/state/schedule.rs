@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use hostler_model::node::Capacity;
-use hostler_model::resource::{Kind, Segment};
+use hostler_model::resource::{Firmware, Kind, Segment};
 use hostler_model::value::{Id, Name};
 
 use super::{Cluster, Node, Request, Resource};
@@ -172,6 +172,7 @@ impl Cluster {
         if work.is_new {
             work.needs = resource.needs();
             work.arches.push(vm.arch);
+            work.needs_uefi = vm.firmware == Firmware::Uefi;
         }
         // As in Kubernetes, a rule that held at placement is not checked again until it is itself changed.
         if work.is_new || rules_changed {

@@ -94,7 +94,8 @@ fn each_filter_gives_its_reason() {
         rig.report("hv1", &report);
     }
     const NAT: &str = "{type: network/nat, name: NAME, subnets: [{cidr: 10.1.0.0/24}]}";
-    let cases: [(Prepare, &str, &str); 9] = [
+    let cases: [(Prepare, &str, &str); 10] = [
+        (|_| {}, "firmware: uefi", "no UEFI firmware"),
         (|_| {}, "count: 9, memory: 64m", "not enough CPUs"),
         (|_| {}, "volumes: [{size: 101g}]", "not enough disk"),
         (|_| {}, "arch: aarch64", "architecture is not arm64"),

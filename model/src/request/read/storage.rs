@@ -6,7 +6,7 @@ use crate::document::Node;
 use crate::problem::{Problem, quote};
 use crate::request::fields;
 use crate::request::origin::Origin;
-use crate::resource::{Backing, Checksum, Image, Share, ShareSource, Type, Volume};
+use crate::resource::{Backing, Checksum, Download, Image, Share, ShareSource, Type, Volume};
 use crate::value::{ByteSize, Reference, plain};
 
 const SIZE: std::ops::RangeInclusive<ByteSize> = ByteSize::KIB..=ByteSize::gib(1 << 20);
@@ -51,7 +51,7 @@ fn image(node: &Node) -> Result<Image> {
         (None, Some(digest)) => Checksum::Sha512(hex_digest(digest, 128)?),
         _ => return Err(node.problem("an image by URL needs one checksum; give `sha256` or `sha512`")),
     };
-    Ok(Image::Url { url: image_url(fields.need("url")?)?, checksum })
+    Ok(Image::Url(Download { url: image_url(fields.need("url")?)?, checksum }))
 }
 
 fn image_url(node: &Node) -> Result<String> {

@@ -1,0 +1,226 @@
+//! Fetches images by URL into the node's cache, where a file is named for its checksum.
+//!
+//! A file gets that name only when it is whole, verified and synced. One task serves every volume that waits for
+//! an image, and ends, leaving nothing, as soon as none does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use hostler_drivers::Fault;
+use hostler_model::resource::{Checksum, Download};
+use hostler_model::value::ByteSize;
+use ring::digest;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::JoinHandle;
+
+use crate::plan::Fetch;
+use crate::reconcile::Event;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+/// After this many failures in a row a download has failed for good, though it is still tried.
+const TRIES: u32 = 3;
+const LONGEST_DELAY: Duration = Duration::from_secs(600);
+/// A failed try waits at least this many times as long as it took, so that a large image is not fetched in a loop.
+const SLOW_FACTOR: u32 = 20;
+const UNUSED_FOR: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+/// A download stops before the disk is full, since that would pause the node's guests.
+const KEEP_FREE: u64 = 1 << 30;
+
+struct Task {
+    state: watch::Receiver<Fetch>,
+    /// Shared by the tasks of one checksum, which may have different URLs.
+    turn: Arc<Mutex<()>>,
+    handle: JoinHandle<()>,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+pub struct Downloads {
+    cache: PathBuf,
+    tasks: BTreeMap<Download, Task>,
+}
+
+impl Downloads {
+    pub fn new(cache: PathBuf) -> Self {
+        tidy(&cache, true);
+        Self { cache, tasks: BTreeMap::new() }
+    }
+
+    pub fn states(&self) -> BTreeMap<Download, Fetch> {
+        self.tasks.iter().map(|(download, task)| (download.clone(), task.state.borrow().clone())).collect()
+    }
+
+    pub fn keep(&mut self, wanted: &BTreeSet<Download>, events: &mpsc::UnboundedSender<Event>) {
+        self.tasks.retain(|download, _| wanted.contains(download));
+        for download in wanted {
+            if self.tasks.contains_key(download) {
+                continue;
+            }
+            let twin = self.tasks.iter().find(|(other, _)| other.checksum == download.checksum);
+            let turn = twin.map(|(_, task)| task.turn.clone()).unwrap_or_default();
+            let (sender, state) = watch::channel(Fetch::Under { received: ByteSize(0), length: None });
+            let fetcher = Fetcher {
+                download: download.clone(),
+                cache: self.cache.clone(),
+                state: sender,
+                events: events.clone(),
+            };
+            self.tasks.insert(
+                download.clone(),
+                Task { state, handle: tokio::spawn(fetcher.run(turn.clone())), turn },
+            );
+        }
+    }
+}
+
+/// Removes images that no volume has been made from for a long time and, at the start, what a crash left.
+fn tidy(cache: &Path, drafts_too: bool) {
+    for entry in fs::read_dir(cache).into_iter().flatten().flatten() {
+        let age = entry
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age > UNUSED_FOR) || (drafts_too && entry.path().extension().is_some()) {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
+}
+
+/// A file that goes when this does, which is also when its task is aborted.
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        drop(fs::remove_file(&self.0));
+    }
+}
+
+struct Fetcher {
+    download: Download,
+    cache: PathBuf,
+    state: watch::Sender<Fetch>,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl Fetcher {
+    fn tell(&self, state: Fetch) {
+        if self.state.send_replace(state) != *self.state.borrow() {
+            drop(self.events.send(Event::Downloaded));
+        }
+    }
+
+    /// Goes on after success too, in case the file is removed before its volume is made.
+    async fn run(self, turn: Arc<Mutex<()>>) {
+        let path = self.cache.join(self.download.checksum.file_name());
+        let mut failures = 0;
+        loop {
+            let held = turn.lock().await;
+            let began = Instant::now();
+            let is_cached =
+                fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_ok();
+            let result = if is_cached { Ok(()) } else { self.fetch(&path).await };
+            drop(held);
+            failures = if result.is_ok() { 0 } else { failures + 1 };
+            let mut delay = Duration::from_secs(1 << failures.min(4));
+            match result {
+                Ok(()) => self.tell(Fetch::Cached),
+                Err(fault) => {
+                    let lasting = fault.lasting || failures >= TRIES;
+                    if lasting {
+                        delay = delay.max(began.elapsed() * SLOW_FACTOR).min(LONGEST_DELAY);
+                    }
+                    let message = format!("cannot download {}: {fault}", self.download.url);
+                    if failures <= TRIES {
+                        tracing::warn!("{message}");
+                    }
+                    self.tell(Fetch::Failed(Fault { message, lasting }));
+                }
+            }
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    async fn fetch(&self, path: &Path) -> Result<(), Fault> {
+        let mut response = client()?.get(&self.download.url).send().await.map_err(broken)?;
+        let status = response.status();
+        if !status.is_success() {
+            let lasting = status.is_client_error() && !matches!(status.as_u16(), 408 | 429);
+            return Err(Fault { message: format!("the server answered {status}"), lasting });
+        }
+        let length = response.content_length().map(ByteSize);
+        fs::create_dir_all(&self.cache).map_err(unwritable)?;
+        tidy(&self.cache, false);
+        self.check_room(length.unwrap_or_default())?;
+        let draft = Draft(path.with_extension(format!("{}.part", uuid::Uuid::new_v4().simple())));
+        let mut file = tokio::fs::File::from_std(fs::File::create(&draft.0).map_err(unwritable)?);
+
+        let (algorithm, expected) = match &self.download.checksum {
+            Checksum::Sha256(digest) => (&digest::SHA256, digest),
+            Checksum::Sha512(digest) => (&digest::SHA512, digest),
+        };
+        let (mut sum, mut received, mut told) = (digest::Context::new(algorithm), 0, Instant::now());
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            sum.update(&chunk);
+            file.write_all(&chunk).await.map_err(unwritable)?;
+            received += chunk.len() as u64;
+            if told.elapsed() >= PROGRESS_EVERY {
+                told = Instant::now();
+                self.check_room(ByteSize(0))?;
+                self.tell(Fetch::Under { received: ByteSize(received), length });
+            }
+        }
+        let found = hex::encode(sum.finish());
+        if found != *expected {
+            return Err(Fault::lasting(format!(
+                "its checksum is {found}, not {expected}; check both the URL and the checksum"
+            )));
+        }
+        file.flush()
+            .await
+            .and(file.sync_all().await)
+            .and_then(|()| fs::rename(&draft.0, path))
+            .map_err(unwritable)
+    }
+
+    fn check_room(&self, needed: ByteSize) -> Result<(), Fault> {
+        let disk = nix::sys::statvfs::statvfs(&self.cache).map_err(|error| unwritable(error.into()))?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+        if bytes(disk.blocks_available()).saturating_sub(needed.0) < KEEP_FREE.min(bytes(disk.blocks()) / 20)
+        {
+            return Err(unwritable(ErrorKind::StorageFull.into()));
+        }
+        Ok(())
+    }
+}
+
+/// Unlike cluster traffic, this trusts the host's own authorities and honours its proxy variables.
+fn client() -> Result<reqwest::Client, Fault> {
+    hostler_api::tls::install_default_provider();
+    let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(STALL_TIMEOUT);
+    builder.user_agent(concat!("hostler/", env!("CARGO_PKG_VERSION"))).build().map_err(broken)
+}
+
+fn broken(error: reqwest::Error) -> Fault {
+    Fault::passing(hostler_api::root_cause(&error))
+}
+
+fn unwritable(error: io::Error) -> Fault {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            Fault::lasting("the node's disk has no room for it; free some space")
+        }
+        _ => Fault::passing(format!("cannot write to the image cache: {error}")),
+    }
+}

@@ -1,0 +1,142 @@
+//! Images by URL, from a server inside the lab, and UEFI.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, mpsc};
+
+use hostler_api::tls::Fingerprint;
+use nix::sched::{CloneFlags, setns};
+
+use crate::console::Guest;
+use crate::lab::{Lab, guest_vm, idle_vm, request};
+use crate::support::{files, until};
+use crate::up;
+
+/// Serves the test guest on the lab's operator, in several ways. It ends when this is dropped.
+struct Server {
+    sha256: String,
+    asked: Arc<Mutex<Vec<String>>>,
+    _stop: mpsc::Sender<()>,
+}
+
+impl Server {
+    fn start(lab: &Lab) -> Self {
+        let image: Arc<[u8]> = std::fs::read(lab.path("images/guest.qcow2")).unwrap().into();
+        let init = std::fs::read_to_string(lab.path("operator/init.pid")).unwrap();
+        let namespace = File::open(format!("/proc/{}/ns/net", init.split(' ').next().unwrap())).unwrap();
+        let listen =
+            move || setns(namespace, CloneFlags::CLONE_NEWNET).map(|()| TcpListener::bind("198.18.0.3:80"));
+        let listener = std::thread::spawn(listen).join().unwrap().unwrap().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (stop, stopped) = mpsc::channel();
+        let server = Self { sha256: Fingerprint::of(&image).to_string(), asked: Arc::default(), _stop: stop };
+        let asked = server.asked.clone();
+        std::thread::spawn(move || {
+            while stopped.recv_timeout(std::time::Duration::from_millis(10))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {
+                if let Ok((stream, _)) = listener.accept() {
+                    let (image, asked) = (image.clone(), asked.clone());
+                    std::thread::spawn(move || answer(stream, &image, &asked));
+                }
+            }
+        });
+        server
+    }
+
+    fn image(&self, path: &str) -> String {
+        format!("{{url: 'http://operator{path}', sha256: {}}}", self.sha256)
+    }
+}
+
+fn answer(mut stream: TcpStream, image: &[u8], asked: &Mutex<Vec<String>>) -> std::io::Result<()> {
+    let head: Vec<_> =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let path = head[0].split(' ').nth(1).unwrap();
+    asked.lock().unwrap().push(path.to_owned());
+    let status = match path {
+        "/latest" => {
+            return write!(
+                stream,
+                "HTTP/1.1 302 Found\r\nLocation: /cloud.img\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+            );
+        }
+        "/absent" => "404 Not Found",
+        _ => "200 OK",
+    };
+    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", image.len())?;
+    match path {
+        "/cut" => stream.write_all(&image[..image.len() / 2]),
+        "/tampered" => stream.write_all(&vec![7; image.len()]),
+        // Too slow ever to finish: it ends when the node hangs up.
+        "/slow" => image.chunks(1024).take(2000).try_for_each(|chunk| {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            stream.write_all(chunk)
+        }),
+        _ => stream.write_all(image),
+    }
+}
+
+#[test]
+fn an_image_is_downloaded_once_for_all_its_volumes_and_boots() {
+    let lab = up(&["--nodes", "1"]);
+    let server = Server::start(&lab);
+    let image = server.image("/latest");
+    let parts = format!("count: 2, status: poweroff, volumes: [{{size: 64m, image: {image}}}]");
+    lab.realize(&request("many", &[&idle_vm("many", "node1", &parts)]));
+    lab.run(&["delete", "request", "many", "--yes", "--wait"]).ok();
+    lab.realize(&request("web", &[&guest_vm("web", "node1", "", "").replace("guest.qcow2", &image)]));
+    assert_eq!(Guest::of(&lab, "web").sh("cat /sys/block/vda/size"), "131072");
+    assert_eq!(*server.asked.lock().unwrap(), ["/latest", "/cloud.img"]);
+}
+
+#[test]
+fn a_bad_download_fails_clearly_and_leaves_nothing_and_a_slow_one_shows_progress() {
+    let lab = up(&["--nodes", "1"]);
+    let server = Server::start(&lab);
+    let volume = |path| {
+        request("v", &[&format!("{{type: volume, name: v, size: 64m, image: {}}}", server.image(path))])
+    };
+    let left = || [lab.vm_files(), files(&lab.path("node1/state/cache"))].concat();
+    // Only the URL changes, so it stays the same disk.
+    for (path, cause) in [("/absent", "404 Not Found"), ("/tampered", "its checksum is"), ("/cut", "/cut: ")]
+    {
+        let said = lab.apply(&volume(path), &["--wait"]).fails(1, "failed: cannot download");
+        assert!(said.lines().last().unwrap().contains(cause) && left().is_empty(), "{said}");
+    }
+
+    lab.apply(&volume("/slow"), &[]).ok();
+    until("progress shows", || lab.field("volume", "v", "message").contains("KiB of 1"));
+    lab.run(&["delete", "volume", "v", "--yes", "--wait"]).ok();
+    until("the draft is gone", || left().is_empty());
+
+    lab.sh("node1", "mount -t tmpfs -o size=4m small $HOSTLER_STATE_DIR/cache");
+    lab.apply(&volume("/cloud.img"), &["--wait"]).fails(1, "no room");
+    assert_eq!(lab.sh("node1", "ls -A $HOSTLER_STATE_DIR/cache; umount $HOSTLER_STATE_DIR/cache"), "");
+    lab.until_phase("volume", "v", "Ready");
+}
+
+#[test]
+fn a_uefi_guest_boots_and_keeps_its_variables_until_it_is_deleted() {
+    let lab = up(&["--nodes", "1", "--shutdown-timeout", "3m"]);
+    let with = |status| {
+        request(
+            "web",
+            &[&guest_vm("web", "node1", "", "").replacen(
+                "vcpus",
+                &format!("firmware: uefi, status: {status}, vcpus"),
+                1,
+            )],
+        )
+    };
+    lab.realize(&with("running"));
+    assert!(Guest::of(&lab, "web").holds("test -d /sys/firmware/efi"));
+    let variables = || lab.sh("node1", "stat -c '%i %W' $HOSTLER_STATE_DIR/vms/*/uefi-variables.fd");
+    let before = variables();
+    lab.realize(&with("poweroff"));
+    lab.realize(&with("running"));
+    assert_eq!(variables(), before);
+    lab.run(&["delete", "request", "web", "--yes", "--wait"]).ok();
+    assert!(lab.vm_files().is_empty());
+}
