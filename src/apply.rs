@@ -93,7 +93,9 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
         }
         (None, Some(Collection::Requests)) => names.map(|id| Target::Request { id }).collect(),
         (None, Some(Collection::Nodes) | None) => {
-            return Err(bad_input("`delete` takes resources and requests, not nodes"));
+            return Err(bad_input(
+                "`delete` takes resources and requests; for a node, use `hostler node remove`",
+            ));
         }
     };
     let client = paths::client()?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use crate::{apply, input, look, token};
+use crate::{apply, input, look, node, token};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -33,6 +33,9 @@ pub enum Command {
     Validate(input::ValidateArgs),
     /// Print the JSON Schema of a request
     Schema,
+    /// Manage nodes
+    #[command(subcommand)]
+    Node(node::Command),
     /// Manage the tokens that let hosts join
     #[command(subcommand)]
     Token(token::Command),

@@ -30,20 +30,26 @@ pub struct Input {
     pub file: RequestFile,
 }
 
+fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+/// Reads a file, or standard input for `-`. One byte more than the limit is enough to refuse one of any size.
+pub fn read_bounded(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes);
+    let read = if path == Path::new("-") {
+        read(&mut std::io::stdin())
+    } else {
+        std::fs::File::open(path).and_then(|mut file| read(&mut file))
+    };
+    read.map(|_| bytes).map_err(|error| bad_input(format!("cannot read {}: {error}", name_of(path))))
+}
+
 impl Input {
     pub fn read(path: &Path) -> Result<Self> {
-        let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
-        let mut bytes = Vec::new();
-        // One byte more than the limit is enough to refuse a file of any size.
-        let mut read = |source: &mut dyn Read| source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes);
-        let read = if is_stdin {
-            read(&mut std::io::stdin())
-        } else {
-            std::fs::File::open(path).and_then(|mut file| read(&mut file))
-        };
-        read.map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
-        match RequestFile::parse(&bytes) {
+        let name = name_of(path);
+        match RequestFile::parse(&read_bounded(path)?) {
             Ok(file) => Ok(Self { name, file }),
             Err(problems) => Err(FileProblems { file: name, problems, is_bad_input: true }.into()),
         }

@@ -1,5 +1,7 @@
 //! `join`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use hostler_agent::{Config, Folders, JoinOptions};
 use hostler_api::{JoinToken, durable};
@@ -7,13 +9,17 @@ use hostler_model::value::{Id, Name, Taint, parse_label};
 
 use crate::failure::bad_input;
 use crate::output::{self, note};
-use crate::paths;
+use crate::{input, paths};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What `hostler token create` printed
     // Read as a plain string, since clap would quote a damaged token, secret and all.
-    token: String,
+    #[arg(required_unless_present = "token_file")]
+    token: Option<String>,
+    /// Read the token from this file, which keeps it out of the process list; `-` reads standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "token")]
+    token_file: Option<PathBuf>,
     /// The node's name; the default is the host's
     #[arg(long, alias = "node-name")]
     name: Option<Name>,
@@ -32,7 +38,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let token: JoinToken = args.token.parse().map_err(bad_input)?;
+    let text = match &args.token_file {
+        Some(path) => hostler_model::document::decode(&input::read_bounded(path)?).map_err(bad_input)?,
+        None => args.token.unwrap_or_default(),
+    };
+    let token: JoinToken = text.parse().map_err(bad_input)?;
     let mut config: Config = paths::settings(paths::AGENT_SETTINGS)?;
     let new_uplink = args.uplink.filter(|uplink| config.uplink.as_ref() != Some(uplink));
     if let Some(uplink) = &new_uplink {

@@ -164,6 +164,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
         Detail::Node { facts, .. } => fields.extend([
             ("Address", joined(facts.address)),
             ("Uplink", joined(&facts.uplink)),
+            ("Allowed VLANs", facts.allowed_vlans.to_string()),
             ("Bridges", joined(&facts.bridges)),
             ("Images", joined(&facts.images)),
             ("Machine", joined(&facts.machine)),

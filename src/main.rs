@@ -10,6 +10,7 @@ mod join;
 #[cfg(feature = "agent")]
 mod lab;
 mod look;
+mod node;
 mod output;
 mod paths;
 mod token;
@@ -34,6 +35,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Delete(args) => block_on(apply::delete(&args)),
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),
+        Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
         Command::Scheduler => daemon::scheduler(),
         #[cfg(feature = "agent")]

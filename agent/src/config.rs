@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::Vm;
-use hostler_model::value::ByteSize;
+use hostler_model::node::Capacity;
+use hostler_model::value::{ByteSize, VlanSet};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Config {
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
+    /// The VLANs that guests may use here.
+    pub allowed_vlans: VlanSet,
     /// Where other nodes send VXLAN traffic. The default is the address that reaches the scheduler.
     pub address: Option<IpAddr>,
     /// The default is `images` in the state folder.
@@ -24,9 +27,73 @@ pub struct Config {
     /// The user that libvirt runs QEMU as.
     pub qemu_user: String,
     pub capacity: CapacityOverride,
+    pub reserve: Reserve,
+    pub overcommit: Overcommit,
 }
 
-/// What the node offers in place of what the host has.
+/// What is kept for the host itself.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reserve {
+    pub cpus: u32,
+    pub memory: ByteSize,
+    pub disk: ByteSize,
+}
+
+impl Default for Reserve {
+    fn default() -> Self {
+        Self { cpus: 0, memory: ByteSize::gib(1), disk: ByteSize(0) }
+    }
+}
+
+/// How many times over the rest is offered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overcommit {
+    pub cpus: Ratio,
+    pub memory: Ratio,
+    pub disk: Ratio,
+}
+
+/// From 1 to 100.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Ratio(f64);
+
+impl Default for Ratio {
+    fn default() -> Self {
+        Self(1.0)
+    }
+}
+
+impl TryFrom<f64> for Ratio {
+    type Error = &'static str;
+
+    fn try_from(ratio: f64) -> Result<Self, Self::Error> {
+        (1.0..=100.0)
+            .contains(&ratio)
+            .then_some(Self(ratio))
+            .ok_or("an overcommit ratio is from 1 to 100; to offer less, use `reserve`")
+    }
+}
+
+impl Config {
+    /// What the node offers, given what the host has.
+    pub fn offer(&self, cpus: u32, memory: ByteSize, disk: ByteSize) -> Capacity {
+        let offer =
+            |has: u64, reserve: u64, ratio: Ratio| (has.saturating_sub(reserve) as f64 * ratio.0) as u64;
+        let size =
+            |has: ByteSize, reserve: ByteSize, ratio| ByteSize::mib(offer(has.0, reserve.0, ratio) >> 20);
+        let Self { capacity, reserve, overcommit, .. } = self;
+        Capacity {
+            cpus: offer(capacity.cpus.unwrap_or(cpus).into(), reserve.cpus.into(), overcommit.cpus),
+            memory: size(capacity.memory.unwrap_or(memory), reserve.memory, overcommit.memory),
+            disk: size(capacity.disk.unwrap_or(disk), reserve.disk, overcommit.disk),
+        }
+    }
+}
+
+/// What the host is taken to have, in place of what it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CapacityOverride {
@@ -39,6 +106,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             uplink: None,
+            allowed_vlans: VlanSet::default(),
             address: None,
             image_folders: Vec::new(),
             allow_emulation: false,
@@ -46,6 +114,8 @@ impl Default for Config {
             libvirt_uri: "qemu:///system".to_owned(),
             qemu_user: "libvirt-qemu".to_owned(),
             capacity: CapacityOverride::default(),
+            reserve: Reserve::default(),
+            overcommit: Overcommit::default(),
         }
     }
 }

@@ -25,6 +25,8 @@ use crate::{Config, Folders, facts, wiring};
 pub enum AgentError {
     #[error("this host has not joined a cluster; run `hostler join TOKEN`")]
     NotJoined,
+    #[error("an agent or another join is running on this host; stop it, which stops no VM, and join again")]
+    StillRunning,
     #[error("this host belongs to another cluster; to leave that one, stop the agent and move {} away", .0.display())]
     OtherCluster(PathBuf),
     #[error("{} does not hold a node's certificate; move it away, and join again", .0.display())]

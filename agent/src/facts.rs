@@ -8,7 +8,7 @@ use hostler_api::Address;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::Host;
 use hostler_drivers::volume::ImageFolders;
-use hostler_model::node::{Capacity, Facts, Virtualization};
+use hostler_model::node::{Facts, Virtualization};
 use hostler_model::resource::Arch;
 use hostler_model::value::ByteSize;
 
@@ -26,6 +26,7 @@ pub fn fixed(config: &Config) -> Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         arch: if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::Amd64 },
         uplink: config.uplink.clone(),
+        allowed_vlans: config.allowed_vlans.clone(),
         ..Facts::default()
     }
 }
@@ -57,11 +58,7 @@ impl Machine {
     }
 
     pub fn describe(&self, config: &Config, facts: &mut Facts) {
-        facts.capacity = Capacity {
-            cpus: config.capacity.cpus.unwrap_or(self.host.cpus).into(),
-            memory: config.capacity.memory.unwrap_or(self.host.memory),
-            disk: config.capacity.disk.unwrap_or(self.disk),
-        };
+        facts.capacity = config.offer(self.host.cpus, self.host.memory, self.disk);
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;

@@ -1,5 +1,7 @@
 //! Trades a token for this node's identity. The private key is made here and never leaves.
 
+use std::time::Duration;
+
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{self, Fingerprint};
 use hostler_api::wire::JoinRequest;
@@ -36,9 +38,15 @@ pub async fn join(
         if Fingerprint::of_certificate(&credentials.ca)? != token.ca {
             return Err(AgentError::OtherCluster(folders.private()));
         }
-        return Ok(Joined { id, already: true });
+        match Client::new(&credentials)?.assignment(id, u64::MAX, Duration::ZERO).await {
+            Err(error) if error.is_disowned() => {}
+            answer => return Ok(answer.map(|_| Joined { id, already: true })?),
+        }
     }
-    let _lock = durable::lock_folder(&folders.private())?;
+    let _lock = durable::lock_folder(&folders.private()).map_err(|error| match error.cause.kind() {
+        std::io::ErrorKind::WouldBlock => AgentError::StillRunning,
+        _ => error.into(),
+    })?;
     // Stored first: if the answer is lost, the same key lets the used token finish the join.
     let pending = folders.private().join("joining.key");
     let key = durable::read(&pending)?.map_or_else(tls::generate_key, |key| Ok(Secret::new(key)))?;

@@ -27,6 +27,6 @@ mod reconcile;
 mod uplink;
 mod wiring;
 
-pub use config::{CapacityOverride, Config, Folders};
+pub use config::{CapacityOverride, Config, Folders, Reserve};
 pub use daemon::{AgentError, run};
 pub use join::{JoinOptions, Joined, join};

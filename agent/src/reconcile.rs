@@ -32,6 +32,8 @@ const LOOK_SOON: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Assigned(Box<Assignment>),
+    /// The scheduler does not know this node. Its shared disks may be another VM's by now.
+    Disowned,
     /// A look has ended, or is overdue and goes on.
     Seen {
         source: Source,
@@ -132,6 +134,14 @@ impl Reconciler {
 
     fn take(&mut self, event: Event) {
         match event {
+            Event::Disowned => {
+                // As for any empty assignment, what runs is left running, and nothing is started again.
+                if let Some(Assignment { cluster, node, revision, .. }) =
+                    self.desired.as_ref().map(|desired| &desired.assignment)
+                {
+                    self.accept(Assignment::empty(*cluster, *node, *revision));
+                }
+            }
             Event::Assigned(assignment) => self.accept(*assignment),
             Event::Seen { source, seen, has_ended } => self.see(source, seen.map(|seen| *seen), has_ended),
             Event::Ended { step, result, took } => {

@@ -74,7 +74,13 @@ impl Uplink {
                         drop(events.send(Event::Assigned(Box::new(assignment))));
                     }
                 }
-                Err(error) => outage.wait(&error, self.interval() / 2).await,
+                Err(error) => {
+                    if error.is_disowned() {
+                        after = 0;
+                        drop(events.send(Event::Disowned));
+                    }
+                    outage.wait(&error, self.interval() / 2).await;
+                }
             }
         }
     }

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use crate::tls::{self, Fingerprint, TlsError};
 use crate::wire::{
     ApiError, ApplyOptions, AssignmentQuery, Collection, Deletion, ErrorCode, Heartbeat, HeartbeatReply,
-    IssuedToken, JoinReply, JoinRequest, NewToken, Outcome, Progress, ProgressQuery, TokenView, View,
+    IssuedToken, JoinReply, JoinRequest, NewToken, Outcome, Progress, ProgressQuery, RemovalOptions,
+    TokenView, View,
 };
 use crate::{Address, ClientConfig, JoinToken};
 
@@ -44,6 +45,11 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    /// Whether the scheduler has said that it does not know the caller.
+    pub fn is_disowned(&self) -> bool {
+        matches!(self, Self::Refused(error) if error.code == ErrorCode::Unauthenticated)
+    }
+
     /// Whether the same call could work later.
     pub fn is_passing(&self) -> bool {
         match self {
@@ -159,6 +165,10 @@ impl Client {
     /// Finds one by its name or id.
     pub async fn get(&self, collection: Collection, name: &Name) -> Result<View, ClientError> {
         self.call(Method::GET, &[&collection.plural(), name.as_str()], |http| http).await
+    }
+
+    pub async fn remove_node(&self, name: &Name, options: RemovalOptions) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["nodes", name.as_str()], |http| http.query(&options)).await
     }
 
     pub async fn progress(&self, query: &ProgressQuery) -> Result<Progress, ClientError> {

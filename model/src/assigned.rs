@@ -31,6 +31,20 @@ pub struct Assignment {
     pub shares: Vec<Share>,
 }
 
+impl Assignment {
+    pub fn empty(cluster: Id, node: Id, revision: u64) -> Self {
+        Self {
+            cluster,
+            node,
+            revision,
+            vms: Vec::new(),
+            volumes: Vec::new(),
+            networks: Vec::new(),
+            shares: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Goal {

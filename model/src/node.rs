@@ -7,7 +7,7 @@ use std::ops::{Add, Sub};
 use serde::{Deserialize, Serialize};
 
 use crate::resource::Arch;
-use crate::value::{ByteSize, Id, keyword};
+use crate::value::{ByteSize, Id, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +72,7 @@ pub struct Facts {
     pub uefi: bool,
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
+    pub allowed_vlans: VlanSet,
     /// The host's own bridges, which flat networks can use.
     pub bridges: BTreeSet<String>,
     pub images: BTreeSet<String>,

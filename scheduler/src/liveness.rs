@@ -44,6 +44,10 @@ impl Liveness {
         self.nodes.get(&node)?.report.as_ref()
     }
 
+    pub fn forget(&mut self, node: Id) {
+        self.nodes.remove(&node);
+    }
+
     fn entry(&mut self, node: Id, now: Instant) -> &mut Heard {
         self.nodes.entry(node).or_insert(Heard { at: now, run: node, sequence: 0, report: None })
     }

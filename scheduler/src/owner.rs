@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, HeartbeatReply, Outcome};
-use hostler_model::value::Id;
+use hostler_model::value::{Id, Reference};
 use rand::rngs::StdRng;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -78,6 +78,14 @@ impl Core {
             self.version.send_modify(|version| *version += 1);
         }
         Ok(HeartbeatReply { resend: matches!(beat, Beat::Missing), interval_ms })
+    }
+
+    pub fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
+        let id = self.cluster.find_node(name).map(|node| node.id);
+        let outcome = self.execute(Command::RemoveNode { name, force })?;
+        // A host that joins with the same id must not inherit its last report.
+        id.into_iter().for_each(|id| self.liveness.forget(id));
+        Ok(outcome)
     }
 
     pub fn mark_silent_nodes(&mut self) -> Result<(), ApiError> {

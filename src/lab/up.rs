@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use hostler_agent::CapacityOverride;
+use hostler_agent::{CapacityOverride, Reserve};
 use hostler_api::wire::{ApplyOptions, Collection, Detail, NewToken, Phase};
 use hostler_api::{Address, Client, ClientConfig, DEFAULT_PORT, durable};
 use hostler_model::node::Virtualization;
@@ -183,6 +183,7 @@ fn configure_node(node: &Host<'_>, args: &Args) -> Result<()> {
     let config = hostler_agent::Config {
         image_folders: vec![inside::IMAGES.into()],
         allow_emulation: true,
+        reserve: Reserve { memory: ByteSize(0), ..Reserve::default() },
         shutdown_timeout_seconds: seconds(args.shutdown_timeout),
         capacity: CapacityOverride {
             cpus: Some(args.cpus),

@@ -131,6 +131,7 @@ fn no_request_is_served_without_the_right_identity() {
         (&format!("POST /v1/nodes/{neighbour}/heartbeat"), &beat, [401, 403, 403]),
         ("GET /v1/nodes/hv2/assignment", "", [401, 403, 403]),
         ("GET /v1/nodes", "", [401, 403, 200]),
+        ("DELETE /v1/nodes/none", "", [401, 403, 404]),
         ("GET /v1/vms/none", "", [401, 403, 404]),
         ("POST /v1/requests", "{id: a, spec: []}", [401, 403, 200]),
         ("POST /v1/deletions", r#"{"targets": []}"#, [401, 403, 200]),
@@ -167,4 +168,18 @@ fn the_api_checks_everything_again() {
     );
     assert_eq!(post(&" ".repeat((4 << 20) + 1)).0, 413);
     assert!(scheduler.terminal.list("requests").is_empty());
+}
+
+#[test]
+fn a_reinstalled_host_is_told_the_remedy_and_its_old_certificate_then_counts_for_nothing() {
+    let scheduler = Scheduler::start();
+    let ((old, id), host) = (Host::joined(&scheduler, "hv1"), Host::new());
+    let file = host.0.path().join("token");
+    std::fs::write(&file, format!("\u{feff}{}\r\n", scheduler.token(&[]))).unwrap();
+    let join =
+        || host.join(&format!("--token-file={}", file.display()), "hv1", &["--node-id", &id.to_string()]);
+    join().fails(1, "run `hostler node remove` first");
+    scheduler.terminal.run(&["node", "remove", "hv1"]).ok();
+    join().ok();
+    assert_eq!(call(&scheduler, Some(&old), &format!("GET /v1/nodes/{id}/assignment"), "").unwrap().0, 401);
 }

@@ -99,3 +99,31 @@ fn after_a_crash_a_nodes_vms_return_with_their_data_even_without_the_scheduler()
         ["local", "shared", "Stopped"]
     );
 }
+
+#[test]
+fn a_node_removed_by_force_stops_and_erases_nothing_starts_nothing_again_and_can_rejoin() {
+    let lab = up(&["--nodes", "1"]);
+    let web =
+        request("web", &[&idle_vm("web", "node1", "volumes: [{size: 1g}, {size: 1g, type: volume/nfs}]")]);
+    lab.realize(&web);
+    let (id, before) = (lab.field("vm", "web", "id"), lab.vm_files());
+    lab.run(&["node", "remove", "node1"]).fails(1, "would lose vm \"web\"");
+    lab.run(&["node", "remove", "node1", "--force"]).ok();
+    until("the agent has let go", || {
+        holds_text(&lab.path("node1/state/agent/assignment.json"), "\"vms\":[]")
+    });
+    assert_eq!(
+        (lab.sh("node1", &format!("virsh domstate {id}")).as_str(), lab.vm_files()),
+        ("running", before)
+    );
+    lab.sh("node1", &format!("virsh destroy {id}"));
+
+    let token = lab.run(&["token", "create"]).ok();
+    let join = || lab.lab("exec", &["node1", "--", "hostler", "join", token.trim()]);
+    join().fails(1, "an agent or another join is running");
+    lab.fault("node1", "kill");
+    join().ok();
+    lab.fault("node1", "heal");
+    assert!(lab.realize(&web).contains("volume/web-disk1 unchanged"));
+    assert_eq!(lab.launches("node1", &id), 1);
+}

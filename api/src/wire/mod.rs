@@ -8,7 +8,7 @@ mod view;
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use node::{AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Report, State, Status};
 pub use operator::{
-    Action, ApplyOptions, Change, Deletion, IssuedToken, NewToken, Outcome, Progress, ProgressQuery, Target,
-    TokenView,
+    Action, ApplyOptions, Change, Deletion, IssuedToken, NewToken, Outcome, Progress, ProgressQuery,
+    RemovalOptions, Target, TokenView,
 };
 pub use view::{Collection, Detail, Phase, View};

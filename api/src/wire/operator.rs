@@ -37,6 +37,14 @@ pub enum Target {
     Listed { request: Name, resources: Vec<(Kind, Reference)> },
 }
 
+/// The query of `DELETE /v1/nodes/{name}`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RemovalOptions {
+    /// Forgets the node's VMs and file volumes too.
+    pub force: bool,
+}
+
 /// What an apply or a deletion did. It is stored before it is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,7 +4,7 @@ use crate::limits;
 use crate::problem::{Position, Problem};
 
 /// Decodes UTF-8, or UTF-16 or UTF-32 of either byte order, and makes every line end in `\n`.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, Problem> {
+pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > limits::BYTES {
         return Err(super::too_large(Position::START));
     }

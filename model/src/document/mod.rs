@@ -10,6 +10,8 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
+pub use decode::decode;
+
 use crate::limits;
 use crate::problem::{Position, Problem, quote};
 
@@ -39,7 +41,7 @@ pub struct Entry {
 
 /// Parses every document in a file, leaving out the empty ones.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Problem> {
-    let text = decode::decode(bytes)?;
+    let text = decode(bytes)?;
     let mut tree = Tree::default();
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| syntax(&error, &text))?;

@@ -6,6 +6,7 @@ mod label;
 mod mac;
 mod secret;
 mod size;
+mod vlan_set;
 
 pub use identity::{Creation, Id, Name, Reference};
 pub use keyword::fold;
@@ -14,6 +15,7 @@ pub use label::{Effect, Labels, Taint, check_label_key, check_label_value, parse
 pub use mac::MacAddr;
 pub use secret::Secret;
 pub use size::ByteSize;
+pub use vlan_set::VlanSet;
 
 /// Serializes a type by `Display` and deserializes it by `FromStr`.
 macro_rules! serde_as_text {

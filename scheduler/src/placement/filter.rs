@@ -7,14 +7,14 @@ use hostler_model::placement::unmatched;
 use hostler_model::resource::{Arch, Subnet};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
-use super::{Candidate, Pin, Work};
-use crate::state::{Condition, Resource};
+use super::{Candidate, Pin, Vlan, Work};
+use crate::state::{Condition, Node, Resource};
 
 type Filter = for<'a> fn(&Work<'a>, &Candidate<'a>) -> Option<Rejection<'a>>;
 
 /// What identifies a node comes first, so that the node that was asked for shows the reason that matters.
 const FILTERS: &[Filter] =
-    &[identity, pinned, ready, architecture, firmware, selector, taints, shares, nat, capacity];
+    &[identity, pinned, ready, architecture, firmware, selector, taints, shares, vlans, nat, capacity];
 
 pub(super) fn rejection<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     FILTERS.iter().find_map(|filter| filter(work, candidate))
@@ -31,6 +31,7 @@ pub(super) enum Rejection<'a> {
     Selector(&'a str, &'a str),
     Taint(&'a Taint),
     Share(&'a Resource),
+    Vlan(VlanFault),
     Nat(NatClash<'a>),
     Capacity(Shortage),
 }
@@ -83,6 +84,10 @@ fn shares<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a
     work.shares.iter().copied().find(|share| !usable(share)).map(Rejection::Share)
 }
 
+fn vlans<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
+    work.vlans.iter().find_map(|vlan| vlan_fault(*vlan, candidate.node)).map(Rejection::Vlan)
+}
+
 fn nat<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     let own = &work.nat_networks;
     nat_clash(own, &candidate.nat_networks).or_else(|| nat_clash(own, own)).map(Rejection::Nat)
@@ -90,6 +95,27 @@ fn nat<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> 
 
 fn capacity<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
     shortage(work.needs, candidate.free).map(Rejection::Capacity)
+}
+
+pub enum VlanFault {
+    NoUplink,
+    NotAllowed(u16),
+}
+
+pub fn vlan_fault(vlan: Vlan, node: &Node) -> Option<VlanFault> {
+    if vlan.is_tagged && node.facts.uplink.is_none() {
+        return Some(VlanFault::NoUplink);
+    }
+    (!node.facts.allowed_vlans.contains(vlan.id)).then_some(VlanFault::NotAllowed(vlan.id))
+}
+
+impl fmt::Display for VlanFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoUplink => f.write_str("no `uplink` for VLANs is set in agent.toml"),
+            Self::NotAllowed(id) => write!(f, "VLAN {id} is not among `allowed_vlans`"),
+        }
+    }
 }
 
 /// A node is the gateway of each NAT network on it, and cannot route one subnet to two of them.
@@ -160,6 +186,7 @@ impl fmt::Display for Rejection<'_> {
             Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
             Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
             Self::Share(share) => write!(f, "{share} is not usable there"),
+            Self::Vlan(fault) => fault.fmt(f),
             Self::Nat(clash) => clash.fmt(f),
             Self::Capacity(shortage) => write!(f, "not enough {}", shortage.what),
         }

@@ -14,7 +14,7 @@ use hostler_model::resource::Arch;
 use hostler_model::value::Taint;
 
 pub use explain::Unplaced;
-pub use filter::{nat_clash, shortage};
+pub use filter::{nat_clash, shortage, vlan_fault};
 
 use crate::state::{Node, Resource};
 
@@ -34,6 +34,7 @@ pub struct Work<'a> {
     pub rules: Vec<Rules<'a>>,
     pub pins: Vec<Pin<'a>>,
     pub shares: Vec<&'a Resource>,
+    pub vlans: Vec<Vlan>,
     pub nat_networks: Vec<&'a Resource>,
 }
 
@@ -49,6 +50,13 @@ pub struct Rules<'a> {
 pub struct Pin<'a> {
     pub resource: &'a Resource,
     pub node: &'a Node,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Vlan {
+    pub id: u16,
+    /// False when it is carried over VXLAN, and so needs no uplink.
+    pub is_tagged: bool,
 }
 
 pub struct Candidate<'a> {
@@ -82,6 +90,7 @@ impl<'a> Work<'a> {
             rules: Vec::new(),
             pins: Vec::new(),
             shares: Vec::new(),
+            vlans: Vec::new(),
             nat_networks: Vec::new(),
         }
     }
@@ -99,6 +108,7 @@ impl<'a> Work<'a> {
         self.needs_uefi |= other.needs_uefi;
         self.needs = self.needs + other.needs;
         self.members.extend(other.members);
+        merge(&mut self.vlans, other.vlans, PartialEq::eq);
         merge(&mut self.arches, other.arches, PartialEq::eq);
         merge(&mut self.rules, other.rules, |a, b| a.own == b.own);
         merge(&mut self.pins, other.pins, |a, b| a.node.id == b.node.id);

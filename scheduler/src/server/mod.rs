@@ -46,6 +46,7 @@ pub fn router(service: Service) -> Router {
         .route("/v1/join", post(node::join))
         .route("/v1/nodes/{name}/assignment", get(node::assignment))
         .route("/v1/nodes/{name}/heartbeat", post(node::heartbeat))
+        .route("/v1/nodes/{name}", delete(operator::remove_node))
         .route("/v1/requests", post(operator::apply))
         .route("/v1/deletions", post(operator::delete))
         .route("/v1/progress", post(operator::progress))

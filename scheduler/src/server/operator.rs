@@ -9,7 +9,7 @@ use axum::http::Uri;
 use hostler_api::JoinToken;
 use hostler_api::wire::{
     Action, ApiError, ApplyOptions, Collection, Deletion, ErrorCode, IssuedToken, NewToken, Outcome,
-    Progress, ProgressQuery, TokenView, View,
+    Progress, ProgressQuery, RemovalOptions, TokenView, View,
 };
 use hostler_model::request::RequestFile;
 use hostler_model::value::Name;
@@ -69,6 +69,14 @@ pub(super) async fn get(service: State, collection: Collection, Path(name): Path
         })
     });
     Ok(Json(job.await?))
+}
+
+pub(super) async fn remove_node(service: State, Path(name): Path<String>, uri: Uri) -> Reply<Outcome> {
+    let RemovalOptions { force } = read_query(&uri)?;
+    let node = name.parse().map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
+    let outcome = service.owner.run(move |core| core.remove_node(&node, force)).await.inspect(log)?;
+    tracing::info!(node = name, "node removed");
+    Ok(Json(outcome))
 }
 
 pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {

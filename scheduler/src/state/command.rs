@@ -3,7 +3,7 @@
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ApiError, ApplyOptions, Deletion, JoinRequest, NewToken, Outcome, Report};
 use hostler_model::request::Request;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, Reference};
 use rand::rngs::StdRng;
 
 use super::{Cluster, Credential, Key, Record, Settings, Timestamp};
@@ -34,6 +34,10 @@ pub enum Command<'a> {
     Report {
         node: Id,
         report: &'a Report,
+    },
+    RemoveNode {
+        name: &'a Reference,
+        force: bool,
     },
     Silent {
         node: Id,
@@ -70,6 +74,7 @@ impl Cluster {
     fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
         match *command {
             Command::Apply { requests, options } => return self.apply(requests, options, context),
+            Command::RemoveNode { name, force } => return self.remove_node(name, force),
             Command::Delete(deletion) => return self.delete(deletion),
             Command::Configure { ref vlan_over_vxlan } => {
                 self.put(Settings { vlan_over_vxlan: vlan_over_vxlan.clone(), ..self.settings().clone() });

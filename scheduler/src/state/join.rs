@@ -116,7 +116,7 @@ impl Cluster {
         let taken = |message| Err(ApiError::new(ErrorCode::Refused, message));
         if namesake.is_some() {
             return taken(format!(
-                "a node called \"{}\" has already joined; choose another with --name",
+                "a node called \"{}\" has already joined; if this is that host reinstalled, run `hostler node remove` first, or else choose another name with --name",
                 request.name
             ));
         }

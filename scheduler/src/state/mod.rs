@@ -17,6 +17,7 @@ mod delete;
 mod edit;
 mod index;
 mod join;
+mod leave;
 mod observe;
 mod record;
 mod schedule;

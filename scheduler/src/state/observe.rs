@@ -17,8 +17,10 @@ impl Cluster {
             Some(problem) => Condition::NotReady(problem.clone()),
             None => Condition::Ready,
         };
+        let gained: Vec<_> = report.facts.shares.difference(&node.facts.shares).copied().collect();
         let node = Node { facts: report.facts.clone(), condition, ..node.clone() };
         self.put(node.clone());
+        gained.into_iter().for_each(|share| self.adopt(share));
 
         let mut gone = Vec::new();
         for (&reported, status) in &report.statuses {

@@ -8,7 +8,7 @@ use hostler_model::resource::{Firmware, Kind, Segment};
 use hostler_model::value::{Id, Name};
 
 use super::{Cluster, Node, Request, Resource};
-use crate::placement::{self, Candidate, Pin, Rules, Work};
+use crate::placement::{self, Candidate, Pin, Rules, Vlan, Work};
 
 /// What an update changed, so that what is already placed can be checked where it is.
 #[derive(Default)]
@@ -68,12 +68,8 @@ impl Cluster {
                 let (was, is) = by_node.entry(node).or_default();
                 (*was, *is) = (*was + old.needs(), *is + new.needs());
             }
-            if new.spec != old.spec && is_nat(new) {
-                for node in self.nodes_on_network(new.id) {
-                    if let Some(clash) = placement::nat_clash(&[new], &self.nat_networks(node.id)) {
-                        return Err(format!("on node {}, {clash}", node.name));
-                    }
-                }
+            if new.spec != old.spec {
+                self.nodes_on_network(new.id).try_for_each(|node| self.check_network_on(new, node))?;
             }
         }
         for (node, (was, is)) in by_node.into_iter().filter_map(|(id, sums)| Some((self.node(id)?, sums))) {
@@ -84,6 +80,23 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    fn check_network_on(&self, network: &Resource, node: &Node) -> Result<(), String> {
+        let refuse = |why: &dyn std::fmt::Display| Err(format!("on node {}, {why}", node.name));
+        if let Some(fault) = self.vlan(network).and_then(|vlan| placement::vlan_fault(vlan, node)) {
+            return refuse(&fault);
+        }
+        match placement::nat_clash(&[network], &self.nat_networks(node.id)) {
+            Some(clash) if is_nat(network) => refuse(&clash),
+            _ => Ok(()),
+        }
+    }
+
+    fn vlan(&self, resource: &Resource) -> Option<Vlan> {
+        let network = resource.network()?;
+        let Segment::Vlan(id) = network.segment else { return None };
+        Some(Vlan { id, is_tagged: !self.is_overlay(network) })
     }
 
     fn nat_networks(&self, node: Id) -> Vec<&Resource> {
@@ -191,9 +204,9 @@ impl Cluster {
         }
         for nic in self.all(vm.nics.iter().copied()) {
             work.members.push(nic);
-            work.nat_networks.extend(
-                nic.nic().and_then(|nic| self.resource(nic.network)).filter(|network| is_nat(network)),
-            );
+            let network = nic.nic().and_then(|nic| self.resource(nic.network));
+            work.vlans.extend(network.and_then(|network| self.vlan(network)));
+            work.nat_networks.extend(network.filter(|network| is_nat(network)));
         }
         let is_settled = work.rules.is_empty()
             && work.members.iter().all(|member| member.node == resource.node)

@@ -132,6 +132,10 @@ impl Rig {
         self.obey(request.name.as_str());
     }
 
+    pub fn remove_node(&mut self, name: &str, force: bool) -> Result<Outcome, ApiError> {
+        self.execute(Command::RemoveNode { name: &name.parse().unwrap(), force })
+    }
+
     pub fn apply_with(&mut self, file: &str, options: &ApplyOptions) -> Result<Outcome, ApiError> {
         let file = RequestFile::parse(file.as_bytes())
             .map_err(|problems| ApiError::with_problems(ErrorCode::Other, problems))?;

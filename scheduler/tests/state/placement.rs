@@ -165,3 +165,19 @@ fn a_vm_on_a_silent_node_can_still_be_updated() {
     );
     assert_eq!(rig.node_of("volume/web-disk0"), Some("hv1"));
 }
+
+#[test]
+fn a_vlan_needs_an_uplink_and_a_node_that_allows_it_also_when_its_id_changes() {
+    let mut rig = Rig::new(1);
+    let mut trunked = join_request("hv2");
+    (trunked.facts.uplink, trunked.facts.allowed_vlans) = (Some("eno1".into()), "100-199".parse().unwrap());
+    rig.add_node(&trunked);
+    let mut on_vlan = |id: u16| {
+        let network = format!("{{type: network/vlan, name: n, parameters: {{vlan_id: {id}}}}}");
+        rig.apply("a", &[&network, &vm("web", "nics: [{network: n}]")])
+    };
+    let waiting = on_vlan(200).unwrap().waiting.concat();
+    assert!(waiting.contains("no `uplink`") && waiting.contains("VLAN 200 is not among"), "{waiting}");
+    assert!(on_vlan(100).unwrap().waiting.is_empty());
+    assert!(on_vlan(200).unwrap_err().detail.contains("on node hv2, VLAN 200"));
+}

@@ -12,17 +12,22 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::harness::{NETWORK, Rig};
+use crate::harness::{NETWORK, Rig, join_request};
 
 const NODES: &[&str] = &["hv1", "hv2", "hv3"];
 const KINDS: [Kind; 5] = [Kind::Share, Kind::Network, Kind::Volume, Kind::Nic, Kind::Vm];
 
 #[derive(Clone, Debug)]
 enum Event {
-    Apply { file: String, prune: bool },
+    Apply {
+        file: String,
+        prune: bool,
+    },
     Delete(String),
     Obey(&'static str),
     Silent(&'static str),
+    /// Removes it by force, and joins it again.
+    Reinstall(&'static str),
 }
 
 fn resource() -> impl Strategy<Value = String> {
@@ -60,6 +65,7 @@ fn event() -> impl Strategy<Value = Event> {
         2 => target.prop_map(|(stem, n)| Event::Delete(format!("{stem}{n}"))),
         3 => select(NODES).prop_map(Event::Obey),
         1 => select(NODES).prop_map(Event::Silent),
+        1 => select(NODES).prop_map(Event::Reinstall),
     ]
 }
 
@@ -72,6 +78,12 @@ fn assignments(rig: &Rig) -> BTreeMap<Id, Assignment> {
         .nodes()
         .map(|node| (node.id, Assignment { revision: 0, ..rig.cluster.assignment(node) }))
         .collect()
+}
+
+fn check_woken(rig: &Rig, before: &BTreeMap<Id, Assignment>) {
+    for (node, assignment) in assignments(rig) {
+        assert!(before[&node] == assignment || rig.woken.contains(&node), "a node slept through a change");
+    }
 }
 
 fn check_invariants(rig: &Rig) {
@@ -132,12 +144,17 @@ proptest! {
                 Event::Apply { file, prune } => drop(rig.apply_with(file, &ApplyOptions { prune: *prune, erase: Some(Erasure::ANY.into()) })),
                 Event::Delete(target) => drop(rig.delete(&[target])),
                 Event::Obey(node) => rig.obey(node),
+                Event::Reinstall(node) => {
+                    rig.remove_node(node, true).unwrap();
+                    check_invariants(&rig);
+                    check_woken(&rig, &before);
+                    rig.add_node(&join_request(node));
+                    continue;
+                }
                 Event::Silent(node) => drop(rig.execute(Command::Silent { node: rig.node(node).id })),
             }
             check_invariants(&rig);
-            for (node, assignment) in assignments(&rig) {
-                prop_assert!(before[&node] == assignment || rig.woken.contains(&node), "a node slept through {event:?}");
-            }
+            check_woken(&rig, &before);
             for resource in resources(&rig) {
                 let has_moved = homes.iter().any(|(creation, node)| *creation == resource.creation && node.is_some() && *node != resource.node);
                 prop_assert!(!has_moved, "{resource} left its node");

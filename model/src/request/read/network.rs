@@ -12,7 +12,7 @@ use crate::problem::{Problem, quote};
 use crate::request::fields::{self, Table};
 use crate::request::origin::Origin;
 use crate::resource::{AddressRange, Dhcp, Network, Nic, Segment, Subnet, Type};
-use crate::value::{Reference, plain};
+use crate::value::{Reference, VlanSet, plain};
 
 pub(super) fn nic(
     fields: &Fields<'_>,
@@ -47,7 +47,7 @@ pub(super) fn network(fields: &Fields<'_>, r#type: Type) -> Result<Network> {
     };
     let segment = match r#type {
         Type::Vlan => {
-            Segment::Vlan(parameter(fields::VLAN_PARAMETERS, "vlan_id")?.integer("vlan_id", 1..=4094)?)
+            Segment::Vlan(parameter(fields::VLAN_PARAMETERS, "vlan_id")?.integer("vlan_id", VlanSet::IDS)?)
         }
         Type::Vxlan => {
             Segment::Vxlan(parameter(fields::VXLAN_PARAMETERS, "vni")?.integer("vni", 1..=0xff_ffff)?)

@@ -1,0 +1,72 @@
+//! Sets of VLAN ids.
+
+use std::ops::RangeInclusive;
+use std::{fmt, str::FromStr};
+
+use super::{plain, serde_as_text};
+use crate::problem::{Invalid, invalid, quote};
+
+/// Written as on a switch: `100-199,300`. The empty string is the empty set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VlanSet(Vec<RangeInclusive<u16>>);
+
+impl VlanSet {
+    /// Every id that a frame can be tagged with.
+    pub const IDS: RangeInclusive<u16> = 1..=4094;
+
+    pub fn contains(&self, id: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&id))
+    }
+}
+
+impl Default for VlanSet {
+    fn default() -> Self {
+        Self(vec![Self::IDS])
+    }
+}
+
+impl FromStr for VlanSet {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let id = |text: &str| text.trim().parse().ok().filter(|id| Self::IDS.contains(id));
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(id(first)?..=id(last)?).filter(|range| !range.is_empty())
+        };
+        match plain(text).split(',').filter(|part| !part.trim().is_empty()).map(range).collect() {
+            Some(ranges) => Ok(Self(ranges)),
+            None => invalid!(
+                "{} is not a set of VLANs; write ids from 1 to 4094, as in `100-199,300`",
+                quote(text)
+            ),
+        }
+    }
+}
+
+impl fmt::Display for VlanSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |range: &RangeInclusive<u16>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        f.write_str(&self.0.iter().map(part).collect::<Vec<_>>().join(","))
+    }
+}
+
+serde_as_text!(VlanSet);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_reads_as_on_a_switch() {
+        let set: VlanSet = " 100 - 199, 300,".parse().unwrap();
+        assert_eq!(set.to_string(), "100-199,300");
+        assert_eq!([99, 100, 199, 200, 300].map(|id| set.contains(id)), [false, true, true, false, true]);
+        for text in ["0", "4095", "20-10", "1-", "1 2", "all"] {
+            assert!(text.parse::<VlanSet>().is_err(), "{text}");
+        }
+    }
+}
