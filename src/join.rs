@@ -65,6 +65,9 @@ pub async fn run(args: Args) -> Result<()> {
         save_uplink(&uplink)?;
     }
     if joined.already {
+        note(
+            "Its name, labels and taints are as they were. To change them, run `hostler node remove` and join again.",
+        );
         return output::line(format_args!("this host has already joined, as node {}", joined.id));
     }
     output::line(format_args!("node/{name} joined, with the id {}", joined.id))?;

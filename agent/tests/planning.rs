@@ -368,3 +368,17 @@ fn a_node_that_may_not_have_mounted_a_new_share_lets_the_others_offer_first() {
     node.now = node.plan().wake_at.unwrap();
     assert_eq!(node.status(id).0, State::Blank);
 }
+
+#[test]
+fn a_vm_is_not_launched_on_a_disk_that_another_still_has_open() {
+    let mut node = Node::at_rest();
+    let mut heir = node.desired.assignment.vms[0].clone();
+    (heir.id, heir.nics) = (Id::from_random(8), vec![]);
+    node.assignment().vms[0].disks.clear();
+    node.assignment().vms.push(heir);
+    let (state, message) = node.status(Id::from_random(8));
+    assert!(
+        node.steps().is_empty() && state == State::Failed && message.contains("vm \"web\" has the disk open"),
+        "{message}"
+    );
+}

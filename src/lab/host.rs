@@ -77,9 +77,12 @@ impl Host<'_> {
 
     pub fn namespace(&self, kind: &str) -> Result<File> {
         let name = self.role.name();
-        let pid = self
-            .init()
-            .with_context(|| format!("{name} is down; start it with `hostler lab fault {name} heal`"))?;
+        let pid = self.init().with_context(|| {
+            format!(
+                "{name} is down; start it with `hostler lab fault --dir {} {name} heal`",
+                self.lab.folder.display()
+            )
+        })?;
         File::open(format!("/proc/{pid}/ns/{kind}")).with_context(|| format!("cannot enter {name}"))
     }
 
@@ -165,6 +168,13 @@ impl Host<'_> {
         ignore_missing(fs::remove_file(self.path(file::HELD)))?;
         self.signal(Signal::SIGUSR1);
         self.wait_until("start its daemon", || Ok(self.path(file::RUNNING).exists()))
+    }
+
+    pub fn until_libvirt_listens(&self) -> Result<()> {
+        let socket = self.init().map(|pid| format!("/proc/{pid}/root/run/libvirt/libvirt-sock"));
+        self.wait_until("start libvirtd", || {
+            Ok(socket.as_ref().is_some_and(|socket| Path::new(socket).exists()))
+        })
     }
 
     /// Runs a command inside the host, from the same folder as outside where it has that.

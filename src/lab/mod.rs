@@ -144,7 +144,7 @@ fn inflict(host: &Host<'_>, fault: Fault) -> Result<()> {
             if host.role == Role::Scheduler {
                 crate::block_on(up::until_serving(host.lab)).map(drop)
             } else {
-                Ok(())
+                host.until_libvirt_listens()
             }
         }
     }

@@ -184,6 +184,15 @@ fn a_failure_for_good_ends_the_wait_with_its_cause_and_holds_up_nothing_else() {
         "c",
         &[&idle_vm("c", "node1", "status: poweroff, volumes: [{size: 64m, image: guest.qcow2}]")],
     ));
+    let corrected = |image: &str| {
+        request(
+            "b",
+            &[&idle_vm("b", "node1", &format!("volumes: [{{size: 1g, image: {image}}}], status: poweroff"))],
+        )
+    };
+    lab.apply(&corrected("gest.qcow2"), &["--wait"]).fails(1, "did you mean guest.qcow2?");
+    lab.realize(&corrected("guest.qcow2"));
+    lab.apply(&corrected("late.qcow2"), &[]).fails(2, "another disk");
     std::fs::write(lab.path("images/late.qcow2"), [1; 512]).unwrap();
     lab.sh("node1", "ip link add br7 up type bridge");
     lab.until_phase("vm", "a", "Running");
@@ -286,10 +295,11 @@ fn a_full_disk_pauses_its_guest_until_there_is_room_and_loses_no_write() {
     let vm = guest_vm("web", "node1", "{type: volume/nfs, share: small, size: 64m}", "");
     lab.realize(&request("web", &["{type: share, name: small, path: /run/small}", &vm]));
     let mut guest = Guest::of(&lab, "web");
-    guest.type_line("yes | head -c 8388608 | dd of=/dev/vdb bs=1M conv=fsync; echo written $?");
+    guest.sh("dd if=/dev/urandom of=/tmp/data bs=1M count=4");
+    guest.type_line("dd if=/tmp/data of=/dev/vdb bs=1M conv=fsync; echo written $?");
     lab.until_phase("vm", "web", "Paused");
     lab.sh("node1", "mount -o remount,size=64m /run/small");
     guest.hear("written 0");
-    let read = guest.sh("dd if=/dev/vdb bs=1M count=8 iflag=direct 2>/dev/null | md5sum");
-    assert_eq!(read, guest.sh("yes | head -c 8388608 | md5sum"));
+    let read = guest.sh("dd if=/dev/vdb bs=1M count=4 iflag=direct 2>/dev/null | md5sum");
+    assert_eq!(read, guest.sh("md5sum </tmp/data"));
 }

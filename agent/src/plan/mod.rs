@@ -9,7 +9,7 @@ mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hostler_api::wire::{State, Status};
@@ -59,6 +59,12 @@ pub struct Hypervisor {
     pub domains: BTreeMap<Id, Domain>,
     /// The taps that a process had open, just after the domains were listed.
     pub open_taps: BTreeSet<String>,
+}
+
+impl Hypervisor {
+    fn holder(&self, file: &Path) -> Option<&Domain> {
+        self.domains.values().find(|domain| domain.disks.iter().any(|disk| disk == file))
+    }
 }
 
 /// How far an image's download has come.

@@ -7,7 +7,7 @@ use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Domain, Operation};
 use hostler_drivers::volume::{Pool, Stored, Survey};
-use hostler_model::assigned::{Share, ShareDuty, Volume};
+use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::resource::{Download, Image};
 
@@ -134,7 +134,7 @@ impl<'a> Planner<'a> {
                         operation: Operation::GrowDisk { path, size: volume.size },
                     }
                 }
-                Some(foreign) => return Err(in_use(foreign)),
+                Some(foreign) => return Err(self.in_use(foreign)),
             };
             return Err(self.attempt(volume.id, Some(pool), action, "growing"));
         }
@@ -148,7 +148,7 @@ impl<'a> Planner<'a> {
 
     fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Hold> {
         if let Some(domain) = self.holder(&pool.path_of(volume))? {
-            return Err(in_use(domain));
+            return Err(self.in_use(domain));
         }
         let action = Action::Erase(pool.clone(), volume.clone());
         if !is_absent {
@@ -156,6 +156,21 @@ impl<'a> Planner<'a> {
         }
         // A crash may have left a draft.
         self.clean_up(volume.id, Some(pool), action).and(reached(State::Gone))
+    }
+
+    /// It lasts unless the holder is on its way down.
+    pub(super) fn in_use(&self, holder: &Domain) -> Hold {
+        match self.desired.assignment.vms.iter().find(|vm| vm.id == holder.id) {
+            Some(vm) if vm.goal != Goal::Run => {
+                Hold::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
+            }
+            Some(vm) => Fault::lasting(format!(
+                "vm \"{}\" has the disk open until it stops; power it off once",
+                vm.name
+            ))
+            .into(),
+            None => Fault::lasting(format!("the domain {} has the disk open; stop it", holder.id)).into(),
+        }
     }
 
     pub(super) fn is_to_be_erased(&self, path: &Path) -> bool {
@@ -172,12 +187,8 @@ impl<'a> Planner<'a> {
         if self.history.busy.values().any(is_opening) {
             return Err(Hold::quietly());
         }
-        Ok(self.hypervisor()?.domains.values().find(|domain| domain.disks.iter().any(|disk| disk == path)))
+        Ok(self.hypervisor()?.holder(path))
     }
-}
-
-fn in_use(domain: &Domain) -> Hold {
-    Hold::Waiting(format!("waiting for the domain {} to stop, since it has the disk open", domain.id))
 }
 
 fn not_mounted(pool: &Pool) -> Fault {

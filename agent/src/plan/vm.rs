@@ -88,7 +88,13 @@ impl<'a> Planner<'a> {
                 .map(|volume| &volume.name);
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
-                Some(Ok((path, direct_io))) => disks.push(DiskFile { disk: *disk, path, direct_io }),
+                Some(Ok((path, direct_io))) => {
+                    match hypervisor.holder(&path).map(|holder| self.in_use(holder)) {
+                        Some(Hold::Fault(fault)) => holds.push(fault.of(what).into()),
+                        Some(hold) => holds.push(hold),
+                        None => disks.push(DiskFile { disk: *disk, path, direct_io }),
+                    }
+                }
                 Some(Err(Hold::Fault(fault))) => holds.push(fault.of(what).into()),
                 _ => holds.push(Hold::Waiting(format!("waiting for {what}"))),
             }

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use hostler_model::problem::list;
+use hostler_model::problem::{list, nearest};
 use hostler_model::resource;
 use hostler_model::value::ByteSize;
 use nix::libc::O_NONBLOCK;
@@ -95,9 +95,15 @@ impl ImageFolders {
         }
         let folders = list(self.named.iter().map(|folder| folder.display()));
         Err(match image {
-            resource::Image::Named(_) => Fault::lasting(format!(
-                "the image {image} is not in this node's image folders ({folders}); copy it there"
-            )),
+            resource::Image::Named(name) => {
+                let names = self.names();
+                let similar = nearest(name, names.iter().map(String::as_str));
+                let remedy =
+                    similar.map_or("copy it there".to_owned(), |name| format!("did you mean {name}?"));
+                Fault::lasting(format!(
+                    "the image {name} is not in this node's image folders ({folders}); {remedy}"
+                ))
+            }
             resource::Image::Url(_) => Fault::passing(format!("the image {image} has left the node's cache")),
         })
     }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use hostler_model::value::Name;
+
 use super::filter::{self, Rejection};
 use super::{Candidate, Work};
 
@@ -38,6 +40,12 @@ impl Unplaced {
             });
         }
         reasons.sort_by_key(|(count, _)| Reverse(*count));
+
+        let is_absent = |name: &&Name| candidates.iter().all(|candidate| candidate.node.name != **name);
+        if let Some(name) = work.annotations().filter_map(|rules| rules.node_name.as_ref()).find(is_absent) {
+            reasons =
+                vec![(candidates.len(), format!("nodeName asks for {name}, and there is no such node"))];
+        }
 
         let mut what = work.subject.to_string();
         if work.is_group {

@@ -169,7 +169,7 @@ impl Shortage {
 
     pub fn growth_on(self, node: &Name) -> String {
         let [needs, free] = self.amounts();
-        format!("node {node} has not enough {} (needs {needs} more; {free} is free)", self.what)
+        format!("not enough {} on node {node} (needs {needs} more; {free} is free)", self.what)
     }
 }
 

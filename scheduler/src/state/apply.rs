@@ -102,26 +102,21 @@ impl Application<'_> {
                 (None, None) => outcome.changes.push(absent(stated.kind(), &stated.reference())),
             }
         }
-        let unlisted: Vec<_> = self
-            .cluster
-            .owned_by(&request.id)
-            .filter(|owned| !owned.deleting && !self.positions.contains_key(&owned.id))
-            .collect();
-        if prune {
-            doomed.extend(unlisted.iter().map(|resource| resource.id));
-        } else if !unlisted.is_empty() {
-            let names = list(unlisted);
-            outcome.notes.push(format!(
-                "kept {names}, which request \"{}\" no longer lists; --prune deletes those",
-                request.id
-            ));
-        }
+        self.handle_unlisted(prune, &mut doomed, outcome);
         self.cluster
             .mark_deleted(&doomed, outcome, erasing)
             .map_err(|blocked| self.about(ErrorCode::Refused, blocked.resource, "status", blocked.why))?;
         self.release_old_targets();
 
         self.check_attachments()?;
+        let updated =
+            self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| listed.before.clone());
+        let before = updated.map(|old| (old.id, old)).collect();
+        for resource in self.own() {
+            let checked = self.cluster.check_disk_edit(resource, &before);
+            checked
+                .map_err(|(field, message)| self.about(ErrorCode::Invalid, resource.id, field, message))?;
+        }
         let nics: Vec<_> =
             self.own().filter(|resource| resource.kind() == Kind::Nic).map(|nic| nic.id).collect();
         self.cluster.lease(&nics, context).map_err(|short| {
@@ -137,10 +132,7 @@ impl Application<'_> {
         let annotations = request.annotations.clone();
         self.cluster.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting: None });
         self.report(outcome);
-        let before =
-            self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| listed.before.clone());
-        let revisit =
-            Revisit { before: before.map(|old| (old.id, old)).collect(), rules_changed, was_placed };
+        let revisit = Revisit { before, rules_changed, was_placed };
         self.cluster.place_or_wait(&request.id, &revisit).map_err(|why| {
             let message = format!(
                 "the update of request \"{}\" does not fit, so nothing was changed: {why}",
@@ -150,6 +142,28 @@ impl Application<'_> {
         })?;
         self.cluster.drop_request_if_empty(&request.id);
         Ok(())
+    }
+
+    fn handle_unlisted(&self, prune: bool, doomed: &mut BTreeSet<Id>, outcome: &mut Outcome) {
+        let id = &self.request.id;
+        let unlisted = self
+            .cluster
+            .owned_by(id)
+            .filter(|owned| !owned.deleting && !self.positions.contains_key(&owned.id));
+        if prune {
+            return doomed.extend(unlisted.map(|resource| resource.id));
+        }
+        // The parts of a deleted VM get a note of their own.
+        let is_told = |resource: &Resource| {
+            matches!(resource.kind(), Kind::Volume | Kind::Nic)
+                && self.cluster.users_of(resource.id).any(|vm| doomed.contains(&vm.id))
+        };
+        let names = list(unlisted.filter(|resource| !is_told(resource)));
+        if !names.is_empty() {
+            outcome
+                .notes
+                .push(format!("kept {names}, which request \"{id}\" no longer lists; --prune deletes those"));
+        }
     }
 
     /// The record that a stated resource means: by id, else by kind and name.
@@ -190,8 +204,10 @@ impl Application<'_> {
     }
 
     fn conflict(&self, position: usize, found: &Resource) -> ApiError {
-        let remedy =
-            format!("restate it identically, only refer to it, or take it over with `id: {}`", found.id);
+        let (owner, id) = (&found.owner, found.id);
+        let remedy = format!(
+            "if this file is that request, begin it with `id: {owner}`; else restate it identically, or take it over with `id: {id}`"
+        );
         self.invalid(
             position,
             "name",
@@ -226,6 +242,7 @@ impl Application<'_> {
                 node: None,
                 deleting: false,
                 made: false,
+                unmakeable: false,
                 lease: None,
             });
             self.positions.insert(id, position);

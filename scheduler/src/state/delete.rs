@@ -107,10 +107,11 @@ impl Cluster {
             let blocked = |why| Err(Blocked { resource: resource.id, why });
             let users: Vec<_> = self.users_of(resource.id).filter(stays).collect();
             if !users.is_empty() {
-                return blocked(format!(
-                    "{resource} is in use by {}; delete or detach that first",
-                    list(users)
-                ));
+                let remedy = match resource.kind() {
+                    Kind::Volume | Kind::Nic => "take it out of that VM's list, or delete the VM",
+                    _ => "delete those first",
+                };
+                return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
             }
             if let Some(volume) = resource.volume().filter(|_| !resource.deleting) {
                 if volume.protect {

@@ -42,7 +42,7 @@ impl Cluster {
                 if before.share != after.share {
                     return another_disk("share", "changing its share".to_owned());
                 }
-                if !Image::is_same(before.image.as_ref(), after.image.as_ref()) {
+                if !old.unmakeable && !Image::is_same(before.image.as_ref(), after.image.as_ref()) {
                     return another_disk("image", "changing its image".to_owned());
                 }
                 if after.size < before.size {
@@ -114,6 +114,7 @@ pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
         (Spec::Share(old), Spec::Share(new)) if old != new && !resource.made => resource.node = None,
         _ => {}
     }
+    resource.unmakeable &= resource.spec == spec;
     resource.spec = spec;
 }
 

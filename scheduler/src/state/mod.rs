@@ -14,6 +14,7 @@ mod apply;
 mod assignment;
 mod command;
 mod delete;
+mod disk_edit;
 mod edit;
 mod index;
 mod join;

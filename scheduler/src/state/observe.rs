@@ -36,7 +36,11 @@ impl Cluster {
                 _ if !is_heard => {}
                 State::Gone if resource.deleting && is_its_own => gone.push((resource.kind(), reported)),
                 State::Ready if resource.kind() != Kind::Vm && !resource.made => {
-                    self.edit(reported, |resource| resource.made = true);
+                    self.edit(reported, |resource| (resource.made, resource.unmakeable) = (true, false));
+                }
+                state if resource.kind() == Kind::Volume && !resource.made => {
+                    let unmakeable = state == State::Failed && report.revision >= resource.changed;
+                    self.edit(reported, |volume| volume.unmakeable = unmakeable);
                 }
                 State::Blank if !resource.made && resource.node.is_none() => {
                     self.edit(reported, |share| share.node = Some(id));

@@ -152,6 +152,9 @@ pub struct Resource {
     /// A node has made this volume, or this share's folder.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub made: bool,
+    /// Its node has found that this volume cannot be made as it is stated, so that there is no disk to protect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmakeable: bool,
     /// A VM's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Hardware>,

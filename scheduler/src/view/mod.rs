@@ -136,7 +136,7 @@ impl Viewer<'_> {
         let (phase, message) = match &node.condition {
             Condition::Ready => (Phase::Ready, String::new()),
             Condition::NotReady(why) => (Phase::NotReady, why.clone()),
-            Condition::Unreachable => (Phase::Unreachable, "its agent has stopped reporting".to_owned()),
+            Condition::Unreachable => (Phase::Unreachable, "its agent is not reporting".to_owned()),
         };
         View {
             id: node.id.to_string(),

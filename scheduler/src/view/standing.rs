@@ -106,6 +106,10 @@ impl Viewer<'_> {
         match self.word(node, resource) {
             Word::Unheard(why) => Standing { current: false, ..Standing::new(Phase::Unknown, why) },
             Word::NotYet => Standing { current: false, ..Standing::new(first, "") },
+            // The cause may be just what the latest change has mended.
+            Word::Said { status: Status { state: State::Failed, .. }, current: false } => {
+                Standing { current: false, ..Standing::new(first, "") }
+            }
             Word::Said { status, current } => {
                 let (phase, is_goal) = match status.state {
                     State::Failed => (Phase::Failed, false),
@@ -139,20 +143,22 @@ impl Viewer<'_> {
         let mut standing = Standing::settled(Phase::Ready);
         for node in self.cluster.nodes_on_network(resource.id) {
             match self.word(node, resource) {
-                Word::Said { status, current } if status.state != State::Ready => {
+                Word::Said { status, current: true } if status.state != State::Ready => {
                     let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };
                     let message = if status.message.is_empty() {
                         String::new()
                     } else {
                         format!("on {}: {}", node.name, status.message)
                     };
-                    standing = Standing { current, ..Standing::new(phase, message) };
+                    standing = Standing::new(phase, message);
                     if phase == Phase::Failed {
                         break;
                     }
                 }
-                Word::Said { current: false, .. } => (standing.settled, standing.current) = (false, false),
-                Word::Said { .. } | Word::NotYet | Word::Unheard(_) => {}
+                Word::Said { current: false, .. } | Word::NotYet => {
+                    standing = Standing { current: false, ..Standing::new(Phase::Pending, "") }
+                }
+                Word::Said { .. } | Word::Unheard(_) => {}
             }
         }
         standing

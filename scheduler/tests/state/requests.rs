@@ -229,3 +229,37 @@ fn one_node_makes_a_shares_folder_and_another_steps_in_if_it_falls_silent() {
     rig.obey("hv2");
     assert_eq!(duties(&rig), [ShareDuty::Use, ShareDuty::Use]);
 }
+
+#[test]
+fn renaming_a_vm_never_swaps_its_inline_disks_for_blank_ones() {
+    let mut rig = Rig::new(1);
+    rig.apply("a", &[&vm("web", &format!("id: {ID}, volumes: [{{size: 1g}}]"))]).unwrap();
+    let disk = rig.get("volume/web-disk0").id;
+    let renamed = |extra: &str| vm("www", &format!("id: {ID}, volumes: [{{size: 1g, {extra}}}]"));
+    assert_refused(rig.apply("a", &[&renamed("")]), ErrorCode::Invalid, &format!("`id: {disk}`"));
+    rig.apply("a", &[&renamed(&format!("id: {disk}"))]).unwrap();
+    assert_eq!(rig.get("volume/www-disk0").id, disk);
+}
+
+#[test]
+fn taking_out_an_unnamed_disk_never_shifts_the_next_onto_it() {
+    let mut rig = Rig::new(1);
+    let with = |volumes: &str| vm("web", &format!("volumes: [{volumes}]"));
+    rig.apply("a", &[&with("{size: 1g}, {size: 2g}")]).unwrap();
+    assert_refused(rig.apply("a", &[&with("{size: 2g}")]), ErrorCode::Invalid, "give it `name: disk1`");
+    assert_eq!(
+        actions(&rig.apply("a", &[&with("{name: disk1, size: 2g}")]).unwrap()),
+        "web-disk1 unchanged, web updated"
+    );
+}
+
+#[test]
+fn a_disk_is_pruned_only_from_a_vm_that_stops() {
+    let mut rig = Rig::new(1);
+    rig.apply("a", &[&vm("web", "volumes: [{size: 1g}]")]).unwrap();
+    rig.settle();
+    let prune = ApplyOptions { prune: true, erase: Some("yes".into()) };
+    let without = |extra| format!("{{id: a, spec: [{}]}}", vm("web", extra));
+    assert_refused(rig.apply_with(&without(""), &prune), ErrorCode::Invalid, "in use by vm \"web\"");
+    rig.apply_with(&without("status: poweroff"), &prune).unwrap();
+}
