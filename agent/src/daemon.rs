@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{Identity, Subject, TlsError};
-use hostler_api::{Address, Client, ClientConfig, ClientError};
+use hostler_api::{Address, ClientConfig, ClientError};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{self, Netlink, Networks};
 use hostler_drivers::vm::Libvirt;
@@ -68,7 +68,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let (credentials, node) = identity(&folders)?.ok_or(AgentError::NotJoined)?;
     let _lock = durable::lock_folder(&folders.private())?;
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
-    let uplink = Uplink::new(Client::new(&credentials)?, node);
+    let uplink = Uplink::new(credentials.clone(), folders.identity(), node)?;
     let networks =
         Networks::open(network::Settings { host: node.to_string(), uplink: config.uplink.clone() })?;
     if config.image_folders.is_empty() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{self, Fingerprint};
-use hostler_api::wire::JoinRequest;
+use hostler_api::wire::{ErrorCode, JoinRequest};
 use hostler_api::{Client, ClientConfig, JoinToken};
 use hostler_drivers::vm::Libvirt;
 use hostler_model::node::Facts;
@@ -39,7 +39,11 @@ pub async fn join(
             return Err(AgentError::OtherCluster(folders.private()));
         }
         match Client::new(&credentials)?.assignment(id, u64::MAX, Duration::ZERO).await {
-            Err(error) if error.is_disowned() => {}
+            Err(error) if error.code() == Some(ErrorCode::Unauthenticated) => {}
+            // Its agent renews it.
+            Err(error) if error.code() == Some(ErrorCode::Expired) => {
+                return Ok(Joined { id, already: true });
+            }
             answer => return Ok(answer.map(|_| Joined { id, already: true })?),
         }
     }

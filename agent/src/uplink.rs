@@ -1,13 +1,16 @@
 //! The agent's two conversations with the scheduler. Both go on for ever, through any outage.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use hostler_api::wire::{Heartbeat, Report};
-use hostler_api::{Client, ClientError};
+use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report};
+use hostler_api::{Client, ClientConfig, ClientError, tls};
+use hostler_drivers::Fault;
 use hostler_model::value::Id;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 
+use crate::probe::blocking;
 use crate::reconcile::Event;
 
 /// Until the scheduler has said how often it wants a heartbeat.
@@ -17,7 +20,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const BEATS_PER_POLL: u32 = 4;
 
 pub struct Uplink {
-    client: Client,
+    client: watch::Sender<Client>,
+    credentials: ClientConfig,
+    /// Where they are stored.
+    file: PathBuf,
     node: Id,
     interval: watch::Sender<Duration>,
     /// The long poll has found the scheduler again, which may have restarted and lost the report.
@@ -50,8 +56,33 @@ impl Outage {
 }
 
 impl Uplink {
-    pub fn new(client: Client, node: Id) -> Self {
-        Self { client, node, interval: watch::Sender::new(FIRST_INTERVAL), reconnected: Notify::new() }
+    pub fn new(credentials: ClientConfig, file: PathBuf, node: Id) -> Result<Self, ClientError> {
+        let client = watch::Sender::new(Client::new(&credentials)?);
+        Ok(Self {
+            client,
+            credentials,
+            file,
+            node,
+            interval: watch::Sender::new(FIRST_INTERVAL),
+            reconnected: Notify::new(),
+        })
+    }
+
+    fn client(&self) -> Client {
+        self.client.borrow().clone()
+    }
+
+    /// The key stays, so the stored certificate is good for another renewal whether or not this one is stored.
+    async fn renew(&self) -> Result<(), ClientError> {
+        let renewal = Renewal { signing_request: tls::signing_request(&self.credentials.key)? };
+        let certificate = self.client().renew(self.node, &renewal, self.interval()).await?.certificate;
+        let (renewed, file) = (ClientConfig { certificate, ..self.credentials.clone() }, self.file.clone());
+        self.client.send_replace(Client::new(&renewed)?);
+        match blocking(move || renewed.save(&file).map_err(Fault::passing)).await {
+            Ok(()) => tracing::info!("renewed this node's certificate"),
+            Err(fault) => tracing::warn!("{fault}"),
+        }
+        Ok(())
     }
 
     fn interval(&self) -> Duration {
@@ -63,7 +94,7 @@ impl Uplink {
         loop {
             // After a failure it asks without waiting, to learn at once that the scheduler is back.
             let wait = if outage.delay.is_some() { Duration::ZERO } else { self.interval() * BEATS_PER_POLL };
-            match self.client.assignment(self.node, after, wait).await {
+            match self.client().assignment(self.node, after, wait).await {
                 Ok(assignment) => {
                     if outage.end() {
                         tracing::info!("reached the scheduler again");
@@ -75,7 +106,7 @@ impl Uplink {
                     }
                 }
                 Err(error) => {
-                    if error.is_disowned() {
+                    if error.code() == Some(ErrorCode::Unauthenticated) {
                         after = 0;
                         drop(events.send(Event::Disowned));
                     }
@@ -94,7 +125,11 @@ impl Uplink {
                 beat.sequence += 1;
                 beat.report = reports.borrow_and_update().clone();
             }
-            let answer = self.client.heartbeat(self.node, &beat, self.interval() * 2).await;
+            let answer = self.client().heartbeat(self.node, &beat, self.interval() * 2).await;
+            let is_due = answer
+                .as_ref()
+                .map_or_else(|error| error.code() == Some(ErrorCode::Expired), |reply| reply.renew);
+            let answer = if is_due { self.renew().await.and(answer) } else { answer };
             let had_report = beat.report.take().is_some();
             match answer {
                 Ok(reply) => {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use crate::tls::{self, Fingerprint, TlsError};
 use crate::wire::{
     ApiError, ApplyOptions, AssignmentQuery, Collection, Deletion, ErrorCode, Heartbeat, HeartbeatReply,
-    IssuedToken, JoinReply, JoinRequest, NewToken, Outcome, Progress, ProgressQuery, RemovalOptions,
+    IssuedToken, JoinReply, JoinRequest, NewToken, Outcome, Progress, ProgressQuery, RemovalOptions, Renewal,
     TokenView, View,
 };
 use crate::{Address, ClientConfig, JoinToken};
@@ -45,9 +45,9 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    /// Whether the scheduler has said that it does not know the caller.
-    pub fn is_disowned(&self) -> bool {
-        matches!(self, Self::Refused(error) if error.code == ErrorCode::Unauthenticated)
+    /// The scheduler's reason, if it answered.
+    pub fn code(&self) -> Option<ErrorCode> {
+        if let Self::Refused(error) = self { Some(error.code) } else { None }
     }
 
     /// Whether the same call could work later.
@@ -202,6 +202,18 @@ impl Client {
             return Ok(None);
         }
         response.json().await.map_err(|error| endpoint.failure(&error))
+    }
+
+    pub async fn renew(
+        &self,
+        node: Id,
+        renewal: &Renewal,
+        timeout: Duration,
+    ) -> Result<JoinReply, ClientError> {
+        self.call(Method::POST, &["nodes", &node.to_string(), "certificate"], |http| {
+            http.json(renewal).timeout(timeout)
+        })
+        .await
     }
 
     pub async fn heartbeat(

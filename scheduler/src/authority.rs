@@ -1,19 +1,24 @@
 //! The cluster's certificate authority.
 
+use std::time::Duration;
+
 use hostler_api::Address;
-use hostler_api::tls::{self, Fingerprint, Subject, TlsError};
+use hostler_api::tls::{self, Fingerprint, Identity, Subject, TlsError};
 use hostler_model::value::{Id, Secret};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
 
-const CA_LIFETIME: Duration = Duration::days(100 * 365);
-const LIFETIME: Duration = Duration::days(10 * 365);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const CA_LIFETIME: Duration = YEAR.saturating_mul(100);
+/// Long, since nothing can renew the copy on a workstation.
+const ADMIN_LIFETIME: Duration = YEAR.saturating_mul(10);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    lifetime: Duration,
     pub certificate: String,
     pub fingerprint: Fingerprint,
 }
@@ -54,22 +59,36 @@ impl Authority {
         Ok((params.self_signed(&key).map_err(TlsError::new)?.pem(), Secret::new(key.serialize_pem())))
     }
 
-    pub fn open(certificate: &str, key: &Secret) -> Result<Self, TlsError> {
+    pub fn open(certificate: &str, key: &Secret, lifetime: Duration) -> Result<Self, TlsError> {
         let key = KeyPair::from_pem(key.expose()).map_err(TlsError::new)?;
         Ok(Self {
             issuer: Issuer::from_ca_cert_pem(certificate, key).map_err(TlsError::new)?,
+            lifetime,
             certificate: certificate.to_owned(),
             fingerprint: Fingerprint::of_certificate(certificate)?,
         })
     }
 
+    fn lifetime_of(&self, subject: &Subject) -> Duration {
+        match subject {
+            Subject::Admin(_) => ADMIN_LIFETIME,
+            Subject::Node(_) => self.lifetime,
+        }
+    }
+
+    /// Whether half of a certificate's life is over, or it outlasts what the settings now allow.
+    pub fn is_due(&self, identity: &Identity, now: u64) -> bool {
+        let lifetime = self.lifetime_of(&identity.subject).as_secs();
+        !(lifetime / 2..=lifetime).contains(&identity.expires_at.saturating_sub(now))
+    }
+
     /// A certificate that is good for a client only, so that no node can pose as the scheduler.
     pub fn issue_client(&self, subject: &Subject, key: &ClientKey) -> Result<String, TlsError> {
         let (unit, name) = subject.unit_and_name();
-        self.sign(params(unit, &name, LIFETIME), ExtendedKeyUsagePurpose::ClientAuth, &key.0)
+        self.sign(params(unit, &name, self.lifetime_of(subject)), ExtendedKeyUsagePurpose::ClientAuth, &key.0)
     }
 
-    /// The TLS settings of this run of the scheduler, with a key that is never stored.
+    /// New TLS settings for the scheduler, with a key that is never stored.
     pub fn server_config(&self, addresses: &[Address]) -> Result<rustls::ServerConfig, TlsError> {
         let hosts = addresses.iter().filter_map(|address| match address {
             Address::Tcp { host, .. } => Some(host.as_str()),
@@ -78,7 +97,7 @@ impl Authority {
         // Hostler's clients check the first name only. The others are for tools such as curl.
         let names: Vec<_> =
             [tls::SERVER_NAME, "localhost", "127.0.0.1"].into_iter().chain(hosts).map(String::from).collect();
-        let mut params = params("scheduler", tls::SERVER_NAME, LIFETIME);
+        let mut params = params("scheduler", tls::SERVER_NAME, self.lifetime);
         params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
         let key = KeyPair::generate().map_err(TlsError::new)?;
         let certificate = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
@@ -100,15 +119,13 @@ impl Authority {
 
 #[cfg(test)]
 mod tests {
-    use hostler_api::tls::Identity;
-
     use super::*;
 
     #[test]
     fn a_signing_request_gives_its_key_and_nothing_else() {
         let (certificate, key) = Authority::create(Id::from_random(1)).unwrap();
-        let authority = Authority::open(&certificate, &key).unwrap();
-        let mut greedy = params("admin", "root", LIFETIME);
+        let authority = Authority::open(&certificate, &key, YEAR).unwrap();
+        let mut greedy = params("admin", "root", YEAR);
         greedy.serial_number = None;
         greedy.key_usages.clear();
         let request = greedy.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();
@@ -116,6 +133,10 @@ mod tests {
         let key = ClientKey::from_request(&request).unwrap();
         let subject = Subject::Node(Id::from_random(2));
         let issued = authority.issue_client(&subject, &key).unwrap();
-        assert_eq!(Identity::from_pem(&issued), Some(Identity { subject, key: key.fingerprint() }));
+        let identity = Identity::from_pem(&issued).unwrap();
+        assert_eq!((&identity.subject, identity.key), (&subject, key.fingerprint()));
+        let is_due_with =
+            |days_left: u64| authority.is_due(&identity, identity.expires_at - days_left * 86_400);
+        assert_eq!([400, 365, 183, 182, 0].map(is_due_with), [true, false, false, true, true]);
     }
 }

@@ -18,6 +18,8 @@ pub struct Config {
     pub advertise: Vec<Address>,
     /// How long a node may be silent before it is `Unreachable`.
     pub unreachable_after_seconds: NonZeroU32,
+    /// How long the certificates of nodes and of the scheduler last. Each is renewed by half-time.
+    pub certificate_lifetime_seconds: NonZeroU32,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
 }
@@ -36,12 +38,17 @@ impl Default for Config {
             socket: None,
             advertise: Vec::new(),
             unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
+            certificate_lifetime_seconds: NonZeroU32::MIN.saturating_add(365 * 24 * 60 * 60 - 1),
             vlan_over_vxlan: None,
         }
     }
 }
 
 impl Config {
+    pub fn certificate_lifetime(&self) -> Duration {
+        Duration::from_secs(self.certificate_lifetime_seconds.get().into())
+    }
+
     pub fn unreachable_after(&self) -> Duration {
         Duration::from_secs(self.unreachable_after_seconds.get().into())
     }

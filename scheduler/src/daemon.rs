@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hostler_api::Address;
 use hostler_api::durable::{self, FileError};
-use hostler_api::tls::{self, Subject, TlsError};
-use hostler_api::{Address, ClientConfig};
+use hostler_api::tls::TlsError;
 use hostler_model::value::Id;
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
 
-use crate::authority::{Authority, ClientKey};
+use crate::authority::Authority;
 use crate::config::Config;
 use crate::owner::{Core, Owner};
+use crate::renewal::Renewer;
 use crate::server::{self, Service};
 use crate::state::{Cluster, Command, Settings};
 use crate::store::{Sqlite, Store, StoreError};
@@ -46,7 +47,8 @@ pub enum SchedulerError {
 pub struct Scheduler {
     tcp: TcpListener,
     unix: Option<UnixListener>,
-    tls: TlsAcceptor,
+    tls: watch::Sender<TlsAcceptor>,
+    renewer: Renewer,
     router: Router,
     owner: Owner,
     owner_ended: oneshot::Receiver<Result<(), StoreError>>,
@@ -62,7 +64,8 @@ impl Scheduler {
         core.execute(Command::Configure { vlan_over_vxlan: config.vlan_over_vxlan.clone() })?;
         core.commit(&mut store)?;
         let settings = core.cluster.settings();
-        let authority = Authority::open(&settings.ca_certificate, &settings.ca_key)?;
+        let lifetime = config.certificate_lifetime();
+        let authority = Arc::new(Authority::open(&settings.ca_certificate, &settings.ca_key, lifetime)?);
 
         let listen_error = |error| SchedulerError::Listen(config.listen, error);
         let tcp = TcpListener::bind(config.listen).await.map_err(listen_error)?;
@@ -70,8 +73,16 @@ impl Scheduler {
         let unix = config.socket.as_deref().map(bind_unix).transpose()?;
         let advertise =
             if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
-        write_admin_config(&folder.join(ADMIN_CONFIG), &authority, bound)?;
-        let tls = TlsAcceptor::from(Arc::new(authority.server_config(&advertise)?));
+        let admin_config = folder.join(ADMIN_CONFIG);
+        let renewer = Renewer {
+            authority: authority.clone(),
+            lifetime,
+            advertise: advertise.clone(),
+            bound,
+            admin_config,
+        };
+        renewer.write_admin_config()?;
+        let tls = watch::Sender::new(renewer.acceptor()?);
         tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "listening on {bound}");
 
         let (owner, body) = Owner::new(core, Box::new(store));
@@ -86,6 +97,7 @@ impl Scheduler {
             tcp,
             unix,
             tls,
+            renewer,
             router,
             owner,
             owner_ended,
@@ -97,7 +109,9 @@ impl Scheduler {
     pub async fn serve(self) -> SchedulerError {
         let unix = async {
             match self.unix {
-                Some(listener) => server::serve_unix(listener, self.tls.clone(), self.router.clone()).await,
+                Some(listener) => {
+                    server::serve_unix(listener, self.tls.subscribe(), self.router.clone()).await
+                }
                 None => std::future::pending().await,
             }
         };
@@ -109,9 +123,10 @@ impl Scheduler {
             }
         };
         tokio::select! {
-            never = server::serve_tcp(self.tcp, self.tls.clone(), self.router.clone()) => match never {},
+            never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone()) => match never {},
             never = unix => match never {},
             never = watch_silence => never,
+            never = self.renewer.keep(&self.tls) => never,
             ended = self.owner_ended => ended.ok().and_then(Result::err).map_or(SchedulerError::OwnerEnded, Into::into),
         }
     }
@@ -153,22 +168,4 @@ fn own_addresses(bound: SocketAddr) -> Vec<Address> {
         hosts.push(Ipv4Addr::LOCALHOST.into());
     }
     hosts.into_iter().map(|host| Address::Tcp { host: host.to_string(), port: bound.port() }).collect()
-}
-
-/// Keeps the credentials that are there, so that copies of the file stay the same as the file.
-fn write_admin_config(path: &Path, authority: &Authority, bound: SocketAddr) -> Result<(), SchedulerError> {
-    let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
-    let servers = vec![Address::Tcp { host: host.to_string(), port: bound.port() }];
-    let old = ClientConfig::load(path).ok().flatten().filter(|old| old.ca == authority.certificate);
-    let config = match old {
-        Some(old) if old.servers == servers => return Ok(()),
-        Some(old) => ClientConfig { servers, ..old },
-        None => {
-            let key = tls::generate_key()?;
-            let public = ClientKey::from_request(&tls::signing_request(&key)?)?;
-            let certificate = authority.issue_client(&Subject::Admin("admin".to_owned()), &public)?;
-            ClientConfig { servers, ca: authority.certificate.clone(), certificate, key }
-        }
-    };
-    Ok(config.save(path)?)
 }

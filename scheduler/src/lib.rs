@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `server`, one task a connection | TLS and HTTP | jobs for the owner |
 //! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls |
+//! | `renewal` | time | new certificates for the server and the admin |
 //! | the silence timer | time | a job that marks silent nodes |
 //!
 //! [`state`] and `placement` are pure: the clock and randomness are arguments.
@@ -14,6 +15,7 @@ mod daemon;
 mod liveness;
 mod owner;
 mod placement;
+mod renewal;
 mod server;
 pub mod state;
 pub mod store;

@@ -77,7 +77,7 @@ impl Core {
             )?;
             self.version.send_modify(|version| *version += 1);
         }
-        Ok(HeartbeatReply { resend: matches!(beat, Beat::Missing), interval_ms })
+        Ok(HeartbeatReply { resend: matches!(beat, Beat::Missing), interval_ms, renew: false })
     }
 
     pub fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {

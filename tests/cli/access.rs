@@ -129,6 +129,7 @@ fn no_request_is_served_without_the_right_identity() {
         (&format!("POST /v1/nodes/{own}/heartbeat"), &beat, [401, 200, 403]),
         (&format!("GET /v1/nodes/{neighbour}/assignment"), "", [401, 403, 403]),
         (&format!("POST /v1/nodes/{neighbour}/heartbeat"), &beat, [401, 403, 403]),
+        (&format!("POST /v1/nodes/{neighbour}/certificate"), "", [401, 403, 403]),
         ("GET /v1/nodes/hv2/assignment", "", [401, 403, 403]),
         ("GET /v1/nodes", "", [401, 403, 200]),
         ("DELETE /v1/nodes/none", "", [401, 403, 404]),
@@ -182,4 +183,21 @@ fn a_reinstalled_host_is_told_the_remedy_and_its_old_certificate_then_counts_for
     scheduler.terminal.run(&["node", "remove", "hv1"]).ok();
     join().ok();
     assert_eq!(call(&scheduler, Some(&old), &format!("GET /v1/nodes/{id}/assignment"), "").unwrap().0, 401);
+}
+
+#[test]
+fn an_expired_certificate_can_only_renew_itself_and_only_while_its_node_is_a_member() {
+    let scheduler = Scheduler::with_settings("certificate_lifetime_seconds = 8");
+    let (node, id) = Host::joined(&scheduler, "hv1");
+    let status = |route: &str, body: &str| call(&scheduler, Some(&node), route, body).unwrap();
+    // By then the scheduler's first certificate has run out too.
+    until("it has expired", || status(&format!("GET /v1/nodes/{id}/assignment"), "").1["code"] == "expired");
+    let renew = |key| {
+        let body = serde_json::json!({"signing_request": tls::signing_request(key).unwrap()});
+        status(&format!("POST /v1/nodes/{id}/certificate"), &body.to_string()).0
+    };
+    let another_key = tls::generate_key().unwrap();
+    assert_eq!((renew(&another_key), renew(&node.key)), (403, 200));
+    scheduler.terminal.run(&["node", "remove", "hv1"]).ok();
+    assert_eq!(renew(&node.key), 401);
 }

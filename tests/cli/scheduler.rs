@@ -16,8 +16,13 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn start() -> Self {
+        Self::with_settings("")
+    }
+
+    pub fn with_settings(settings: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("scheduler.toml"), "listen = \"127.0.0.1:0\"").unwrap();
+        fs::write(folder.path().join("scheduler.toml"), format!("listen = \"127.0.0.1:0\"\n{settings}"))
+            .unwrap();
 
         let terminal = Terminal { binary: BINARY.into(), config: folder.path().join("scheduler/admin.toml") };
         let mut scheduler = Self { folder, terminal, process: None };

@@ -1,5 +1,11 @@
 //! Daemons that are killed, and nodes that crash.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
+
+use hostler_api::ClientConfig;
+use hostler_api::tls::Identity;
+
 use crate::console::Guest;
 use crate::kills::{self, MOMENTS, VICTIMS, Victim};
 use crate::lab::{guest_vm, idle_vm, request, vlan};
@@ -126,4 +132,56 @@ fn a_node_removed_by_force_stops_and_erases_nothing_starts_nothing_again_and_can
     lab.fault("node1", "heal");
     assert!(lab.realize(&web).contains("volume/web-disk1 unchanged"));
     assert_eq!(lab.launches("node1", &id), 1);
+}
+
+#[test]
+fn certificates_renew_while_running_and_a_node_that_was_off_for_too_long_recovers() {
+    let lab = up(&["--nodes", "1"]);
+    lab.sh("scheduler", "sed -i '/^certificate_lifetime/s/= .*/= 12/' $HOSTLER_SETTINGS_DIR/scheduler.toml");
+    kills::kill(&lab, Victim::Scheduler);
+    let expiry = || {
+        let stored = ClientConfig::load(&lab.path("node1/state/agent/identity.toml")).unwrap().unwrap();
+        UNIX_EPOCH + Duration::from_secs(Identity::from_pem(&stored.certificate).unwrap().expires_at)
+    };
+    let agent = lab.sh("node1", "cat /run/lab/host/daemon.pid");
+    let mut seen = BTreeSet::new();
+    until("it has been renewed twice", || seen.insert(expiry()) && seen.len() == 3);
+    lab.realize(&request("a", &[&idle_vm("a", "node1", "")]));
+    assert_eq!(lab.sh("node1", "cat /run/lab/host/daemon.pid"), agent);
+
+    lab.fault("node1", "kill");
+    until("it has expired", || expiry().elapsed().is_ok_and(|past| past.as_secs() > 1));
+    lab.fault("node1", "heal");
+    lab.realize(&request("b", &[&idle_vm("b", "node1", "")]));
+    lab.until_phase("vm", "a", "Running");
+}
+
+#[test]
+fn a_hung_share_holds_up_only_what_is_on_it() {
+    let lab = up(&["--nodes", "1"]);
+    lab.sh(
+        "node1",
+        "mkdir /run/disk /run/nas; bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
+    );
+    until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
+    let on_it = |name| idle_vm(name, "node1", "volumes: [{type: volume/nfs, share: nas, size: 1g}]");
+    lab.realize(&request("first", &["{type: share, name: nas, path: /run/nas}", &on_it("first")]));
+
+    lab.sh("node1", "kill -STOP $(cat /run/nas.pid)");
+    lab.apply(&request("second", &[&on_it("second")]), &[]).ok();
+    until("the share is given up", || lab.field("share", "nas", "message").contains("has not answered"));
+    let other = idle_vm(
+        "other",
+        "node1",
+        "volumes: [{size: 1g}, {type: volume/nfs, share: lab, size: 1g}], nics: [{network: front}]",
+    );
+    lab.realize(&request("other", &[&vlan("front", 100, ""), &other]));
+    lab.run(&["delete", "request", "other", "--yes", "--wait"]).ok();
+    assert_eq!(
+        [lab.field("node", "node1", "phase"), lab.field("vm", "first", "phase")],
+        ["Ready", "Running"]
+    );
+
+    lab.sh("node1", "kill -CONT $(cat /run/nas.pid)");
+    lab.until_phase("vm", "second", "Running");
 }

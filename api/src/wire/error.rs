@@ -15,6 +15,8 @@ pub enum ErrorCode {
     NeedsConsent,
     NotFound,
     Unauthenticated,
+    /// The caller's certificate has run out. A node can still renew it.
+    Expired,
     Forbidden,
     /// Nothing was changed, and trying again may work.
     Unavailable,
@@ -29,7 +31,7 @@ impl ErrorCode {
             Self::TooLarge => 413,
             Self::Refused | Self::NeedsConsent => 409,
             Self::NotFound => 404,
-            Self::Unauthenticated => 401,
+            Self::Unauthenticated | Self::Expired => 401,
             Self::Forbidden => 403,
             Self::Unavailable => 503,
             Self::Other => 500,

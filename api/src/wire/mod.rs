@@ -6,7 +6,9 @@ mod operator;
 mod view;
 
 pub use error::{ApiError, Erasure, ErrorCode};
-pub use node::{AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Report, State, Status};
+pub use node::{
+    AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Renewal, Report, State, Status,
+};
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, IssuedToken, NewToken, Outcome, Progress, ProgressQuery,
     RemovalOptions, Target, TokenView,

@@ -29,6 +29,13 @@ pub struct JoinReply {
     pub ca: String,
 }
 
+/// `POST /v1/nodes/{id}/certificate`, which answers as a join does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Renewal {
+    /// For the key that the node has.
+    pub signing_request: String,
+}
+
 /// `GET /v1/nodes/{id}/assignment`: answers 200 once there is one newer than `after`, or else 204.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +61,9 @@ pub struct HeartbeatReply {
     /// The scheduler does not have the report that the heartbeat named.
     pub resend: bool,
     pub interval_ms: u64,
+    /// The node should renew its certificate. The scheduler says when, so that no other clock matters.
+    #[serde(default)]
+    pub renew: bool,
 }
 
 /// All that a node knows, as of one assignment.

@@ -12,6 +12,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 
@@ -21,7 +22,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also closes idle connections. Clients drop theirs sooner, so that they never send into a closing one.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn serve_tcp(listener: TcpListener, tls: TlsAcceptor, router: Router) -> Infallible {
+/// The settings for new connections, which change as the certificate is renewed.
+type Tls = watch::Receiver<TlsAcceptor>;
+
+pub async fn serve_tcp(listener: TcpListener, tls: Tls, router: Router) -> Infallible {
     let accept = async || {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true).map(|()| stream)
@@ -29,17 +33,17 @@ pub async fn serve_tcp(listener: TcpListener, tls: TlsAcceptor, router: Router) 
     serve(accept, tls, router).await
 }
 
-pub async fn serve_unix(listener: UnixListener, tls: TlsAcceptor, router: Router) -> Infallible {
+pub async fn serve_unix(listener: UnixListener, tls: Tls, router: Router) -> Infallible {
     serve(async || Ok(listener.accept().await?.0), tls, router).await
 }
 
-async fn serve<S>(accept: impl AsyncFn() -> io::Result<S>, tls: TlsAcceptor, router: Router) -> Infallible
+async fn serve<S>(accept: impl AsyncFn() -> io::Result<S>, tls: Tls, router: Router) -> Infallible
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     loop {
         match accept().await {
-            Ok(stream) => drop(tokio::spawn(converse(stream, tls.clone(), router.clone()))),
+            Ok(stream) => drop(tokio::spawn(converse(stream, tls.borrow().clone(), router.clone()))),
             Err(error) => {
                 // Usually the limit on open files, which only a closing connection lifts.
                 tracing::warn!("cannot accept a connection: {error}");

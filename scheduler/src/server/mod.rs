@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 pub use connection::{serve_tcp, serve_unix};
 
 use crate::authority::Authority;
-use crate::owner::Owner;
+use crate::owner::{Owner, now};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest that a long poll is held.
@@ -31,7 +31,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
 pub struct Service {
     pub owner: Owner,
-    pub authority: Authority,
+    pub authority: Arc<Authority>,
     pub advertise: Vec<Address>,
 }
 
@@ -45,6 +45,7 @@ pub fn router(service: Service) -> Router {
     let mut router = Router::new()
         .route("/v1/join", post(node::join))
         .route("/v1/nodes/{name}/assignment", get(node::assignment))
+        .route("/v1/nodes/{name}/certificate", post(node::renew))
         .route("/v1/nodes/{name}/heartbeat", post(node::heartbeat))
         .route("/v1/nodes/{name}", delete(operator::remove_node))
         .route("/v1/requests", post(operator::apply))
@@ -66,16 +67,21 @@ pub fn router(service: Service) -> Router {
     router.fallback(no_route).layer(middleware::from_fn(authorize)).with_state(Arc::new(service))
 }
 
-/// A node has its own two routes and no others. Those and `join` check their caller further.
+/// A node has its own three routes and no others. Those and `join` check their caller further.
 async fn authorize(request: Request, next: Next) -> Response {
-    let subject =
-        request.extensions().get::<Peer>().and_then(|peer| peer.0.as_ref()).map(|identity| &identity.subject);
+    let identity = request.extensions().get::<Peer>().and_then(|peer| peer.0.as_deref());
+    let subject = identity.map(|identity| &identity.subject);
     let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
     let refusal = match (subject, path.as_slice()) {
         (_, ["v1", "join"]) => None,
         (None, _) => {
             Some(Refusal::new(ErrorCode::Unauthenticated, "this needs a client certificate of the cluster"))
         }
+        (Some(Subject::Node(own)), ["v1", "nodes", id, "certificate"]) if id.parse() == Ok(*own) => None,
+        _ if identity.is_some_and(|identity| identity.expires_at < now()) => Some(Refusal::new(
+            ErrorCode::Expired,
+            "this client's certificate has expired; a node renews its own, and an admin's is in the scheduler's admin.toml",
+        )),
         (Some(Subject::Node(own)), ["v1", "nodes", id, "assignment" | "heartbeat"])
             if id.parse() == Ok(*own) =>
         {

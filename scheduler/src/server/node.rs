@@ -7,11 +7,14 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
-use hostler_api::wire::{ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest};
-use hostler_model::value::Reference;
+use hostler_api::wire::{
+    ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest, Renewal,
+};
+use hostler_model::value::{Id, Reference};
 
 use super::{LONGEST_WAIT, Peer, Refusal, Reply, State, read_body, read_json, read_query};
 use crate::authority::ClientKey;
+use crate::owner::now;
 use crate::state::{Cluster, Command, Credential, Node};
 
 impl Peer {
@@ -46,8 +49,7 @@ pub(super) async fn join(service: State, headers: HeaderMap, body: Body) -> Repl
     }
 
     let request: JoinRequest = read_json(body).await?;
-    let key = ClientKey::from_request(&request.signing_request)
-        .map_err(|error| Refusal::new(ErrorCode::Invalid, error))?;
+    let key = client_key(&request.signing_request)?;
     let (name, fingerprint) = (request.name.clone(), key.fingerprint());
     let admit = service.owner.run(move |core| {
         core.execute(Command::Join { credential: &credential, request: &request, key: fingerprint })?;
@@ -56,12 +58,28 @@ pub(super) async fn join(service: State, headers: HeaderMap, body: Body) -> Repl
     });
     let id =
         admit.await.inspect_err(|error| tracing::warn!(node = ?name.as_str(), "refused a join: {error}"))?;
-    let certificate = service
-        .authority
-        .issue_client(&Subject::Node(id), &key)
-        .map_err(|error| Refusal::new(ErrorCode::Other, error))?;
     tracing::info!(node = %name, %id, "node joined");
+    certify(&service, id, &key)
+}
+
+fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
+    ClientKey::from_request(signing_request).map_err(|error| Refusal::new(ErrorCode::Invalid, error))
+}
+
+fn certify(service: &State, id: Id, key: &ClientKey) -> Reply<JoinReply> {
+    let issued = service.authority.issue_client(&Subject::Node(id), key);
+    let certificate = issued.map_err(|error| Refusal::new(ErrorCode::Other, error))?;
     Ok(Json(JoinReply { id, certificate, ca: service.authority.certificate.clone() }))
+}
+
+pub(super) async fn renew(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<JoinReply> {
+    let key = client_key(&read_json::<Renewal>(body).await?.signing_request)?;
+    let (id, held) =
+        service.owner.run(move |core| peer.node(&core.cluster).map(|node| (node.id, node.key))).await?;
+    if key.fingerprint() != held {
+        return Err(Refusal::new(ErrorCode::Forbidden, "a renewal is for the key that the node has"));
+    }
+    certify(&service, id, &key)
 }
 
 pub(super) async fn assignment(
@@ -89,5 +107,7 @@ pub(super) async fn heartbeat(
     body: Body,
 ) -> Reply<HeartbeatReply> {
     let beat = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat)).await?))
+    let renew = peer.0.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
+    let reply = service.owner.run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat)).await?;
+    Ok(Json(HeartbeatReply { renew, ..reply }))
 }

@@ -3,17 +3,19 @@
 //! A cluster has one certificate authority, and nothing else is trusted. A scheduler proves itself by a
 //! certificate for [`SERVER_NAME`], at whatever address it is reached. A client is who its certificate says.
 
+mod verifier;
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use hostler_model::value::{Id, Secret};
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use serde::{Deserialize, Serialize};
+
+use verifier::{AnyAge, PinnedAuthority};
 
 pub const SERVER_NAME: &str = "scheduler.hostler.internal";
 
@@ -93,6 +95,8 @@ impl Subject {
 pub struct Identity {
     pub subject: Subject,
     pub key: Fingerprint,
+    /// Seconds since 1970.
+    pub expires_at: u64,
 }
 
 impl Identity {
@@ -105,7 +109,8 @@ impl Identity {
             "node" => Subject::Node(name.parse().ok()?),
             _ => return None,
         };
-        Some(Self { subject, key: Fingerprint::of(&certificate.public_key().subject_public_key.data) })
+        let key = Fingerprint::of(&certificate.public_key().subject_public_key.data);
+        Some(Self { subject, key, expires_at: certificate.validity().not_after.timestamp().try_into().ok()? })
     }
 
     pub fn from_pem(pem: &str) -> Option<Self> {
@@ -171,7 +176,8 @@ pub fn client_config(
 }
 
 /// Sends the authority's certificate along, for a joining node that knows only its fingerprint. A client may
-/// come without a certificate, and then has only its token to show.
+/// come without a certificate, and then has only its token to show. The handshake lets an expired
+/// certificate through, so **each request must check [`Identity::expires_at`]**.
 pub fn server_config(ca: &str, own: &str, key: &Secret) -> Result<rustls::ServerConfig, TlsError> {
     let ca = certificate(ca)?;
     let clients =
@@ -182,68 +188,7 @@ pub fn server_config(ca: &str, own: &str, key: &Secret) -> Result<rustls::Server
     rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(TlsError::new)?
-        .with_client_cert_verifier(clients)
+        .with_client_cert_verifier(Arc::new(AnyAge(clients)))
         .with_single_cert(vec![certificate(own)?, ca], private_key(key)?)
         .map_err(TlsError::new)
-}
-
-/// Finds the pinned authority in the server's chain, then verifies the chain against it as usual.
-#[derive(Debug)]
-struct PinnedAuthority {
-    ca: Fingerprint,
-    provider: Arc<CryptoProvider>,
-}
-
-impl ServerCertVerifier for PinnedAuthority {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _dialled: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let ca = chain
-            .iter()
-            .find(|sent| Fingerprint::of(sent) == self.ca)
-            .ok_or(CertificateError::UnknownIssuer)?;
-        let general = |error: &dyn fmt::Display| rustls::Error::General(error.to_string());
-        let name = ServerName::try_from(SERVER_NAME).map_err(|error| general(&error))?;
-        WebPkiServerVerifier::builder_with_provider(roots(ca.clone())?, self.provider.clone())
-            .build()
-            .map_err(|error| general(&error))?
-            .verify_server_cert(end_entity, &[], &name, ocsp, now)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
-    }
 }

@@ -1,0 +1,65 @@
+//! Keeps the scheduler's own certificate, and the admin's beside it, from running out.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_api::tls::{self, Identity, Subject};
+use hostler_api::{Address, ClientConfig};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use crate::SchedulerError;
+use crate::authority::{Authority, ClientKey};
+use crate::owner::now;
+
+/// Signing is cheap, and doing it often also mends a jump of the clock.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
+
+pub struct Renewer {
+    pub authority: Arc<Authority>,
+    pub lifetime: Duration,
+    pub advertise: Vec<Address>,
+    pub bound: SocketAddr,
+    pub admin_config: PathBuf,
+}
+
+impl Renewer {
+    pub fn acceptor(&self) -> Result<TlsAcceptor, SchedulerError> {
+        Ok(Arc::new(self.authority.server_config(&self.advertise)?).into())
+    }
+
+    pub async fn keep(&self, tls: &watch::Sender<TlsAcceptor>) -> ! {
+        loop {
+            tokio::time::sleep((self.lifetime / 4).min(LONGEST_PAUSE)).await;
+            let renewed = self.acceptor().map(|acceptor| drop(tls.send_replace(acceptor)));
+            if let Err(error) = renewed.and_then(|()| self.write_admin_config()) {
+                tracing::error!("cannot renew a certificate: {error}");
+            }
+        }
+    }
+
+    /// Keeps the credentials that are there until they are due, so that copies stay the same as the file.
+    pub fn write_admin_config(&self) -> Result<(), SchedulerError> {
+        let Self { authority, bound, admin_config: path, .. } = self;
+        let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
+        let servers = vec![Address::Tcp { host: host.to_string(), port: bound.port() }];
+        let is_good = |old: &ClientConfig| {
+            old.ca == authority.certificate
+                && Identity::from_pem(&old.certificate)
+                    .is_some_and(|identity| !authority.is_due(&identity, now()))
+        };
+        let config = match ClientConfig::load(path).ok().flatten().filter(is_good) {
+            Some(old) if old.servers == servers => return Ok(()),
+            Some(old) => ClientConfig { servers, ..old },
+            None => {
+                let key = tls::generate_key()?;
+                let public = ClientKey::from_request(&tls::signing_request(&key)?)?;
+                let certificate = authority.issue_client(&Subject::Admin("admin".to_owned()), &public)?;
+                ClientConfig { servers, ca: authority.certificate.clone(), certificate, key }
+            }
+        };
+        Ok(config.save(path)?)
+    }
+}
