@@ -1,10 +1,12 @@
 //! The command line. Each group's arguments are beside its code.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{apply, input, look, node, token};
+use crate::{apply, input, look, node, output, token};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -39,9 +41,15 @@ pub enum Command {
     /// Manage the tokens that let hosts join
     #[command(subcommand)]
     Token(token::Command),
+    /// Start a cluster, with this host as its scheduler and first node
+    #[cfg(feature = "agent")]
+    Init(crate::setup::InitArgs),
     /// Make this host a node of a cluster
     #[cfg(feature = "agent")]
-    Join(crate::join::Args),
+    Join(crate::setup::JoinArgs),
+    /// Check this host, and say how to mend what is wrong
+    #[cfg(feature = "agent")]
+    Doctor(crate::doctor::Args),
     /// Run the scheduler; an empty state folder becomes a new cluster
     Scheduler,
     /// Run this node's agent
@@ -51,6 +59,29 @@ pub enum Command {
     #[cfg(feature = "agent")]
     #[command(subcommand)]
     Lab(crate::lab::Command),
+    /// Print a shell's completions
+    Completion {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
+    /// Shut down this node's guests, if the host is going down
+    #[cfg(feature = "agent")]
+    #[command(hide = true)]
+    HostShutdown,
+}
+
+pub fn completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "hostler", &mut script);
+    output::line(String::from_utf8_lossy(&script).trim_end())
+}
+
+pub fn man_pages(folder: &Path) -> anyhow::Result<()> {
+    clap_mangen::generate_to(Cli::command(), folder)
+        .with_context(|| format!("cannot write in {}", folder.display()))
 }
 
 /// Reads `90s`, `5m` or `1h30m`. The bound keeps every deadline within what a clock can hold.

@@ -17,6 +17,12 @@ pub fn prepare() {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
+    // The journal has the time already.
+    let format = if std::env::var_os("JOURNAL_STREAM").is_some() {
+        format.without_time().boxed()
+    } else {
+        format.boxed()
+    };
     tracing_subscriber::registry().with(format).with(targets).init();
     // A connection for each node, or a socket for each NIC, soon passes the usual 1,024.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
@@ -40,4 +46,15 @@ pub fn agent() -> Result<()> {
     crate::block_on(async {
         Ok(hostler_agent::run(config, hostler_agent::Folders(paths::state_folder())).await?)
     })
+}
+
+/// systemd runs this whenever the agent has stopped.
+#[cfg(feature = "agent")]
+pub fn host_shutdown() -> Result<()> {
+    if !crate::setup::is_going_down() {
+        return Ok(());
+    }
+    prepare();
+    // A slip in the settings is no reason to cut the guests' power.
+    Ok(hostler_agent::stop_guests(&paths::settings(paths::AGENT_SETTINGS).unwrap_or_default())?)
 }

@@ -165,6 +165,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Address", joined(facts.address)),
             ("Uplink", joined(&facts.uplink)),
             ("Allowed VLANs", facts.allowed_vlans.to_string()),
+            ("Host's VLANs", joined(Some(facts.host_vlans.to_string()))),
             ("Bridges", joined(&facts.bridges)),
             ("Images", joined(&facts.images)),
             ("Machine", joined(&facts.machine)),

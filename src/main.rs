@@ -3,16 +3,18 @@
 mod apply;
 mod cli;
 mod daemon;
+#[cfg(feature = "agent")]
+mod doctor;
 mod failure;
 mod input;
-#[cfg(feature = "agent")]
-mod join;
 #[cfg(feature = "agent")]
 mod lab;
 mod look;
 mod node;
 mod output;
 mod paths;
+#[cfg(feature = "agent")]
+mod setup;
 mod token;
 mod wait;
 
@@ -37,11 +39,19 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Describe(args) => block_on(look::describe(&args)),
         Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
+        Command::Completion { shell } => cli::completion(shell),
+        Command::ManPages { folder } => cli::man_pages(&folder),
         Command::Scheduler => daemon::scheduler(),
         #[cfg(feature = "agent")]
         Command::Agent => daemon::agent(),
         #[cfg(feature = "agent")]
-        Command::Join(args) => block_on(join::run(args)),
+        Command::HostShutdown => daemon::host_shutdown(),
+        #[cfg(feature = "agent")]
+        Command::Init(args) => block_on(setup::init(args)),
+        #[cfg(feature = "agent")]
+        Command::Join(args) => block_on(setup::join(args)),
+        #[cfg(feature = "agent")]
+        Command::Doctor(args) => block_on(doctor::run(&args)),
         #[cfg(feature = "agent")]
         Command::Lab(command) => return lab::run(command),
     }

@@ -47,19 +47,26 @@ pub fn client_from(path: &Path) -> Result<Client> {
     Client::new(&config).with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// The client of `HOSTLER_CONFIG`, else of the user's own file, else of the scheduler on this host.
-pub fn client() -> Result<Client> {
-    if let Some(path) = variable(CLIENT_VARIABLE) {
-        return client_from(&path);
-    }
+/// The client configuration that the scheduler on this host writes.
+pub fn admin_file() -> PathBuf {
+    state_folder().join(SCHEDULER_STATE).join(hostler_scheduler::ADMIN_CONFIG)
+}
+
+/// The file of `HOSTLER_CONFIG`, else the user's own, else that of the scheduler on this host.
+pub fn client_file() -> Option<PathBuf> {
     let own = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
-    let admin = state_folder().join(SCHEDULER_STATE).join(hostler_scheduler::ADMIN_CONFIG);
-    let found = own
-        .map(|folder| folder.join("hostler/client.toml"))
-        .into_iter()
-        .chain([admin])
-        .find(|path| path.exists());
-    client_from(&found.ok_or_else(|| {
+    let defaults = own.map(|folder| folder.join("hostler/client.toml")).into_iter().chain([admin_file()]);
+    variable(CLIENT_VARIABLE).or_else(|| defaults.into_iter().find(|path| path.exists()))
+}
+
+pub fn client() -> Result<Client> {
+    client_from(&client_file().ok_or_else(|| {
         bad_input(format!("no cluster is configured; set {CLIENT_VARIABLE} to a client configuration, or run as root on the scheduler's host"))
     })?)
+}
+
+/// Whether both folders are where systemd's units expect them.
+#[cfg(feature = "agent")]
+pub fn are_standard() -> bool {
+    variable(SETTINGS_VARIABLE).or_else(|| variable(STATE_VARIABLE)).is_none()
 }

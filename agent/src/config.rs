@@ -106,7 +106,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             uplink: None,
-            allowed_vlans: VlanSet::default(),
+            allowed_vlans: VlanSet::all(),
             address: None,
             image_folders: Vec::new(),
             allow_emulation: false,

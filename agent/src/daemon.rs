@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{Identity, Subject, TlsError};
-use hostler_api::{Address, ClientConfig, ClientError};
+use hostler_api::{Address, ClientConfig, ClientError, supervisor};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{self, Netlink, Networks};
 use hostler_drivers::vm::Libvirt;
 use hostler_drivers::volume::{Account, ImageFolders};
 use hostler_model::value::Id;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use crate::desired::{Desired, LoadError};
 use crate::execute::Turns;
 use crate::plan::Setup;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Outputs, Reconciler};
 use crate::uplink::Uplink;
-use crate::{Config, Folders, facts, wiring};
+use crate::{Config, Folders, facts, mounts, wiring};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -90,14 +90,17 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     tracing::info!(%node, stored_revision = desired.as_ref().map(|desired| desired.assignment.revision), "agent started");
 
     let (events, inbox) = mpsc::unbounded_channel();
-    let (wanted_wiring, wiring_inbox) = watch::channel(None);
-    let (reports, report_inbox) = watch::channel(None);
+    let outputs = Outputs::default();
+    let (wanted_wiring, wanted_mounts, reports) =
+        (outputs.wiring.subscribe(), outputs.mounts.subscribe(), outputs.reports.subscribe());
+    supervisor::ready();
     // One task, so that a panic in any part ends the process instead of leaving half an agent.
     tokio::join!(
-        Reconciler::new(host, desired, events.clone(), wanted_wiring, reports).run(inbox),
-        wiring::keep(networks, wiring_inbox, events.clone()),
+        Reconciler::new(host, desired, events.clone(), outputs).run(inbox),
+        wiring::keep(networks, wanted_wiring, events.clone()),
+        mounts::sweep(wanted_mounts),
         uplink.pull(&events),
-        uplink.report(report_inbox),
+        uplink.report(reports),
     );
     Ok(())
 }

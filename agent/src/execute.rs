@@ -64,6 +64,7 @@ fn perform(action: &Action, host: &Host) -> Result<(), Fault> {
         Action::Create(pool, volume) => pool.create(volume, &host.images),
         Action::Grow(pool, volume) => pool.grow(volume),
         Action::Erase(pool, volume) => pool.erase(volume),
+        Action::Mount(pool) => pool.mount(),
         Action::MakeFolder(pool) => pool.make_folder(),
         Action::RemoveFolder(pool) => pool.remove_folder(),
     }
@@ -92,6 +93,7 @@ pub fn describe(action: &Action) -> String {
         Action::Create(_, volume) => format!("create volume \"{}\"", volume.name),
         Action::Grow(_, volume) => format!("grow volume \"{}\" to {}", volume.name, volume.size),
         Action::Erase(_, volume) => format!("erase volume \"{}\"", volume.name),
+        Action::Mount(pool) => format!("mount the share of {}", pool.folder().display()),
         Action::MakeFolder(pool) => format!("create {}", pool.folder().display()),
         Action::RemoveFolder(pool) => format!("remove {}", pool.folder().display()),
     }

@@ -1,17 +1,20 @@
 //! What the node says of itself.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
+use std::time::Duration;
 
-use hostler_api::Address;
+use hostler_api::{Address, local};
 use hostler_drivers::Fault;
-use hostler_drivers::vm::Host;
+use hostler_drivers::network::{Links, Trunk};
+use hostler_drivers::vm::{Host, Libvirt};
 use hostler_drivers::volume::ImageFolders;
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::resource::Arch;
-use hostler_model::value::ByteSize;
+use hostler_model::value::{ByteSize, VlanSet};
 
+use crate::deadline::within;
 use crate::{Config, Folders};
 
 pub fn image_folders(config: &Config, folders: &Folders) -> ImageFolders {
@@ -36,10 +39,26 @@ pub fn fixed(config: &Config) -> Facts {
 pub struct Machine {
     pub host: Host,
     pub disk: ByteSize,
-    pub bridges: BTreeSet<String>,
+    bridges: BTreeSet<String>,
+    host_vlans: VlanSet,
 }
 
 impl Machine {
+    pub fn new(host: Host, disk: ByteSize, links: &Links, config: &Config) -> Self {
+        let bridges = links.iter().filter(|(_, link)| link.is_hosts_bridge()).map(|(name, _)| name.clone());
+        let trunk = Trunk::of(config.uplink.as_deref(), links);
+        let host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();
+        Self { host, disk, bridges: bridges.collect(), host_vlans }
+    }
+
+    /// For a command that is about to exit. It does not look at the links.
+    pub fn glance(config: &Config, folders: &Folders) -> Result<Self, Fault> {
+        let uri = config.libvirt_uri.clone();
+        // A new libvirtd first has to probe QEMU.
+        let host = within(Duration::from_secs(60), "libvirt", move || Libvirt::without_events(&uri).host())?;
+        Ok(Self::new(host, disk_size(folders), &Links::new(), config))
+    }
+
     /// Emulation is never a silent fallback: it has to be allowed, and the node then declares it.
     pub fn virtualization(&self, config: &Config) -> Result<Virtualization, Fault> {
         match self.host {
@@ -63,6 +82,7 @@ impl Machine {
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
         facts.bridges.clone_from(&self.bridges);
+        facts.host_vlans.clone_from(&self.host_vlans);
     }
 }
 
@@ -82,15 +102,10 @@ pub fn resolve(servers: &[Address]) -> Vec<SocketAddr> {
     servers.iter().filter_map(resolve).flatten().collect()
 }
 
-/// The configured address, or else the one that this host reaches the scheduler from.
+/// The configured address, or else the one that this host reaches the scheduler from. On the scheduler's own
+/// host, that is the one that other hosts reach it at.
 pub fn address(config: &Config, schedulers: &[SocketAddr]) -> Option<IpAddr> {
-    let source = |target: &SocketAddr| {
-        let any: IpAddr =
-            if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        // Connecting a UDP socket picks a route, and sends nothing.
-        let socket = UdpSocket::bind((any, 0)).ok()?;
-        socket.connect(target).ok()?;
-        Some(socket.local_addr().ok()?.ip()).filter(|address| !address.is_loopback())
-    };
-    config.address.or_else(|| schedulers.iter().find_map(source))
+    let is_here = schedulers.iter().any(|scheduler| scheduler.ip().is_loopback());
+    let routed = || schedulers.iter().copied().find_map(local::source_for);
+    config.address.or_else(routed).or_else(|| local::addresses().into_iter().find(|_| is_here))
 }

@@ -1,12 +1,11 @@
 //! Trades a token for this node's identity. The private key is made here and never leaves.
 
-use std::time::Duration;
-
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{self, Fingerprint};
-use hostler_api::wire::{ErrorCode, JoinRequest};
-use hostler_api::{Client, ClientConfig, JoinToken};
-use hostler_drivers::vm::Libvirt;
+use hostler_api::wire::{ErrorCode, JoinRequest, View};
+use hostler_api::{Client, ClientConfig, ClientError, JoinToken};
+use hostler_drivers::Fault;
+use hostler_drivers::volume::Account;
 use hostler_model::node::Facts;
 use hostler_model::value::{Id, Labels, Name, Secret, Taint};
 
@@ -15,6 +14,7 @@ use crate::facts::{self, Machine};
 
 use crate::{Config, Folders};
 
+#[derive(Clone)]
 pub struct JoinOptions {
     pub name: Name,
     pub id: Option<Id>,
@@ -22,31 +22,41 @@ pub struct JoinOptions {
     pub taints: Vec<Taint>,
 }
 
-pub struct Joined {
+/// This host's place in a cluster.
+pub struct Member {
     pub id: Id,
-    /// It was a member before, and nothing was changed.
-    pub already: bool,
+    client: Client,
 }
 
+impl Member {
+    /// `None` if the host has never joined, or the cluster of `ca` has removed it.
+    pub async fn find(ca: Fingerprint, folders: &Folders) -> Result<Option<Self>, AgentError> {
+        let Some((credentials, id)) = identity(folders)? else { return Ok(None) };
+        if Fingerprint::of_certificate(&credentials.ca)? != ca {
+            return Err(AgentError::OtherCluster(folders.private()));
+        }
+        let member = Self { id, client: Client::new(&credentials)? };
+        match member.status().await {
+            Err(error) if error.code() == Some(ErrorCode::Unauthenticated) => Ok(None),
+            // Its agent renews a certificate that has expired.
+            Err(error) if error.code() != Some(ErrorCode::Expired) => Err(error.into()),
+            _ => Ok(Some(member)),
+        }
+    }
+
+    /// The node, as the scheduler sees it.
+    pub async fn status(&self) -> Result<View, ClientError> {
+        self.client.node_status(self.id).await
+    }
+}
+
+/// For a host that is no [`Member`].
 pub async fn join(
     token: &JoinToken,
     options: JoinOptions,
     config: &Config,
     folders: &Folders,
-) -> Result<Joined, AgentError> {
-    if let Some((credentials, id)) = identity(folders)? {
-        if Fingerprint::of_certificate(&credentials.ca)? != token.ca {
-            return Err(AgentError::OtherCluster(folders.private()));
-        }
-        match Client::new(&credentials)?.assignment(id, u64::MAX, Duration::ZERO).await {
-            Err(error) if error.code() == Some(ErrorCode::Unauthenticated) => {}
-            // Its agent renews it.
-            Err(error) if error.code() == Some(ErrorCode::Expired) => {
-                return Ok(Joined { id, already: true });
-            }
-            answer => return Ok(answer.map(|_| Joined { id, already: true })?),
-        }
-    }
+) -> Result<Member, AgentError> {
     let _lock = durable::lock_folder(&folders.private()).map_err(|error| match error.cause.kind() {
         std::io::ErrorKind::WouldBlock => AgentError::StillRunning,
         _ => error.into(),
@@ -73,10 +83,18 @@ pub async fn join(
     };
     // An assignment from an earlier membership would make the new ones look foreign.
     remove(&folders.desired())?;
-    ClientConfig { servers: token.servers.clone(), ca: reply.ca, certificate: reply.certificate, key }
-        .save(&folders.identity())?;
+    let credentials =
+        ClientConfig { servers: token.servers.clone(), ca: reply.ca, certificate: reply.certificate, key };
+    credentials.save(&folders.identity())?;
     remove(&pending)?;
-    Ok(Joined { id: reply.id, already: false })
+    Ok(Member { id: reply.id, client: Client::new(&credentials)? })
+}
+
+/// Why this host cannot run guests until someone changes it, if that can be told without its agent.
+pub fn lasting_fault(config: &Config, folders: &Folders) -> Option<Fault> {
+    let checked = Account::named(&config.qemu_user)
+        .and_then(|_| Machine::glance(config, folders)?.virtualization(config));
+    checked.err().filter(|fault| fault.lasting)
 }
 
 /// As much as can be seen now. The agent reports the rest, and any fault, when it starts.
@@ -85,9 +103,8 @@ fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
     facts.address = facts::address(config, &facts::resolve(&token.servers));
     facts.images = facts::image_folders(config, folders).names();
 
-    if let Ok(host) = Libvirt::new(&config.libvirt_uri).host_without_threads() {
-        Machine { host, disk: facts::disk_size(folders), bridges: Default::default() }
-            .describe(config, &mut facts);
+    if let Ok(machine) = Machine::glance(config, folders) {
+        machine.describe(config, &mut facts);
     }
     facts
 }

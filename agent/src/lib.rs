@@ -8,6 +8,7 @@
 //! | `execute`, a thread for each action | an action | its result |
 //! | `download`, a task for each image | a URL and a checksum | progress, and a file in the cache |
 //! | `wiring` | the wiring, netlink's events | how each network and NIC fared |
+//! | `mounts` | the shares to keep | unmounts the others |
 //! | `uplink::report` | reports | heartbeats |
 //!
 //! `reconcile` decides by calling [`plan::plan`], which is pure. It never waits for libvirt or for a share, so a
@@ -15,18 +16,23 @@
 
 mod config;
 mod daemon;
+mod deadline;
 pub mod desired;
+pub mod doctor;
 mod download;
 mod execute;
 mod facts;
 pub mod history;
 mod join;
+mod mounts;
 pub mod plan;
 mod probe;
 mod reconcile;
+mod shutdown;
 mod uplink;
 mod wiring;
 
 pub use config::{CapacityOverride, Config, Folders, Reserve};
 pub use daemon::{AgentError, run};
-pub use join::{JoinOptions, Joined, join};
+pub use join::{JoinOptions, Member, join, lasting_fault};
+pub use shutdown::stop_guests;

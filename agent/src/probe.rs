@@ -148,14 +148,12 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
     let (described, domains, disk) = blocking(ask).await?;
     // After the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = host.netlink.links().await?;
-    let named = |keep: fn(&hostler_drivers::network::Link) -> bool| {
-        links.iter().filter(|(_, link)| keep(link)).map(|(name, _)| name.clone()).collect()
-    };
-    let machine = Machine { host: described, disk, bridges: named(|link| link.is_bridge && !link.is_ours()) };
+    let machine = Machine::new(described, disk, &links, &host.config);
+    let open_taps = links.into_iter().filter(|(_, link)| link.is_tap() && link.carrier);
     let hypervisor = Hypervisor {
         virtualization: machine.virtualization(&host.config),
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),
-        open_taps: named(|link| link.is_tap() && link.carrier),
+        open_taps: open_taps.map(|(name, _)| name).collect(),
     };
     Ok(Sighting::Hypervisor(hypervisor, machine))
 }

@@ -1,9 +1,11 @@
 //! The loop that owns the agent's state: store, observe, plan, execute, report. Events only wake it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hostler_api::supervisor;
 use hostler_api::wire::{Report, State};
 use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::volume::{Pool, Survey};
@@ -45,17 +47,25 @@ pub enum Event {
         result: Result<(), Fault>,
         took: Duration,
     },
-    Wired(Box<(Wiring, Wired)>),
+    /// The wiring task has come round, with or without a wiring to work on.
+    Wired(Option<Box<(Wiring, Wired)>>),
     LinksChanged,
     /// A download has moved on.
     Downloaded,
 }
 
+/// What the loop publishes to the other tasks.
+#[derive(Default)]
+pub struct Outputs {
+    pub wiring: watch::Sender<Option<Wiring>>,
+    pub mounts: watch::Sender<Option<BTreeSet<PathBuf>>>,
+    pub reports: watch::Sender<Option<Report>>,
+}
+
 pub struct Reconciler {
     host: Arc<Host>,
     events: mpsc::UnboundedSender<Event>,
-    wiring: watch::Sender<Option<Wiring>>,
-    reports: watch::Sender<Option<Report>>,
+    outputs: Outputs,
 
     /// Until there is one, the agent changes nothing.
     desired: Option<Desired>,
@@ -78,16 +88,14 @@ impl Reconciler {
         host: Arc<Host>,
         desired: Option<Desired>,
         events: mpsc::UnboundedSender<Event>,
-        wiring: watch::Sender<Option<Wiring>>,
-        reports: watch::Sender<Option<Report>>,
+        outputs: Outputs,
     ) -> Self {
         Self {
             facts: facts::fixed(&host.config),
             downloads: Downloads::new(host.images.cache.clone()),
             host,
             events,
-            wiring,
-            reports,
+            outputs,
             desired,
             is_stored: true,
             store_fault: None,
@@ -159,7 +167,11 @@ impl Reconciler {
                 self.settling.insert(step.subject, (source.clone(), self.probes.want(source)));
             }
             Event::Downloaded => self.observed.downloads = self.downloads.states(),
-            Event::Wired(wired) => self.observed.wired = Some(*wired),
+            Event::Wired(wired) => {
+                self.observed.wired = wired.map(|wired| *wired);
+                // Both loops have got this far. A hung libvirt or share is no reason to restart the agent.
+                supervisor::progressed();
+            }
             Event::LinksChanged => drop(self.probes.want(Source::Hypervisor)),
         }
     }
@@ -301,12 +313,13 @@ impl Reconciler {
         }
         self.downloads.keep(&plan.downloads, &self.events);
         self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
-        publish(&self.wiring, plan.wiring.take());
+        publish(&self.outputs.wiring, plan.wiring.take());
+        publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;
         // A first report from half a look would take the node's address and shares away for a moment.
-        if self.reports.borrow().is_some() || self.probes.have_all_answered() {
+        if self.outputs.reports.borrow().is_some() || self.probes.have_all_answered() {
             let report = self.report(plan, revision);
-            publish(&self.reports, Some(report));
+            publish(&self.outputs.reports, Some(report));
         }
         wake_at
     }

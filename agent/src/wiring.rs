@@ -25,6 +25,7 @@ pub async fn keep(
     loop {
         let mut pause = RECHECK;
         let wiring = wanted.borrow_and_update().clone();
+        let mut outcome = None;
         if let Some(wiring) = wiring {
             let wired = networks.converge(&wiring).await;
             let faults = wired.nics.iter().filter_map(|(nic, result)| Some((nic, result.as_ref().err()?)));
@@ -35,8 +36,9 @@ pub async fn keep(
                 (pause, retry) = (retry, (retry * 2).min(RECHECK));
             }
             last = wired.clone();
-            drop(events.send(Event::Wired(Box::new((wiring, wired)))));
+            outcome = Some(Box::new((wiring, wired)));
         }
+        drop(events.send(Event::Wired(outcome)));
         let disturbed = async {
             networks.changed().await;
             sleep(SETTLE).await;

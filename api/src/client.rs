@@ -204,6 +204,14 @@ impl Client {
         response.json().await.map_err(|error| endpoint.failure(&error))
     }
 
+    /// What `get node` shows, for that node itself.
+    pub async fn node_status(&self, node: Id) -> Result<View, ClientError> {
+        self.call(Method::GET, &["nodes", &node.to_string(), "status"], |http| {
+            http.timeout(CONNECT_TIMEOUT * 2)
+        })
+        .await
+    }
+
     pub async fn renew(
         &self,
         node: Id,

@@ -5,6 +5,8 @@
 mod client;
 mod config;
 pub mod durable;
+pub mod local;
+pub mod supervisor;
 pub mod tls;
 mod token;
 pub mod wire;

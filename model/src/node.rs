@@ -53,7 +53,7 @@ keyword! {
 }
 
 /// A node's capacity and abilities. They change seldom, and the scheduler stores them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
     /// The agent's release.
@@ -73,9 +73,32 @@ pub struct Facts {
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
     pub allowed_vlans: VlanSet,
+    /// The VLANs that the host itself uses, such as its management VLAN. No guest gets one.
+    pub host_vlans: VlanSet,
     /// The host's own bridges, which flat networks can use.
     pub bridges: BTreeSet<String>,
     pub images: BTreeSet<String>,
     /// The shares that it can use now.
     pub shares: BTreeSet<Id>,
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self {
+            version: String::new(),
+            arch: Arch::default(),
+            capacity: Capacity::default(),
+            unreserved_use: Capacity::default(),
+            address: None,
+            virtualization: None,
+            machine: None,
+            uefi: false,
+            uplink: None,
+            allowed_vlans: VlanSet::all(),
+            host_vlans: VlanSet::default(),
+            bridges: BTreeSet::new(),
+            images: BTreeSet::new(),
+            shares: BTreeSet::new(),
+        }
+    }
 }

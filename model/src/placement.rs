@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::value::{Effect, Id, Labels, Name, Taint, keyword};
 
+/// The key of the taint that `init` gives the scheduler's host.
+pub const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
+
 /// Serializes in the spelling that users write.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,16 +1,16 @@
 //! Starts the scheduler on a state folder. An empty folder becomes a new cluster.
 
 use std::fs::{File, Permissions};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use hostler_api::Address;
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::TlsError;
+use hostler_api::{Address, local, supervisor};
 use hostler_model::value::Id;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{oneshot, watch};
@@ -27,6 +27,8 @@ use crate::store::{Sqlite, Store, StoreError};
 /// The client configuration that the scheduler writes into its state folder, for root on its host.
 pub const ADMIN_CONFIG: &str = "admin.toml";
 const STORE: &str = "store.db";
+/// The check for silent nodes is what feeds the watchdog.
+const LONGEST_CHECK: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchedulerError {
@@ -101,12 +103,13 @@ impl Scheduler {
             router,
             owner,
             owner_ended,
-            silence_check: config.unreachable_after() / 20,
+            silence_check: (config.unreachable_after() / 20).min(LONGEST_CHECK),
         })
     }
 
     /// Returns only when the scheduler cannot go on.
     pub async fn serve(self) -> SchedulerError {
+        supervisor::ready();
         let unix = async {
             match self.unix {
                 Some(listener) => {
@@ -120,6 +123,7 @@ impl Scheduler {
                 tokio::time::sleep(self.silence_check).await;
                 // The owner has logged a failure of the store, and the next check tries again.
                 drop(self.owner.run(Core::mark_silent_nodes).await);
+                supervisor::progressed();
             }
         };
         tokio::select! {
@@ -153,17 +157,9 @@ fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {
     bind().map_err(FileError::of("listen on", path))
 }
 
-/// The bound address or, for a wildcard, the host's addresses other than loopback and link-local ones.
+/// The bound address or, for a wildcard, the host's own.
 fn own_addresses(bound: SocketAddr) -> Vec<Address> {
-    let mut hosts = vec![bound.ip()];
-    if bound.ip().is_unspecified() {
-        let links = nix::ifaddrs::getifaddrs().into_iter().flatten();
-        let addresses = links.filter_map(|link| Some(link.address?.as_sockaddr_in()?.ip()));
-        hosts = addresses
-            .filter(|address| !address.is_loopback() && !address.is_link_local())
-            .map(IpAddr::V4)
-            .collect();
-    }
+    let mut hosts = if bound.ip().is_unspecified() { local::addresses() } else { vec![bound.ip()] };
     if hosts.is_empty() {
         hosts.push(Ipv4Addr::LOCALHOST.into());
     }

@@ -5,7 +5,7 @@
 //! | `server`, one task a connection | TLS and HTTP | jobs for the owner |
 //! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls |
 //! | `renewal` | time | new certificates for the server and the admin |
-//! | the silence timer | time | a job that marks silent nodes |
+//! | the silence timer | time | a job that marks silent nodes, and then food for the watchdog |
 //!
 //! [`state`] and `placement` are pure: the clock and randomness are arguments.
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_agent::{CapacityOverride, Reserve};
 use hostler_api::wire::{ApplyOptions, Collection, Detail, NewToken, Phase};
 use hostler_api::{Address, Client, ClientConfig, DEFAULT_PORT, durable};
+use hostler_drivers::network::Feature;
 use hostler_model::node::Virtualization;
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Id};
@@ -155,7 +156,7 @@ fn scheduler_address() -> Address {
 }
 
 fn configure_scheduler(lab: &Lab, args: &Args) -> Result<()> {
-    let has_vlans = wire::kernel_has_vlans(lab)?;
+    let has_vlans = Feature::Vlan.try_out().is_ok();
     if !has_vlans {
         note("This kernel has no 802.1Q, so the lab carries VLAN networks over VXLAN.");
     }

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result};
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns};
-use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, LinkVlan};
+use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth};
 
 use super::host::{Host, on_own_thread};
 use super::layout::{Lab, PREFIX_LENGTH, Role};
@@ -83,21 +83,5 @@ pub fn set_plugged(host: &Host<'_>, plugged: bool) -> Result<()> {
             .set(LinkUnspec::new_with_name(&port).controller(bridge).up().build())
             .execute()
             .await?)
-    })
-}
-
-/// Finds out by trying, which also loads the module.
-pub fn kernel_has_vlans(lab: &Lab) -> Result<bool> {
-    on_switch(lab, async |handle| {
-        let made = handle
-            .link()
-            .add(LinkVlan::new("probe", if_nametoindex(BRIDGE)?, 1).build())
-            .execute()
-            .await
-            .is_ok();
-        if made {
-            handle.link().del(if_nametoindex("probe")?).execute().await?;
-        }
-        Ok(made)
     })
 }

@@ -130,6 +130,8 @@ fn no_request_is_served_without_the_right_identity() {
         (&format!("GET /v1/nodes/{neighbour}/assignment"), "", [401, 403, 403]),
         (&format!("POST /v1/nodes/{neighbour}/heartbeat"), &beat, [401, 403, 403]),
         (&format!("POST /v1/nodes/{neighbour}/certificate"), "", [401, 403, 403]),
+        (&format!("GET /v1/nodes/{own}/status"), "", [401, 200, 403]),
+        (&format!("GET /v1/nodes/{neighbour}/status"), "", [401, 403, 403]),
         ("GET /v1/nodes/hv2/assignment", "", [401, 403, 403]),
         ("GET /v1/nodes", "", [401, 403, 200]),
         ("DELETE /v1/nodes/none", "", [401, 403, 404]),

@@ -166,3 +166,15 @@ fn a_nic_is_detached_and_attached_under_a_running_guest() {
     lab.until_answers("operator", "10.0.0.5");
     assert_eq!(guest.boot_id(), boot);
 }
+
+#[test]
+fn the_hosts_only_interface_is_never_bridged() {
+    let lab = up(&["--nodes", "1"]);
+    let state = || lab.sh("node1", "ip -oneline link show eth0; ip -4 -oneline address show eth0");
+    let before = state();
+    let network = "{type: network/flat, name: lan, parameters: {bridge: eth0}}";
+    let vm = crate::lab::idle_vm("web", "node1", "nics: [{network: lan}]");
+    lab.apply(&request("web", &[network, &vm]), &["--wait"]).fails(1, "could cut the host off");
+    lab.run(&["delete", "request", "web", "--wait"]).ok();
+    assert_eq!(state(), before);
+}

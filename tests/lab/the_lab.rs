@@ -85,3 +85,21 @@ fn a_node_that_can_neither_use_kvm_nor_emulate_is_not_ready_and_says_why() {
     lab.until_phase("node", "node1", "NotReady");
     assert!(lab.field("node", "node1", "message").contains("KVM is not usable"));
 }
+
+#[test]
+fn doctor_passes_a_sound_node_and_gives_each_failure_a_remedy() {
+    let lab = up(&["--nodes", "1"]);
+    let failures = || {
+        let ran = lab.lab("exec", &["node1", "--", "hostler", "doctor", "-o", "json"]);
+        let findings: Vec<serde_json::Value> = serde_json::from_str(&ran.stdout).unwrap();
+        assert!(findings.iter().all(|finding| (finding["status"] == "ok") != finding["remedy"].is_string()));
+        // The lab runs on kernels without 802.1Q too.
+        let failed =
+            findings.iter().filter(|finding| finding["status"] == "fail" && finding["check"] != "802.1Q");
+        (ran.code, failed.map(|finding| finding["check"].as_str().unwrap().to_owned()).collect::<Vec<_>>())
+    };
+    assert_eq!(failures().1, [""; 0]);
+    lab.fault("scheduler", "kill");
+    lab.sh("node1", "ip link set eth0 down; chown root /run/lab/share/hostler-*");
+    assert_eq!(failures(), (Some(1), ["uplink", "share lab", "scheduler"].map(String::from).to_vec()));
+}

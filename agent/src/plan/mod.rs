@@ -19,7 +19,7 @@ use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
 use hostler_drivers::volume::{Account, Pool, Survey};
 use hostler_model::assigned::{Assignment, Volume};
 use hostler_model::node::{Capacity, Virtualization};
-use hostler_model::resource::{Download, ShareSource};
+use hostler_model::resource::Download;
 use hostler_model::value::{ByteSize, Creation, Id};
 
 use crate::Folders;
@@ -91,6 +91,7 @@ pub enum Action {
     Create(Pool, Volume),
     Grow(Pool, Volume),
     Erase(Pool, Volume),
+    Mount(Pool),
     MakeFolder(Pool),
     RemoveFolder(Pool),
 }
@@ -111,6 +112,8 @@ pub struct Plan {
     pub wiring: Option<Wiring>,
     /// The images that volumes are waiting for.
     pub downloads: BTreeSet<Download>,
+    /// Where shares are to stay mounted. `None` until the scheduler has had its say.
+    pub mounts: Option<BTreeSet<PathBuf>>,
     pub statuses: BTreeMap<Id, Status>,
     /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
     pub newly_made: Vec<Id>,
@@ -130,11 +133,10 @@ impl Setup {
     /// The pool of a share, or the node's own for `None`.
     pub fn pool(&self, assignment: &Assignment, share: Option<Id>) -> Result<Pool, Fault> {
         let Some(id) = share else { return Ok(self.local_pool()) };
-        match assignment.shares.iter().find(|share| share.id == id).map(|share| &share.source) {
-            Some(ShareSource::Path(path)) => Ok(Pool::on_share(path.as_ref(), id, self.account)),
-            Some(ShareSource::Nfs { .. }) => Err(Fault::lasting("this agent cannot mount NFS; upgrade it")),
-            None => Err(Fault::passing("its share is not assigned to this node")),
-        }
+        let share = assignment.shares.iter().find(|share| share.id == id);
+        share
+            .map(|share| Pool::on_share(share, self.account))
+            .ok_or_else(|| Fault::passing("its share is not assigned to this node"))
     }
 }
 

@@ -37,12 +37,22 @@ impl<'a> Planner<'a> {
             let outcome = self.share(share);
             self.report(share.id, None, outcome);
         }
+        let point = |share| Some(Pool::on_share(share, self.setup.account).mount_point()?.to_owned());
+        let points = self.desired.assignment.shares.iter().filter_map(point);
+        self.plan.mounts = self.observed.has_asked.then(|| points.collect());
     }
 
     fn share(&mut self, share: &Share) -> Result<(State, String), Hold> {
-        let pool = self.setup.pool(&self.desired.assignment, Some(share.id))?;
+        let pool = Pool::on_share(share, self.setup.account);
         let offer_at = self.observed.first_seen.get(pool.folder()).copied().unwrap_or(self.now) + HEAD_START;
-        match (self.survey(&pool), share.duty) {
+        let survey = match self.survey(&pool) {
+            Ok(Survey::Unmounted) => {
+                Err(self.attempt(share.id, Some(&pool), Action::Mount(pool.clone()), ""))
+            }
+            survey => survey,
+        };
+        match (survey, share.duty) {
+            (Ok(Survey::Unmounted), _) => Err(Hold::quietly()),
             (Ok(Survey::Found(_)), ShareDuty::RemoveFolder) => self
                 .clean_up(share.id, Some(&pool), Action::RemoveFolder(pool.clone()))
                 .and(reached(State::Gone)),
@@ -75,6 +85,12 @@ impl<'a> Planner<'a> {
         let path = pool.path_of(volume);
         let found = match self.survey(&pool)? {
             Survey::Found(files) => files.get(&path).ok_or_else(Hold::quietly)?,
+            Survey::Unmounted => {
+                let mounting = volume.share.and_then(|share| self.history.past(share, &Action::Mount(pool)));
+                return Err(mounting
+                    .and_then(|past| past.result.clone().err())
+                    .map_or_else(Hold::quietly, Hold::Fault));
+            }
             Survey::NoFolder { .. } if volume.share.is_some() => return Err(not_mounted(&pool).into()),
             Survey::NoFolder { .. } => return Err(Hold::quietly()),
         };
@@ -192,8 +208,9 @@ impl<'a> Planner<'a> {
 }
 
 fn not_mounted(pool: &Pool) -> Fault {
-    Fault::passing(format!(
-        "{} is not there; check that the share is mounted on this node",
-        pool.folder().display()
-    ))
+    let remedy = match pool.mount_point() {
+        Some(_) => "check that the server still exports the same folder",
+        None => "check that the share is mounted on this node",
+    };
+    Fault::passing(format!("{} is not there; {remedy}", pool.folder().display()))
 }

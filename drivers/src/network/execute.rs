@@ -105,7 +105,7 @@ impl Netlink {
     }
 
     /// The link starts down.
-    async fn create(&self, wanted: &Wanted) -> io::Result<Option<NewTap>> {
+    pub(super) async fn create(&self, wanted: &Wanted) -> io::Result<Option<NewTap>> {
         let name = &wanted.name;
         let message = match wanted.shape {
             Shape::Tap => return NewTap::create(name).map(Some),
@@ -128,7 +128,7 @@ impl Netlink {
         self.0.link().add(message).execute().await.map(|()| None).map_err(io_error)
     }
 
-    async fn find(&self, name: &str) -> io::Result<Link> {
+    pub(super) async fn find(&self, name: &str) -> io::Result<Link> {
         let found: Vec<_> =
             self.0.link().get().match_name(name).execute().try_collect().await.map_err(io_error)?;
         found

@@ -63,11 +63,7 @@ impl Firewall {
         }
         self.installed.clear();
         if !script.is_empty() {
-            let output = nft(&["-f", "-"], &script).await?;
-            if !output.status.success() {
-                let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr));
-                return Err(Fault::passing(format!("nftables refused Hostler's rules: {said}")));
-            }
+            load(&script).await?;
         }
         (self.installed, self.suspect) = (tables.into(), false);
         Ok(())
@@ -80,6 +76,15 @@ impl Firewall {
             self.suspect = true;
         }
     }
+}
+
+pub(super) async fn load(script: &str) -> Result<(), Fault> {
+    let output = nft(&["-f", "-"], script).await?;
+    if !output.status.success() {
+        let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr));
+        return Err(Fault::passing(format!("nftables refused Hostler's rules: {said}")));
+    }
+    Ok(())
 }
 
 fn subscribe() -> io::Result<AsyncFd<OwnedFd>> {

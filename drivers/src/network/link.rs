@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use futures_util::TryStreamExt;
 use hostler_model::value::MacAddr;
@@ -9,7 +10,10 @@ use ipnet::IpNet;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
-use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
+use rtnetlink::packet_route::link::{
+    AfSpecBridge, BridgeVlanInfoFlags, InfoBridge, InfoData, InfoKind, InfoVlan, LinkAttribute,
+    LinkExtentMask, LinkFlags, LinkInfo, LinkMessage,
+};
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 
 use crate::Fault;
@@ -24,10 +28,14 @@ pub struct Link {
     pub index: u32,
     pub alias: String,
     pub group: u32,
-    pub is_bridge: bool,
+    pub kind: LinkKind,
     pub mac: Option<MacAddr>,
     pub mtu: u32,
     pub master: Option<u32>,
+    /// For a VLAN link: the link that it tags on.
+    pub parent: Option<u32>,
+    /// For a bridge that filters VLANs, and for its ports: those that it is a member of.
+    pub vlans: Vec<RangeInclusive<u16>>,
     pub up: bool,
     /// For a tap: a process has it open.
     pub carrier: bool,
@@ -36,12 +44,49 @@ pub struct Link {
     pub peers: BTreeSet<IpAddr>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinkKind {
+    /// A network card.
+    #[default]
+    Card,
+    Bond,
+    Bridge {
+        filters_vlans: bool,
+    },
+    Vlan(u16),
+    Other,
+}
+
+impl LinkKind {
+    fn read(infos: &[LinkInfo]) -> Self {
+        let read = |info: &LinkInfo| match info {
+            LinkInfo::Data(InfoData::Bridge(data)) => {
+                Some(Self::Bridge { filters_vlans: data.contains(&InfoBridge::VlanFiltering(true)) })
+            }
+            LinkInfo::Data(InfoData::Vlan(data)) => data
+                .iter()
+                .find_map(|item| if let InfoVlan::Id(id) = item { Some(Self::Vlan(*id)) } else { None }),
+            LinkInfo::Kind(InfoKind::Bridge | InfoKind::Vlan) => None,
+            LinkInfo::Kind(InfoKind::Bond) => Some(Self::Bond),
+            LinkInfo::Kind(InfoKind::Other(kind)) if kind == "team" => Some(Self::Bond),
+            LinkInfo::Kind(_) => Some(Self::Other),
+            _ => None,
+        };
+        infos.iter().find_map(read).unwrap_or_default()
+    }
+}
+
 /// By name.
 pub type Links = BTreeMap<String, Link>;
 
 impl Link {
     pub fn is_ours(&self) -> bool {
         self.alias.starts_with(MARK) || (self.alias.is_empty() && self.group == UNFINISHED_GROUP)
+    }
+
+    /// Whether it is a bridge of the host's own.
+    pub fn is_hosts_bridge(&self) -> bool {
+        matches!(self.kind, LinkKind::Bridge { .. }) && !self.is_ours()
     }
 
     /// Whether it is a tap of Hostler's.
@@ -64,9 +109,8 @@ impl Link {
                 LinkAttribute::Controller(master) => link.master = Some(master),
                 // The flag is off while a link is down, whoever has it open.
                 LinkAttribute::Carrier(carrier) => link.carrier = carrier != 0,
-                LinkAttribute::LinkInfo(infos) => {
-                    link.is_bridge = infos.contains(&LinkInfo::Kind(InfoKind::Bridge))
-                }
+                LinkAttribute::LinkInfo(infos) => link.kind = LinkKind::read(&infos),
+                LinkAttribute::Link(parent) => link.parent = Some(parent),
                 _ => {}
             }
         }
@@ -97,6 +141,18 @@ impl Netlink {
                 link.addresses.extend(address(&message));
             }
         }
+        if by_index.values().any(|link| link.kind == LinkKind::Bridge { filters_vlans: true }) {
+            let request = self
+                .0
+                .link()
+                .get()
+                .set_filter_mask(AddressFamily::Bridge, vec![LinkExtentMask::BrvlanCompressed]);
+            for message in request.execute().try_collect::<Vec<_>>().await.map_err(cannot_list)? {
+                if let Some(link) = by_index.get_mut(&message.header.index) {
+                    link.vlans.extend(bridge_vlans(&message));
+                }
+            }
+        }
         Ok(links)
     }
 
@@ -115,6 +171,19 @@ impl Netlink {
 
 fn cannot_list(error: rtnetlink::Error) -> Fault {
     Fault::passing(format!("cannot list the host's links: {error}"))
+}
+
+fn bridge_vlans(message: &LinkMessage) -> Vec<RangeInclusive<u16>> {
+    let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
+    for attribute in &message.attributes {
+        let LinkAttribute::AfSpecBridge(entries) = attribute else { continue };
+        for entry in entries {
+            let AfSpecBridge::VlanInfo(vlan) = entry else { continue };
+            let begun = ranges.pop_if(|_| vlan.flags.contains(BridgeVlanInfoFlags::RangeEnd));
+            ranges.push(begun.map_or(vlan.vid, |begun| *begun.start())..=vlan.vid);
+        }
+    }
+    ranges
 }
 
 fn address(message: &AddressMessage) -> Option<IpNet> {

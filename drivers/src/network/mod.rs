@@ -9,12 +9,14 @@
 
 mod dhcp;
 mod execute;
+mod features;
 mod firewall;
 mod link;
 mod names;
 mod plan;
 mod rules;
 mod sys;
+mod trunk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -26,8 +28,10 @@ use hostler_model::value::{Id, Name};
 use ipnet::Ipv4Net;
 use rtnetlink::MulticastGroup;
 
+pub use features::Feature;
 pub use link::{Link, Links, Netlink};
 pub use names::{bridge_name, tap_name};
+pub use trunk::Trunk;
 
 use crate::Fault;
 
@@ -173,7 +177,8 @@ impl Networks {
 
     /// Returns the taps that have to stay for now.
     async fn sweep(&mut self, wiring: &Wiring, links: &mut Links) -> Vec<String> {
-        let sweep = plan::sweep(wiring, links, &std::mem::replace(&mut self.taps, wiring.taps()));
+        let sweep =
+            plan::sweep(wiring, links, &std::mem::replace(&mut self.taps, wiring.taps()), &self.settings);
         let left: BTreeSet<_> =
             sweep.cut.iter().chain(&sweep.remove).filter_map(|name| links.get(name)?.master).collect();
         for (name, link) in sweep.cut.iter().filter_map(|name| links.get_key_value(name)) {

@@ -11,6 +11,7 @@ use ipnet::IpNet;
 
 use super::link::{Link, Links, MARK};
 use super::names::{bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
+use super::trunk::Trunk;
 use super::{Hold, Settings, Wiring};
 use crate::Fault;
 
@@ -38,7 +39,7 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    fn new(name: String, shape: Shape, mtu: u32) -> Self {
+    pub fn new(name: String, shape: Shape, mtu: u32) -> Self {
         Self { name, shape, mac: None, mtu, master: None, addresses: BTreeSet::new(), peers: BTreeSet::new() }
     }
 
@@ -103,7 +104,9 @@ pub(super) fn segment(
             bridge.addresses.extend(gateways(network, wiring, links)?);
             None
         }
-        Carrier::Vlan { id } => Some(carrier(Shape::Vlan { uplink: uplink(mtu, links, settings)?, id: *id })),
+        Carrier::Vlan { id } => {
+            Some(carrier(Shape::Vlan { uplink: uplink(*id, mtu, links, settings)?, id: *id }))
+        }
         Carrier::Vxlan { vni, port, peers } => {
             let local = tunnel_source(mtu, wiring.address, links)?;
             let peers = peers
@@ -118,9 +121,15 @@ pub(super) fn segment(
 }
 
 fn flat(name: &str, mtu: Option<u32>, links: &Links) -> Result<Segment, Fault> {
-    let Some(bridge) = links.get(name).filter(|link| link.is_bridge && !link.is_ours()) else {
+    let Some(bridge) = links.get(name).filter(|link| link.is_hosts_bridge()) else {
+        let remedy = match links.get(name) {
+            Some(link) if !link.is_ours() => {
+                "bridging that link could cut the host off, so do it in the host's own configuration"
+            }
+            _ => "make it",
+        };
         return Err(Fault::lasting(format!(
-            "this host has no bridge {name} of its own; make it, or correct `parameters.bridge`"
+            "this host has no bridge {name} of its own; {remedy}, or correct `parameters.bridge`"
         )));
     };
     fits(mtu.unwrap_or(0), name, bridge)?;
@@ -138,15 +147,15 @@ fn fits(needed: u32, name: &str, link: &Link) -> Result<(), Fault> {
     Ok(())
 }
 
-fn uplink(mtu: u32, links: &Links, settings: &Settings) -> Result<u32, Fault> {
-    let name = settings
-        .uplink
-        .as_ref()
-        .ok_or_else(|| Fault::lasting("this node has no uplink for VLANs; set `uplink` in agent.toml"))?;
-    let link = links.get(name).ok_or_else(|| {
-        Fault::lasting(format!("the uplink {name} does not exist; correct `uplink` in agent.toml"))
-    })?;
-    fits(mtu, name, link).map(|()| link.index)
+fn uplink(id: u16, mtu: u32, links: &Links, settings: &Settings) -> Result<u32, Fault> {
+    let trunk = Trunk::of(settings.uplink.as_deref(), links)?;
+    if let Some(claim) = trunk.host_vlans().get(&id) {
+        return Err(Fault::lasting(format!(
+            "VLAN {id} is the host's own, used by {}; choose another, or use a flat network on a bridge over it",
+            claim.by
+        )));
+    }
+    fits(mtu, trunk.name, trunk.link).and_then(|()| trunk.check_up()).map(|()| trunk.link.index)
 }
 
 fn tunnel_source(mtu: u32, address: Option<IpAddr>, links: &Links) -> Result<IpAddr, Fault> {
@@ -198,14 +207,25 @@ pub(super) struct Sweep {
 
 /// Hostler's links that nothing needs. Without knowing what the domains use, none is removed, and only taps of
 /// the `earlier` wiring are cut: their rules are about to go.
-pub(super) fn sweep(wiring: &Wiring, links: &Links, earlier: &BTreeSet<String>) -> Sweep {
+pub(super) fn sweep(
+    wiring: &Wiring,
+    links: &Links,
+    earlier: &BTreeSet<String>,
+    settings: &Settings,
+) -> Sweep {
     let mut wanted = wiring.taps();
     let Some(held) = &wiring.held else {
         return Sweep { cut: earlier.difference(&wanted).cloned().collect(), remove: Vec::new() };
     };
+    let claims =
+        Trunk::of(settings.uplink.as_deref(), links).map(|trunk| trunk.host_vlans()).unwrap_or_default();
     for network in &wiring.networks {
         match network.carrier {
             Carrier::Flat { .. } => {}
+            // The host has come to use this tag through its bridge, and the carrier would keep it from there.
+            Carrier::Vlan { id } if claims.get(&id).is_some_and(|claim| claim.is_bridged) => {
+                wanted.extend([bridge_name(network.id)])
+            }
             Carrier::Nat => wanted.extend([bridge_name(network.id)]),
             Carrier::Vlan { .. } | Carrier::Vxlan { .. } => {
                 wanted.extend([bridge_name(network.id), carrier_name(network.id)])
@@ -236,6 +256,7 @@ mod tests {
     use hostler_model::resource::Subnet;
 
     use super::*;
+    use crate::network::link::LinkKind;
 
     fn network(carrier: Carrier, mtu: u32) -> Network {
         let subnet = Subnet {
@@ -254,7 +275,7 @@ mod tests {
     }
 
     fn link(index: u32, alias: &str, master: Option<u32>) -> Link {
-        Link { index, alias: alias.to_owned(), master, mtu: 1500, ..Link::default() }
+        Link { index, alias: alias.to_owned(), master, mtu: 1500, up: true, ..Link::default() }
     }
 
     fn links<const N: usize>(links: [(&str, Link); N]) -> Links {
@@ -265,7 +286,7 @@ mod tests {
         let address: IpNet = host_address.parse().unwrap();
         let host = links([
             ("eth0", Link { addresses: [address].into(), ..link(2, "", None) }),
-            ("br0", Link { is_bridge: true, ..link(3, "", None) }),
+            ("br0", Link { kind: LinkKind::Bridge { filters_vlans: false }, ..link(3, "", None) }),
         ]);
         let settings = Settings { uplink: Some("eth0".to_owned()), ..Settings::default() };
         segment(network, &Wiring { address: Some(address.addr()), ..Wiring::default() }, &host, &settings)
@@ -308,12 +329,17 @@ mod tests {
         ]);
         let earlier = ["taken-away".to_owned()].into();
         let blind = Sweep { cut: vec!["taken-away".into()], remove: vec![] };
-        assert_eq!(sweep(&Wiring::default(), &host, &earlier), blind);
+        assert_eq!(sweep(&Wiring::default(), &host, &earlier, &Settings::default()), blind);
         let held = [("taken-away".to_owned(), Hold::Cut), ("strangers-tap".to_owned(), Hold::Keep)];
         let expected =
             Sweep { cut: vec!["taken-away".into()], remove: vec!["idle-bridge".into(), "idle-tap".into()] };
         assert_eq!(
-            sweep(&Wiring { held: Some(held.into()), ..Wiring::default() }, &host, &earlier),
+            sweep(
+                &Wiring { held: Some(held.into()), ..Wiring::default() },
+                &host,
+                &earlier,
+                &Settings::default()
+            ),
             expected
         );
     }

@@ -24,7 +24,6 @@ pub use host::Host;
 use crate::Fault;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
-const ASK_HOST: &str = "ask libvirt about the host";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
 /// Where the system libvirtd keeps each domain's own log, which it never removes.
 const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
@@ -84,18 +83,19 @@ impl Drop for Connection {
 /// only five calls at once on one, and a few hung domains would block the rest.
 pub struct Libvirt {
     uri: String,
+    has_events: bool,
     watching: Mutex<Option<Connection>>,
 }
 
 impl Libvirt {
     pub fn new(uri: &str) -> Self {
-        Self { uri: uri.replace('\0', ""), watching: Mutex::new(None) }
+        Self { has_events: true, ..Self::without_events(uri) }
     }
 
-    /// For a program that is about to exit. Call it on the main thread: the destructors of libvirt's libraries
-    /// corrupt the heap if the event loop, or any other thread that has used them, is running or ending meanwhile.
-    pub fn host_without_threads(&self) -> Result<Host, Fault> {
-        host(&self.open()?.connect).map_err(|error| fault(ASK_HOST, &error))
+    /// For a program that will exit. The destructors of libvirt's libraries corrupt the heap if the event loop,
+    /// or a thread that has used them, is at work or ending meanwhile. So join every such thread first.
+    pub fn without_events(uri: &str) -> Self {
+        Self { uri: uri.replace('\0', ""), has_events: false, watching: Mutex::new(None) }
     }
 
     fn open(&self) -> Result<Connection, Fault> {
@@ -110,7 +110,7 @@ impl Libvirt {
     }
 
     fn connect(&self) -> Result<Connection, Fault> {
-        let has_loop = events::start_loop();
+        let has_loop = self.has_events && events::start_loop();
         let connection = self.open()?;
         if has_loop {
             drop(connection.connect.set_keep_alive(KEEP_ALIVE.0, KEEP_ALIVE.1));
@@ -126,7 +126,7 @@ impl Libvirt {
             Some(connection) => connection,
             None => {
                 let mut connection = self.connect()?;
-                connection.subscription = Some(events::subscribe(&connection.connect));
+                connection.subscription = self.has_events.then(|| events::subscribe(&connection.connect));
                 connection
             }
         };
@@ -136,7 +136,7 @@ impl Libvirt {
     }
 
     pub fn host(&self) -> Result<Host, Fault> {
-        self.look(ASK_HOST, host)
+        self.look("ask libvirt about the host", host)
     }
 
     /// Every running domain, or a fault: a list is never partial.

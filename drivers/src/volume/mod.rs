@@ -6,6 +6,7 @@
 
 mod account;
 mod image;
+mod mount;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
@@ -14,16 +15,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use hostler_model::assigned::Volume;
+use hostler_model::assigned::{Share, Volume};
+use hostler_model::resource::ShareSource;
 
-use hostler_model::value::{ByteSize, Id};
-use nix::fcntl::{FcntlArg, fcntl};
+use hostler_model::value::ByteSize;
+use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};
 use nix::libc::{F_UNLCK, F_WRLCK, O_DIRECT, SEEK_SET, flock};
+use nix::unistd::{AccessFlags, faccessat};
 
 pub use account::Account;
 pub use image::ImageFolders;
+pub use mount::{MOUNT_PROGRAM, mount_points, unmount};
 
 use crate::Fault;
+use mount::{Export, Mount};
 
 /// Others may pass through, as libvirt's helpers must, and can neither list nor read.
 const FOLDER_MODE: u32 = 0o711;
@@ -32,11 +37,16 @@ const FOLDER_MODE: u32 = 0o711;
 pub struct Pool {
     folder: PathBuf,
     account: Account,
+    is_shared: bool,
+    /// For a share that this node mounts itself.
+    export: Option<Export>,
 }
 
 /// What a look at a pool found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Survey {
+    /// It is for this node to mount, and is not mounted.
+    Unmounted,
     /// The pool's folder is not there, though its parent is. An unmounted share looks like this, so it says
     /// nothing about any volume.
     NoFolder {
@@ -73,12 +83,31 @@ fn failed(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Fault + us
 
 impl Pool {
     pub fn new(folder: PathBuf, account: Account) -> Self {
-        Self { folder, account }
+        Self { folder, account, is_shared: false, export: None }
     }
 
-    /// The pool of the share `id`, which is mounted at `mount`.
-    pub fn on_share(mount: &Path, id: Id, account: Account) -> Self {
-        Self::new(mount.join(format!("hostler-{id}")), account)
+    pub fn on_share(share: &Share, account: Account) -> Self {
+        let (root, export) = match &share.source {
+            ShareSource::Path(path) => (path.into(), None),
+            ShareSource::Nfs { server, export, options } => {
+                let export = Export::new(share.id, server, export, options);
+                (export.point.clone(), Some(export))
+            }
+        };
+        Self { folder: root.join(format!("hostler-{}", share.id)), account, is_shared: true, export }
+    }
+
+    /// Where this node mounts the pool's share, if it does.
+    pub fn mount_point(&self) -> Option<&Path> {
+        self.export.as_ref().map(|export| export.point.as_path())
+    }
+
+    pub fn mount(&self) -> Result<(), Fault> {
+        self.export.as_ref().map_or(Ok(()), Export::mount)
+    }
+
+    fn is_unmounted(&self) -> Result<bool, Fault> {
+        self.export.as_ref().map_or(Ok(false), |export| Ok(!export.is_mounted()?))
     }
 
     pub fn folder(&self) -> &Path {
@@ -91,25 +120,29 @@ impl Pool {
 
     /// Makes the pool's folder, but never its parent. Root does it where the account may not.
     pub fn make_folder(&self) -> Result<(), Fault> {
+        if self.is_unmounted()? {
+            return Err(Fault::passing("the share is not mounted"));
+        }
+        let Account { uid, gid } = self.account;
         let make = || match fs::DirBuilder::new().mode(FOLDER_MODE).create(&self.folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             made => made,
         };
-        let own = || {
-            if self.account.act(|| fs::metadata(&self.folder))?.uid() != self.account.uid.as_raw() {
-                std::os::unix::fs::chown(
-                    &self.folder,
-                    Some(self.account.uid.as_raw()),
-                    Some(self.account.gid.as_raw()),
-                )?;
-            }
-            self.account.act(|| File::open(&self.folder)?.sync_all())
+        // A squashed root may get to make the folder, and then cannot give it away.
+        let make_as_root = |_| {
+            make()?;
+            std::os::unix::fs::chown(&self.folder, Some(uid.as_raw()), Some(gid.as_raw()))
+                .inspect_err(|_| drop(fs::remove_dir(&self.folder)))
         };
-        self.account
-            .act(make)
-            .or_else(|_| make())
-            .and_then(|()| own())
-            .map_err(failed("create", &self.folder))
+        let made = self.account.act(make).or_else(make_as_root);
+        made.and_then(|()| self.account.act(|| File::open(&self.folder)?.sync_all())).map_err(|error| {
+            match error.kind() {
+                ErrorKind::PermissionDenied if self.export.is_some() => Fault::lasting(format!(
+                    "QEMU's user may not write to the export; on the server, give its folder to uid {uid}"
+                )),
+                _ => failed("create", &self.folder)(error),
+            }
+        })
     }
 
     /// Removes the pool's folder if it is empty. Whatever else is in it is not Hostler's to erase.
@@ -124,24 +157,43 @@ impl Pool {
     }
 
     pub fn survey(&self, files: &[PathBuf]) -> Result<Survey, Fault> {
+        if self.is_unmounted()? {
+            return Ok(Survey::Unmounted);
+        }
         self.account.act(|| {
             let found = files.iter().map(|file| (file.clone(), inspect(file))).collect();
-            // Asked last, so that a share unmounted meanwhile does not make its volumes look absent.
-            match fs::metadata(&self.folder) {
-                Ok(_) => Ok(Survey::Found(found)),
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    let parent = self.folder.parent().unwrap_or(&self.folder);
-                    let missing = |error| {
-                        Fault::lasting(format!(
-                            "cannot use {}: {error}; mount it on this node",
-                            parent.display()
-                        ))
-                    };
-                    let parent = parent.canonicalize().map_err(missing)?;
-                    Ok(Survey::NoFolder { is_on_a_mount: is_on_a_mount(&parent) })
-                }
-                Err(error) => Err(failed("open", &self.folder)(error)),
+            // Asked last, so that a share unmounted meanwhile does not make its volumes look absent. No cache
+            // answers this call, so it also shows whether a server is there.
+            let has_folder = match nix::sys::statvfs::statvfs(&self.folder).map_err(io::Error::from) {
+                Err(error) if error.kind() == ErrorKind::NotFound => false,
+                asked => asked.map(|_| true).map_err(failed("open", &self.folder))?,
+            };
+            let parent = self.folder.parent().unwrap_or(&self.folder);
+            let missing = |error| {
+                Fault::lasting(format!("cannot use {}: {error}; mount it on this node", parent.display()))
+            };
+            let mount = Mount::holding(&parent.canonicalize().map_err(missing)?)?;
+            mount.as_ref().filter(|_| self.is_shared).map_or(Ok(()), Mount::check)?;
+            if !has_folder {
+                return Ok(Survey::NoFolder {
+                    is_on_a_mount: mount.is_some_and(|mount| mount.point != Path::new("/")),
+                });
             }
+            self.check_writable().map(|()| Survey::Found(found))
+        })
+    }
+
+    /// QEMU's user need not have the same id on every node.
+    fn check_writable(&self) -> Result<(), Fault> {
+        let asked =
+            faccessat(AT_FDCWD, &self.folder, AccessFlags::W_OK | AccessFlags::X_OK, AtFlags::AT_EACCESS);
+        asked.map_err(|error| match fs::metadata(&self.folder).map(|folder| folder.uid()) {
+            Ok(owner) if owner != self.account.uid.as_raw() => Fault::lasting(format!(
+                "{} belongs to uid {owner}, and QEMU's user here has uid {}; make the two the same",
+                self.folder.display(),
+                self.account.uid
+            )),
+            _ => failed("write in", &self.folder)(error.into()),
         })
     }
 
@@ -267,12 +319,6 @@ impl Pool {
 
 fn stem(volume: &Volume) -> String {
     format!("{}.{}", volume.id, volume.creation)
-}
-
-fn is_on_a_mount(path: &Path) -> bool {
-    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let mut points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
-    points.any(|point| point != "/" && path.starts_with(point.replace("\\040", " ")))
 }
 
 /// Whether a QEMU, on this host or on another, has the file open: it then holds locks on some of its bytes.

@@ -5,6 +5,7 @@
 //! one; [`crate::request`] holds the spelling that users write.
 
 mod network;
+pub mod nfs;
 mod storage;
 mod vm;
 

@@ -7,21 +7,31 @@ use super::{plain, serde_as_text};
 use crate::problem::{Invalid, invalid, quote};
 
 /// Written as on a switch: `100-199,300`. The empty string is the empty set.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VlanSet(Vec<RangeInclusive<u16>>);
 
 impl VlanSet {
     /// Every id that a frame can be tagged with.
     pub const IDS: RangeInclusive<u16> = 1..=4094;
 
+    pub fn all() -> Self {
+        Self(vec![Self::IDS])
+    }
+
     pub fn contains(&self, id: u16) -> bool {
         self.0.iter().any(|range| range.contains(&id))
     }
 }
 
-impl Default for VlanSet {
-    fn default() -> Self {
-        Self(vec![Self::IDS])
+/// Takes the ids in rising order.
+impl FromIterator<u16> for VlanSet {
+    fn from_iter<I: IntoIterator<Item = u16>>(ids: I) -> Self {
+        let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
+        for id in ids.into_iter().filter(|id| Self::IDS.contains(id)) {
+            let adjoining = ranges.pop_if(|last| last.end() + 1 == id);
+            ranges.push(adjoining.map_or(id, |last| *last.start())..=id);
+        }
+        Self(ranges)
     }
 }
 
@@ -65,6 +75,7 @@ mod tests {
         let set: VlanSet = " 100 - 199, 300,".parse().unwrap();
         assert_eq!(set.to_string(), "100-199,300");
         assert_eq!([99, 100, 199, 200, 300].map(|id| set.contains(id)), [false, true, true, false, true]);
+        assert_eq!(VlanSet::from_iter([0, 1, 2, 3, 7, 4095]).to_string(), "1-3,7");
         for text in ["0", "4095", "20-10", "1-", "1 2", "all"] {
             assert!(text.parse::<VlanSet>().is_err(), "{text}");
         }

@@ -100,11 +100,15 @@ fn capacity<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<
 pub enum VlanFault {
     NoUplink,
     NotAllowed(u16),
+    HostsOwn(u16),
 }
 
 pub fn vlan_fault(vlan: Vlan, node: &Node) -> Option<VlanFault> {
     if vlan.is_tagged && node.facts.uplink.is_none() {
         return Some(VlanFault::NoUplink);
+    }
+    if vlan.is_tagged && node.facts.host_vlans.contains(vlan.id) {
+        return Some(VlanFault::HostsOwn(vlan.id));
     }
     (!node.facts.allowed_vlans.contains(vlan.id)).then_some(VlanFault::NotAllowed(vlan.id))
 }
@@ -113,6 +117,7 @@ impl fmt::Display for VlanFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoUplink => f.write_str("no `uplink` for VLANs is set in agent.toml"),
+            Self::HostsOwn(id) => write!(f, "VLAN {id} is the host's own, as a management VLAN is"),
             Self::NotAllowed(id) => write!(f, "VLAN {id} is not among `allowed_vlans`"),
         }
     }

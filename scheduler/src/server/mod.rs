@@ -47,6 +47,7 @@ pub fn router(service: Service) -> Router {
         .route("/v1/nodes/{name}/assignment", get(node::assignment))
         .route("/v1/nodes/{name}/certificate", post(node::renew))
         .route("/v1/nodes/{name}/heartbeat", post(node::heartbeat))
+        .route("/v1/nodes/{name}/status", get(node::status))
         .route("/v1/nodes/{name}", delete(operator::remove_node))
         .route("/v1/requests", post(operator::apply))
         .route("/v1/deletions", post(operator::delete))
@@ -67,7 +68,7 @@ pub fn router(service: Service) -> Router {
     router.fallback(no_route).layer(middleware::from_fn(authorize)).with_state(Arc::new(service))
 }
 
-/// A node has its own three routes and no others. Those and `join` check their caller further.
+/// A node has its own routes and no others. Those and `join` check their caller further.
 async fn authorize(request: Request, next: Next) -> Response {
     let identity = request.extensions().get::<Peer>().and_then(|peer| peer.0.as_deref());
     let subject = identity.map(|identity| &identity.subject);
@@ -82,7 +83,7 @@ async fn authorize(request: Request, next: Next) -> Response {
             ErrorCode::Expired,
             "this client's certificate has expired; a node renews its own, and an admin's is in the scheduler's admin.toml",
         )),
-        (Some(Subject::Node(own)), ["v1", "nodes", id, "assignment" | "heartbeat"])
+        (Some(Subject::Node(own)), ["v1", "nodes", id, "assignment" | "heartbeat" | "status"])
             if id.parse() == Ok(*own) =>
         {
             None

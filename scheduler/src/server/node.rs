@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
 use hostler_api::wire::{
-    ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest, Renewal,
+    ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest, Renewal, View,
 };
 use hostler_model::value::{Id, Reference};
 
@@ -110,4 +110,8 @@ pub(super) async fn heartbeat(
     let renew = peer.0.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let reply = service.owner.run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat)).await?;
     Ok(Json(HeartbeatReply { renew, ..reply }))
+}
+
+pub(super) async fn status(service: State, Extension(peer): Extension<Peer>) -> Reply<View> {
+    Ok(Json(service.owner.run(move |core| Ok(core.viewer().node(peer.node(&core.cluster)?))).await?))
 }

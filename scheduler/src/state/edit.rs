@@ -18,9 +18,6 @@ pub(super) fn check_supported(spec: &Spec<Id>) -> Result<(), Objection> {
     let (field, what, remedy) = match spec {
         Spec::Vm(vm) if vm.cloud_init.is_some() => ("cloud_init", "`cloud_init`", "remove it"),
         Spec::Vm(vm) if !vm.ports.is_empty() => ("ports", "`ports`", "remove them"),
-        Spec::Share(share) if matches!(share.source, ShareSource::Nfs { .. }) => {
-            ("url", "mounting NFS", "mount it on the nodes, and give its `path`")
-        }
         _ => return Ok(()),
     };
     Err((field, format!("this release does not support {what}; {remedy}")))

@@ -132,7 +132,7 @@ impl Viewer<'_> {
         }
     }
 
-    fn node(&self, node: &Node) -> View {
+    pub fn node(&self, node: &Node) -> View {
         let (phase, message) = match &node.condition {
             Condition::Ready => (Phase::Ready, String::new()),
             Condition::NotReady(why) => (Phase::NotReady, why.clone()),

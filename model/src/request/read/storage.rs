@@ -6,7 +6,7 @@ use crate::document::Node;
 use crate::problem::{Problem, quote};
 use crate::request::fields;
 use crate::request::origin::Origin;
-use crate::resource::{Backing, Checksum, Download, Image, Share, ShareSource, Type, Volume};
+use crate::resource::{Backing, Checksum, Download, Image, Share, ShareSource, Type, Volume, nfs};
 use crate::value::{ByteSize, Reference, plain};
 
 const SIZE: std::ops::RangeInclusive<ByteSize> = ByteSize::KIB..=ByteSize::gib(1 << 20);
@@ -90,7 +90,7 @@ pub(super) fn share(fields: &Fields<'_>) -> Result<Share> {
         (Some(_), None, Some(options)) => {
             return Err(options.problem("a `path` share is already mounted; remove `options`, or use `url`"));
         }
-        (None, Some(url), _) => nfs(url, fields)?,
+        (None, Some(url), _) => export(url, fields)?,
         _ => return Err(Problem::at(fields.at, "a share needs one source; give `path` or `url`")),
     };
     Ok(Share { source, node_selector: fields.read("nodeSelector", Node::labels)?.unwrap_or_default() })
@@ -107,31 +107,22 @@ fn absolute_path(node: &Node, path: &str) -> Result<String> {
     Ok(format!("/{}", parts.join("/")))
 }
 
-fn nfs(node: &Node, fields: &Fields<'_>) -> Result<ShareSource> {
+fn export(node: &Node, fields: &Fields<'_>) -> Result<ShareSource> {
     let url = node.text()?.trim();
     let rest =
         url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nfs")).map(|(_, rest)| rest);
     let (server, export) = rest.map_or(("", ""), |rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
     // `nfs://server:/export` is the URL as people who know `mount` type it.
     let server = server.strip_suffix(':').unwrap_or(server).to_ascii_lowercase();
-    let host_character = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
-    if server.is_empty()
-        || server.starts_with('-')
-        || !server.chars().all(host_character)
-        || export.is_empty()
-    {
+    if nfs::host_and_port(&server).is_none() || export.is_empty() {
         return Err(node.problem("this is not an NFS URL; write one such as `nfs://server/export`"));
     }
     let mut options = Vec::new();
     for item in fields.list("options", 32)? {
         for option in plain(item.text()?).split(',').map(str::trim).filter(|option| !option.is_empty()) {
-            if !option.chars().all(|c| c.is_ascii_alphanumeric() || "-._:=".contains(c)) {
-                return Err(item.problem(format!(
-                    "{} is not a mount option; write one such as `vers=4.2`",
-                    quote(option)
-                )));
-            }
-            options.push(option.to_ascii_lowercase());
+            let option = option.to_ascii_lowercase();
+            nfs::check_option(&option).map_err(|invalid| item.problem(invalid))?;
+            options.push(option);
         }
     }
     if options.len() > 32 {

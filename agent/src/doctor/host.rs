@@ -1,0 +1,166 @@
+//! What the host itself must have.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use hostler_drivers::Fault;
+use hostler_drivers::network::{Feature, Netlink, Trunk};
+use hostler_drivers::volume::{self, Account, Pool, Survey};
+use hostler_model::node::Virtualization;
+use hostler_model::value::VlanSet;
+
+use super::Finding;
+use crate::deadline::within;
+use crate::desired::Desired;
+use crate::facts::Machine;
+use crate::{Config, Folders};
+
+const POOL_DEADLINE: Duration = Duration::from_secs(10);
+
+fn require(holds: bool, good: impl ToString, bad: impl std::fmt::Display) -> Result<String, Fault> {
+    if holds { Ok(good.to_string()) } else { Err(Fault::lasting(bad)) }
+}
+
+pub fn hypervisor(config: &Config, folders: &Folders) -> Vec<Finding> {
+    let machine = Machine::glance(config, folders);
+    let answers = machine.as_ref().map_err(Fault::clone).map(|Machine { host, .. }| {
+        format!("{} answers: {} CPUs, {}", config.libvirt_uri, host.cpus, host.memory.human())
+    });
+    let mut findings =
+        vec![Finding::new("libvirt", answers, "run `systemctl restart libvirtd`, which stops no VM")];
+    if let Ok(machine) = machine {
+        let found = machine.virtualization(config);
+        let matters = found.is_err();
+        let kvm = found.and_then(|how| {
+            require(how == Virtualization::Kvm, "usable", "not usable, so guests run slowly, under emulation")
+        });
+        findings.push(
+            Finding::new("kvm", kvm, "turn on VT-x or AMD-V, and load the kvm module").failing_if(matters),
+        );
+        let uefi = require(machine.host.uefi, "guests can boot by UEFI", "no UEFI firmware for guests");
+        findings.push(Finding::new("uefi", uefi, "install ovmf, and restart the agent").failing_if(false));
+    }
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let has_tool = std::env::split_paths(&search).any(|folder| folder.join("qemu-img").exists());
+    findings.push(Finding::new(
+        "qemu-img",
+        require(has_tool, "installed", "not installed"),
+        "install qemu-utils",
+    ));
+    findings
+}
+
+pub fn kernel(config: &Config) -> Vec<Finding> {
+    let features = [
+        ("bridges", Feature::Bridge, "load the module bridge", true),
+        ("taps", Feature::Tap, "load the module tun", true),
+        ("nftables", Feature::Filter, "load the module nf_tables, built with the bridge family", true),
+        ("802.1Q", Feature::Vlan, "load the module 8021q, or set `vlan_over_vxlan` in scheduler.toml", false),
+        ("vxlan", Feature::Vxlan, "load the module vxlan, for VXLAN networks", false),
+        ("nat", Feature::Nat, "load the modules nft_chain_nat and nft_masq, for NAT networks", false),
+    ];
+    let mut findings = Vec::from(features.map(|(check, feature, remedy, is_needed)| {
+        let is_needed = is_needed || (feature == Feature::Vlan && config.uplink.is_some());
+        Finding::new(check, feature.try_out().map(|()| "the kernel has it".to_owned()), remedy)
+            .failing_if(is_needed)
+    }));
+    let is_filtered =
+        fs::read_to_string("/proc/sys/net/bridge/bridge-nf-call-iptables").is_ok_and(|on| on.trim() == "1");
+    let bridged = require(
+        !is_filtered,
+        "the host's firewall leaves guests' frames alone",
+        "guests' frames pass the host's FORWARD chain, where Docker's policy drops them",
+    );
+    let remedy = "let that chain accept them, or set net.bridge.bridge-nf-call-iptables to 0";
+    findings.push(Finding::new("firewall", bridged, remedy).failing_if(false));
+    findings
+}
+
+pub async fn links(config: &Config) -> Vec<Finding> {
+    let links = match async { Netlink::open()?.links().await }.await {
+        Ok(links) => links,
+        Err(fault) => return vec![Finding::new("uplink", Err(fault), "run this as root")],
+    };
+    let uplink = Trunk::of(config.uplink.as_deref(), &links).and_then(|trunk| {
+        trunk.check_up()?;
+        let own: VlanSet = trunk.host_vlans().into_keys().collect();
+        let own = if own == VlanSet::default() {
+            String::new()
+        } else {
+            format!(", but for the host's own: {own}")
+        };
+        require(
+            trunk.link.carrier,
+            format!(
+                "VLANs {} are tagged on {}, with an MTU of {}{own}",
+                config.allowed_vlans, trunk.name, trunk.link.mtu
+            ),
+            format!("{} has no carrier", trunk.name),
+        )
+    });
+    let mut findings = vec![
+        Finding::new("uplink", uplink, "check its cable, and its port on the switch")
+            .failing_if(config.uplink.is_some()),
+    ];
+    if let Some(address) = config.address {
+        let is_held = links.values().flat_map(|link| &link.addresses).any(|held| held.addr() == address);
+        let found = require(is_held, address, format!("no link has the address {address}"));
+        findings.push(Finding::new("address", found, "correct `address` in agent.toml"));
+    }
+    findings
+}
+
+fn survey(pool: Pool) -> Result<Survey, Fault> {
+    within(POOL_DEADLINE, &pool.folder().display().to_string(), move || pool.survey(&[]))
+}
+
+pub fn storage(config: &Config, folders: &Folders) -> Vec<Finding> {
+    let can_mount = require(
+        Path::new(volume::MOUNT_PROGRAM).exists(),
+        "shares can be mounted",
+        "shares cannot be mounted by `url`",
+    );
+    let mut findings = vec![Finding::new("nfs", can_mount, "install nfs-common").failing_if(false)];
+    for folder in &config.image_folders {
+        let (listed, shown) = (folder.clone(), folder.display().to_string());
+        let count = within(POOL_DEADLINE, &shown, move || {
+            let unreadable = |error| Fault::lasting(format!("cannot read {}: {error}", listed.display()));
+            fs::read_dir(&listed).map(Iterator::count).map_err(unreadable)
+        });
+        let found = count.map(|count| format!("{count} in {shown}"));
+        findings.push(Finding::new("images", found, "make it, or correct `image_folders` in agent.toml"));
+    }
+    let account = match Account::named(&config.qemu_user) {
+        Ok(account) => account,
+        Err(fault) => {
+            return [findings, vec![Finding::new("volumes", Err(fault), "install libvirt-daemon-system")]]
+                .concat();
+        }
+    };
+    if folders.root().exists() {
+        let found = survey(Pool::new(folders.volumes(), account))
+            .map(|_| format!("QEMU's user can use {}", folders.volumes().display()));
+        findings.push(Finding::new("volumes", found, "check that disk"));
+    }
+    let shares = Desired::load(&folders.desired()).ok().flatten().map(|desired| desired.assignment.shares);
+    for share in shares.unwrap_or_default() {
+        let source = &share.source;
+        let found = survey(Pool::on_share(&share, account)).and_then(|survey| match survey {
+            Survey::Found(_) => Ok(format!("{source} answers, and QEMU's user can write there")),
+            Survey::Unmounted => Err(Fault::passing(format!(
+                "{source} is not mounted; `hostler describe share {}` says why",
+                share.name
+            ))),
+            Survey::NoFolder { .. } => {
+                Err(Fault::passing(format!("{source} lacks Hostler's folder; check what is mounted there")))
+            }
+        });
+        findings.push(Finding::new(
+            &format!("share {}", share.name),
+            found,
+            "check its server, and the way to it",
+        ));
+    }
+    findings
+}

@@ -1,0 +1,68 @@
+//! Finds out what the kernel can do by doing it, in a network namespace that ends with the try. That also loads
+//! the modules, as real use would.
+
+use std::net::Ipv4Addr;
+
+use hostler_model::assigned::Carrier;
+use nix::sched::{CloneFlags, unshare};
+
+use super::plan::{Shape, Wanted};
+use super::{Netlink, firewall};
+use crate::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Bridge,
+    Tap,
+    Vlan,
+    Vxlan,
+    Filter,
+    Nat,
+}
+
+impl Feature {
+    /// Blocks, and needs root.
+    pub fn try_out(self) -> Result<(), Fault> {
+        let apart = move || {
+            unshare(CloneFlags::CLONE_NEWNET)
+                .map_err(|error| Fault::lasting(format!("cannot make a namespace to try it in: {error}")))?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(Fault::passing)?.block_on(self.make())
+        };
+        let thread = std::thread::Builder::new().spawn(apart).map_err(Fault::passing)?;
+        thread.join().unwrap_or_else(|_| Err(Fault::passing("the try failed")))
+    }
+
+    async fn make(self) -> Result<(), Fault> {
+        let netlink = Netlink::open()?;
+        let make = async |name: &str, shape| {
+            let _tap = netlink.create(&Wanted::new(name.to_owned(), shape, 1500)).await?;
+            netlink.find(name).await
+        };
+        let chain = |family, hook, rule| {
+            format!("table {family} t {{ chain c {{ type {hook} priority 0; {rule}; }}; }}")
+        };
+        let made = match self {
+            Self::Filter => {
+                return firewall::load(&chain("bridge", "filter hook input", "ether type ip drop")).await;
+            }
+            Self::Nat => {
+                return firewall::load(&chain("ip", "nat hook postrouting", "ct state new masquerade")).await;
+            }
+            Self::Bridge => make("try", Shape::Bridge).await,
+            Self::Tap => make("try", Shape::Tap).await,
+            Self::Vxlan => {
+                make(
+                    "try",
+                    Shape::Vxlan { vni: 1, port: Carrier::VXLAN_PORT, local: Ipv4Addr::LOCALHOST.into() },
+                )
+                .await
+            }
+            Self::Vlan => match make("parent", Shape::Bridge).await {
+                Ok(parent) => make("try", Shape::Vlan { uplink: parent.index, id: 1 }).await,
+                failed => failed,
+            },
+        };
+        made.map(drop).map_err(Fault::lasting)
+    }
+}

@@ -1,0 +1,14 @@
+//! The machine tier: the package on booted hosts, with systemd, AppArmor, 802.1Q and NFS. It needs root.
+//!
+//! The hosts are emulated, and their guests doubly so. CI runs `install`, and `scripts/test --full` runs all.
+#![cfg(test)]
+
+mod host;
+mod install;
+mod outage;
+mod site;
+#[path = "../support/mod.rs"]
+#[expect(dead_code, reason = "the binary runs inside the hosts here")]
+mod support;
+mod upkeep;
+mod vlans;
