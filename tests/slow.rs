@@ -5,6 +5,7 @@
 mod kills;
 #[path = "support/lab.rs"]
 mod lab;
+#[expect(dead_code, reason = "nothing here is meant to fail")]
 mod support;
 
 use std::process::Command;

@@ -152,7 +152,7 @@ impl Drop for Host {
                 String::from_utf8_lossy(&std::fs::read(&self.console).unwrap_or_default()).into_owned();
             eprintln!("{}: {:#?}", self.name, console.lines().rev().take(12).collect::<Vec<_>>());
             if self.answers() {
-                let said = self.run("timeout 60 journalctl -o short-monotonic -n 60 -u 'hostler-*' -u libvirtd; timeout 60 hostler get vms");
+                let said = self.run("timeout 60 journalctl -o short-monotonic -n 30 -u 'hostler-*' -u libvirtd; timeout 60 hostler get vms");
                 eprintln!("{}\n{}", said.stdout, said.stderr);
             }
         }

@@ -56,13 +56,9 @@ impl Site {
         unshare(CloneFlags::CLONE_NEWNET).expect("the machine tier needs root");
         outside(folder.path(), "ip link add switch up type bridge mcast_snooping 0");
         let [hv1, hv2] = [("hv1", 1), ("hv2", 2)].map(|(name, number)| start(folder.path(), name, number));
-        for (host, number) in [(&hv1, 1), (&hv2, 2)] {
-            host.until_booted();
-            let settings = format!("[Match]\nName=eth0\n[Network]\nAddress=198.18.1.{number}/24");
-            host.write("/etc/systemd/network/eth0.network", &settings);
-            host.sh("networkctl reload");
-        }
-        hv1.until(&format!("ping -c 1 {NFS_SERVER}"));
+        hv1.until_booted();
+hv2.until_booted();
+hv1.until(&format!("ping -c 1 {NFS_SERVER}"));
         Self { hv1, hv2, folder }
     }
 
@@ -122,8 +118,12 @@ fn start(folder: &Path, name: &'static str, number: u8) -> Host {
         .arg(image.join("kernel"))
         .arg("-initrd")
         .arg(image.join("initrd"));
-    let kernel =
-        format!("root=/dev/vda rw console=ttyS0 quiet no_timer_check net.ifnames=0 systemd.hostname={name}");
+    let kernel = format!(
+        "root=/dev/vda rw console=ttyS0 quiet no_timer_check net.ifnames=0 systemd.hostname={name} \
+         systemd.wants=systemd-network-generator.service ip=198.18.1.{number}:::255.255.255.0:{name}:eth0:off"
+    );
+    // QEMU emulates AMD-V, so the host has KVM.
+    qemu.args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+svm,+npt"]);
     qemu.args(["-append", &kernel]);
     let mut options = format!(
         "-serial file:{name}.console -device virtio-rng-pci \
