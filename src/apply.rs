@@ -7,10 +7,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use hostler_api::wire::{ApiError, ApplyOptions, Collection, Deletion, Erasure, Outcome, Target};
 use hostler_api::{Client, ClientError};
+use hostler_model::placement::Selector;
 use hostler_model::problem::list;
+use hostler_model::request::StatedNode;
 use hostler_model::value::Name;
 
-use crate::failure::{FileProblems, bad_input, is_about_input};
+use crate::failure::bad_input;
 use crate::input::Input;
 use crate::output::{self, Format, note, printable};
 use crate::{cli, paths, wait};
@@ -33,11 +35,14 @@ pub struct DeleteArgs {
     #[arg(short, long, alias = "filename", conflicts_with = "kind")]
     file: Option<PathBuf>,
     /// vm, volume, nic, network, share, or request for all that one owns
-    #[arg(required_unless_present = "file", requires = "names")]
+    #[arg(required_unless_present = "file", requires = "which")]
     kind: Option<Collection>,
     /// Names or ids
-    #[arg(value_name = "NAME")]
+    #[arg(value_name = "NAME", group = "which")]
     names: Vec<Name>,
+    /// Delete those with these labels, such as `tier=web,zone in (a,b)`
+    #[arg(short = 'l', long, group = "which", conflicts_with = "file")]
+    selector: Option<Selector>,
     #[command(flatten)]
     change: ChangeArgs,
 }
@@ -63,11 +68,7 @@ pub async fn apply(args: &ApplyArgs) -> Result<()> {
     let (client, body) = (paths::client()?, input.file.to_json());
     let send = async |erase| client.apply(&body, &ApplyOptions { prune: args.prune, erase }).await;
     let outcome = with_consent(&args.change, send).await.map_err(|error| match error.downcast() {
-        Ok(ClientError::Refused(ApiError { code, mut problems, .. })) if !problems.is_empty() => {
-            // The scheduler's positions are in the expanded request that it was sent.
-            problems.iter_mut().for_each(|problem| input.file.locate(problem));
-            FileProblems { file: input.name, problems, is_bad_input: is_about_input(code) }.into()
-        }
+        Ok(ClientError::Refused(refusal)) => input.located(refusal),
         Ok(error) => error.into(),
         Err(error) => error,
     })?;
@@ -75,7 +76,18 @@ pub async fn apply(args: &ApplyArgs) -> Result<()> {
 }
 
 pub async fn delete(args: &DeleteArgs) -> Result<()> {
-    let names = args.names.iter().cloned();
+    let mut names = args.names.clone();
+    if let (Some(selector), Some(kind @ (Collection::Resources(_) | Collection::Requests))) =
+        (&args.selector, args.kind)
+    {
+        // By id, so that a name which changes hands meanwhile is not taken for it.
+        let matching = paths::client()?.select(kind, Some(selector)).await?;
+        names = matching.iter().map(|view| view.id.parse()).collect::<Result<_, _>>()?;
+        if names.is_empty() {
+            note(format_args!("No {} match.", kind.plural()));
+        }
+    }
+    let names = names.into_iter();
     let targets: Vec<_> = match (&args.file, args.kind) {
         (Some(path), _) => {
             let listed = |request: hostler_model::request::Request| {
@@ -84,7 +96,8 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
                     .iter()
                     .map(|resource| (resource.kind(), resource.reference()))
                     .collect();
-                Target::Listed { request: request.id, resources }
+                let nodes = request.nodes.iter().map(StatedNode::reference).collect();
+                Target::Listed { request: request.id, resources, nodes }
             };
             Input::read(path)?.file.requests.into_iter().map(listed).collect()
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{apply, input, look, node, output, token};
+use crate::{apply, input, look, node, output, plan, token};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -25,6 +25,8 @@ pub struct Cli {
 pub enum Command {
     /// Create or update what a request file lists
     Apply(apply::ApplyArgs),
+    /// Show what applying a request file would do, and where its VMs would go
+    Plan(plan::Args),
     /// Delete what a request file lists, or resources by name
     Delete(apply::DeleteArgs),
     /// List vms, volumes, nics, networks, shares, nodes or requests

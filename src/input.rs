@@ -4,11 +4,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hostler_api::ClientError;
+use hostler_api::wire::ApiError;
 use hostler_model::limits;
 use hostler_model::problem::Problem;
 use hostler_model::request::{Outside, RequestFile};
 
-use crate::failure::{FileProblems, bad_input};
+use crate::failure::{FileProblems, bad_input, is_about_input};
 use crate::output::{self, Format, note};
 
 #[derive(clap::Args)]
@@ -47,6 +49,20 @@ pub fn read_bounded(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl Input {
+    /// Gives the scheduler's refusal of this file its lines. It has seen only the expansion.
+    pub fn located(&self, mut refusal: ApiError) -> anyhow::Error {
+        if refusal.problems.is_empty() {
+            return ClientError::Refused(refusal).into();
+        }
+        refusal.problems.iter_mut().for_each(|problem| self.file.locate(problem));
+        FileProblems {
+            file: self.name.clone(),
+            problems: refusal.problems,
+            is_bad_input: is_about_input(refusal.code),
+        }
+        .into()
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let name = name_of(path);
         match RequestFile::parse(&read_bounded(path)?) {
@@ -84,7 +100,7 @@ pub fn validate(args: &ValidateArgs) -> Result<()> {
         return output::formatted(format, &file.expanded());
     }
     file.requests.iter().try_for_each(|request| {
-        let count = request.resources.len();
+        let count = request.resources.len() + request.nodes.len();
         output::line(format_args!(
             "request \"{}\" is valid: {count} resource{}",
             request.id,

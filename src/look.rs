@@ -5,6 +5,7 @@ use std::fmt::Display;
 use anyhow::Result;
 use clap::ValueEnum;
 use hostler_api::wire::{Collection, Detail, View};
+use hostler_model::placement::Selector;
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, Name};
 
@@ -27,6 +28,9 @@ pub struct GetArgs {
     name: Option<Name>,
     #[arg(short, long, ignore_case = true)]
     output: Option<Style>,
+    /// List only those with these labels, such as `tier=web,zone in (a,b)`
+    #[arg(short = 'l', long, conflicts_with = "name")]
+    selector: Option<Selector>,
     /// Add a column of labels
     #[arg(long)]
     show_labels: bool,
@@ -47,6 +51,11 @@ fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 fn labels(labels: &Labels) -> String {
     joined(labels.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
+fn phase(view: &View) -> String {
+    let is_cordoned = matches!(view.detail, Detail::Node { unschedulable: true, .. });
+    format!("{}{}", view.phase, if is_cordoned { ",Cordoned" } else { "" })
 }
 
 /// The heading and the value of each column that depends on the kind.
@@ -88,7 +97,7 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
         Detail::Share { source, nodes } => {
             vec![("Source", source.clone()), ("Nodes", nodes.len().to_string())]
         }
-        Detail::Node { taints, reserved, vms, facts } => {
+        Detail::Node { taints, reserved, vms, facts, .. } => {
             let used = *reserved + facts.unreserved_use;
             let of =
                 |used: ByteSize, all: ByteSize| format!("{}/{}", used.human(), all.human()).replace(' ', "");
@@ -108,7 +117,7 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
 fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
     let has_messages = views.iter().any(|view| !view.message.is_empty());
     let row = |view: &View| {
-        let mut row = vec![("Name", view.name.to_string()), ("Phase", view.phase.to_string())];
+        let mut row = vec![("Name", view.name.to_string()), ("Phase", phase(view))];
         row.extend(columns(view));
         if wide {
             row.extend(view.request.as_ref().map(|request| ("Request", request.to_string())));
@@ -128,13 +137,15 @@ pub async fn get(args: &GetArgs) -> Result<()> {
     let client = paths::client()?;
     let views = match &args.name {
         Some(name) => vec![client.get(args.kind, name).await?],
-        None => client.list(args.kind).await?,
+        None => client.select(args.kind, args.selector.as_ref()).await?,
     };
     let format = match args.output {
         Some(Style::Json) => output::Format::Json,
         Some(Style::Yaml) => output::Format::Yaml,
         _ if views.is_empty() => {
-            note(format_args!("There are no {}.", args.kind.plural()));
+            let matching =
+                args.selector.as_ref().map(|selector| format!(" with {selector}")).unwrap_or_default();
+            note(format_args!("There are no {}{matching}.", args.kind.plural()));
             return Ok(());
         }
         style => return table(&views, style.is_some(), args.show_labels),
@@ -154,7 +165,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     fields.extend([
         ("Created", view.created_at.clone()),
         ("Labels", labels(&view.labels)),
-        ("Phase", view.phase.to_string()),
+        ("Phase", phase(&view)),
     ]);
     fields.extend((!view.message.is_empty()).then(|| ("Message", view.message.clone())));
     fields.extend(
@@ -167,6 +178,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Allowed VLANs", facts.allowed_vlans.to_string()),
             ("Host's VLANs", joined(Some(facts.host_vlans.to_string()))),
             ("Bridges", joined(&facts.bridges)),
+            ("Host's ports", joined(&facts.host_ports)),
             ("Images", joined(&facts.images)),
             ("Machine", joined(&facts.machine)),
             ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),

@@ -13,6 +13,7 @@ mod look;
 mod node;
 mod output;
 mod paths;
+mod plan;
 #[cfg(feature = "agent")]
 mod setup;
 mod token;
@@ -34,6 +35,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Validate(args) => input::validate(&args),
         Command::Schema => output::json(&hostler_model::request::schema()),
         Command::Apply(args) => block_on(apply::apply(&args)),
+        Command::Plan(args) => block_on(plan::run(&args)),
         Command::Delete(args) => block_on(apply::delete(&args)),
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use hostler_api::Client;
-use hostler_api::wire::{Action, Change, Phase, ProgressQuery, View};
+use hostler_api::wire::{Action, Change, Collection, Phase, ProgressQuery, View};
 use hostler_model::resource::Kind;
 use hostler_model::value::Id;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -31,7 +31,9 @@ pub async fn until_done(client: &Client, changes: &[Change], timeout: Duration) 
     // A network that this did not change can be failing on someone else's node. If it fails on ours, so does the VM.
     let is_followed = |change: &&Change| {
         change.id.is_some()
-            && !(change.kind == Kind::Network && matches!(change.action, Action::Reused | Action::Unchanged))
+            && change.kind != Collection::Nodes
+            && !(change.kind == Collection::Resources(Kind::Network)
+                && matches!(change.action, Action::Reused | Action::Unchanged))
     };
     let changes: Vec<_> = changes.iter().filter(is_followed).collect();
     let mut query =

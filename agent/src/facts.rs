@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use hostler_api::{Address, local};
 use hostler_drivers::Fault;
-use hostler_drivers::network::{Links, Trunk};
+use hostler_drivers::network::{Links, Trunk, host_ports, mtus};
 use hostler_drivers::vm::{Host, Libvirt};
 use hostler_drivers::volume::ImageFolders;
 use hostler_model::node::{Facts, Virtualization};
-use hostler_model::resource::Arch;
-use hostler_model::value::{ByteSize, VlanSet};
+use hostler_model::resource::{Arch, HostPort};
+use hostler_model::value::ByteSize;
 
 use crate::deadline::within;
 use crate::{Config, Folders};
@@ -39,16 +39,13 @@ pub fn fixed(config: &Config) -> Facts {
 pub struct Machine {
     pub host: Host,
     pub disk: ByteSize,
-    bridges: BTreeSet<String>,
-    host_vlans: VlanSet,
+    links: Links,
+    ports: BTreeSet<HostPort>,
 }
 
 impl Machine {
-    pub fn new(host: Host, disk: ByteSize, links: &Links, config: &Config) -> Self {
-        let bridges = links.iter().filter(|(_, link)| link.is_hosts_bridge()).map(|(name, _)| name.clone());
-        let trunk = Trunk::of(config.uplink.as_deref(), links);
-        let host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();
-        Self { host, disk, bridges: bridges.collect(), host_vlans }
+    pub fn new(host: Host, disk: ByteSize, links: Links, ports: BTreeSet<HostPort>) -> Self {
+        Self { host, disk, links, ports }
     }
 
     /// For a command that is about to exit. It does not look at the links.
@@ -56,7 +53,7 @@ impl Machine {
         let uri = config.libvirt_uri.clone();
         // A new libvirtd first has to probe QEMU.
         let host = within(Duration::from_secs(60), "libvirt", move || Libvirt::without_events(&uri).host())?;
-        Ok(Self::new(host, disk_size(folders), &Links::new(), config))
+        Ok(Self::new(host, disk_size(folders), Links::new(), host_ports()))
     }
 
     /// Emulation is never a silent fallback: it has to be allowed, and the node then declares it.
@@ -76,13 +73,17 @@ impl Machine {
         }
     }
 
+    /// `facts` holds the address already.
     pub fn describe(&self, config: &Config, facts: &mut Facts) {
         facts.capacity = config.offer(self.host.cpus, self.host.memory, self.disk);
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
-        facts.bridges.clone_from(&self.bridges);
-        facts.host_vlans.clone_from(&self.host_vlans);
+        facts.host_ports.clone_from(&self.ports);
+        let trunk = Trunk::of(config.uplink.as_deref(), &self.links);
+        facts.host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();
+        facts.mtus = mtus(&self.links, config.uplink.as_deref(), facts.address);
+        facts.bridges = facts.mtus.flat.keys().cloned().collect();
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_drivers::Fault;
-use hostler_drivers::vm;
 use hostler_drivers::volume::{Pool, Survey};
+use hostler_drivers::{network, vm};
 use tokio::sync::mpsc;
 
 use crate::daemon::Host;
@@ -143,17 +143,28 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
     let asked = host.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
-        Ok((described, asked.libvirt.domains()?, facts::disk_size(&asked.setup.folders)))
+        Ok((
+            described,
+            asked.libvirt.domains()?,
+            facts::disk_size(&asked.setup.folders),
+            network::host_ports(),
+        ))
     };
-    let (described, domains, disk) = blocking(ask).await?;
+    let (described, domains, disk, ports) = blocking(ask).await?;
     // After the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = host.netlink.links().await?;
-    let machine = Machine::new(described, disk, &links, &host.config);
-    let open_taps = links.into_iter().filter(|(_, link)| link.is_tap() && link.carrier);
+    let open_taps = links
+        .iter()
+        .filter(|(_, link)| link.is_tap() && link.carrier)
+        .map(|(name, _)| name.clone())
+        .collect();
+    // Hostler's own links say nothing of the host, and the machine is kept.
+    let hosts_own = links.into_iter().filter(|(_, link)| !link.is_ours()).collect();
+    let machine = Machine::new(described, disk, hosts_own, ports);
     let hypervisor = Hypervisor {
         virtualization: machine.virtualization(&host.config),
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),
-        open_taps: open_taps.map(|(name, _)| name).collect(),
+        open_taps,
     };
     Ok(Sighting::Hypervisor(hypervisor, machine))
 }

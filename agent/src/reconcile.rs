@@ -74,6 +74,7 @@ pub struct Reconciler {
     observed: Observed,
     history: History,
     facts: Facts,
+    machine: Option<facts::Machine>,
     known_host: Option<vm::Host>,
     probes: Probes,
     downloads: Downloads,
@@ -92,6 +93,7 @@ impl Reconciler {
     ) -> Self {
         Self {
             facts: facts::fixed(&host.config),
+            machine: None,
             downloads: Downloads::new(host.images.cache.clone()),
             host,
             events,
@@ -201,8 +203,8 @@ impl Reconciler {
         let mut is_well = seen.is_ok();
         match (&source, seen) {
             (_, Ok(Sighting::Hypervisor(hypervisor, machine))) => {
-                machine.describe(&self.host.config, &mut self.facts);
-                self.known_host = hypervisor.virtualization.is_ok().then_some(machine.host);
+                self.known_host = hypervisor.virtualization.is_ok().then(|| machine.host.clone());
+                self.machine = Some(machine);
                 self.forget_ended_unclaimed(&hypervisor);
                 self.observed.hypervisor = Some(Ok(hypervisor));
             }
@@ -345,6 +347,9 @@ impl Reconciler {
         self.facts.shares =
             self.pools().into_iter().filter_map(|(share, _)| share).filter(is_ready).collect();
         self.facts.address = self.observed.address;
+        if let Some(machine) = &self.machine {
+            machine.describe(&self.host.config, &mut self.facts);
+        }
         let faults = [
             hypervisor.and_then(|seen| {
                 seen.as_ref().map_or_else(Some, |hypervisor| hypervisor.virtualization.as_ref().err())

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hostler_model::assigned::Assignment;
+use hostler_model::placement::Selector;
 use hostler_model::value::{Id, Name};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -15,8 +16,8 @@ use serde::de::DeserializeOwned;
 use crate::tls::{self, Fingerprint, TlsError};
 use crate::wire::{
     ApiError, ApplyOptions, AssignmentQuery, Collection, Deletion, ErrorCode, Heartbeat, HeartbeatReply,
-    IssuedToken, JoinReply, JoinRequest, NewToken, Outcome, Progress, ProgressQuery, RemovalOptions, Renewal,
-    TokenView, View,
+    IssuedToken, JoinReply, JoinRequest, ListOptions, NewToken, NodeEdit, Outcome, Plan, PlanOptions,
+    Progress, ProgressQuery, RemovalOptions, Renewal, TokenView, View,
 };
 use crate::{Address, ClientConfig, JoinToken};
 
@@ -158,8 +159,25 @@ impl Client {
         self.call(Method::POST, &["deletions"], |http| http.json(deletion)).await
     }
 
+    pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {
+        self.call(Method::POST, &["plans"], |http| http.query(&options).body(body.to_owned())).await
+    }
+
+    pub async fn edit_nodes(&self, edit: &NodeEdit) -> Result<Outcome, ClientError> {
+        self.call(Method::PATCH, &["nodes"], |http| http.json(edit)).await
+    }
+
     pub async fn list(&self, collection: Collection) -> Result<Vec<View>, ClientError> {
-        self.call(Method::GET, &[&collection.plural()], |http| http).await
+        self.select(collection, None).await
+    }
+
+    pub async fn select(
+        &self,
+        collection: Collection,
+        selector: Option<&Selector>,
+    ) -> Result<Vec<View>, ClientError> {
+        let options = ListOptions { selector: selector.map(ToString::to_string) };
+        self.call(Method::GET, &[&collection.plural()], |http| http.query(&options)).await
     }
 
     /// Finds one by its name or id.

@@ -30,6 +30,7 @@ fn definition(text: &str) -> Definition {
             cpu_model: PORTABLE_CPU.into(),
             firmware: Default::default(),
             vnc_password: Some(Secret::new(text)),
+            ports: Vec::new(),
             disks: vec![disk],
             nics: vec![nic.clone()],
         },

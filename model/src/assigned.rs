@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::resource::{Firmware, Image, ShareSource, Subnet};
+use crate::resource::{Firmware, Image, PortForward, ShareSource, Subnet};
 use crate::value::{ByteSize, Creation, Id, MacAddr, Name, Secret};
 
 /// The CPU model of a VM that names none: the x86-64-v2 level with AES, which servers have had since about
@@ -72,6 +72,9 @@ pub struct Vm {
     /// In boot order.
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,
+    /// They lead to the first of `nics` that is on a NAT network.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortForward>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

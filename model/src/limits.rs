@@ -22,3 +22,12 @@ pub const SUBNETS: usize = 64;
 pub const NAMESERVERS: usize = 8;
 /// Problems reported for one file.
 pub const PROBLEMS: usize = 20;
+
+/// Terms in one list of an affinity, and expressions in one term.
+pub const TERMS: usize = 64;
+
+/// Values in one expression.
+pub const VALUES: usize = 5_000;
+
+/// Taints on one node.
+pub const TAINTS: usize = 64;

@@ -1,16 +1,16 @@
 //! What a node says of itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use crate::resource::Arch;
+use crate::resource::{Arch, HostPort};
 use crate::value::{ByteSize, Id, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Capacity {
     pub cpus: u64,
@@ -19,6 +19,10 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    pub fn holds(self, needs: Self) -> bool {
+        needs.cpus <= self.cpus && needs.memory <= self.memory && needs.disk <= self.disk
+    }
+
     fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             cpus: operation(self.cpus, other.cpus),
@@ -42,6 +46,27 @@ impl Sub for Capacity {
     fn sub(self, other: Self) -> Self {
         self.combine(other, u64::saturating_sub)
     }
+}
+
+/// The capacity of a node that is only imagined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct StatedCapacity {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<ByteSize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<ByteSize>,
+}
+
+/// The largest MTU that a network of each kind can have on a node. What is left out is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mtus {
+    pub vlan: Option<u32>,
+    pub vxlan: Option<u32>,
+    /// By bridge.
+    pub flat: BTreeMap<String, u32>,
 }
 
 keyword! {
@@ -77,6 +102,9 @@ pub struct Facts {
     pub host_vlans: VlanSet,
     /// The host's own bridges, which flat networks can use.
     pub bridges: BTreeSet<String>,
+    pub mtus: Mtus,
+    /// What the host itself listens on. No guest gets one of them.
+    pub host_ports: BTreeSet<HostPort>,
     pub images: BTreeSet<String>,
     /// The shares that it can use now.
     pub shares: BTreeSet<Id>,
@@ -97,6 +125,8 @@ impl Default for Facts {
             allowed_vlans: VlanSet::all(),
             host_vlans: VlanSet::default(),
             bridges: BTreeSet::new(),
+            mtus: Mtus::default(),
+            host_ports: BTreeSet::new(),
             images: BTreeSet::new(),
             shares: BTreeSet::new(),
         }

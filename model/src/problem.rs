@@ -23,6 +23,7 @@ impl Position {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub request: usize,
+    /// A request's nodes are counted after its resources.
     pub resource: usize,
     /// A dotted path such as `ip_addresses.0`; empty for the resource itself.
     pub field: String,

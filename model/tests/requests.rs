@@ -7,6 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const LONG: &str = include_str!("../../tests/fixtures/long-form.yaml");
+const PLACED: &str = include_str!("../../examples/placement.yaml");
+const NODES: &str = include_str!("../../examples/nodes.yaml");
 const SHORT: &str = "\
 annotations:
   nodeSelector: {disk: ssd}
@@ -313,7 +315,7 @@ fn the_schema_knows_every_key_that_an_expansion_uses() {
             serde_json::Value::Object(entries) => {
                 for (key, value) in entries.iter().filter(|(key, _)| !key.contains('/')) {
                     found.push(key.clone());
-                    if key != "labels" && key != "nodeSelector" {
+                    if !["labels", "nodeSelector", "matchLabels"].contains(&key.as_str()) {
                         keys(value, found);
                     }
                 }
@@ -322,7 +324,10 @@ fn the_schema_knows_every_key_that_an_expansion_uses() {
         }
     }
     let mut found = Vec::new();
-    keys(&RequestFile::parse(format!("{SHORT}---\n{LONG}").as_bytes()).unwrap().expanded(), &mut found);
+    keys(
+        &RequestFile::parse([SHORT, LONG, PLACED, NODES].join("---\n").as_bytes()).unwrap().expanded(),
+        &mut found,
+    );
     let schema = hostler_model::request::schema().to_string();
     assert!(found.len() > 50);
     found.iter().for_each(|key| assert!(schema.contains(&format!("\"{key}\":{{")), "{key}"));

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hostler_api::{Address, DEFAULT_PORT};
+use hostler_model::placement::Strategy;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +21,7 @@ pub struct Config {
     pub unreachable_after_seconds: NonZeroU32,
     /// How long the certificates of nodes and of the scheduler last. Each is renewed by half-time.
     pub certificate_lifetime_seconds: NonZeroU32,
+    pub placement: Strategy,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
 }
@@ -39,6 +41,7 @@ impl Default for Config {
             advertise: Vec::new(),
             unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
             certificate_lifetime_seconds: NonZeroU32::MIN.saturating_add(365 * 24 * 60 * 60 - 1),
+            placement: Strategy::default(),
             vlan_over_vxlan: None,
         }
     }

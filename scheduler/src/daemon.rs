@@ -63,7 +63,10 @@ impl Scheduler {
         let lock = durable::lock_folder(folder)?;
         let mut store = Sqlite::open(&folder.join(STORE))?;
         let mut core = Core::new(load_or_found(&mut store)?, config.unreachable_after());
-        core.execute(Command::Configure { vlan_over_vxlan: config.vlan_over_vxlan.clone() })?;
+        core.execute(Command::Configure {
+            vlan_over_vxlan: config.vlan_over_vxlan.clone(),
+            strategy: config.placement,
+        })?;
         core.commit(&mut store)?;
         let settings = core.cluster.settings();
         let lifetime = config.certificate_lifetime();
@@ -143,7 +146,13 @@ fn load_or_found(store: &mut dyn Store) -> Result<Cluster, SchedulerError> {
     let id = Id::from_random(rand::random());
     let (ca_certificate, ca_key) = Authority::create(id)?;
     tracing::info!(cluster = %id, "the store is empty, so this is a new cluster");
-    Ok(Cluster::new(Settings { id, ca_certificate, ca_key, vlan_over_vxlan: None }))
+    Ok(Cluster::new(Settings {
+        id,
+        ca_certificate,
+        ca_key,
+        vlan_over_vxlan: None,
+        strategy: Default::default(),
+    }))
 }
 
 fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {

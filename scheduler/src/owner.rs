@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, HeartbeatReply, Outcome};
+use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, HeartbeatReply, Outcome, Plan, PlanOptions};
+use hostler_model::request::Request;
 use hostler_model::value::{Id, Reference};
 use rand::rngs::StdRng;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -51,6 +52,10 @@ impl Core {
 
     pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
         self.cluster.execute(command, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    pub fn plan(&mut self, requests: &[Request], options: PlanOptions) -> Result<Plan, ApiError> {
+        self.cluster.plan(requests, options, &mut Context { now: now(), random: &mut self.random })
     }
 
     pub fn viewer(&self) -> Viewer<'_> {
@@ -101,6 +106,7 @@ impl Core {
     }
 
     pub fn commit(&mut self, store: &mut dyn Store) -> Result<(), StoreError> {
+        self.cluster.retry_waiting();
         let stored =
             self.cluster.batch().and_then(|batch| batch.map(|batch| store.commit(&batch)).transpose());
         if stored.inspect_err(|_| self.cluster.roll_back())?.is_some() {

@@ -1,44 +1,13 @@
 //! Who is served, and who is not.
 
-use std::process::Command;
-
-use hostler_api::tls::{self, Fingerprint, Identity, Subject};
+use hostler_api::tls::{self, Fingerprint};
 use hostler_api::{ClientConfig, JoinToken};
-use hostler_model::value::Id;
 use reqwest::Method;
 use serde_json::Value;
 
+use crate::host::Host;
 use crate::scheduler::Scheduler;
-use crate::support::{BINARY, Ran, files, holds_text, run, until};
-
-/// A host that has nothing but its own folders.
-struct Host(tempfile::TempDir);
-
-impl Host {
-    fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let settings =
-            format!("libvirt_uri = \"qemu+unix:///system?socket={}/none\"", folder.path().display());
-        std::fs::write(folder.path().join("agent.toml"), settings).unwrap();
-        Self(folder)
-    }
-
-    fn join(&self, token: &str, name: &str, flags: &[&str]) -> Ran {
-        let mut command = Command::new(BINARY);
-        command.args(["join", token, "--name", name]).args(flags);
-        run(command.env("HOSTLER_SETTINGS_DIR", self.0.path()).env("HOSTLER_STATE_DIR", self.0.path()), b"")
-    }
-
-    fn joined(scheduler: &Scheduler, name: &str) -> (ClientConfig, Id) {
-        let host = Self::new();
-        host.join(&scheduler.token(&[]), name, &[]).ok();
-        let config = ClientConfig::load(&host.0.path().join("agent/identity.toml")).unwrap().unwrap();
-        let Subject::Node(id) = Identity::from_pem(&config.certificate).unwrap().subject else {
-            panic!("no node")
-        };
-        (config, id)
-    }
-}
+use crate::support::{files, holds_text, until};
 
 /// Makes one call with any certificate or none. `None` if the handshake is refused.
 fn call(scheduler: &Scheduler, who: Option<&ClientConfig>, route: &str, body: &str) -> Option<(u16, Value)> {
@@ -137,6 +106,9 @@ fn no_request_is_served_without_the_right_identity() {
         ("DELETE /v1/nodes/none", "", [401, 403, 404]),
         ("GET /v1/vms/none", "", [401, 403, 404]),
         ("POST /v1/requests", "{id: a, spec: []}", [401, 403, 200]),
+        ("POST /v1/plans", "{id: a, spec: []}", [401, 403, 200]),
+        ("PATCH /v1/nodes", r#"{"selector": {}}"#, [401, 403, 200]),
+        ("GET /v1/vms?selector=a+b", "", [401, 403, 422]),
         ("POST /v1/deletions", r#"{"targets": []}"#, [401, 403, 200]),
         ("POST /v1/progress", "{}", [401, 403, 200]),
         ("GET /v1/tokens", "", [401, 403, 200]),

@@ -4,6 +4,9 @@
 mod access;
 mod commands;
 mod durability;
+mod host;
+mod nodes;
+mod plans;
 mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;

@@ -158,20 +158,19 @@ fn a_failure_for_good_ends_the_wait_with_its_cause_and_holds_up_nothing_else() {
     run(hostile.current_dir(lab.path("images")), b"").ok();
     let flat = "{type: network/flat, name: lan, parameters: {bridge: br7}}";
     for (name, extra, other, cause) in [
-        (
-            "a",
-            "volumes: [{size: 1g, image: late.qcow2}]",
-            "",
-            "late.qcow2 is not in this node's image folders",
-        ),
-        ("b", "volumes: [{size: 1g, image: hostile.img}]", "", "refers to an external data file"),
-        ("c", "volumes: [{size: 1m, image: guest.qcow2}]", "", "does not fit"),
+        ("a", "volumes: [{size: 1g, image: late.qcow2}]", "", "image late.qcow2 is not in"),
         ("d", "nics: [{network: lan}]", flat, "no bridge br7"),
-        ("e", "cpu_model: Z80", "", "Z80"),
+    ] {
+        lab.apply(&request(name, &[&idle_vm(name, "node1", extra), other]), &[]).fails(0, cause);
+    }
+    for (name, extra, cause) in [
+        ("b", "volumes: [{size: 1g, image: hostile.img}]", "refers to an external data file"),
+        ("c", "volumes: [{size: 1m, image: guest.qcow2}]", "does not fit"),
+        ("e", "cpu_model: Z80", "Z80"),
     ] {
         // Had it waited for the timeout, it would say so instead.
         let said = lab
-            .apply(&request(name, &[&idle_vm(name, "node1", extra), other]), &["--wait", "--timeout", "1h"])
+            .apply(&request(name, &[&idle_vm(name, "node1", extra)]), &["--wait", "--timeout", "1h"])
             .fails(1, " failed: ");
         assert!(said.lines().last().unwrap().contains(cause), "{said}");
         lab.until_phase("vm", name, "Failed");
@@ -222,7 +221,7 @@ fn every_state_is_deletable() {
     let disk = "volumes: [{size: 1g}, {size: 1g, type: volume/nfs}]";
     let states = [
         ("Pending", "node9", disk),
-        ("Failed", "node1", "volumes: [{size: 1g, image: none}]"),
+        ("Failed", "node1", "volumes: [{size: 1m, image: guest.qcow2}]"),
         ("Stopped", "node1", &format!("status: poweroff, {disk}")),
         ("Paused", "node1", disk),
         ("Running", "node1", disk),

@@ -9,6 +9,7 @@ mod kills;
 mod lab;
 mod lifecycle;
 mod networks;
+mod placement;
 mod recovery;
 mod repair;
 #[path = "../support/mod.rs"]

@@ -174,7 +174,19 @@ fn the_hosts_only_interface_is_never_bridged() {
     let before = state();
     let network = "{type: network/flat, name: lan, parameters: {bridge: eth0}}";
     let vm = crate::lab::idle_vm("web", "node1", "nics: [{network: lan}]");
-    lab.apply(&request("web", &[network, &vm]), &["--wait"]).fails(1, "could cut the host off");
+    lab.apply(&request("web", &[network, &vm]), &[]).fails(0, "the host has no bridge eth0");
+    lab.run(&["delete", "request", "web", "--wait"]).ok();
+
+    // Nor when a card takes the name of a bridge that the scheduler has counted on.
+    lab.sh("node1", "ip link add lan0 up type bridge");
+    let (network, stopped) = (network.replace("eth0", "lan0"), vm.replace("nics", "status: poweroff, nics"));
+    lab.realize(&request("web", &[&network, &stopped]));
+    lab.sh(
+        "node1",
+        "ip link delete lan0; ip link add lan0 up type veth; ip address add 10.7.0.1/24 dev lan0",
+    );
+    lab.apply(&request("web", &[&network, &vm]), &["--wait"]).fails(1, "could cut the host off");
+    assert!(!lab.sh("node1", "ip -oneline link show lan0").contains("master"));
     lab.run(&["delete", "request", "web", "--wait"]).ok();
     assert_eq!(state(), before);
 }

@@ -43,7 +43,7 @@ fn after_init_the_long_form_runs_confined_with_its_volume_on_nfs() {
     hv1.sh("echo 'overcommit.disk = 10' >>/etc/hostler/agent.toml");
 
     // A host without KVM must be told so at once, and running it again must mend that.
-hv1.sh("modprobe --remove kvm_amd kvm");
+    hv1.sh("modprobe --remove kvm_amd kvm");
     let init = format!("umask 077; hostler init --uplink eth0 --node-id {NODE}");
     hv1.run(&init).fails(1, "KVM is not usable");
     assert!(hv1.sh(&format!("{init} --allow-emulation")).ends_with("node/hv1 is Ready"));

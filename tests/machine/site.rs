@@ -57,8 +57,8 @@ impl Site {
         outside(folder.path(), "ip link add switch up type bridge mcast_snooping 0");
         let [hv1, hv2] = [("hv1", 1), ("hv2", 2)].map(|(name, number)| start(folder.path(), name, number));
         hv1.until_booted();
-hv2.until_booted();
-hv1.until(&format!("ping -c 1 {NFS_SERVER}"));
+        hv2.until_booted();
+        hv1.until(&format!("ping -c 1 {NFS_SERVER}"));
         Self { hv1, hv2, folder }
     }
 

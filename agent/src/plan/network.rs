@@ -3,7 +3,7 @@
 use hostler_api::wire::State;
 use hostler_drivers::network::{self, Port, Wiring, tap_name};
 use hostler_drivers::vm::Plug;
-use hostler_model::assigned::{Goal, Network, Nic, Vm};
+use hostler_model::assigned::{Carrier, Goal, Network, Nic, Vm};
 use hostler_model::value::Id;
 
 use super::{Action, Hold, Planner, reached};
@@ -28,6 +28,7 @@ impl<'a> Planner<'a> {
         let keep_reachable = self.observed.schedulers.clone();
         let mut wiring = Wiring { address: self.observed.address, keep_reachable, ..Wiring::default() };
         for (vm, networks) in assigned.chain(unclaimed) {
+            let mut forwards = vm.ports.clone();
             for nic in &vm.nics {
                 let Some(network) = networks.iter().find(|network| network.id == nic.network) else {
                     continue;
@@ -36,7 +37,12 @@ impl<'a> Planner<'a> {
                     wiring.networks.push(network.clone());
                 }
                 if !wiring.ports.iter().any(|known| known.nic.id == nic.id) {
-                    wiring.ports.push(Port { nic: nic.clone(), vm_name: vm.name.clone() });
+                    let forwards = if network.carrier == Carrier::Nat {
+                        std::mem::take(&mut forwards)
+                    } else {
+                        Vec::new()
+                    };
+                    wiring.ports.push(Port { nic: nic.clone(), vm_name: vm.name.clone(), forwards });
                 }
             }
         }
@@ -86,7 +92,10 @@ impl<'a> Planner<'a> {
     pub(super) fn wired(&self, nic: &Nic) -> Result<(), Hold> {
         let network = self.network(nic.network).ok_or_else(Hold::quietly)?;
         let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
-        if !wiring.networks.contains(network) || !wiring.ports.iter().any(|port| port.nic == *nic) {
+        let wanted = self.plan.wiring.iter().flat_map(|wanted| &wanted.ports).find(|port| port.nic == *nic);
+        let is_current =
+            |port: &Port| port.nic == *nic && wanted.is_none_or(|wanted| wanted.forwards == port.forwards);
+        if !wiring.networks.contains(network) || !wiring.ports.iter().any(is_current) {
             return Err(Hold::quietly());
         }
         Ok(wired.nics.get(&nic.id).cloned().ok_or_else(Hold::quietly)??)

@@ -10,7 +10,7 @@ pub use node::{
     AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Renewal, Report, State, Status,
 };
 pub use operator::{
-    Action, ApplyOptions, Change, Deletion, IssuedToken, NewToken, Outcome, Progress, ProgressQuery,
-    RemovalOptions, Target, TokenView,
+    Action, ApplyOptions, Change, Deletion, IssuedToken, ListOptions, NewToken, NodeEdit, Outcome, Plan,
+    PlanOptions, PlannedVm, Progress, ProgressQuery, RemovalOptions, TaintRemoval, Target, TokenView,
 };
 pub use view::{Collection, Detail, Phase, View};

@@ -1,10 +1,14 @@
 //! What operators send, and what they get back.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hostler_model::placement::Selector;
 use hostler_model::resource::Kind;
-use hostler_model::value::{Id, Name, Reference, Secret};
+use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
 use serde::{Deserialize, Serialize};
 
-use super::View;
+use super::{Collection, View};
 
 /// The query of `POST /v1/requests`, whose body is a request file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +19,77 @@ pub struct ApplyOptions {
     /// See [`super::Erasure`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erase: Option<String>,
+}
+
+/// The query of `POST /v1/plans`, whose body is a request file.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlanOptions {
+    pub prune: bool,
+    /// Leaves each VM's `feasible` and `rejected` empty, since they grow with the cluster.
+    pub brief: bool,
+}
+
+/// What applying a file would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    /// Every request of the file would be placed.
+    pub placed: bool,
+    pub vms: Vec<PlannedVm>,
+    /// The name and size of each volume that it would erase.
+    pub erases: Vec<String>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlannedVm {
+    pub name: Name,
+    pub node: Option<Name>,
+    pub feasible: Arc<Vec<Name>>,
+    /// Every other node, with the first filter that it fails.
+    pub rejected: Arc<BTreeMap<Name, String>>,
+}
+
+/// The query of `GET /v1/<plural>`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListOptions {
+    /// As `-l` spells it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+}
+
+/// `PATCH /v1/nodes`: edits all the nodes that it chooses, or none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeEdit {
+    /// Names or ids. Either this or `selector` is given.
+    pub nodes: Vec<Reference>,
+    pub selector: Option<Selector>,
+    pub labels: Labels,
+    pub remove_labels: BTreeSet<String>,
+    pub taints: Vec<Taint>,
+    pub remove_taints: Vec<TaintRemoval>,
+    /// Lets a label or a taint be given another value.
+    pub overwrite: bool,
+    pub unschedulable: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaintRemoval {
+    pub key: String,
+    /// `None` removes the key with every effect.
+    #[serde(default)]
+    pub effect: Option<Effect>,
+}
+
+impl TaintRemoval {
+    pub fn matches(&self, taint: &Taint) -> bool {
+        self.key == taint.key && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
 }
 
 /// `POST /v1/deletions`: all of its targets, or none.
@@ -34,7 +109,13 @@ pub enum Target {
     /// All that a request owns.
     Request { id: Name },
     /// What a file lists. Those that are gone, or that another request owns, are left alone.
-    Listed { request: Name, resources: Vec<(Kind, Reference)> },
+    Listed {
+        request: Name,
+        resources: Vec<(Kind, Reference)>,
+        /// What the request has set on these is taken back.
+        #[serde(default)]
+        nodes: Vec<Reference>,
+    },
 }
 
 /// The query of `DELETE /v1/nodes/{name}`.
@@ -57,7 +138,7 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    pub kind: Kind,
+    pub kind: Collection,
     /// `None` for what was to be deleted and did not exist.
     pub id: Option<Id>,
     pub name: Name,

@@ -11,7 +11,8 @@ use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
 use serde::{Deserialize, Serialize};
 
 /// Something that can be listed, at `GET /v1/<plural>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "&str", try_from = "String")]
 pub enum Collection {
     Resources(Kind),
     Nodes,
@@ -31,6 +32,26 @@ impl Collection {
 
     pub fn plural(self) -> String {
         format!("{}s", self.singular())
+    }
+}
+
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.singular())
+    }
+}
+
+impl From<Collection> for &str {
+    fn from(collection: Collection) -> Self {
+        collection.singular()
+    }
+}
+
+impl TryFrom<String> for Collection {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
     }
 }
 
@@ -136,6 +157,8 @@ pub enum Detail {
     },
     Node {
         taints: Vec<Taint>,
+        #[serde(default)]
+        unschedulable: bool,
         reserved: Capacity,
         vms: usize,
         #[serde(flatten)]

@@ -12,6 +12,7 @@ mod execute;
 mod features;
 mod firewall;
 mod link;
+mod listeners;
 mod names;
 mod plan;
 mod rules;
@@ -24,13 +25,16 @@ use std::net::IpAddr;
 use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, StreamExt};
 use hostler_model::assigned::{Carrier, Network, Nic};
+use hostler_model::resource::PortForward;
 use hostler_model::value::{Id, Name};
 use ipnet::Ipv4Net;
 use rtnetlink::MulticastGroup;
 
 pub use features::Feature;
 pub use link::{Link, Links, Netlink};
+pub use listeners::host_ports;
 pub use names::{bridge_name, tap_name};
+pub use plan::mtus;
 pub use trunk::Trunk;
 
 use crate::Fault;
@@ -62,6 +66,8 @@ pub struct Wiring {
 pub struct Port {
     pub nic: Nic,
     pub vm_name: Name,
+    /// Ports of the host that lead to the NIC's first address.
+    pub forwards: Vec<PortForward>,
 }
 
 /// What becomes of a tap that a domain has open and no port asks for.
@@ -159,7 +165,9 @@ impl Networks {
         self.responders
             .retain(|nic| wiring.ports.iter().any(|port| port.nic.id == nic && wiring.lease(port).is_some()));
         let mut wired = Wired { lingering: self.sweep(wiring, &mut links).await, ..Wired::default() };
-        self.firewall.ensure(rules::tables(wiring)).await?;
+        let has_forwards = wiring.ports.iter().any(|port| !port.forwards.is_empty());
+        let hosts_own = if has_forwards { host_ports() } else { BTreeSet::new() };
+        self.firewall.ensure(rules::tables(wiring, &hosts_own)).await?;
 
         for network in &wiring.networks {
             let segment = self.ensure_network(network, wiring, &mut links).await;
@@ -168,7 +176,17 @@ impl Networks {
                     Ok(segment) => self.ensure_port(port, segment, wiring, &mut links).await,
                     Err(fault) => Err(fault.of(format_args!("network \"{}\"", network.name))),
                 };
-                wired.nics.insert(port.nic.id, result);
+                let taken = port
+                    .forwards
+                    .iter()
+                    .map(|forward| forward.on_host())
+                    .find(|port| hosts_own.contains(port));
+                let forwarded = taken.map_or(Ok(()), |taken| {
+                    Err(Fault::lasting(format!(
+                        "the host itself listens on port {taken}; free it, or change `ports`"
+                    )))
+                });
+                wired.nics.insert(port.nic.id, result.and(forwarded));
             }
             wired.networks.insert(network.id, segment.map(drop));
         }

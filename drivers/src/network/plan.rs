@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use hostler_model::assigned::{Carrier, Network};
+use hostler_model::node::Mtus;
 use hostler_model::value::{Id, MacAddr};
 use ipnet::IpNet;
 
@@ -14,9 +15,6 @@ use super::names::{bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
 use super::trunk::Trunk;
 use super::{Hold, Settings, Wiring};
 use crate::Fault;
-
-const VXLAN_OVERHEAD_IPV4: u32 = 50;
-const VXLAN_OVERHEAD_IPV6: u32 = 70;
 
 /// What is fixed when a link is made. A link of another shape is replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -161,11 +159,27 @@ fn uplink(id: u16, mtu: u32, links: &Links, settings: &Settings) -> Result<u32, 
 fn tunnel_source(mtu: u32, address: Option<IpAddr>, links: &Links) -> Result<IpAddr, Fault> {
     let address = address
         .ok_or_else(|| Fault::passing("this node has no address for VXLAN; set `address` in agent.toml"))?;
-    let holder = links.iter().find(|(_, link)| link.addresses.iter().any(|held| held.addr() == address));
-    let (name, link) =
-        holder.ok_or_else(|| Fault::passing(format!("no link has this node's address {address}")))?;
-    fits(mtu + if address.is_ipv4() { VXLAN_OVERHEAD_IPV4 } else { VXLAN_OVERHEAD_IPV6 }, name, link)
-        .map(|()| address)
+    let (name, link) = holder(address, links)
+        .ok_or_else(|| Fault::passing(format!("no link has this node's address {address}")))?;
+    fits(mtu + vxlan_overhead(address), name, link).map(|()| address)
+}
+
+fn holder(address: IpAddr, links: &Links) -> Option<(&String, &Link)> {
+    links.iter().find(|(_, link)| link.addresses.iter().any(|held| held.addr() == address))
+}
+
+fn vxlan_overhead(address: IpAddr) -> u32 {
+    if address.is_ipv4() { 50 } else { 70 }
+}
+
+/// The largest MTUs that [`segment`] would accept.
+pub fn mtus(links: &Links, uplink: Option<&str>, address: Option<IpAddr>) -> Mtus {
+    let bridges = links.iter().filter(|(_, link)| link.is_hosts_bridge());
+    Mtus {
+        vlan: Trunk::of(uplink, links).ok().map(|trunk| trunk.link.mtu),
+        vxlan: address.and_then(|address| holder(address, links)?.1.mtu.checked_sub(vxlan_overhead(address))),
+        flat: bridges.map(|(name, link)| (name.clone(), link.mtu)).collect(),
+    }
 }
 
 /// The node's addresses on a NAT network. A subnet that the host itself uses would cut the host off.

@@ -1,10 +1,12 @@
-//! The nftables rules of a wiring: anti-spoofing, keeping guests off the host, and NAT.
+//! The nftables rules of a wiring: anti-spoofing, keeping guests off the host, and NAT with its forwarded ports.
 //!
-//! Only addresses and link names made from ids go into a rule. No text of a user's does.
+//! Only numbers, addresses and link names made from ids go into a rule. No text of a user's does.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use hostler_model::assigned::{Carrier, Network};
+use hostler_model::resource::{HostPort, PortForward};
 
 use super::names::{bridge_name, carrier_name, tap_name};
 use super::{Port, Wiring};
@@ -54,8 +56,9 @@ impl Table {
     }
 }
 
-pub(super) fn tables(wiring: &Wiring) -> [Table; 2] {
-    [Table::new("bridge", bridge_chains(wiring)), Table::new("ip", nat_chains(wiring))]
+/// `hosts_own` are never forwarded.
+pub(super) fn tables(wiring: &Wiring, hosts_own: &BTreeSet<HostPort>) -> [Table; 2] {
+    [Table::new("bridge", bridge_chains(wiring)), Table::new("ip", nat_chains(wiring, hosts_own))]
 }
 
 fn set<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -127,7 +130,31 @@ fn port_rules(port: &Port, wiring: &Wiring) -> Vec<String> {
     rules
 }
 
-fn nat_chains(wiring: &Wiring) -> Vec<Chain> {
+/// The rules that forward ports, and those that let the answer to a guest's own neighbour pass the host again.
+fn forwards(wiring: &Wiring, hosts_own: &BTreeSet<HostPort>) -> (Vec<String>, Vec<String>) {
+    let (mut inbound, mut hairpins) = (Vec::new(), Vec::new());
+    for port in wiring.ports.iter().filter(|port| !port.forwards.is_empty()) {
+        let Some(address) = port.nic.addresses.first() else { continue };
+        for PortForward { host, guest, protocol } in
+            port.forwards.iter().filter(|port| !hosts_own.contains(&port.on_host()))
+        {
+            inbound.push(format!("ip daddr != 127.0.0.0/8 {protocol} dport {host} fib daddr type local dnat to {address}:{guest}"));
+        }
+        let subnets = wiring
+            .networks
+            .iter()
+            .filter(|network| network.id == port.nic.network)
+            .flat_map(|network| &network.subnets);
+        hairpins.extend(
+            subnets.map(|subnet| {
+                format!("ip saddr {} ip daddr {address} ct status dnat masquerade", subnet.cidr)
+            }),
+        );
+    }
+    (inbound, hairpins)
+}
+
+fn nat_chains(wiring: &Wiring, hosts_own: &BTreeSet<HostPort>) -> Vec<Chain> {
     let bridges: Vec<_> = wiring
         .networks
         .iter()
@@ -141,17 +168,29 @@ fn nat_chains(wiring: &Wiring) -> Vec<Chain> {
     let forward = [
         each(&|bridge| format!("iifname \"{bridge}\" oifname \"{bridge}\" accept")),
         no_tunnels.clone(),
+        each(&|bridge| format!("oifname \"{bridge}\" ct status dnat accept")),
         each(&|bridge| format!("oifname \"{bridge}\" ct state != {{ established, related }} drop")),
     ];
     let masquerade = each(&|bridge| format!("iifname \"{bridge}\" oifname != \"{bridge}\" masquerade"));
+    let (inbound, hairpins) = forwards(wiring, hosts_own);
     vec![
+        Chain {
+            name: "inbound".to_owned(),
+            hook: "nat hook prerouting priority -100",
+            rules: inbound.clone(),
+        },
+        Chain { name: "from_host".to_owned(), hook: "nat hook output priority -100", rules: inbound },
         Chain { name: "to_host".to_owned(), hook: "filter hook input priority 0", rules: no_tunnels },
         Chain {
             name: "through_host".to_owned(),
             hook: "filter hook forward priority 0",
             rules: forward.concat(),
         },
-        Chain { name: "outbound".to_owned(), hook: "nat hook postrouting priority 100", rules: masquerade },
+        Chain {
+            name: "outbound".to_owned(),
+            hook: "nat hook postrouting priority 100",
+            rules: [masquerade, hairpins].concat(),
+        },
     ]
 }
 

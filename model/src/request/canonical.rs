@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{Request, Resource, fields};
+use super::{Request, Resource, StatedNode, fields};
 use crate::resource::{Network, Segment, ShareSource, Spec, Subnet};
 
 /// An object that leaves out what is absent or empty.
@@ -24,8 +24,24 @@ impl Object {
 
 pub(super) fn request(request: &Request) -> Value {
     let mut object = Object::default().with("id", &request.id).with("annotations", &request.annotations).0;
-    object.insert("spec".to_owned(), request.resources.iter().map(resource).collect());
+    object.insert(
+        "spec".to_owned(),
+        request.resources.iter().map(resource).chain(request.nodes.iter().map(node)).collect(),
+    );
     object.into()
+}
+
+fn node(node: &StatedNode) -> Value {
+    let object = Object::default()
+        .with("type", StatedNode::TYPE)
+        .with("id", node.id)
+        .with("name", &node.name)
+        .with("labels", &node.labels)
+        .with("taints", &node.taints)
+        .with("unschedulable", node.unschedulable)
+        .with("arch", node.arch)
+        .with("capacity", node.capacity);
+    object.0.into()
 }
 
 pub(super) fn resource(resource: &Resource) -> Value {

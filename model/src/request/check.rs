@@ -8,12 +8,12 @@ use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::hash::Hash;
 
-use super::Resource;
 use super::origin::Origin;
 use super::read::Draft;
+use super::{Resource, StatedNode};
 use crate::limits;
 use crate::problem::{Position, Problem};
-use crate::resource::{Kind, Spec};
+use crate::resource::{Kind, PortForward, Spec, Type};
 use crate::value::{Id, Name, Reference};
 
 /// A reference that the file does not satisfy.
@@ -39,6 +39,7 @@ pub(super) fn file(drafts: &mut [Draft], problems: &mut Vec<Problem>) -> Vec<Out
         }
         let mut checker = Checker { problems, outside: Vec::new(), index: Index::default() };
         checker.request(&mut draft.request.resources, &mut draft.origins);
+        checker.nodes(&draft.request.nodes, &draft.node_origins);
         outside.extend(checker.outside.into_iter().filter(|used| !earlier.contains(&used.target)));
         for resource in &draft.request.resources {
             earlier.extend([resource.reference(), Reference::Name(resource.title())]);
@@ -100,6 +101,7 @@ impl Checker<'_> {
         }
         self.attachments(resources, origins);
         self.networks(resources, origins);
+        self.ports(resources, origins);
     }
 
     fn identities(&mut self, resources: &[Resource], origins: &[Origin]) {
@@ -118,6 +120,21 @@ impl Checker<'_> {
             {
                 let (kind, name, line) = (resource.kind(), resource.title(), line(other));
                 self.fail(origin, "name", format!("{kind} \"{name}\" is also on line {line}; rename one"));
+            }
+        }
+    }
+
+    fn nodes(&mut self, nodes: &[StatedNode], origins: &[Origin]) {
+        let mut claims = HashMap::new();
+        for (current, (node, origin)) in nodes.iter().zip(origins).enumerate() {
+            let mut titles = node.name.iter().cloned().chain(node.id.map(Name::from));
+            if let Some(other) = titles.find_map(|title| claim(&mut claims, title, current)) {
+                let line = origins[other].position_of("").line;
+                self.fail(
+                    origin,
+                    "name",
+                    format!("node \"{}\" is also on line {line}; keep one", node.title()),
+                );
             }
         }
     }
@@ -228,6 +245,22 @@ impl Checker<'_> {
                     };
                     self.fail(origin, &format!("{field}.{index}"), message);
                 }
+            }
+        }
+    }
+
+    fn ports(&mut self, resources: &[Resource], origins: &[Origin]) {
+        for (resource, origin) in resources.iter().zip(origins) {
+            let Some(Spec::Vm(vm)) = &resource.spec else { continue };
+            let spec = |kind, target| resources[self.index.find(kind, target)?].spec.as_ref();
+            let may_be_nat = |nic| match spec(Kind::Nic, nic) {
+                Some(Spec::Nic(nic)) => {
+                    spec(Kind::Network, &nic.network).is_none_or(|found| found.r#type() == Type::Nat)
+                }
+                _ => true,
+            };
+            if !vm.ports.is_empty() && resource.attachments.is_empty() && !vm.nics.iter().any(may_be_nat) {
+                self.fail(origin, "ports", PortForward::NEEDS_NAT);
             }
         }
     }

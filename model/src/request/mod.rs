@@ -16,10 +16,11 @@ pub use schema::schema;
 
 use crate::document;
 use crate::limits;
+use crate::node::StatedCapacity;
 use crate::placement::Annotations;
 use crate::problem::{Position, Problem};
-use crate::resource::{Kind, Spec, Type};
-use crate::value::{Id, Labels, Name, Reference};
+use crate::resource::{Arch, Kind, Spec, Type};
+use crate::value::{Id, Labels, Name, Reference, Taint};
 use origin::Origin;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,39 @@ pub struct Request {
     pub annotations: Annotations,
     /// Sorted by kind, so that each comes after what it uses, and then by name.
     pub resources: Vec<Resource>,
+    /// Sorted by name.
+    pub nodes: Vec<StatedNode>,
+}
+
+/// What a request says of a node. It has an id, a name or both.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatedNode {
+    pub id: Option<Id>,
+    pub name: Option<Name>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub unschedulable: Option<bool>,
+    /// This and `capacity` describe a node that is only imagined.
+    pub arch: Option<Arch>,
+    pub capacity: Option<StatedCapacity>,
+}
+
+impl StatedNode {
+    pub const TYPE: &str = "node";
+
+    /// Its name, or else its id.
+    pub fn title(&self) -> Name {
+        title(self.name.as_ref(), self.id)
+    }
+
+    /// The surest way to refer to it.
+    pub fn reference(&self) -> Reference {
+        self.id.map_or_else(|| Reference::Name(self.title()), Reference::Id)
+    }
+}
+
+fn title(name: Option<&Name>, id: Option<Id>) -> Name {
+    name.cloned().unwrap_or_else(|| id.unwrap_or(Id(uuid::Uuid::nil())).into())
 }
 
 /// A resource as a request states it. It has an id, a name or both.
@@ -50,8 +84,7 @@ impl Resource {
 
     /// Its name, or else its id.
     pub fn title(&self) -> Name {
-        let nil = || Id(uuid::Uuid::nil());
-        self.name.clone().unwrap_or_else(|| self.id.unwrap_or_else(nil).into())
+        title(self.name.as_ref(), self.id)
     }
 
     /// The surest way to refer to it.

@@ -26,8 +26,22 @@ fn object(tables: &[Table]) -> Value {
             properties.insert((*name).to_owned(), property.clone());
         }
     }
-    let required: Vec<_> = tables.iter().copied().flatten().filter(|f| f.required).map(|f| f.name).collect();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+    let (aliased, plain): (Vec<_>, Vec<_>) = tables
+        .iter()
+        .copied()
+        .flatten()
+        .filter(|field| field.required)
+        .partition(|field| !field.synonyms.is_empty());
+    let required: Vec<_> = plain.iter().map(|field| field.name).collect();
+    let mut object = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+    if !aliased.is_empty() {
+        let any_spelling = |field: &fields::Field| {
+            let names = std::iter::once(&field.name).chain(field.synonyms);
+            json!({"anyOf": names.map(|name| json!({"required": [name]})).collect::<Value>()})
+        };
+        object["allOf"] = aliased.into_iter().map(any_spelling).collect();
+    }
+    object
 }
 
 fn shape(of: &Shape) -> Value {
@@ -50,7 +64,9 @@ fn shape(of: &Shape) -> Value {
         }
         Shape::Resource => {
             let types = Type::WORDS.iter().filter_map(|word| word.parse().ok());
-            json!({"anyOf": types.map(resource).collect::<Value>()})
+            let mut node = object(&[fields::NODE]);
+node["title"] = super::StatedNode::TYPE.into();
+json!({"anyOf": types.map(resource).chain([node]).collect::<Value>()})
         }
     }
 }

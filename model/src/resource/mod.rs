@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use network::{AddressRange, Dhcp, Network, Nic, NicStatus, Segment, Subnet};
 pub use storage::{Backing, Checksum, Download, Image, Share, ShareSource, Volume};
-pub use vm::{Arch, CloudInit, Firmware, PortForward, Power, Protocol, Vm};
+pub use vm::{Arch, CloudInit, Firmware, HostPort, PortForward, Power, Protocol, Vm};
 
 use crate::value::keyword;
 

@@ -92,6 +92,27 @@ pub struct PortForward {
     pub protocol: Protocol,
 }
 
+impl PortForward {
+    pub const NEEDS_NAT: &str =
+        "`ports` lead to a NIC on a `network/nat`, and this VM has none; add one, or remove them";
+
+    pub fn on_host(self) -> HostPort {
+        HostPort { number: self.host, protocol: self.protocol }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HostPort {
+    pub number: u16,
+    pub protocol: Protocol,
+}
+
+impl std::fmt::Display for HostPort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.number, self.protocol)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CloudInit {
     #[serde(default, skip_serializing_if = "Option::is_none")]

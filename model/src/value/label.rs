@@ -60,7 +60,7 @@ keyword! {
 }
 
 /// A mark that keeps VMs off a node, written `key=value:Effect` or `key:Effect`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
     #[serde(default)]
@@ -69,6 +69,11 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// A node has one taint for each key and effect.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         check_label_key(&self.key)?;
         check_label_value(&self.value)

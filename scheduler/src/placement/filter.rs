@@ -1,146 +1,205 @@
-//! The filters. Each is one rule, and returns its reason as data.
+//! The filters that depend on a node alone, whatever else is placed. Each is one rule, and returns its reason as data.
 
 use std::fmt;
 
 use hostler_model::node::Capacity;
-use hostler_model::placement::unmatched;
-use hostler_model::resource::{Arch, Subnet};
+use hostler_model::placement::{NodeTerms, unmatched};
+use hostler_model::problem::list;
+use hostler_model::resource::{Arch, HostPort, Segment};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
-use super::{Candidate, Pin, Vlan, Work};
-use crate::state::{Condition, Node, Resource};
+use super::work::{Demand, Known, Link, Pin, ShareNeed};
+use crate::state::{Condition, Node};
 
-type Filter = for<'a> fn(&Work<'a>, &Candidate<'a>) -> Option<Rejection<'a>>;
+type Filter = for<'a> fn(&Demand<'a>, &'a Node) -> Option<Rejection<'a>>;
 
 /// What identifies a node comes first, so that the node that was asked for shows the reason that matters.
-const FILTERS: &[Filter] =
-    &[identity, pinned, ready, architecture, firmware, selector, taints, shares, vlans, nat, capacity];
+const FILTERS: &[Filter] = &[
+    identity,
+    pinned,
+    ready,
+    cordon,
+    architecture,
+    firmware,
+    selector,
+    node_affinity,
+    taints,
+    shares,
+    images,
+    networks,
+    hosts_ports,
+];
 
-pub(super) fn rejection<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    FILTERS.iter().find_map(|filter| filter(work, candidate))
+pub(super) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    FILTERS.iter().find_map(|filter| filter(demand, node))
 }
 
+#[derive(PartialEq)]
 pub(super) enum Rejection<'a> {
     HostId(Id),
     NodeName(&'a Name),
     Pinned(Pin<'a>),
     NotReady(&'a str),
     Unreachable,
+    Cordoned,
     Architecture(Arch),
     NoUefi,
     Selector(&'a str, &'a str),
+    NodeAffinity(&'a NodeTerms),
     Taint(&'a Taint),
-    Share(&'a Resource),
-    Vlan(VlanFault),
-    Nat(NatClash<'a>),
-    Capacity(Shortage),
+    Share(Known<'a>),
+    Image(&'a str),
+    Network(NetworkFault<'a>),
+    HostsPort(HostPort),
 }
 
-fn identity<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    work.annotations().find_map(|rules| {
-        let id = rules.host_id.filter(|id| *id != candidate.node.id).map(Rejection::HostId);
-        id.or(rules.node_name.as_ref().filter(|name| **name != candidate.node.name).map(Rejection::NodeName))
+fn identity<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.annotations().find_map(|rules| {
+        let id = rules.host_id.filter(|id| *id != node.id).map(Rejection::HostId);
+        id.or(rules.node_name.as_ref().filter(|name| **name != node.name).map(Rejection::NodeName))
     })
 }
 
-fn pinned<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    work.pins.iter().find(|pin| pin.node.id != candidate.node.id).copied().map(Rejection::Pinned)
+fn pinned<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.pins.iter().find(|pin| pin.node != node.id).copied().map(Rejection::Pinned)
 }
 
-fn ready<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    match &candidate.node.condition {
-        Condition::NotReady(why) if work.is_new => Some(Rejection::NotReady(why)),
-        Condition::Unreachable if work.is_new => Some(Rejection::Unreachable),
+fn ready<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    match &node.condition {
+        Condition::NotReady(why) if demand.is_new => Some(Rejection::NotReady(why)),
+        Condition::Unreachable if demand.is_new => Some(Rejection::Unreachable),
         _ => None,
     }
 }
 
-fn architecture<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    work.arches.iter().find(|arch| **arch != candidate.node.facts.arch).copied().map(Rejection::Architecture)
+fn cordon<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    (demand.is_new && node.unschedulable).then_some(Rejection::Cordoned)
 }
 
-fn firmware<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    (work.needs_uefi && !candidate.node.facts.uefi).then_some(Rejection::NoUefi)
+fn architecture<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.arches.iter().find(|arch| **arch != node.facts.arch).copied().map(Rejection::Architecture)
 }
 
-fn selector<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
+fn firmware<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    (demand.needs_uefi && !node.facts.uefi).then_some(Rejection::NoUefi)
+}
+
+fn selector<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
     let (key, value) =
-        work.annotations().find_map(|rules| unmatched(&rules.node_selector, &candidate.node.labels))?;
+        demand.annotations().find_map(|rules| unmatched(&rules.node_selector, &node.labels))?;
     Some(Rejection::Selector(key, value))
 }
 
-fn taints<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    let mut hard = candidate.node.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
-    hard.find(|taint| work.rules.iter().any(|rules| !rules.tolerate(taint))).map(Rejection::Taint)
+fn node_affinity<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let mut required = demand.affinities().filter_map(|affinity| affinity.node.required.as_ref());
+    let unmet =
+        required.find(|required| !required.terms.iter().any(|term| term.matches(&node.name, &node.labels)));
+    unmet.map(Rejection::NodeAffinity)
 }
 
-fn shares<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    let node = candidate.node;
-    let usable = |share: &Resource| {
-        // An update that brings its own share cannot wait for the node to have seen it.
-        (node.facts.shares.contains(&share.id) || !(work.is_new || share.made))
+fn taints<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let mut hard = node.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
+    hard.find(|taint| !demand.tolerates(taint)).map(Rejection::Taint)
+}
+
+fn shares<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let is_usable = |ShareNeed { share, is_assumed }: &ShareNeed<'_>| {
+        (*is_assumed || node.facts.shares.contains(&share.id))
             && share.share().is_some_and(|spec| unmatched(&spec.node_selector, &node.labels).is_none())
     };
-    work.shares.iter().copied().find(|share| !usable(share)).map(Rejection::Share)
+    demand.shares.iter().find(|need| !is_usable(need)).map(|need| Rejection::Share(need.share))
 }
 
-fn vlans<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    work.vlans.iter().find_map(|vlan| vlan_fault(*vlan, candidate.node)).map(Rejection::Vlan)
+fn images<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.images.iter().copied().find(|image| !node.facts.images.contains(*image)).map(Rejection::Image)
 }
 
-fn nat<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    let own = &work.nat_networks;
-    nat_clash(own, &candidate.nat_networks).or_else(|| nat_clash(own, own)).map(Rejection::Nat)
+fn networks<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.links.iter().find_map(|link| network_fault(*link, node)).map(Rejection::Network)
 }
 
-fn capacity<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Option<Rejection<'a>> {
-    shortage(work.needs, candidate.free).map(Rejection::Capacity)
+fn hosts_ports<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    demand.ports.iter().copied().find(|port| node.facts.host_ports.contains(port)).map(Rejection::HostsPort)
 }
 
-pub enum VlanFault {
+#[derive(PartialEq)]
+pub enum NetworkFault<'a> {
     NoUplink,
     NotAllowed(u16),
     HostsOwn(u16),
+    NoAddress,
+    NoBridge(&'a str),
+    Mtu { network: Known<'a>, needs: u32, carried: u32 },
 }
 
-pub fn vlan_fault(vlan: Vlan, node: &Node) -> Option<VlanFault> {
-    if vlan.is_tagged && node.facts.uplink.is_none() {
-        return Some(VlanFault::NoUplink);
-    }
-    if vlan.is_tagged && node.facts.host_vlans.contains(vlan.id) {
-        return Some(VlanFault::HostsOwn(vlan.id));
-    }
-    (!node.facts.allowed_vlans.contains(vlan.id)).then_some(VlanFault::NotAllowed(vlan.id))
+pub fn network_fault<'a>(link: Link<'a>, node: &Node) -> Option<NetworkFault<'a>> {
+    let facts = &node.facts;
+    let carried = match &link.network.0.network()?.segment {
+        Segment::Vlan(_) if !link.is_overlay && facts.uplink.is_none() => {
+            return Some(NetworkFault::NoUplink);
+        }
+        Segment::Vlan(id) if !link.is_overlay && facts.host_vlans.contains(*id) => {
+            return Some(NetworkFault::HostsOwn(*id));
+        }
+        Segment::Vlan(id) if !facts.allowed_vlans.contains(*id) => {
+            return Some(NetworkFault::NotAllowed(*id));
+        }
+        Segment::Vlan(_) if !link.is_overlay => facts.mtus.vlan,
+        Segment::Vlan(_) | Segment::Vxlan(_) if facts.address.is_none() => {
+            return Some(NetworkFault::NoAddress);
+        }
+        Segment::Vlan(_) | Segment::Vxlan(_) => facts.mtus.vxlan,
+        Segment::Flat(bridge) if !facts.bridges.contains(bridge) => {
+            return Some(NetworkFault::NoBridge(bridge));
+        }
+        Segment::Flat(bridge) => facts.mtus.flat.get(bridge).copied(),
+        Segment::Nat => None,
+    };
+    let (needs, carried) = link.mtu.zip(carried)?;
+    (needs > carried).then_some(NetworkFault::Mtu { network: link.network, needs, carried })
 }
 
-impl fmt::Display for VlanFault {
+impl fmt::Display for NetworkFault<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoUplink => f.write_str("no `uplink` for VLANs is set in agent.toml"),
             Self::HostsOwn(id) => write!(f, "VLAN {id} is the host's own, as a management VLAN is"),
             Self::NotAllowed(id) => write!(f, "VLAN {id} is not among `allowed_vlans`"),
+            Self::NoAddress => f.write_str("no `address` for VXLAN is set in agent.toml"),
+            Self::NoBridge(name) => write!(f, "the host has no bridge {name}"),
+            Self::Mtu { network, needs, carried } => {
+                write!(f, "{} needs an MTU of {needs}, and the link carries {carried}", network.0)
+            }
         }
     }
 }
 
-/// A node is the gateway of each NAT network on it, and cannot route one subnet to two of them.
-pub struct NatClash<'a>(&'a Resource, &'a Resource);
-
-pub fn nat_clash<'a>(new: &[&'a Resource], present: &[&'a Resource]) -> Option<NatClash<'a>> {
-    fn subnets(resource: &Resource) -> &[Subnet] {
-        resource.network().map_or(&[], |network| &network.subnets)
-    }
-    let overlap = |a, b| {
-        subnets(a)
-            .iter()
-            .any(|a| subnets(b).iter().any(|b| a.cidr.contains(&b.cidr) || b.cidr.contains(&a.cidr)))
-    };
-    new.iter().find_map(|a| present.iter().find(|b| a.id != b.id && overlap(a, b)).map(|b| NatClash(a, b)))
-}
-
-impl fmt::Display for NatClash<'_> {
+impl fmt::Display for Rejection<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "NAT {} would share a node and a subnet with NAT {}", self.0, self.1)
+        match self {
+            Self::HostId(id) => write!(f, "host_id asks for the node {id}"),
+            Self::NodeName(name) => write!(f, "nodeName asks for {name}"),
+            Self::Pinned(pin) => write!(f, "{} is on {}", pin.resource.0, pin.node_name),
+            Self::NotReady(why) => write!(f, "not ready: {why}"),
+            Self::Unreachable => f.write_str("unreachable"),
+            Self::Cordoned => f.write_str("cordoned"),
+            Self::Architecture(arch) => write!(f, "architecture is not {arch}"),
+            Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
+            Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
+            Self::NodeAffinity(NodeTerms { terms }) => match terms.as_slice() {
+                [only] => write!(f, "nodeAffinity {only} does not match"),
+                _ => write!(
+                    f,
+                    "nodeAffinity matches none of {}",
+                    list(terms.iter().map(|term| format!("[{term}]")))
+                ),
+            },
+            Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
+            Self::Share(share) => write!(f, "{} is not usable there", share.0),
+            Self::Image(image) => write!(f, "image {image} is not in the image folders"),
+            Self::Network(fault) => fault.fmt(f),
+            Self::HostsPort(port) => write!(f, "the host itself listens on port {port}"),
+        }
     }
 }
 
@@ -162,38 +221,9 @@ pub fn shortage(needs: Capacity, free: Capacity) -> Option<Shortage> {
 }
 
 impl Shortage {
-    fn amounts(self) -> [String; 2] {
+    /// What is needed, and what is free.
+    pub fn amounts(self) -> [String; 2] {
         [self.needs, self.free]
             .map(|amount| if self.what == "CPUs" { amount.to_string() } else { ByteSize(amount).human() })
-    }
-
-    pub(super) fn nearest_miss(self, node: &Name) -> String {
-        let [needs, free] = self.amounts();
-        format!("needs {needs}; most free is {free}, on {node}")
-    }
-
-    pub fn growth_on(self, node: &Name) -> String {
-        let [needs, free] = self.amounts();
-        format!("not enough {} on node {node} (needs {needs} more; {free} is free)", self.what)
-    }
-}
-
-impl fmt::Display for Rejection<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::HostId(id) => write!(f, "host_id asks for the node {id}"),
-            Self::NodeName(name) => write!(f, "nodeName asks for {name}"),
-            Self::Pinned(pin) => write!(f, "{} is on {}", pin.resource, pin.node.name),
-            Self::NotReady(why) => write!(f, "not ready: {why}"),
-            Self::Unreachable => f.write_str("unreachable"),
-            Self::Architecture(arch) => write!(f, "architecture is not {arch}"),
-            Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
-            Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
-            Self::Taint(taint) => write!(f, "taint {taint} is not tolerated"),
-            Self::Share(share) => write!(f, "{share} is not usable there"),
-            Self::Vlan(fault) => fault.fmt(f),
-            Self::Nat(clash) => clash.fmt(f),
-            Self::Capacity(shortage) => write!(f, "not enough {}", shortage.what),
-        }
     }
 }

@@ -1,38 +1,108 @@
-//! Ranks the nodes that passed the filters. Whole numbers only, so that ties break the same way everywhere.
+//! Ranks the nodes for one class. Whole numbers only, so that ties break the same way everywhere.
+//!
+//! A score is one number, in which each of these outweighs all that follow:
+//!
+//! 1. The VMs that it has to be near are there already.
+//! 2. The fewest `PreferNoSchedule` taints that it does not tolerate.
+//! 3. The sum of the weights of its preferences, and of other VMs' preferences about it.
+//! 4. The least of the node in use afterwards or, to pack, the most.
+//!
+//! Of equal scores, the first name wins.
 
-use std::cmp::Reverse;
+use hostler_model::node::Capacity;
+use hostler_model::placement::Strategy;
+use hostler_model::value::Effect;
 
-use hostler_model::value::{Effect, Name};
+use super::board::{Board, Move};
+use super::fleet::Slot;
 
-use super::{Candidate, Work};
+const USE_BITS: u32 = 31;
+const WEIGHT_BITS: u32 = 24;
+const TAINT_BITS: u32 = 7;
 
-/// Higher is better, and an earlier field outweighs all later ones.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Score<'a> {
-    soft_taints: Reverse<usize>,
-    room: u128,
-    name: Reverse<&'a Name>,
+/// Turns amounts into shares of one node, without a division.
+#[derive(Clone, Copy)]
+pub(super) struct Scale {
+    total: [u64; 3],
+    reciprocal: [u64; 3],
 }
 
-pub(super) fn of<'a>(work: &Work<'a>, candidate: &Candidate<'a>) -> Score<'a> {
-    Score {
-        soft_taints: Reverse(soft_taints(work, candidate)),
-        room: room(work, candidate),
-        name: Reverse(&candidate.node.name),
+fn amounts(capacity: Capacity) -> [u64; 3] {
+    [capacity.cpus, capacity.memory.0, capacity.disk.0]
+}
+
+impl Scale {
+    pub fn new(capacity: Capacity) -> Self {
+        let total = amounts(capacity);
+        Self { total, reciprocal: total.map(|total| u64::MAX / total.max(1)) }
+    }
+
+    /// The shares of CPUs and memory that would be in use or, for a volume, of the disk. `free` holds `needs`.
+    #[inline]
+    fn in_use(&self, free: Capacity, needs: Capacity) -> u64 {
+        let (free, needs) = (amounts(free), amounts(needs));
+        let share = |of: usize| {
+            self.total[of].saturating_sub(free[of] - needs[of]).wrapping_mul(self.reciprocal[of])
+                >> (65 - USE_BITS)
+        };
+        if needs[0] == 0 { share(2) } else { share(0) + share(1) }
     }
 }
 
-fn soft_taints(work: &Work<'_>, candidate: &Candidate<'_>) -> usize {
-    let soft = candidate.node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
-    soft.filter(|taint| work.rules.iter().any(|rules| !rules.tolerate(taint))).count()
+pub(super) struct Scorer {
+    pub class: usize,
+    strategy: Strategy,
+    /// By slot, the score above its last part. Empty if that is the same for all.
+    upper: Vec<u64>,
 }
 
-/// Spreads: the share of the node that would still be free, in millionths, over what the work uses.
-fn room(work: &Work<'_>, candidate: &Candidate<'_>) -> u128 {
-    let (needs, left, total) = (work.needs, candidate.free - work.needs, candidate.node.facts.capacity);
-    let share = |left: u64, total: u64| u128::from(left) * 1_000_000 / u128::from(total.max(1));
-    if needs.cpus == 0 {
-        return share(left.disk.0, total.disk.0);
+impl Scorer {
+    pub fn new(board: &Board<'_>, number: usize, strategy: Strategy) -> Self {
+        let (fleet, class) = (board.fleet, &board.classes[number]);
+        let taints = fleet
+            .taints
+            .iter()
+            .filter(|(taint, _)| taint.effect == Effect::PreferNoSchedule && !class.demand.tolerates(taint));
+        let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).collect();
+        let preferences: Vec<_> =
+            class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
+        let (wishes, pulls) = (&class.ties.wishes, &class.ties.pulls);
+        if tainted.is_empty() && preferences.is_empty() && wishes.is_empty() && pulls.is_empty() {
+            return Self { class: number, strategy, upper: Vec::new() };
+        }
+
+        let (mut taints, mut weights) = (vec![0u64; fleet.len()], vec![0i64; fleet.len()]);
+        tainted.into_iter().for_each(|slot| taints[*slot] += 1);
+        for wish in preferences {
+            fleet.matching(&wish.preference).ones().for_each(|slot| weights[slot] += i64::from(wish.weight));
+        }
+        for (tally, weight) in wishes {
+            board.tallies[*tally]
+                .counts()
+                .for_each(|(slot, count)| weights[slot] += i64::from(*weight) * i64::from(count));
+        }
+        let upper = (0..fleet.len()).map(|slot| {
+            let has_company = pulls.iter().all(|pull| board.unmet(pull, slot).is_none());
+            let untainted = ((1u64 << TAINT_BITS) - 1).saturating_sub(taints[slot]);
+            let weight =
+                (weights[slot] + (1 << (WEIGHT_BITS - 1))).clamp(0, (1 << WEIGHT_BITS) - 1).cast_unsigned();
+            ((u64::from(has_company) << TAINT_BITS | untainted) << WEIGHT_BITS | weight) << USE_BITS
+        });
+        Self { class: number, strategy, upper: upper.collect() }
     }
-    share(left.cpus, total.cpus) + share(left.memory.0, total.memory.0)
+
+    /// Zero for a node that lacks the room or has the wrong neighbours, and for no other.
+    #[inline]
+    pub fn of(&self, board: &Board<'_>, slot: Slot) -> u64 {
+        if !board.allows(Move { class: self.class, slot }, false) {
+            return 0;
+        }
+        let in_use =
+            board.fleet.scales[slot].in_use(board.free[slot], board.classes[self.class].demand.needs);
+        let last = match self.strategy {
+            Strategy::Spread => (1 << USE_BITS) - 1 - in_use,
+            Strategy::Pack => in_use,
+        };
+        1 << 63 | self.upper.get(slot).copied().unwrap_or(0) | last
+    }
 }

@@ -12,7 +12,7 @@ use axum::extract::{Query, Request};
 use axum::http::{StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, patch, post};
 use axum::{Json, Router};
 use hostler_api::Address;
 use hostler_api::tls::{Identity, Subject};
@@ -50,6 +50,8 @@ pub fn router(service: Service) -> Router {
         .route("/v1/nodes/{name}/status", get(node::status))
         .route("/v1/nodes/{name}", delete(operator::remove_node))
         .route("/v1/requests", post(operator::apply))
+        .route("/v1/plans", post(operator::plan))
+        .route("/v1/nodes", patch(operator::edit_nodes))
         .route("/v1/deletions", post(operator::delete))
         .route("/v1/progress", post(operator::progress))
         .route("/v1/tokens", get(operator::tokens).post(operator::create_token))
@@ -58,7 +60,7 @@ pub fn router(service: Service) -> Router {
         Collection::PLURALS.iter().filter_map(|plural| Some((plural, plural.parse().ok()?)))
     {
         router = router
-            .route(&format!("/v1/{plural}"), get(move |state| operator::list(state, collection)))
+            .route(&format!("/v1/{plural}"), get(move |state, uri| operator::list(state, collection, uri)))
             .route(
                 &format!("/v1/{plural}/{{name}}"),
                 get(move |state, name| operator::get(state, collection, name)),

@@ -8,8 +8,8 @@ use axum::extract::Path;
 use axum::http::Uri;
 use hostler_api::JoinToken;
 use hostler_api::wire::{
-    Action, ApiError, ApplyOptions, Collection, Deletion, ErrorCode, IssuedToken, NewToken, Outcome,
-    Progress, ProgressQuery, RemovalOptions, TokenView, View,
+    Action, ApiError, ApplyOptions, Collection, Deletion, ErrorCode, IssuedToken, ListOptions, NewToken,
+    NodeEdit, Outcome, Plan, Progress, ProgressQuery, RemovalOptions, TokenView, View,
 };
 use hostler_model::request::RequestFile;
 use hostler_model::value::Name;
@@ -32,20 +32,38 @@ fn log(outcome: &Outcome) {
     }
 }
 
-pub(super) async fn apply(service: State, uri: Uri, body: Body) -> Reply<Outcome> {
+async fn read_file(body: Body) -> Result<RequestFile, Refusal> {
     let body = read_body(body).await?;
-    let options: ApplyOptions = read_query(&uri)?;
-    let file = tokio::task::spawn_blocking(move || RequestFile::parse(&body))
-        .await
-        .map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?
-        .map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, problems))?;
+    let parsed = tokio::task::spawn_blocking(move || RequestFile::parse(&body)).await;
+    let parsed = parsed.map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?;
+    Ok(parsed.map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, problems))?)
+}
+
+fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
+    error.problems.iter_mut().for_each(|problem| file.locate(problem));
+    error
+}
+
+pub(super) async fn apply(service: State, uri: Uri, body: Body) -> Reply<Outcome> {
+    let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
     let job = service.owner.run(move |core| {
-        core.execute(Command::Apply { requests: &file.requests, options: &options }).map_err(|mut error| {
-            error.problems.iter_mut().for_each(|problem| file.locate(problem));
-            error
-        })
+        core.execute(Command::Apply { requests: &file.requests, options: &options })
+            .map_err(|error| located(error, &file))
     });
     Ok(Json(job.await.inspect(log)?))
+}
+
+pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
+    let (file, options) = (read_file(body).await?, read_query(&uri)?);
+    let job = service
+        .owner
+        .run(move |core| core.plan(&file.requests, options).map_err(|error| located(error, &file)));
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn edit_nodes(service: State, body: Body) -> Reply<Outcome> {
+    let edit: NodeEdit = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.execute(Command::EditNodes(&edit))).await.inspect(log)?))
 }
 
 pub(super) async fn delete(service: State, body: Body) -> Reply<Outcome> {
@@ -53,8 +71,18 @@ pub(super) async fn delete(service: State, body: Body) -> Reply<Outcome> {
     Ok(Json(service.owner.run(move |core| core.execute(Command::Delete(&deletion))).await.inspect(log)?))
 }
 
-pub(super) async fn list(service: State, collection: Collection) -> Reply<Vec<View>> {
-    Ok(Json(service.owner.run(move |core| Ok(core.viewer().list(collection))).await?))
+pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Reply<Vec<View>> {
+    let ListOptions { selector } = read_query(&uri)?;
+    let selector = selector
+        .map(|text| text.parse())
+        .transpose()
+        .map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
+    Ok(Json(
+        service
+            .owner
+            .run(move |core| Ok(core.viewer().list(collection, &selector.unwrap_or_default())))
+            .await?,
+    ))
 }
 
 pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {

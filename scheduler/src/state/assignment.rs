@@ -92,6 +92,7 @@ impl Cluster {
                 .filter_map(|id| Some(assigned::Disk { volume: *id, slot: slot(id)? }))
                 .collect(),
             nics: vm.nics.iter().filter_map(nic).collect(),
+            ports: vm.ports.clone(),
         })
     }
 

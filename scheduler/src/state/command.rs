@@ -1,17 +1,19 @@
 //! Every way in which the cluster can change.
 
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{ApiError, ApplyOptions, Deletion, JoinRequest, NewToken, Outcome, Report};
+use hostler_api::wire::{ApiError, ApplyOptions, Deletion, JoinRequest, NewToken, NodeEdit, Outcome, Report};
+use hostler_model::placement::Strategy;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Reference};
 use rand::rngs::StdRng;
 
-use super::{Cluster, Credential, Key, Record, Settings, Timestamp};
+use super::{Cluster, Credential, Settings, Timestamp};
 use crate::config::VlanOverVxlan;
 
 pub enum Command<'a> {
     Configure {
         vlan_over_vxlan: Option<VlanOverVxlan>,
+        strategy: Strategy,
     },
     CreateToken {
         credential: &'a Credential,
@@ -31,6 +33,7 @@ pub enum Command<'a> {
         options: &'a ApplyOptions,
     },
     Delete(&'a Deletion),
+    EditNodes(&'a NodeEdit),
     Report {
         node: Id,
         report: &'a Report,
@@ -51,33 +54,38 @@ pub struct Context<'a> {
 }
 
 impl Cluster {
-    /// Carries out a command whole, or refuses it and changes nothing.
+    /// Carries out a command whole, or refuses it and changes nothing. [`Self::retry_waiting`] has to follow before
+    /// the batch is stored.
     pub fn execute(&mut self, command: Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
-        let mark = self.journal.len();
-        let mut outcome = self.dispatch(&command, context).inspect_err(|_| self.undo_to(mark))?;
-        if self.may_have_made_room(mark) {
+        if matches!(command, Command::Apply { .. }) {
             self.retry_waiting();
         }
-        if self.journal.len() > mark {
-            self.revision += 1;
-        }
+        let mark = self.journal.len();
+        let mut outcome = self.dispatch(&command, context).inspect_err(|_| self.undo_to(mark))?;
+        self.note_changes_since(mark);
+        self.revision += u64::from(self.journal.len() > mark);
         if let Command::Apply { requests, .. } = command {
-            let waiting = |request: &Request| {
-                let why = self.request(&request.id)?.waiting.as_ref()?;
-                Some(format!("request \"{}\" is waiting: {why}", request.id))
-            };
-            outcome.waiting = requests.iter().filter_map(waiting).collect();
+            self.retry_waiting();
+            outcome.waiting = self.why_waiting(requests, "is waiting");
         }
         Ok(outcome)
     }
 
     fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
         match *command {
-            Command::Apply { requests, options } => return self.apply(requests, options, context),
+            Command::Apply { requests, options } => {
+                let (outcome, erasing) = self.apply(requests, options.prune, context)?;
+                return erasing.check_consent(options.erase.as_deref()).map(|()| outcome);
+            }
+            Command::EditNodes(edit) => return self.edit_nodes(edit),
             Command::RemoveNode { name, force } => return self.remove_node(name, force),
             Command::Delete(deletion) => return self.delete(deletion),
-            Command::Configure { ref vlan_over_vxlan } => {
-                self.put(Settings { vlan_over_vxlan: vlan_over_vxlan.clone(), ..self.settings().clone() });
+            Command::Configure { ref vlan_over_vxlan, strategy } => {
+                self.put(Settings {
+                    vlan_over_vxlan: vlan_over_vxlan.clone(),
+                    strategy,
+                    ..self.settings().clone()
+                });
             }
             Command::CreateToken { credential, options } => {
                 self.create_token(credential, options, context.now)?
@@ -88,18 +96,5 @@ impl Cluster {
             Command::Silent { node } => self.mark_silent(node),
         }
         Ok(Outcome::default())
-    }
-
-    /// Whether a waiting request could now fit, or wait for another reason. Adding resources never helps one.
-    fn may_have_made_room(&self, mark: usize) -> bool {
-        !self.queue.is_empty()
-            && self.before(mark).into_iter().any(|(key, old)| match (key, old) {
-                (Key::Node(_), _) => true,
-                (Key::Resource(id), Some(Record::Resource(old))) => self.resource(*id).is_none_or(|new| {
-                    (&new.spec, new.node, &new.owner, new.deleting)
-                        != (&old.spec, old.node, &old.owner, old.deleting)
-                }),
-                _ => false,
-            })
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{Action, ApiError, Change, Deletion, Erasure, ErrorCode, Outcome, Target};
+use hostler_api::wire::{
+    Action, ApiError, Change, Collection, Deletion, Erasure, ErrorCode, Outcome, Target,
+};
 use hostler_model::problem::list;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference};
@@ -18,10 +20,17 @@ pub(super) struct Erasing {
 }
 
 impl Erasing {
+    pub fn into_volumes(self) -> Vec<String> {
+        self.volumes
+    }
+
     pub fn check_consent(self, given: Option<&str>) -> Result<(), ApiError> {
+        if self.volumes.is_empty() {
+            return Ok(());
+        }
         let creations: Vec<u8> = self.creations.iter().flat_map(|creation| creation.to_be_bytes()).collect();
         let consent = Fingerprint::of(&creations).to_string();
-        if self.volumes.is_empty() || given == Some(Erasure::ANY) || given == Some(&consent) {
+        if given == Some(Erasure::ANY) || given == Some(&consent) {
             return Ok(());
         }
         let message = format!("this would erase {}; agree to it with `erase`", list(&self.volumes));
@@ -39,7 +48,12 @@ pub(super) struct Blocked {
 }
 
 pub(super) fn change(resource: &Resource, action: Action) -> Change {
-    Change { kind: resource.kind(), id: Some(resource.id), name: resource.name.clone(), action }
+    Change {
+        kind: Collection::Resources(resource.kind()),
+        id: Some(resource.id),
+        name: resource.name.clone(),
+        action,
+    }
 }
 
 pub(super) fn absent(kind: Kind, reference: &Reference) -> Change {
@@ -47,7 +61,7 @@ pub(super) fn absent(kind: Kind, reference: &Reference) -> Change {
         Reference::Id(id) => Name::from(*id),
         Reference::Name(name) => name.clone(),
     };
-    Change { kind, id: None, name, action: Action::Absent }
+    Change { kind: Collection::Resources(kind), id: None, name, action: Action::Absent }
 }
 
 impl Cluster {
@@ -66,10 +80,17 @@ impl Cluster {
                     doomed.insert(self.find(*kind, name).ok_or_else(|| missing(kind.as_str(), name))?.id);
                 }
                 Target::Request { id } => {
-                    self.request(id).ok_or_else(|| missing("request", id))?;
+                    let withdrawn = self.withdraw(id, |_| true);
+                    if withdrawn.is_empty() && self.request(id).is_none() {
+                        return Err(missing("request", id));
+                    }
+                    outcome.changes.extend(withdrawn);
                     doomed.extend(self.owned_by(id).map(|resource| resource.id));
                 }
-                Target::Listed { request, resources } => {
+                Target::Listed { request, resources, nodes } => {
+                    let nodes: BTreeSet<_> =
+                        nodes.iter().filter_map(|node| self.find_node(node)).map(|node| node.id).collect();
+                    outcome.changes.extend(self.withdraw(request, |node| nodes.contains(&node.id)));
                     for (kind, reference) in resources {
                         match self.find(*kind, reference) {
                             Some(resource) if resource.owner == *request => drop(doomed.insert(resource.id)),

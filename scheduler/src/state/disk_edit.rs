@@ -1,8 +1,8 @@
 //! Refuses edits of a VM's disks that are valid one by one, and together do what nobody meant.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use hostler_model::resource::Power;
 use hostler_model::value::Id;
 

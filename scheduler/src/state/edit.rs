@@ -15,12 +15,12 @@ const SLOTS: u8 = 56;
 
 /// Refuses what a request may say and this release cannot do, so that it is never ignored.
 pub(super) fn check_supported(spec: &Spec<Id>) -> Result<(), Objection> {
-    let (field, what, remedy) = match spec {
-        Spec::Vm(vm) if vm.cloud_init.is_some() => ("cloud_init", "`cloud_init`", "remove it"),
-        Spec::Vm(vm) if !vm.ports.is_empty() => ("ports", "`ports`", "remove them"),
-        _ => return Ok(()),
-    };
-    Err((field, format!("this release does not support {what}; {remedy}")))
+    match spec {
+        Spec::Vm(vm) if vm.cloud_init.is_some() => {
+            Err(("cloud_init", "this release does not support `cloud_init`; remove it".to_owned()))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Cluster {

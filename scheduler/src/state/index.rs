@@ -1,14 +1,16 @@
-//! Look-ups derived from the resource records. They are never stored, and change only with a record.
+//! Look-ups derived from the records. They are never stored, and change only with a record.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
 use std::net::Ipv4Addr;
 
+use foldhash::HashMap;
 use hostler_model::node::Capacity;
-use hostler_model::resource::{Kind, Segment};
+use hostler_model::placement::Annotations;
+use hostler_model::resource::{HostPort, Kind, Segment};
 use hostler_model::value::{Id, MacAddr, Name};
 
-use super::Resource;
+use super::{Node, Resource};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
@@ -16,13 +18,13 @@ pub(super) struct Sets<K: Eq + Hash, V>(HashMap<K, BTreeSet<V>>);
 
 impl<K: Eq + Hash, V> Default for Sets<K, V> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 
-impl<K: Eq + Hash, V: Ord + Copy> Sets<K, V> {
+impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
     pub fn get(&self, key: &K) -> impl Iterator<Item = V> + use<'_, K, V> {
-        self.0.get(key).into_iter().flatten().copied()
+        self.0.get(key).into_iter().flatten().cloned()
     }
 
     fn set(&mut self, key: K, value: V, present: bool) {
@@ -51,6 +53,23 @@ pub(super) struct Index {
     ports: HashMap<(Id, Id), usize>,
     pub nodes_on_network: Sets<Id, Id>,
     pub networks_on_node: Sets<Id, Id>,
+    /// A [`label_key`] → the VMs with that label.
+    pub labelled: Sets<u64, Id>,
+    pub host_ports: Sets<HostPort, Id>,
+    /// A [`label_key`] → who has a term that needs that label to match. `None` is for terms that need no one label.
+    pub term_holders: Sets<Option<u64>, Holder>,
+}
+
+/// What has annotations.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holder {
+    Request(Name),
+    Vm(Id),
+}
+
+/// Two labels may share a key, so what is found by one is matched again.
+pub(super) fn label_key(label: (&str, &str)) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(label)
 }
 
 fn set<K: Eq + Hash>(map: &mut HashMap<K, Id>, key: K, id: Id, present: bool) {
@@ -62,12 +81,44 @@ fn set<K: Eq + Hash>(map: &mut HashMap<K, Id>, key: K, id: Id, present: bool) {
 }
 
 impl Index {
+    /// What a node has left for new work.
+    pub fn free(&self, node: &Node) -> Capacity {
+        node.facts.capacity
+            - node.facts.unreserved_use
+            - self.reserved.get(&node.id).copied().unwrap_or_default()
+    }
+
     pub fn ports(&self, network: Id, node: Id) -> usize {
         self.ports.get(&(network, node)).copied().unwrap_or_default()
     }
 
+    pub fn update_terms(&mut self, holder: &Holder, annotations: &Annotations, present: bool) {
+        let terms = annotations.affinity.iter().flat_map(|affinity| affinity.mutual_terms());
+        for selector in terms.filter_map(|(term, _)| term.label_selector.as_ref()) {
+            let anchors = selector.anchors();
+            let keys =
+                anchors.iter().map(|label| Some(label_key(*label))).chain(anchors.is_empty().then_some(None));
+            keys.for_each(|key| self.term_holders.set(key, holder.clone(), present));
+        }
+    }
+
+    pub fn replace(&mut self, old: Option<&Resource>, new: Option<&Resource>) {
+        // Most edits only place a resource, or note how it has fared.
+        let is_alike = old.zip(new).is_some_and(|(a, b)| {
+            (&a.name, &a.owner, &a.labels, &a.spec, &a.lease)
+                == (&b.name, &b.owner, &b.labels, &b.spec, &b.lease)
+        });
+        for (resource, present) in [(old, false), (new, true)] {
+            let Some(resource) = resource else { continue };
+            if !is_alike {
+                self.update_spec(resource, present);
+            }
+            self.update_node(resource, present);
+        }
+    }
+
     /// Adds a record's entries, or takes them out again.
-    pub fn update(&mut self, resource: &Resource, present: bool) {
+    fn update_spec(&mut self, resource: &Resource, present: bool) {
         let id = resource.id;
         set(&mut self.names, (resource.kind(), resource.name.clone()), id, present);
         self.of_kind.set(resource.kind(), id, present);
@@ -85,8 +136,19 @@ impl Index {
             }
         }
 
+        if let Some(vm) = resource.vm() {
+            resource
+                .labels
+                .iter()
+                .for_each(|(key, value)| self.labelled.set(label_key((key, value)), id, present));
+            vm.ports.iter().for_each(|port| self.host_ports.set(port.on_host(), id, present));
+            self.update_terms(&Holder::Vm(id), &vm.annotations, present);
+        }
+    }
+
+    fn update_node(&mut self, resource: &Resource, present: bool) {
         let Some(node) = resource.node else { return };
-        self.on_node.set(node, id, present);
+        self.on_node.set(node, resource.id, present);
         let reserved = self.reserved.remove(&node).unwrap_or_default();
         let reserved = if present { reserved + resource.needs() } else { reserved - resource.needs() };
         if reserved != Capacity::default() {

@@ -4,10 +4,11 @@ use hostler_api::JoinToken;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ApiError, ErrorCode, JoinRequest, NewToken};
 use hostler_model::problem::{Invalid, quote};
-use hostler_model::value::{Id, Labels, Name, Reference, Secret, check_label_key, check_label_value};
+use hostler_model::value::{Id, Name, Reference, Secret};
 use rand::RngExt;
 
-use super::{Cluster, Condition, Context, Key, Node, Timestamp, Token};
+use super::marks::check_marks;
+use super::{Cluster, Context, Key, Node, Timestamp, Token};
 
 /// How long `token list` goes on showing a token that has expired.
 const EXPIRED_KEPT_SECONDS: u64 = 7 * 24 * 60 * 60;
@@ -112,7 +113,7 @@ impl Cluster {
         if token.has_expired(context.now) {
             return Err(denied("the token has expired"));
         }
-        let labels = checked_labels(request).map_err(invalid)?;
+        check(request).map_err(invalid)?;
         let taken = |message| Err(ApiError::new(ErrorCode::Refused, message));
         if namesake.is_some() {
             return taken(format!(
@@ -129,22 +130,16 @@ impl Cluster {
         }
 
         self.put(Token { uses_left: token.uses_left.map(|uses| uses - 1), ..token });
-        self.put(Node {
-            id,
-            name: request.name.clone(),
-            key,
-            created_at: context.now,
-            labels,
-            taints: request.taints.clone(),
-            facts: request.facts.clone(),
-            condition: Condition::NotReady("its agent has not reported yet".to_owned()),
-        });
+        let mut node = Node::new(id, request.name.clone(), key, request.facts.clone(), context.now);
+        node.labels = request.labels.clone().into_iter().chain(node.labels).collect();
+        node.taints.clone_from(&request.taints);
+        self.put(node);
         Ok(())
     }
 }
 
-/// Checks what the node says of itself, and adds the labels that every node has.
-fn checked_labels(request: &JoinRequest) -> Result<Labels, Invalid> {
+/// Checks what the node says of itself.
+fn check(request: &JoinRequest) -> Result<(), Invalid> {
     let name: Name = request.name.as_str().parse()?;
     if name != request.name || matches!(Reference::from(name), Reference::Id(_)) {
         return Err(Invalid(format!(
@@ -155,21 +150,5 @@ fn checked_labels(request: &JoinRequest) -> Result<Labels, Invalid> {
     if let Some(id) = request.id {
         id.to_string().parse::<Id>()?;
     }
-    for (key, value) in &request.labels {
-        check_label_key(key).and_then(|()| check_label_value(value))?;
-    }
-    let mut seen = std::collections::HashSet::new();
-    for taint in &request.taints {
-        taint.check()?;
-        if !seen.insert((&taint.key, taint.effect)) {
-            return Err(Invalid(format!(
-                "the taint {}:{} is given twice; keep one",
-                taint.key, taint.effect
-            )));
-        }
-    }
-    let mut labels = request.labels.clone();
-    labels.insert("kubernetes.io/hostname".to_owned(), request.name.to_string());
-    labels.insert("kubernetes.io/arch".to_owned(), request.facts.arch.to_string());
-    Ok(labels)
+    check_marks(&request.labels, &request.taints)
 }

@@ -13,12 +13,7 @@ use super::{Cluster, Condition, Key};
 impl Cluster {
     /// With `force`, the cluster forgets the node's VMs and file volumes. Nothing is erased, there or on a share.
     pub(super) fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
-        let Some(node) = self.find_node(name) else {
-            return Err(ApiError::new(
-                ErrorCode::NotFound,
-                format!("there is no node \"{name}\"; see `hostler get nodes`"),
-            ));
-        };
+        let node = self.need_node(name).map_err(|why| ApiError::new(ErrorCode::NotFound, why))?;
         let id = node.id;
         // A VM that is waiting for one of its volumes could never start.
         let held = self.on_node(id).filter(|resource| resource.is_local());

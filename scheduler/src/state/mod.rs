@@ -19,26 +19,36 @@ mod edit;
 mod index;
 mod join;
 mod leave;
+mod marks;
+mod neighbours;
 mod observe;
+mod plan;
+mod queue;
 mod record;
 mod schedule;
 mod wake;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use hostler_model::node::Capacity;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference};
 
 pub use command::{Command, Context};
 pub use join::Credential;
+pub use plan::{OfflineError, plan_offline};
 pub use record::{
-    Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Timestamp, Token,
+    Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement, Timestamp, Token,
 };
 
+use crate::placement::Fleet;
 use crate::store::{Batch, Snapshot, StoreError};
-use index::Index;
+use index::{Holder, Index};
+use plan::Rehearsal;
+use queue::Retry;
 
 #[derive(Debug, PartialEq)]
 pub struct Cluster {
@@ -53,9 +63,28 @@ pub struct Cluster {
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
+    retry: Retry,
     index: Index,
+    fleet: LazyFleet,
+    rehearsal: Option<Rehearsal>,
     /// Each write since the last commit, with what it replaced.
     journal: Vec<(Key, Option<Record>)>,
+}
+
+/// It follows from the records, so whether it has been built makes no difference between two clusters.
+#[derive(Default)]
+struct LazyFleet(OnceCell<Fleet>);
+
+impl PartialEq for LazyFleet {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl std::fmt::Debug for LazyFleet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Fleet")
+    }
 }
 
 impl Cluster {
@@ -71,11 +100,14 @@ impl Cluster {
             settings,
             nodes: BTreeMap::new(),
             tokens: BTreeMap::new(),
-            requests: HashMap::new(),
-            resources: HashMap::new(),
-            node_names: HashMap::new(),
+            requests: HashMap::default(),
+            resources: HashMap::default(),
+            node_names: HashMap::default(),
             queue: BTreeSet::new(),
+            retry: Retry::None,
             index: Index::default(),
+            fleet: LazyFleet::default(),
+            rehearsal: None,
             journal: Vec::new(),
         }
     }
@@ -215,6 +247,12 @@ impl Cluster {
         self.index.reserved.get(&node).copied().unwrap_or_default()
     }
 
+    pub(crate) fn fleet(&self) -> &Fleet {
+        self.fleet
+            .0
+            .get_or_init(|| Fleet::new(self.nodes.values().cloned().collect(), |node| self.index.free(node)))
+    }
+
     fn record(&self, key: &Key) -> Option<Record> {
         match key {
             Key::Cluster => Some(Record::Cluster(self.settings.clone())),
@@ -265,6 +303,20 @@ impl Cluster {
     /// The one place where records, and so the look-ups, change.
     fn swap(&mut self, key: &Key, new: Option<Record>) -> Option<Record> {
         let old = self.record(key);
+        let [was, is] = [&old, &new].map(|record| record.as_ref().and_then(Record::resource));
+        self.index.replace(was, is);
+        if let Some(fleet) = self.fleet.0.get_mut() {
+            for node in was.into_iter().chain(is).filter_map(|resource| resource.node) {
+                fleet.set_free(node, |node| self.index.free(node));
+            }
+            let is_kept = match &new {
+                Some(Record::Node(node)) => fleet.replace(node, self.index.free(node)),
+                _ => !matches!(key, Key::Node(_)),
+            };
+            if !is_kept {
+                self.fleet.0.take();
+            }
+        }
         match &old {
             Some(Record::Node(node)) => {
                 self.nodes.remove(&node.id);
@@ -274,11 +326,9 @@ impl Cluster {
             Some(Record::Request(request)) => {
                 self.requests.remove(&request.id);
                 self.queue.remove(&(request.arrival, request.id.clone()));
+                self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, false);
             }
-            Some(Record::Resource(resource)) => {
-                self.resources.remove(&resource.id);
-                self.index.update(resource, false);
-            }
+            Some(Record::Resource(resource)) => drop(self.resources.remove(&resource.id)),
             Some(Record::Cluster(_)) | None => {}
         }
         match new {
@@ -292,12 +342,10 @@ impl Cluster {
                 if request.waiting.is_some() {
                     self.queue.insert((request.arrival, request.id.clone()));
                 }
+                self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, true);
                 self.requests.insert(request.id.clone(), request);
             }
-            Some(Record::Resource(resource)) => {
-                self.index.update(&resource, true);
-                self.resources.insert(resource.id, resource);
-            }
+            Some(Record::Resource(resource)) => drop(self.resources.insert(resource.id, resource)),
             None => {}
         }
         old

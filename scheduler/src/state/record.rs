@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
 use hostler_model::node::{Capacity, Facts};
-use hostler_model::placement::Annotations;
+use hostler_model::placement::{ARCH_LABEL, Annotations, HOSTNAME_LABEL, Strategy};
 use hostler_model::resource::{Backing, Kind, Network, Nic, Share, Spec, Vm, Volume};
 use hostler_model::value::{Creation, Id, Labels, MacAddr, Name, Secret, Taint};
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,10 @@ pub enum Record {
 }
 
 impl Record {
+    pub(super) fn resource(&self) -> Option<&Resource> {
+        if let Self::Resource(resource) = self { Some(resource) } else { None }
+    }
+
     pub fn key(&self) -> Key {
         match self {
             Self::Cluster(_) => Key::Cluster,
@@ -79,6 +83,8 @@ pub struct Settings {
     pub ca_key: Secret,
     #[serde(default)]
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    #[serde(default)]
+    pub strategy: Strategy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +98,39 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub facts: Facts,
     pub condition: Condition,
+    /// It is cordoned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unschedulable: bool,
+    /// What each request last said of it, so that what one stops saying can be taken back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stated: BTreeMap<Name, Statement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Statement {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+}
+
+impl Node {
+    /// One that has not been heard yet, with the labels that every node has.
+    pub(super) fn new(id: Id, name: Name, key: Fingerprint, facts: Facts, created_at: Timestamp) -> Self {
+        let labels = [(HOSTNAME_LABEL, name.to_string()), (ARCH_LABEL, facts.arch.to_string())];
+        Self {
+            id,
+            name,
+            key,
+            created_at,
+            labels: labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            taints: Vec::new(),
+            facts,
+            condition: Condition::NotReady("its agent has not reported yet".to_owned()),
+            unschedulable: false,
+            stated: BTreeMap::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,14 +1,15 @@
 //! Turns a request's records into [`Work`] for placement, and writes the answer back.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use hostler_model::node::Capacity;
-use hostler_model::resource::{Firmware, Kind, Segment};
+use hostler_model::resource::{Firmware, Image, Kind};
 use hostler_model::value::{Id, Name};
 
 use super::{Cluster, Node, Request, Resource};
-use crate::placement::{self, Candidate, Pin, Rules, Vlan, Work};
+use crate::placement::{self, Guest, Known, Link, Pin, Rules, ShareNeed, Work};
 
 /// What an update changed, so that what is already placed can be checked where it is.
 #[derive(Default)]
@@ -35,31 +36,6 @@ impl Cluster {
         Ok(())
     }
 
-    /// Oldest first. One request's volumes can let an older one follow, hence the rounds.
-    pub(super) fn retry_waiting(&mut self) {
-        loop {
-            let waiting: Vec<_> = self.queue.iter().map(|(_, id)| id.clone()).collect();
-            for id in &waiting {
-                let why = self.place(id, &Revisit::default()).err();
-                self.set_waiting(id, why);
-            }
-            if self.queue.len() == waiting.len() {
-                return;
-            }
-        }
-    }
-
-    fn set_waiting(&mut self, id: &Name, waiting: Option<String>) {
-        if let Some(request) = self.request(id) {
-            self.put(Request { waiting, ..request.clone() });
-        }
-    }
-
-    /// What a node has left for new work.
-    fn free(&self, node: &Node) -> Capacity {
-        node.facts.capacity - node.facts.unreserved_use - self.reserved(node.id)
-    }
-
     /// Checks what the edits of placed resources ask of their nodes. The records already hold those edits.
     fn check_growth(&self, revisit: &Revisit) -> Result<(), String> {
         let mut by_node: BTreeMap<Id, (Capacity, Capacity)> = BTreeMap::new();
@@ -68,7 +44,7 @@ impl Cluster {
                 let (was, is) = by_node.entry(node).or_default();
                 (*was, *is) = (*was + old.needs(), *is + new.needs());
             }
-            if new.spec != old.spec {
+            if new.spec != old.spec && new.kind() == Kind::Network {
                 self.nodes_on_network(new.id).try_for_each(|node| self.check_network_on(new, node))?;
             }
         }
@@ -76,7 +52,11 @@ impl Cluster {
             let growth = is - was;
             let free = node.facts.capacity - node.facts.unreserved_use - (self.reserved(node.id) - growth);
             if let Some(shortage) = placement::shortage(growth, free) {
-                return Err(shortage.growth_on(&node.name));
+                let (what, [needs, free]) = (shortage.what, shortage.amounts());
+                return Err(format!(
+                    "not enough {what} on node {} (needs {needs} more; {free} is free)",
+                    node.name
+                ));
             }
         }
         Ok(())
@@ -84,45 +64,44 @@ impl Cluster {
 
     fn check_network_on(&self, network: &Resource, node: &Node) -> Result<(), String> {
         let refuse = |why: &dyn std::fmt::Display| Err(format!("on node {}, {why}", node.name));
-        if let Some(fault) = self.vlan(network).and_then(|vlan| placement::vlan_fault(vlan, node)) {
+        if let Some(fault) = self.link(network).and_then(|link| placement::network_fault(link, node)) {
             return refuse(&fault);
         }
-        match placement::nat_clash(&[network], &self.nat_networks(node.id)) {
-            Some(clash) if is_nat(network) => refuse(&clash),
-            _ => Ok(()),
+        match self.overlapping_nat(network).find(|other| self.index.ports(other.id, node.id) > 0) {
+            Some(other) => refuse(&format_args!("NAT {network} would overlap NAT {other}")),
+            None => Ok(()),
         }
     }
 
-    fn vlan(&self, resource: &Resource) -> Option<Vlan> {
+    fn link<'a>(&self, resource: &'a Resource) -> Option<Link<'a>> {
         let network = resource.network()?;
-        let Segment::Vlan(id) = network.segment else { return None };
-        Some(Vlan { id, is_tagged: !self.is_overlay(network) })
-    }
-
-    fn nat_networks(&self, node: Id) -> Vec<&Resource> {
-        self.all(self.index.networks_on_node.get(&node)).filter(|network| is_nat(network)).collect()
+        Some(Link { network: Known(resource), is_overlay: self.is_overlay(network), mtu: self.mtu(network) })
     }
 
     /// Writes nothing unless the whole request fits.
-    fn place(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
+    pub(super) fn place(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
         let Some(request) = self.request(id) else { return Ok(()) };
         let works = self.works(request, revisit)?;
-        let mut chosen = Vec::new();
-        if !works.is_empty() {
-            let with_nat = works.iter().any(|work| !work.nat_networks.is_empty());
-            let candidates = self.nodes().map(|node| {
-                let nat_networks = if with_nat { self.nat_networks(node.id) } else { Vec::new() };
-                Candidate { node, free: self.free(node), nat_networks }
-            });
-            let nodes =
-                placement::place(&works, candidates.collect()).map_err(|unplaced| unplaced.to_string())?;
-            for (work, node) in works.iter().zip(nodes) {
-                chosen.extend(
-                    work.members.iter().map(|member| (member.id, node.id, node.facts.machine.clone())),
-                );
-            }
+        if works.is_empty() {
+            return Ok(());
         }
-        for (member, node, machine) in chosen {
+        let with_verdicts = self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.verdicts.is_some());
+        let placement = placement::place(self, &works, with_verdicts);
+        let verdicts = works
+            .iter()
+            .zip(placement.verdicts)
+            .flat_map(|(work, verdict)| work.members.iter().map(move |member| (member.id, verdict.clone())));
+        let verdicts: Vec<_> = verdicts.collect();
+        let chosen = placement.nodes.map(|nodes| {
+            let members = works.iter().zip(nodes).flat_map(|(work, node)| {
+                work.members.iter().map(|member| (member.id, node.id, node.facts.machine.clone()))
+            });
+            members.collect::<Vec<_>>()
+        });
+        if let Some(kept) = self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.verdicts.as_mut()) {
+            kept.extend(verdicts);
+        }
+        for (member, node, machine) in chosen.map_err(|unplaced| unplaced.to_string())? {
             self.edit(member, |resource| {
                 resource.node = Some(node);
                 if let Some(hardware) = &mut resource.hardware {
@@ -145,7 +124,7 @@ impl Cluster {
         for volume in owned.iter().filter(|resource| resource.kind() == Kind::Volume) {
             if volume.node.is_none() && !attached.contains(&volume.id) {
                 let mut work = Work::new(volume);
-                work.rules.push(Rules { request: &request.annotations, own: None });
+                work.demand.rules.push(Rules { request: &request.annotations, own: None });
                 self.add_volume(&mut work, volume, true);
                 works.push(work);
             }
@@ -158,13 +137,18 @@ impl Cluster {
             works.into_iter().partition(|work| work.subject.is_local());
         let placed =
             owned.iter().filter(|resource| resource.is_local()).filter_map(|resource| self.pin(resource));
-        let pins = placed.map(|pin| Work { pins: vec![pin], is_new: false, ..Work::new(pin.resource) });
+        let pins = placed.map(|pin| {
+            let mut work = Work::new(pin.resource.0);
+            work.demand.pins.push(pin);
+            work
+        });
         works.extend(bound.into_iter().chain(pins).reduce(Work::with_same_host));
         Ok(works)
     }
 
     fn pin<'a>(&'a self, resource: &'a Resource) -> Option<Pin<'a>> {
-        Some(Pin { resource, node: self.node(resource.node?)? })
+        let node = self.node(resource.node?)?;
+        Some(Pin { resource: Known(resource), node: node.id, node_name: &node.name })
     }
 
     /// The work of a VM that is not placed, or that is and needs something new of its node.
@@ -176,20 +160,25 @@ impl Cluster {
     ) -> Result<Option<Work<'a>>, String> {
         let Some(vm) = resource.vm() else { return Ok(None) };
         let mut work = Work::new(resource);
-        work.pins.extend(self.pin(resource));
+        let is_new = work.demand.is_new;
+        work.demand.pins.extend(self.pin(resource));
+        work.demand.ports.extend(vm.ports.iter().map(|port| port.on_host()));
         let before = revisit.before.get(&resource.id);
         let old_vm = before.and_then(|before| before.vm());
         let rules_changed = revisit.rules_changed
             || before.is_some_and(|before| before.owner != resource.owner)
             || old_vm.is_some_and(|old| old.annotations != vm.annotations);
-        if work.is_new {
-            work.needs = resource.needs();
-            work.arches.push(vm.arch);
-            work.needs_uefi = vm.firmware == Firmware::Uefi;
+        if is_new {
+            work.demand.needs = resource.needs();
+            work.demand.arches.push(vm.arch);
+            work.demand.needs_uefi = vm.firmware == Firmware::Uefi;
         }
         // As in Kubernetes, a rule that held at placement is not checked again until it is itself changed.
-        if work.is_new || rules_changed {
-            work.rules.push(Rules { request: &request.annotations, own: Some(&vm.annotations) });
+        if is_new || rules_changed {
+            let rules = Rules { request: &request.annotations, own: Some(&vm.annotations) };
+            work.demand.rules.push(rules);
+            work.demand.guests.push(Guest { labels: &resource.labels, rules });
+            work.rejudged.extend((!is_new).then_some(resource.id));
         }
         work.members.push(resource);
         for volume in self.all(vm.volumes.iter().copied()) {
@@ -204,11 +193,14 @@ impl Cluster {
         }
         for nic in self.all(vm.nics.iter().copied()) {
             work.members.push(nic);
-            let network = nic.nic().and_then(|nic| self.resource(nic.network));
-            work.vlans.extend(network.and_then(|network| self.vlan(network)));
-            work.nat_networks.extend(network.filter(|network| is_nat(network)));
+            let network = nic.nic().map(|nic| nic.network);
+            let has_moved =
+                revisit.before.get(&nic.id).is_some_and(|old| old.nic().map(|old| old.network) != network);
+            if is_new || nic.node != resource.node || has_moved {
+                work.demand.links.extend(network.and_then(|network| self.link(self.resource(network)?)));
+            }
         }
-        let is_settled = work.rules.is_empty()
+        let is_settled = work.demand.rules.is_empty()
             && work.members.iter().all(|member| member.node == resource.node)
             && work
                 .members
@@ -219,15 +211,19 @@ impl Cluster {
 
     fn add_volume<'a>(&'a self, work: &mut Work<'a>, volume: &'a Resource, is_new_here: bool) {
         work.members.push(volume);
-        match volume.volume().and_then(|spec| spec.share) {
-            _ if !is_new_here => {}
-            Some(share) => work.shares.extend(self.resource(share)),
-            None if volume.node.is_some() => work.pins.extend(self.pin(volume)),
-            None => work.needs = work.needs + volume.needs(),
+        let Some(spec) = volume.volume().filter(|_| is_new_here) else { return };
+        let demand = &mut work.demand;
+        if let (Some(Image::Named(image)), false) = (&spec.image, volume.made) {
+            demand.images.push(image);
+        }
+        match spec.share.and_then(|share| self.resource(share)) {
+            Some(share) => {
+                // Neither a plan nor an update that brings its own share can wait for the nodes to have seen it.
+                let is_assumed = !share.made && (!demand.is_new || self.rehearsal.is_some());
+                demand.shares.push(ShareNeed { share: Known(share), is_assumed });
+            }
+            None if volume.node.is_some() => demand.pins.extend(self.pin(volume)),
+            None => demand.needs = demand.needs + volume.needs(),
         }
     }
-}
-
-fn is_nat(resource: &Resource) -> bool {
-    resource.network().is_some_and(|network| network.segment == Segment::Nat)
 }

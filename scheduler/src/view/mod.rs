@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use hostler_api::wire::{Collection, Detail, Phase, TokenView, View};
+use hostler_model::placement::Selector;
 use hostler_model::request::spec_fields;
 use hostler_model::resource::{Kind, Spec};
 use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
@@ -39,13 +40,21 @@ pub fn token(token: &Token, now: Timestamp) -> TokenView {
 }
 
 impl Viewer<'_> {
-    pub fn list(&self, collection: Collection) -> Vec<View> {
+    pub fn list(&self, collection: Collection, selector: &Selector) -> Vec<View> {
+        let cluster = self.cluster;
         let mut views: Vec<_> = match collection {
-            Collection::Resources(kind) => {
-                self.cluster.of_kind(kind).map(|resource| self.resource(resource)).collect()
-            }
-            Collection::Nodes => self.cluster.nodes().map(|node| self.node(node)).collect(),
-            Collection::Requests => self.cluster.requests().map(|request| self.request(request)).collect(),
+            Collection::Resources(kind) => cluster
+                .of_kind(kind)
+                .filter(|found| selector.matches(&found.labels))
+                .map(|found| self.resource(found))
+                .collect(),
+            Collection::Nodes => cluster
+                .nodes()
+                .filter(|node| selector.matches(&node.labels))
+                .map(|node| self.node(node))
+                .collect(),
+            Collection::Requests if !selector.matches(&Labels::new()) => Vec::new(),
+            Collection::Requests => cluster.requests().map(|request| self.request(request)).collect(),
         };
         views.sort_by_cached_key(|view| view.name.natural_order());
         views
@@ -151,6 +160,7 @@ impl Viewer<'_> {
             created_at: rfc3339(node.created_at),
             detail: Detail::Node {
                 taints: node.taints.clone(),
+                unschedulable: node.unschedulable,
                 reserved: self.cluster.reserved(node.id),
                 vms: self.cluster.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
                 facts: Box::new(node.facts.clone()),

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApiError, ApplyOptions, Deletion, Erasure, ErrorCode, JoinRequest, NewToken, Outcome, Report, State,
-    Status, Target,
+    ApiError, ApplyOptions, Deletion, Erasure, ErrorCode, JoinRequest, NewToken, NodeEdit, Outcome, Plan,
+    PlanOptions, Report, State, Status, Target,
 };
 use hostler_model::assigned::{Assignment, Goal, ShareDuty};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::request::RequestFile;
-use hostler_model::value::{ByteSize, Id, Reference, Secret};
+use hostler_model::value::{ByteSize, Id, Reference, Secret, parse_label};
 use hostler_scheduler::state::{Cluster, Command, Context, Credential, Node, Resource, Settings};
 use hostler_scheduler::store::Snapshot;
 use rand::SeedableRng;
@@ -33,6 +33,24 @@ pub fn vm(name: &str, extra: &str) -> String {
     format!("{{type: vm, name: {name}, vcpus: 1, {memory} {extra}}}")
 }
 
+pub const HOST: &str = "kubernetes.io/hostname";
+
+pub fn term(app: &str, key: &str) -> String {
+    format!("{{labelSelector: {{matchLabels: {{app: {app}}}}}, topologyKey: {key}}}")
+}
+
+pub fn affinity(body: &str) -> String {
+    format!("annotations: {{affinity: {{{body}}}}}")
+}
+
+pub fn near(app: &str, key: &str) -> String {
+    affinity(&format!("vmAffinity: {{required: [{}]}}", term(app, key)))
+}
+
+pub fn apart(app: &str, key: &str) -> String {
+    affinity(&format!("vmAntiAffinity: {{required: [{}]}}", term(app, key)))
+}
+
 pub fn join_request(name: &str) -> JoinRequest {
     let capacity = Capacity { cpus: 8, memory: ByteSize::gib(8), disk: ByteSize::gib(100) };
     let address = Some([10, 9, 9, name.bytes().last().unwrap()].into());
@@ -42,7 +60,13 @@ pub fn join_request(name: &str) -> JoinRequest {
         signing_request: String::new(),
         labels: BTreeMap::new(),
         taints: Vec::new(),
-        facts: Facts { capacity, address, machine: Some("pc-q35-7.2".into()), ..Facts::default() },
+        facts: Facts {
+            capacity,
+            address,
+            machine: Some("pc-q35-7.2".into()),
+            images: ["a.qcow2".into()].into(),
+            ..Facts::default()
+        },
     }
 }
 
@@ -69,6 +93,7 @@ impl Rig {
             ca_certificate: String::new(),
             ca_key: Secret::new(""),
             vlan_over_vxlan: None,
+            strategy: Default::default(),
         };
         let mut rig = Self {
             cluster: Cluster::new(settings),
@@ -83,6 +108,7 @@ impl Rig {
     }
 
     fn commit(&mut self) {
+        self.cluster.retry_waiting();
         for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {
             match value {
                 Some(value) => self.stored.insert(key, value),
@@ -130,6 +156,48 @@ impl Rig {
         let credential = self.token(&NewToken::default());
         self.join(&credential, request, request.name.as_str()).unwrap();
         self.obey(request.name.as_str());
+    }
+
+    /// Each change is `key=value`, a taint, `key-` for a label, `cordon` or `uncordon`.
+    pub fn mark(&mut self, node: &str, changes: &str) {
+        let mut edit =
+            NodeEdit { nodes: vec![node.parse().unwrap()], overwrite: true, ..NodeEdit::default() };
+        for change in changes.split_whitespace() {
+            match change {
+                "cordon" | "uncordon" => edit.unschedulable = Some(change == "cordon"),
+                _ if change.contains(':') => edit.taints.push(change.parse().unwrap()),
+                _ if let Some(key) = change.strip_suffix('-') => edit.remove_labels.extend([key.to_owned()]),
+                _ => edit.labels.extend([parse_label(change).unwrap()]),
+            }
+        }
+        self.execute(Command::EditNodes(&edit)).unwrap();
+    }
+
+    /// Nodes `hv1`…, each with the marks given for it.
+    pub fn marked(marks: &[&str]) -> Self {
+        let mut rig = Self::new(marks.len());
+        (1..).zip(marks).for_each(|(number, changes)| rig.mark(&format!("hv{number}"), changes));
+        rig
+    }
+
+    pub fn set_facts(&mut self, node: &str, edit: impl FnOnce(&mut Facts)) {
+        let mut report = self.obedient_report(node);
+        edit(&mut report.facts);
+        self.report(node, &report);
+    }
+
+    /// Also checks that it changes nothing, and that a scheduler that had just started would say the same.
+    pub fn plan(&mut self, file: &str) -> Result<Plan, ApiError> {
+        let (requests, mut fresh) = (RequestFile::parse(file.as_bytes()).unwrap().requests, self.reloaded());
+        let [plan, other] = [&mut self.cluster, &mut fresh].map(|cluster| {
+            cluster.plan(
+                &requests,
+                PlanOptions::default(),
+                &mut Context { now: 0, random: &mut StdRng::seed_from_u64(0) },
+            )
+        });
+        assert_eq!((&plan, &self.cluster), (&other, &self.reloaded()));
+        plan
     }
 
     pub fn remove_node(&mut self, name: &str, force: bool) -> Result<Outcome, ApiError> {

@@ -2,10 +2,15 @@
 #![cfg(test)]
 
 mod addresses;
+mod brute_force;
 mod deletion;
+mod filters;
 mod harness;
 mod joining;
+mod marks;
 mod placement;
 mod requests;
+mod scores;
+mod search;
 mod sequences;
 mod stored;

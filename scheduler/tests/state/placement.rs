@@ -1,10 +1,9 @@
 //! Where things go, and why they wait.
 
-use hostler_api::wire::{JoinRequest, Report};
-use hostler_model::value::ByteSize;
+use hostler_api::wire::{JoinRequest, PlannedVm};
 use hostler_scheduler::state::Command;
 
-use crate::harness::{Rig, join_request, vm};
+use crate::harness::{Rig, apart, join_request, near, vm};
 
 #[test]
 fn vms_spread_unless_same_host_binds_them() {
@@ -86,76 +85,6 @@ fn waiting_requests_are_placed_oldest_first_as_room_appears() {
 }
 
 #[test]
-fn each_filter_gives_its_reason() {
-    type Prepare = fn(&mut Rig);
-    fn reporting(rig: &mut Rig, edit: fn(&mut Report)) {
-        let mut report = rig.obedient_report("hv1");
-        edit(&mut report);
-        rig.report("hv1", &report);
-    }
-    const NAT: &str = "{type: network/nat, name: NAME, subnets: [{cidr: 10.1.0.0/24}]}";
-    let cases: [(Prepare, &str, &str); 10] = [
-        (|_| {}, "firmware: uefi", "no UEFI firmware"),
-        (|_| {}, "count: 9, memory: 64m", "not enough CPUs"),
-        (|_| {}, "volumes: [{size: 101g}]", "not enough disk"),
-        (|_| {}, "arch: aarch64", "architecture is not arm64"),
-        (|_| {}, "annotations: {nodeSelector: {disk: ssd}}", "nodeSelector disk=ssd"),
-        (
-            |rig| reporting(rig, |report| report.facts.unreserved_use.memory = ByteSize::gib(8)),
-            "",
-            "not enough memory",
-        ),
-        (|rig| reporting(rig, |report| report.problem = Some("no KVM".into())), "", "not ready: no KVM"),
-        (|rig| drop(rig.execute(Command::Silent { node: rig.node("hv1").id })), "", "unreachable"),
-        (
-            |rig| drop(rig.apply("s", &["{type: share, name: nas, path: /mnt}"])),
-            "volumes: [{type: volume/nfs, size: 1g}]",
-            "share \"nas\" is not usable",
-        ),
-        (
-            |rig| {
-                drop(rig.apply(
-                    "n",
-                    &[
-                        &NAT.replace("NAME", "a"),
-                        &NAT.replace("NAME", "b"),
-                        &vm("first", "nics: [{network: a}]"),
-                    ],
-                ))
-            },
-            "nics: [{network: b}]",
-            "NAT network \"b\" would share a node and a subnet",
-        ),
-    ];
-    for (prepare, extra, reason) in cases {
-        let mut rig = Rig::new(1);
-        prepare(&mut rig);
-        let waiting = rig.apply("a", &[&vm("web", extra)]).unwrap().waiting.concat();
-        assert!(waiting.contains(reason), "{reason}: {waiting}");
-    }
-}
-
-#[test]
-fn a_toleration_opens_a_tainted_node_and_a_soft_taint_only_ranks_it_last() {
-    let mut rig = Rig::new(0);
-    rig.add_node(&JoinRequest {
-        taints: vec!["gpu=true:NoSchedule".parse().unwrap()],
-        ..join_request("hv1")
-    });
-    rig.add_node(&JoinRequest {
-        taints: vec!["old:PreferNoSchedule".parse().unwrap()],
-        ..join_request("hv2")
-    });
-    rig.apply("plain", &[&vm("plain", "")]).unwrap();
-    rig.apply_annotated("gpu", "tolerations: [{key: gpu, value: 'true'}]", &[&vm("gpu", "count: 3")])
-        .unwrap();
-    assert_eq!(
-        ["vm/plain", "vm/gpu-1", "vm/gpu-3"].map(|path| rig.node_of(path)),
-        [Some("hv2"), Some("hv1"), Some("hv1")]
-    );
-}
-
-#[test]
 fn a_vm_on_a_silent_node_can_still_be_updated() {
     let mut rig = Rig::new(1);
     rig.apply("a", &[&vm("web", "")]).unwrap();
@@ -180,4 +109,80 @@ fn a_vlan_needs_an_uplink_and_a_node_that_allows_it_also_when_its_id_changes() {
     assert!(waiting.contains("no `uplink`") && waiting.contains("VLAN 200 is not among"), "{waiting}");
     assert!(on_vlan(100).unwrap().waiting.is_empty());
     assert!(on_vlan(200).unwrap_err().detail.contains("on node hv2, VLAN 200"));
+}
+
+#[test]
+fn each_relevant_change_lets_a_waiting_request_in() {
+    type Change = fn(&mut Rig);
+    let (near_db, labelled) = (near("db", "zone"), "labels: {app: web}");
+    let wary = format!("labels: {{app: db}}, {}", apart("web", "zone"));
+    let cases: [(&str, &str, &str, Change); 8] = [
+        ("", "", "annotations: {nodeSelector: {disk: ssd}}", |rig| rig.mark("hv1", "disk=ssd")),
+        ("cordon", "", "", |rig| rig.mark("hv1", "uncordon")),
+        ("", "", "volumes: [{size: 1g, image: b}]", |rig| {
+            rig.set_facts("hv1", |facts| facts.images.extend(["b".into()]))
+        }),
+        ("zone=a", "", &near_db, |rig| drop(rig.apply("db", &[&vm("db", "labels: {app: db}")]))),
+        ("zone=a", "", &near_db, |rig| drop(rig.apply("old", &[&vm("old", "labels: {app: db}")]))),
+        ("zone=a", &wary, labelled, |rig| drop(rig.apply("old", &[&vm("old", "")]))),
+        ("zone=a", &wary, labelled, |rig| rig.mark("hv1", "zone-")),
+        ("", "memory: 8g", "", |rig| drop(rig.apply("old", &[&vm("old", "")]))),
+    ];
+    for (marks, resident, extra, change) in cases {
+        let mut rig = Rig::new(1);
+        rig.apply("old", &[&vm("old", resident)]).unwrap();
+        rig.mark("hv1", marks);
+        assert_eq!(rig.apply("web", &[&vm("web", extra)]).unwrap().waiting.len(), 1, "{extra}");
+        change(&mut rig);
+        assert_eq!(rig.node_of("vm/web"), Some("hv1"), "{marks}; {resident}; {extra}");
+    }
+}
+
+#[test]
+fn a_placed_vm_is_judged_again_only_when_its_rules_change_and_is_not_its_own_neighbour() {
+    let mut rig = Rig::marked(&["zone=a", "zone=b"]);
+    let web = |count, extra: &str| vm("web", &format!("count: {count}, labels: {{app: web}}, {extra}"));
+    rig.apply("a", &[&web(2, "")]).unwrap();
+    rig.apply("a", &[&web(2, &apart("web", "zone"))]).unwrap();
+    assert!(rig.apply("a", &[&web(3, &apart("web", "zone"))]).unwrap_err().detail.contains("vmAntiAffinity"));
+
+    rig.mark("hv2", "zone=a cordon gpu:NoExecute");
+    rig.apply("a", &[&web(2, &format!("status: poweroff, {}", apart("web", "zone")))]).unwrap();
+    assert!(rig.apply("a", &[&web(2, "")]).unwrap_err().detail.contains("taint gpu:NoExecute"));
+}
+
+#[test]
+fn ports_can_be_swapped_but_not_taken_from_a_neighbour() {
+    let mut rig = Rig::new(1);
+    let mut with = |a: u16, b: u16| {
+        let on =
+            |name, port| vm(name, &format!("nics: [{{network: nat}}], ports: [{{host: {port}, guest: 80}}]"));
+        rig.apply(
+            "a",
+            &["{type: network/nat, name: nat, subnets: [{cidr: 10.1.0.0/24}]}", &on("a", a), &on("b", b)],
+        )
+    };
+    assert!(with(80, 81).unwrap().waiting.is_empty());
+    with(81, 80).unwrap();
+    assert!(with(80, 80).unwrap_err().detail.contains("host port 80/tcp is taken"));
+    assert_eq!(rig.assignment("hv1").vms.iter().map(|vm| vm.ports[0].host).sum::<u16>(), 161);
+}
+
+#[test]
+fn a_plan_says_what_would_change_and_be_erased_and_that_an_update_would_not_fit() {
+    let mut rig = Rig::new(2);
+    rig.apply("a", &[&vm("web", ""), "{type: volume, name: old, size: 1g}"]).unwrap();
+    let spec =
+        [&*vm("web", ""), &vm("db", "memory: 8g"), "{type: volume, name: old, status: deleted}"].join(", ");
+    let plan = rig.plan(&format!("{{id: a, spec: [{spec}]}}")).unwrap();
+    assert_eq!(crate::harness::actions(&plan.outcome), "old deleted, db created, web unchanged");
+    assert_eq!((plan.placed, plan.erases.concat().as_str()), (true, "volume \"old\" (1 GiB)"));
+    let PlannedVm { node, feasible, rejected, .. } = &plan.vms[0];
+    assert_eq!((node.as_ref().unwrap().as_str(), feasible.len()), ("hv2", 1));
+    assert_eq!(Vec::from_iter(rejected.values()), ["not enough memory (needs 8 GiB; 7 GiB is free)"]);
+
+    let plan = rig.plan(&format!("{{id: a, spec: [{}]}}", vm("web", "memory: 9g"))).unwrap();
+    assert!(
+        !plan.placed && plan.outcome.waiting[0].contains("would be refused: not enough memory on node hv1")
+    );
 }

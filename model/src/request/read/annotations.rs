@@ -1,13 +1,13 @@
 //! Reads `annotations`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::node::{Fields, Result, tidy};
 use crate::document::{self, Node, Value};
 use crate::placement::{Annotations, Toleration, TolerationOperator};
-use crate::problem::Problem;
 use crate::request::fields;
-use crate::value::{Effect, check_label_key, check_label_value, fold};
+use crate::value::{Effect, check_label_key, fold};
 
 const TOLERATIONS: usize = 64;
 
@@ -16,12 +16,6 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
     let mut own = Vec::new();
     for entry in node.entries()? {
         let key = tidy(&entry.key);
-        if fold(&key) == "affinity" {
-            return Err(Problem::at(
-                entry.at,
-                "this release does not support `affinity`; use `nodeSelector`",
-            ));
-        }
         if !is_foreign(&key) {
             own.push(entry);
         } else if foreign.insert(key, json(&entry.value)).is_some() {
@@ -39,6 +33,7 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
             .iter()
             .map(toleration)
             .collect::<Result<_>>()?,
+        affinity: fields.read("affinity", super::affinity::read)?.flatten().map(Arc::new),
         foreign,
     })
 }
@@ -72,10 +67,7 @@ fn toleration(node: &Node) -> Result<Toleration> {
     };
     let exists = toleration.operator == TolerationOperator::Exists;
     match given("key") {
-        Some(key) => {
-            toleration.key = key.trimmed()?;
-            check_label_key(&toleration.key).map_err(|invalid| key.problem(invalid))?;
-        }
+        Some(key) => toleration.key = key.label_key()?,
         None if exists => {}
         None => return Err(node.problem("this toleration has no `key`; add one, or use `operator: Exists`")),
     }
@@ -83,8 +75,7 @@ fn toleration(node: &Node) -> Result<Toleration> {
         if exists {
             return Err(value.problem("`Exists` takes no value; remove it, or use `operator: Equal`"));
         }
-        toleration.value = value.trimmed()?;
-        check_label_value(&toleration.value).map_err(|invalid| value.problem(invalid))?;
+        toleration.value = value.label_value()?;
     }
     if let Some(seconds) = fields.get("tolerationSeconds") {
         if toleration.effect != Some(Effect::NoExecute) {

@@ -1,14 +1,16 @@
 //! Reads documents into requests, expanding the short form. References are left to [`super::check`].
 
+mod affinity;
 mod annotations;
 mod dependency;
+mod host;
 mod network;
 mod node;
 mod storage;
 mod vm;
 
 use super::origin::Origin;
-use super::{Request, Resource, canonical, fields};
+use super::{Request, Resource, StatedNode, canonical, fields};
 use crate::document::{self, Node, Value};
 use crate::limits;
 use crate::problem::{Invalid, Position, Problem, quote, suggest};
@@ -22,14 +24,22 @@ pub(super) struct Draft {
     pub at: Position,
     pub request: Request,
     pub origins: Vec<Origin>,
+    pub node_origins: Vec<Origin>,
 }
 
 impl Draft {
+    /// The nodes' origins follow those of the resources.
     pub fn into_sorted(mut self) -> (Request, Vec<Origin>) {
+        let mut origins;
         let mut pairs: Vec<_> = self.request.resources.into_iter().zip(self.origins).collect();
         pairs.sort_by_cached_key(|(resource, _)| (resource.kind(), resource.title().natural_order()));
-        let (resources, origins) = pairs.into_iter().unzip();
-        self.request.resources = resources;
+        (self.request.resources, origins) = pairs.into_iter().unzip::<_, _, _, Vec<_>>();
+
+        let mut pairs: Vec<_> = self.request.nodes.into_iter().zip(self.node_origins).collect();
+        pairs.sort_by_cached_key(|(node, _)| node.title().natural_order());
+        let (nodes, node_origins): (_, Vec<_>) = pairs.into_iter().unzip();
+        self.request.nodes = nodes;
+        origins.extend(node_origins);
         (self.request, origins)
     }
 }
@@ -118,8 +128,13 @@ impl Reader {
         }
 
         let known = self.problems.len();
+        let (node_items, items): (Vec<_>, Vec<_>) = items.iter().partition(|item| host::is_node(item));
+        let nodes = node_items
+            .into_iter()
+            .filter_map(|item| host::read(item).map_err(|problem| self.problems.push(problem)).ok());
+        let (nodes, node_origins): (Vec<_>, _) = nodes.unzip();
         let listed: Vec<_> = items
-            .iter()
+            .into_iter()
             .filter_map(|item| listed(item).map_err(|problem| self.problems.push(problem)).ok())
             .collect();
         dependency::refuse_cycles(&listed)?;
@@ -136,14 +151,18 @@ impl Reader {
         }
 
         let first = listed.iter().find(|item| item.resource.kind() == Kind::Vm).or(listed.first());
-        let Some(id) = id.or_else(|| first.map(|item| item.resource.title())) else {
+        let Some(id) = id
+            .or_else(|| first.map(|item| item.resource.title()))
+            .or_else(|| nodes.first().map(StatedNode::title))
+        else {
             return Err(spec.problem("`spec` is empty; list a resource, or give the request an `id`"));
         };
-        let request = Request { id, annotations, resources: expansion.resources };
+        let request = Request { id, annotations, resources: expansion.resources, nodes };
         Ok(Some(Draft {
             at: fields.get("id").map_or(node.at, |id| id.at),
             request,
             origins: expansion.origins,
+            node_origins,
         }))
     }
 }
@@ -169,17 +188,32 @@ fn request_fields(node: &Node) -> Result<Fields<'_>> {
     Fields::of(node, "request", &[fields::REQUEST])
 }
 
-fn r#type(node: &Node) -> Result<Type> {
+fn is_type_key(key: &str) -> bool {
+    key == "type" || fold(key) == "type"
+}
+
+/// A `type` without its optional prefix.
+fn short_type(node: &Node) -> Result<&str> {
     let text = node.text()?.trim();
-    let short = match text.split_once('/') {
+    Ok(match text.split_once('/') {
         Some((prefix, rest)) if fold(prefix) == "resource" => rest,
         _ => text,
-    };
-    short.parse().map_err(|invalid: Invalid| node.problem(invalid))
+    })
+}
+
+fn r#type(node: &Node) -> Result<Type> {
+    let text = short_type(node)?;
+    text.parse().map_err(|_: Invalid| {
+        node.problem(format!(
+            "unknown type {}; {}",
+            quote(text),
+            suggest(text, &[Type::WORDS, &[StatedNode::TYPE]].concat())
+        ))
+    })
 }
 
 fn listed(node: &Node) -> Result<Listed<'_>> {
-    let Some(entry) = node.entries()?.iter().find(|entry| fold(&entry.key) == "type") else {
+    let Some(entry) = node.entries()?.iter().find(|entry| is_type_key(&entry.key)) else {
         // A misspelt `type` is better reported as that.
         let every_key: Vec<_> =
             Type::WORDS.iter().filter_map(|word| word.parse().ok()).flat_map(fields::of).copied().collect();
@@ -213,8 +247,7 @@ fn check_status(node: &Node, r#type: Type) -> Result<()> {
     Err(node.problem(format!("a {} cannot have the status {}; {remedy}", r#type.kind(), quote(text))))
 }
 
-/// Reads `id`, `name` and `labels` into a resource that has no spec yet.
-fn identity(fields: &Fields<'_>, r#type: Type) -> Result<Resource> {
+fn id_and_name(fields: &Fields<'_>) -> Result<(Option<Id>, Option<Name>)> {
     let mut id: Option<Id> = fields.read("id", Node::parse)?;
     let mut name: Option<Name> = fields.read("name", Node::parse)?;
     // A resource's name is its id when it has no other, and no other UUID could be told from an id.
@@ -226,6 +259,12 @@ fn identity(fields: &Fields<'_>, r#type: Type) -> Result<Resource> {
         }
         (id, name) = (Some(named), None);
     }
+    Ok((id, name))
+}
+
+/// Reads `id`, `name` and `labels` into a resource that has no spec yet.
+fn identity(fields: &Fields<'_>, r#type: Type) -> Result<Resource> {
+    let (id, name) = id_and_name(fields)?;
     let labels = fields.read("labels", Node::labels)?.unwrap_or_default();
     Ok(Resource { id, name, r#type, labels, spec: None, attachments: Vec::new() })
 }

@@ -1,6 +1,5 @@
 //! Reads typed values out of the document tree.
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
@@ -107,17 +106,22 @@ impl Node {
         address(self.text()?).map_err(|invalid| self.problem(invalid))
     }
 
+    pub(super) fn label_key(&self) -> Result<String> {
+        let key = self.trimmed()?;
+        check_label_key(&key).map(|()| key).map_err(|invalid| self.problem(invalid))
+    }
+
+    pub(super) fn label_value(&self) -> Result<String> {
+        let value = if matches!(self.value, Value::Null(_)) { String::new() } else { self.trimmed()? };
+        check_label_value(&value).map(|()| value).map_err(|invalid| self.problem(invalid))
+    }
+
     pub(super) fn labels(&self) -> Result<Labels> {
         let mut labels = Labels::new();
         for entry in self.entries()? {
             let key = tidy(&entry.key);
             check_label_key(&key).map_err(|invalid| Problem::at(entry.at, invalid))?;
-            let value = match &entry.value.value {
-                Value::Null(_) => String::new(),
-                _ => entry.value.trimmed()?,
-            };
-            check_label_value(&value).map_err(|invalid| entry.value.problem(invalid))?;
-            if labels.insert(key, value).is_some() {
+            if labels.insert(key, entry.value.label_value()?).is_some() {
                 return Err(document::repeated(&entry.key, entry.at));
             }
         }
@@ -126,7 +130,7 @@ impl Node {
 }
 
 pub(super) fn tidy(text: &str) -> String {
-    text.trim().nfc().collect()
+    if text.is_ascii() { text.trim().to_owned() } else { text.trim().nfc().collect() }
 }
 
 pub(super) fn address(text: &str) -> std::result::Result<Ipv4Addr, Invalid> {
@@ -146,7 +150,7 @@ pub(super) fn address(text: &str) -> std::result::Result<Ipv4Addr, Invalid> {
 /// The field of `tables` that `key` spells.
 pub(super) fn field_named(tables: &[Table], key: &str) -> Option<&'static Field> {
     let fields = || tables.iter().copied().flatten();
-    fields().find(|field| field.name == key).or_else(|| {
+    fields().find(|field| field.name == key || field.synonyms.contains(&key)).or_else(|| {
         let key = fold(key);
         fields().find(|field| fold(field.name) == key || field.synonyms.iter().any(|word| fold(word) == key))
     })
@@ -171,20 +175,18 @@ impl<'a> Fields<'a> {
         what: &'a str,
         tables: &[Table],
     ) -> Result<Self> {
-        let mut found = Vec::new();
-        let mut seen = HashSet::new();
+        let mut found: Vec<(&str, &Entry)> = Vec::new();
         for entry in entries {
             let field = field_named(tables, &entry.key).ok_or_else(|| unknown(entry, what, tables))?;
-            if !seen.insert(field.name) {
+            if found.iter().any(|(name, _)| *name == field.name) {
                 if entry.merged {
                     continue;
                 }
                 return Err(document::repeated(field.name, entry.at));
             }
-            if !matches!(entry.value.value, Value::Null(_)) {
-                found.push((field.name, entry));
-            }
+            found.push((field.name, entry));
         }
+        found.retain(|(_, entry)| !matches!(entry.value.value, Value::Null(_)));
         Ok(Self { at, what, found })
     }
 
@@ -230,13 +232,18 @@ fn unknown(entry: &Entry, what: &str, tables: &[Table]) -> Problem {
     let key = entry.key.split_whitespace().next().unwrap_or_default();
     let fields = || tables.iter().copied().flatten();
     let names: Vec<_> = fields().map(|field| field.name).collect();
-    let long_names = fields().flat_map(|field| field.synonyms).copied().filter(|name| name.contains('/'));
+    let long_names = fields().flat_map(|field| field.synonyms).copied().filter(|name| is_offered(name));
     let message =
         match nearest(key, long_names.chain(names.iter().copied())).or_else(|| better_word(key, &names)) {
             Some(name) => format!("unknown field {}; did you mean `{name}`?", quote(key)),
             None => format!("unknown field {} in this {what}; {}", quote(key), suggest(key, &names)),
         };
     Problem::at(entry.at, message)
+}
+
+/// Of the synonyms, the long form's and Kubernetes' are worth suggesting. The rest are misspellings.
+fn is_offered(synonym: &str) -> bool {
+    synonym.contains(|c: char| c == '/' || c.is_ascii_uppercase())
 }
 
 /// What other tools call one of `names`.
@@ -252,6 +259,7 @@ fn better_word<'a>(key: &str, names: &[&'a str]) -> Option<&'a str> {
         "replicas" => "count",
         "kind" => "type",
         "resources" => "spec",
+        "topologyspreadconstraints" => "affinity",
         _ => return None,
     };
     names.iter().copied().find(|known| *known == name)

@@ -2,14 +2,14 @@
 
 use super::node::{Fields, Result};
 use super::{Expansion, Listed, annotations, check_status, identity, network, storage};
-use crate::assigned::PORTABLE_CPU;
+use crate::assigned::{Carrier, PORTABLE_CPU};
 use crate::document::Node;
 use crate::limits;
 use crate::placement::Annotations;
 use crate::problem::{Position, Problem, quote};
 use crate::request::origin::Origin;
 use crate::request::{Resource, fields};
-use crate::resource::{CloudInit, Kind, PortForward, Spec, Type, Vm};
+use crate::resource::{CloudInit, Kind, PortForward, Protocol, Spec, Type, Vm};
 use crate::value::{ByteSize, Name, Reference, Secret, fold, plain};
 
 const MEMORY: std::ops::RangeInclusive<ByteSize> = ByteSize::mib(8)..=ByteSize::gib(64 << 10);
@@ -239,11 +239,19 @@ fn vnc_password(node: &Node) -> Result<Secret> {
 
 fn port(node: &Node) -> Result<PortForward> {
     let fields = Fields::of(node, "port", &[fields::PORT])?;
-    Ok(PortForward {
+    let port = PortForward {
         host: fields.need("host")?.integer("host", 1..=u16::MAX)?,
         guest: fields.need("guest")?.integer("guest", 1..=u16::MAX)?,
         protocol: fields.read("protocol", Node::parse)?.unwrap_or_default(),
-    })
+    };
+    if port.protocol == Protocol::Udp
+        && [Carrier::VXLAN_PORT, Carrier::CARRIED_VLAN_PORT].contains(&port.host)
+    {
+        return Err(
+            node.problem(format!("UDP port {} carries VXLAN between the nodes; choose another", port.host))
+        );
+    }
+    Ok(port)
 }
 
 fn cloud_init(node: &Node) -> Result<Option<CloudInit>> {

@@ -1,16 +1,44 @@
 //! Annotations: what a request tells the scheduler. They never reach an agent.
 
+mod affinity;
+mod selector;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+pub use affinity::{
+    Affinity, NodeAffinity, NodePreference, NodeTerm, NodeTerms, VmAffinity, VmPreference, VmTerm,
+};
+pub use selector::{Operator, Requirement, Selector};
 
 use crate::value::{Effect, Id, Labels, Name, Taint, keyword};
 
 /// The key of the taint that `init` gives the scheduler's host.
 pub const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 
+/// Its earlier name, which manifests still tolerate.
+const MASTER_TAINT: &str = "node-role.kubernetes.io/master";
+
+/// The labels that every node has by itself.
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ARCH_LABEL: &str = "kubernetes.io/arch";
+
+keyword! {
+    /// Which of the nodes that suit a VM equally well it goes to.
+    #[derive(Default)]
+    Strategy, "placement" {
+        /// The emptiest.
+        #[default]
+        Spread = "spread",
+        /// The fullest.
+        Pack = "pack",
+    }
+}
+
 /// Serializes in the spelling that users write.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Annotations {
     /// Every VM and file volume of the request goes to one node.
@@ -24,6 +52,8 @@ pub struct Annotations {
     pub node_selector: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Arc<Affinity>>,
     /// Other tools' annotations, kept and not read.
     #[serde(flatten)]
     pub foreign: BTreeMap<String, serde_json::Value>,
@@ -45,11 +75,11 @@ keyword! {
     TolerationOperator, "operator" {
         #[default]
         Equal = "Equal",
-        Exists = "Exists",
+ Exists = "Exists" | "Exist",
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     /// Empty matches every key.
@@ -68,7 +98,9 @@ pub struct Toleration {
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.effect.is_none_or(|effect| effect == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
+            && (self.key.is_empty()
+                || self.key == taint.key
+                || (self.key == MASTER_TAINT && taint.key == CONTROL_PLANE_TAINT))
             && (self.operator == TolerationOperator::Exists || self.value == taint.value)
     }
 }

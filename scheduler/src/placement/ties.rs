@@ -1,0 +1,272 @@
+//! Turns the rules that depend on other VMs into ties to [`Tally`]s, and counts the VMs that are already placed.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+use hostler_model::placement::Selector;
+use hostler_model::value::Id;
+
+use super::fleet::{Fleet, Slot};
+use super::tally::{Counted, Tally};
+use super::work::{Demand, Guest, Known, Rules, Work};
+use crate::state::{Cluster, Resource};
+
+/// How one demand stands to the tallies, which it names by their numbers.
+#[derive(Default)]
+pub(super) struct Ties {
+    /// Those that count it, once for each of its VMs.
+    pub marks: Vec<usize>,
+    pub bars: Vec<Bar>,
+    pub pulls: Vec<Pull>,
+    /// With the weight of each neighbour.
+    pub wishes: Vec<(usize, i32)>,
+}
+
+/// It cannot be in a domain that the tally covers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Bar {
+    pub tally: usize,
+    /// Its own VMs bar each other, in any domain.
+    pub is_inner: bool,
+}
+
+/// One VM's required affinity: it must be in a domain that each of the tallies covers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Pull {
+    pub tallies: Vec<usize>,
+    /// It matches its own terms, and so may be the first of its group.
+    pub may_lead: bool,
+    /// Another VM of the same work matches them.
+    pub is_met_inside: bool,
+}
+
+impl Ties {
+    pub fn is_drawn_to(&self, tally: usize) -> bool {
+        self.pulls.iter().any(|pull| !pull.is_met_inside && pull.tallies.contains(&tally))
+    }
+}
+
+/// A demand's number, and that of one of its guests, ports or networks.
+type Part = (usize, usize);
+
+struct Builder<'a> {
+    cluster: &'a Cluster,
+    fleet: &'a Fleet,
+    tallies: Vec<Tally<'a>>,
+    numbers: HashMap<Counted<'a>, usize>,
+    ties: Vec<Ties>,
+    marks: Vec<(usize, Part)>,
+    bars: Vec<(usize, Part)>,
+}
+
+/// Returns the tallies, and each demand's ties.
+pub(super) fn build<'a>(
+    cluster: &'a Cluster,
+    works: &[Work<'a>],
+    demands: &[&'a Demand<'a>],
+) -> (Vec<Tally<'a>>, Vec<Ties>) {
+    let mut builder = Builder {
+        cluster,
+        fleet: cluster.fleet(),
+        tallies: Vec::new(),
+        numbers: HashMap::default(),
+        ties: demands.iter().map(|_| Ties::default()).collect(),
+        marks: Vec::new(),
+        bars: Vec::new(),
+    };
+    // A VM that is checked again where it stands is not its own neighbour.
+    let placed = works.iter().flat_map(|work| &work.members).filter(|member| member.node.is_some());
+    let revisited: HashSet<_> = placed.map(|member| member.id).collect();
+    builder.ports(demands, &revisited);
+    builder.subnets(demands);
+
+    let rejudged: HashSet<_> = works.iter().flat_map(|work| &work.rejudged).copied().collect();
+    let guests = demands.iter().enumerate().flat_map(|(number, demand)| {
+        demand.guests.iter().enumerate().map(move |(member, guest)| ((number, member), *guest))
+    });
+    let guests: Vec<_> = guests.collect();
+    guests.iter().for_each(|(part, guest)| builder.own_terms(*part, *guest, &demands[part.0].guests));
+    builder.residents_terms(&guests, &rejudged);
+    builder.match_up(&guests, &rejudged);
+    builder.finish()
+}
+
+impl<'a> Builder<'a> {
+    /// Its number, and whether it is new.
+    fn tally(&mut self, counted: Counted<'a>) -> (usize, bool) {
+        if let Some(number) = self.numbers.get(&counted) {
+            return (*number, false);
+        }
+        self.numbers.insert(counted.clone(), self.tallies.len());
+        self.tallies.push(Tally::new(counted, self.fleet));
+        (self.tallies.len() - 1, true)
+    }
+
+    fn slot(&self, vm: &Resource, left_out: &HashSet<Id>) -> Option<Slot> {
+        self.fleet.slot(vm.node.filter(|_| !left_out.contains(&vm.id))?)
+    }
+
+    fn ports(&mut self, demands: &[&'a Demand<'a>], revisited: &HashSet<Id>) {
+        for (number, demand) in demands.iter().enumerate() {
+            for (member, port) in demand.ports.iter().enumerate() {
+                let (tally, is_new) = self.tally(Counted::Port(*port));
+                self.marks.push((tally, (number, member)));
+                self.bars.push((tally, (number, member)));
+                for vm in self.cluster.vms_with_port(*port).take_while(|_| is_new) {
+                    self.slot(vm, revisited)
+                        .into_iter()
+                        .for_each(|slot| self.tallies[tally].count(slot, true));
+                }
+            }
+        }
+    }
+
+    /// A node is the gateway of each NAT network on it, and cannot route one subnet to two of them.
+    fn subnets(&mut self, demands: &[&'a Demand<'a>]) {
+        let links = || {
+            demands.iter().enumerate().flat_map(|(number, demand)| {
+                demand.links.iter().enumerate().map(move |(member, link)| ((number, member), link.network))
+            })
+        };
+        for (part, network) in links() {
+            for other in self.cluster.overlapping_nat(network.0) {
+                let (tally, is_new) = self.tally(Counted::Nat(Known(other)));
+                self.bars.push((tally, part));
+                let nodes = self.cluster.nodes_on_network(other.id).take_while(|_| is_new);
+                nodes
+                    .filter_map(|node| self.fleet.slot(node.id))
+                    .for_each(|slot| self.tallies[tally].count(slot, true));
+            }
+        }
+        for (part, network) in links() {
+            self.marks.extend(self.numbers.get(&Counted::Nat(network)).map(|tally| (*tally, part)));
+        }
+    }
+
+    /// A weight makes it a wish, and none a bar.
+    fn heed(&mut self, tally: usize, part: Part, weight: Option<i32>) {
+        match weight {
+            Some(weight) => self.ties[part.0].wishes.push((tally, weight)),
+            None => self.bars.push((tally, part)),
+        }
+    }
+
+    fn own_terms(&mut self, part: Part, guest: Guest<'a>, fellows: &[Guest<'a>]) {
+        for (term, weight) in guest.rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
+            let (Some(selector), key) = (term.selector(guest.labels), term.topology_key.as_str()) else {
+                continue;
+            };
+            let (matching, _) =
+                self.tally(Counted::Matching { selectors: Some(vec![selector.clone()]), key });
+            self.heed(matching, part, weight);
+            let (carrying, _) = self.tally(Counted::Carrying { selector, key, weight });
+            self.marks.push((carrying, part));
+        }
+
+        let terms = |guest: Guest<'a>| guest.rules.affinities().flat_map(|affinity| &affinity.near.required);
+        let selectors_of = |guest: Guest<'a>| {
+            terms(guest).map(|term| term.selector(guest.labels)).collect::<Option<Vec<_>>>()
+        };
+        if terms(guest).next().is_none() {
+            return;
+        }
+        let selectors = selectors_of(guest);
+        let may_lead = matches_all(selectors.as_deref(), &guest);
+        // The members of a group do not vouch for each other, or it could begin again anywhere.
+        let is_of_its_group = |fellow: &Guest<'a>| {
+            let theirs = selectors_of(*fellow).filter(|theirs| may_lead && !theirs.is_empty());
+            matches_all(theirs.as_deref(), fellow) && matches_all(theirs.as_deref(), &guest)
+        };
+        let vouches = |(member, fellow): (usize, &Guest<'a>)| {
+            member != part.1 && matches_all(selectors.as_deref(), fellow) && !is_of_its_group(fellow)
+        };
+        let is_met_inside = fellows.iter().enumerate().any(vouches);
+        let counted = terms(guest)
+            .map(|term| Counted::Matching { selectors: selectors.clone(), key: &term.topology_key });
+        let tallies = counted.map(|counted| self.tally(counted).0).collect();
+        self.ties[part.0].pulls.push(Pull { tallies, may_lead, is_met_inside });
+    }
+
+    /// Counts the placed VMs whose terms may be about the guests.
+    fn residents_terms(&mut self, guests: &[(Part, Guest<'a>)], rejudged: &HashSet<Id>) {
+        for vm in self.cluster.vms_with_terms_on(guests.iter().map(|(_, guest)| guest.labels)) {
+            let (Some(slot), Some(request)) = (self.slot(vm, rejudged), self.cluster.request(&vm.owner))
+            else {
+                continue;
+            };
+            let rules = Rules { request: &request.annotations, own: vm.vm().map(|vm| &vm.annotations) };
+            for (term, weight) in rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
+                let Some(selector) = term.selector(&vm.labels) else { continue };
+                let (tally, _) = self.tally(Counted::Carrying { selector, key: &term.topology_key, weight });
+                self.tallies[tally].count(slot, true);
+            }
+        }
+    }
+
+    /// Applies each tally's selectors to the guests, and to the placed VMs that it counts by their labels.
+    fn match_up(&mut self, guests: &[(Part, Guest<'a>)], rejudged: &HashSet<Id>) {
+        let mut by_label: HashMap<(&str, &str), Vec<usize>> = HashMap::default();
+        for (index, (_, guest)) in guests.iter().enumerate().take_while(|_| !self.tallies.is_empty()) {
+            guest
+                .labels
+                .iter()
+                .for_each(|(key, value)| by_label.entry((key, value)).or_default().push(index));
+        }
+        for (counted, tally) in std::mem::take(&mut self.numbers) {
+            let selectors = match &counted {
+                Counted::Matching { selectors: Some(selectors), .. } => selectors.as_slice(),
+                Counted::Carrying { selector, .. } => std::slice::from_ref(selector),
+                _ => continue,
+            };
+            let anchors =
+                selectors.iter().map(|selector| selector.anchors()).find(|anchors| !anchors.is_empty());
+            let suspects: Vec<_> = match &anchors {
+                Some(anchors) => {
+                    anchors.iter().filter_map(|label| by_label.get(label)).flatten().copied().collect()
+                }
+                None => (0..guests.len()).collect(),
+            };
+            for (part, guest) in suspects.into_iter().map(|index| guests[index]) {
+                match counted {
+                    _ if !matches_all(Some(selectors), &guest) => {}
+                    Counted::Carrying { weight, .. } => self.heed(tally, part, weight),
+                    _ => self.marks.push((tally, part)),
+                }
+            }
+            if matches!(counted, Counted::Matching { .. }) {
+                for vm in self.cluster.vms_with_any_label(anchors.as_deref()) {
+                    if let Some(slot) = self.slot(vm, rejudged)
+                        && selectors.iter().all(|selector| selector.matches(&vm.labels))
+                    {
+                        self.tallies[tally].count(slot, true);
+                    }
+                }
+            }
+        }
+    }
+
+    fn finish(mut self) -> (Vec<Tally<'a>>, Vec<Ties>) {
+        // For a tally and a demand: the first and the last of its parts that the tally counts.
+        let mut marked: HashMap<(usize, usize), (usize, usize)> = HashMap::default();
+        for (tally, (number, member)) in self.marks {
+            self.ties[number].marks.push(tally);
+            let (first, last) = marked.entry((tally, number)).or_insert((member, member));
+            (*first, *last) = (member.min(*first), member.max(*last));
+        }
+        for (tally, (number, member)) in self.bars {
+            let is_inner = marked.get(&(tally, number)).is_some_and(|parts| *parts != (member, member));
+            self.ties[number].bars.push(Bar { tally, is_inner });
+        }
+        for ties in &mut self.ties {
+            ties.bars.sort();
+            ties.bars.dedup();
+            ties.pulls.sort();
+            ties.pulls.dedup();
+        }
+        (self.tallies, self.ties)
+    }
+}
+
+fn matches_all(selectors: Option<&[Cow<'_, Selector>]>, guest: &Guest<'_>) -> bool {
+    selectors.is_some_and(|selectors| selectors.iter().all(|selector| selector.matches(guest.labels)))
+}
