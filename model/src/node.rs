@@ -19,6 +19,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    #[inline]
     pub fn holds(self, needs: Self) -> bool {
         needs.cpus <= self.cpus && needs.memory <= self.memory && needs.disk <= self.disk
     }

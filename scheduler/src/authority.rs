@@ -52,7 +52,7 @@ fn params(unit: &str, name: &str, lifetime: Duration) -> CertificateParams {
 impl Authority {
     /// Returns a new authority's certificate and key.
     pub fn create(cluster: Id) -> Result<(String, Secret), TlsError> {
-        let key = KeyPair::generate().map_err(TlsError::new)?;
+        let key = hostler_api::tls::key_pair()?;
         let mut params = params("hostler-ca", &cluster.to_string(), CA_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
@@ -99,7 +99,7 @@ impl Authority {
             [tls::SERVER_NAME, "localhost", "127.0.0.1"].into_iter().chain(hosts).map(String::from).collect();
         let mut params = params("scheduler", tls::SERVER_NAME, self.lifetime);
         params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
-        let key = KeyPair::generate().map_err(TlsError::new)?;
+        let key = hostler_api::tls::key_pair()?;
         let certificate = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
         tls::server_config(&self.certificate, &certificate, &Secret::new(key.serialize_pem()))
     }

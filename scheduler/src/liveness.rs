@@ -1,8 +1,8 @@
 //! What each node said last, and when. None of it is stored: after a restart, silence is timed afresh.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use hostler_api::wire::{Heartbeat, Report};
 use hostler_model::value::Id;
 
@@ -32,7 +32,7 @@ pub enum Beat<'a> {
 
 impl Liveness {
     pub fn new(limit: Duration, now: Instant) -> Self {
-        Self { limit, last_check: now, nodes: HashMap::new() }
+        Self { limit, last_check: now, nodes: HashMap::default() }
     }
 
     /// How often nodes send a heartbeat, and how often [`Self::silent`] should be asked.

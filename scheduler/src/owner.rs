@@ -3,9 +3,9 @@
 //! It runs every job that is queued, commits what they wrote in one batch, and only then answers them. So no
 //! answer, not even to a read, shows anything that a crash could take back.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
+use foldhash::HashMap;
 use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, HeartbeatReply, Outcome, Plan, PlanOptions};
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Reference};
@@ -44,7 +44,7 @@ impl Core {
             cluster,
             liveness: Liveness::new(unreachable_after, Instant::now()),
             random: rand::make_rng(),
-            assignments: HashMap::new(),
+            assignments: HashMap::default(),
             // A client that outlasts a restart must not take the new run's count for the old one's.
             version: watch::Sender::new(u64::from(rand::random::<u16>()) << 32),
         }

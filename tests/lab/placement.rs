@@ -83,7 +83,14 @@ fn a_forwarded_port_reaches_its_guest_and_a_second_vm_with_that_port_lands_elsew
     until("the port answers", || greets(&lab, "operator", 8080));
     assert!(greets(&lab, "node1", 8080) && greets(&lab, "node2", 8080));
     let mut guest = Guest::of(&lab, "web");
-    assert!(guest.holds(&format!("wget -q -O - http://{NODE1}:8080/ | grep Hello")), "from its own network");
+    for is_filtered in [1, 0] {
+        // The kernel may lack `br_netfilter`, which decides whether the call is bridged or routed.
+        lab.holds("node1", &format!("echo {is_filtered} >/proc/sys/net/bridge/bridge-nf-call-iptables"));
+        assert!(
+            guest.holds(&format!("timeout 20 wget -q -O - http://{NODE1}:8080/ | grep Hello")),
+            "from itself"
+        );
+    }
     until("a datagram reaches the guest", || {
         lab.sh("operator", &format!("bash -c 'echo >/dev/udp/{NODE1}/53'"));
         guest.sh("awk '/^Udp:/ { no_port = $3 } END { print no_port }' /proc/net/snmp") != "0"

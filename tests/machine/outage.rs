@@ -22,6 +22,7 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     hv1.realize("spec: [{type: vm, name: db, vcpus: 1, memory: 192m, volumes: [{type: volume/nfs, size: 64m, image: guest.qcow2}]}]");
     let vm = hv1.id("vm", "db");
     let qemu = hv1.qemu_of(&vm);
+    // The guest is still booting, so its QEMU is left with a read that never ends.
     nas.sh("systemctl stop nfs-server");
     hv1.until("hostler get share nas | grep 'has not answered'");
     let said = hv1.apply(&idle_vm("later", "volumes: [{type: volume/nfs, size: 64m}]"), "").stderr;

@@ -119,7 +119,12 @@ impl Identity {
 }
 
 pub fn generate_key() -> Result<Secret, TlsError> {
-    Ok(Secret::new(rcgen::KeyPair::generate().map_err(TlsError::new)?.serialize_pem()))
+    Ok(Secret::new(key_pair()?.serialize_pem()))
+}
+
+/// P-256, since a whole fleet shakes hands at once after a restart, and P-384 costs many times as much.
+pub fn key_pair() -> Result<rcgen::KeyPair, TlsError> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(TlsError::new)
 }
 
 /// A certificate signing request, which carries the public key and proves that the sender holds the private one.

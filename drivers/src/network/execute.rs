@@ -10,7 +10,7 @@ use rtnetlink::packet_core::{
 };
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::neighbour::{NeighbourFlags, NeighbourMessage};
-use rtnetlink::{AddressMessageBuilder, Error, LinkBridge, LinkUnspec, LinkVlan, LinkVxlan};
+use rtnetlink::{AddressMessageBuilder, Error, LinkBridge, LinkBridgePort, LinkUnspec, LinkVlan, LinkVxlan};
 
 use super::link::{Link, Links, Netlink, UNFINISHED_GROUP};
 use super::plan::{Shape, Wanted};
@@ -75,6 +75,11 @@ impl Netlink {
                 .execute()
                 .await
                 .map_err(io_error)?;
+        }
+        // A port that joins a bridge starts without it.
+        if wanted.hairpin != (link.hairpin && link.master == master) {
+            let change = LinkBridgePort::new(link.index).hairpin(wanted.hairpin).build();
+            self.0.link().set_port(change).execute().await.map_err(io_error)?;
         }
         new_tap.map_or(Ok(()), NewTap::keep)?;
 

@@ -11,8 +11,8 @@ use rtnetlink::Handle;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
 use rtnetlink::packet_route::link::{
-    AfSpecBridge, BridgeVlanInfoFlags, InfoBridge, InfoData, InfoKind, InfoVlan, LinkAttribute,
-    LinkExtentMask, LinkFlags, LinkInfo, LinkMessage,
+    AfSpecBridge, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData, InfoKind, InfoPortData,
+    InfoVlan, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkMessage,
 };
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 
@@ -39,6 +39,8 @@ pub struct Link {
     pub up: bool,
     /// For a tap: a process has it open.
     pub carrier: bool,
+    /// For a bridge's port: a frame that came in by it may leave by it.
+    pub hairpin: bool,
     pub addresses: BTreeSet<IpNet>,
     /// For a VXLAN link: where it floods to.
     pub peers: BTreeSet<IpAddr>,
@@ -109,7 +111,10 @@ impl Link {
                 LinkAttribute::Controller(master) => link.master = Some(master),
                 // The flag is off while a link is down, whoever has it open.
                 LinkAttribute::Carrier(carrier) => link.carrier = carrier != 0,
-                LinkAttribute::LinkInfo(infos) => link.kind = LinkKind::read(&infos),
+                LinkAttribute::LinkInfo(infos) => {
+                    link.kind = LinkKind::read(&infos);
+                    link.hairpin = infos.iter().any(|info| matches!(info, LinkInfo::PortData(InfoPortData::BridgePort(port)) if port.contains(&InfoBridgePort::HairpinMode(true))));
+                }
                 LinkAttribute::Link(parent) => link.parent = Some(parent),
                 _ => {}
             }

@@ -247,7 +247,9 @@ impl Networks {
         wiring: &Wiring,
         links: &mut Links,
     ) -> Result<(), Fault> {
-        let index = self.netlink.ensure(&segment.tap(port.nic.id), links).await?;
+        // Under `br_netfilter`, a guest's call to its own forwarded port is bridged straight back to it.
+        let tap = plan::Wanted { hairpin: !port.forwards.is_empty(), ..segment.tap(port.nic.id) };
+        let index = self.netlink.ensure(&tap, links).await?;
         let Some(lease) = wiring.lease(port) else { return Ok(()) };
         self.responders
             .serve(port.nic.id, index, lease)

@@ -32,13 +32,23 @@ pub(super) struct Wanted {
     pub mac: Option<MacAddr>,
     pub mtu: u32,
     pub master: Option<String>,
+    pub hairpin: bool,
     pub addresses: BTreeSet<IpNet>,
     pub peers: BTreeSet<IpAddr>,
 }
 
 impl Wanted {
     pub fn new(name: String, shape: Shape, mtu: u32) -> Self {
-        Self { name, shape, mac: None, mtu, master: None, addresses: BTreeSet::new(), peers: BTreeSet::new() }
+        Self {
+            name,
+            shape,
+            mac: None,
+            mtu,
+            master: None,
+            hairpin: false,
+            addresses: BTreeSet::new(),
+            peers: BTreeSet::new(),
+        }
     }
 
     /// The mark, which also records the shape.

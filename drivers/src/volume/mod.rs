@@ -161,7 +161,7 @@ impl Pool {
             return Ok(Survey::Unmounted);
         }
         self.account.act(|| {
-            let found = files.iter().map(|file| (file.clone(), inspect(file))).collect();
+            let found = files.iter().map(|file| (file.clone(), inspect(file, self.is_shared))).collect();
             // Asked last, so that a share unmounted meanwhile does not make its volumes look absent. No cache
             // answers this call, so it also shows whether a server is there.
             let has_folder = match nix::sys::statvfs::statvfs(&self.folder).map_err(io::Error::from) {
@@ -334,14 +334,24 @@ fn remove(path: &Path) -> io::Result<()> {
         .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-fn inspect(path: &Path) -> Result<Option<Stored>, Fault> {
-    let mut head = Vec::new();
-    match File::open(path).and_then(|file| file.take(32).read_to_end(&mut head)) {
+/// A share is read past the page cache. On NFS, a cached read first waits for QEMU's own I/O, and if the server is
+/// gone no signal ends that wait, so that the agent could be neither stopped nor restarted.
+fn inspect(path: &Path, is_shared: bool) -> Result<Option<Stored>, Fault> {
+    const BLOCK: usize = 4096;
+    let mut buffer = [0; 2 * BLOCK];
+    let start = buffer.as_ptr().addr().wrapping_neg() % BLOCK;
+    let head = &mut buffer[start..start + BLOCK];
+
+    let (direct_io, read) = match OpenOptions::new().read(true).custom_flags(O_DIRECT).open(path) {
+        Ok(mut file) if is_shared => (true, file.read(head)),
+        Err(error) if error.kind() != ErrorKind::InvalidInput => (false, Err(error)),
+        opened => (opened.is_ok(), File::open(path).and_then(|mut file| file.read(head))),
+    };
+    let length = match read {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(failed("read", path))?,
     };
     let damaged =
         || Fault::lasting(format!("{} is no longer a qcow2 file; restore it from a backup", path.display()));
-    let direct_io = OpenOptions::new().read(true).custom_flags(O_DIRECT).open(path).is_ok();
-    Ok(Some(Stored { size: image::qcow2_size(&head).ok_or_else(damaged)?, direct_io }))
+    Ok(Some(Stored { size: image::qcow2_size(&head[..length]).ok_or_else(damaged)?, direct_io }))
 }

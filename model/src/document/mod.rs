@@ -5,9 +5,9 @@
 
 mod decode;
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use foldhash::{HashMap, HashSet, HashSetExt};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 pub use decode::decode;
@@ -39,15 +39,15 @@ pub struct Entry {
     pub merged: bool,
 }
 
-/// Parses every document in a file, leaving out the empty ones.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Problem> {
+/// Parses every document in a file, leaving out the empty ones. Also returns their size, with aliases expanded.
+pub fn parse(bytes: &[u8]) -> Result<(Vec<Node>, usize), Problem> {
     let text = decode(bytes)?;
     let mut tree = Tree::default();
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| syntax(&error, &text))?;
         tree.take(event, position(&span.start))?;
     }
-    Ok(tree.documents)
+    Ok((tree.documents, tree.bytes))
 }
 
 pub(crate) fn too_large(at: Position) -> Problem {
@@ -142,7 +142,13 @@ impl Tree {
                 }
                 let bytes_before = self.bytes;
                 self.charge(1, at)?;
-                self.open.push(Open { at, anchor: anchor_id, bytes_before, depth: 0, children: Vec::new() });
+                self.open.push(Open {
+                    at,
+                    anchor: anchor_id,
+                    bytes_before,
+                    depth: 0,
+                    children: Vec::with_capacity(16),
+                });
             }
             Event::SequenceEnd { .. } => self.close(|items| Ok(Value::List(items.into())))?,
             Event::MappingEnd { .. } => self.close(map)?,
@@ -194,7 +200,7 @@ fn check_tag(tag: Option<&Tag>, at: Position) -> Result<(), Problem> {
 /// Pairs up keys and values, refuses a repeated key, and resolves `<<`.
 fn map(children: Vec<Node>) -> Result<Value, Problem> {
     let mut entries = Vec::with_capacity(children.len() / 2);
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::with_capacity(children.len() / 2);
     let mut merges = Vec::new();
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {

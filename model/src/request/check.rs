@@ -4,9 +4,10 @@
 //! scheduler repeats these checks against the whole cluster.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::hash::Hash;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::origin::Origin;
 use super::read::Draft;
@@ -29,7 +30,8 @@ pub(super) fn file(drafts: &mut [Draft], problems: &mut Vec<Problem>) -> Vec<Out
     let mut ids = HashSet::new();
     let mut outside = Vec::new();
     let mut earlier = HashSet::new();
-    for draft in drafts {
+    let last = drafts.len().saturating_sub(1);
+    for (number, draft) in drafts.iter_mut().enumerate() {
         if !ids.insert(draft.request.id.clone()) {
             let message = format!(
                 "two requests in this file have the id \"{}\"; give each its own `id`",
@@ -41,7 +43,7 @@ pub(super) fn file(drafts: &mut [Draft], problems: &mut Vec<Problem>) -> Vec<Out
         checker.request(&mut draft.request.resources, &mut draft.origins);
         checker.nodes(&draft.request.nodes, &draft.node_origins);
         outside.extend(checker.outside.into_iter().filter(|used| !earlier.contains(&used.target)));
-        for resource in &draft.request.resources {
+        for resource in draft.request.resources.iter().take_while(|_| number < last) {
             earlier.extend([resource.reference(), Reference::Name(resource.title())]);
         }
     }
@@ -97,7 +99,9 @@ impl Checker<'_> {
         }
         for current in 0..resources.len() {
             self.sort_attachments(resources, current, &mut origins[current]);
-            resources[current].spec = self.references(resources, current, &origins[current]);
+            if resources[current].spec.as_ref().is_some_and(|spec| spec.targets().next().is_some()) {
+                resources[current].spec = self.references(resources, current, &origins[current]);
+            }
         }
         self.attachments(resources, origins);
         self.networks(resources, origins);

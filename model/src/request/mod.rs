@@ -105,7 +105,7 @@ pub struct RequestFile {
 impl RequestFile {
     /// Returns at least one request, or at least one problem.
     pub fn parse(bytes: &[u8]) -> Result<Self, Vec<Problem>> {
-        let documents = document::parse(bytes).map_err(|problem| vec![problem])?;
+        let (documents, size) = document::parse(bytes).map_err(|problem| vec![problem])?;
         let mut reader = read::Reader::default();
         let mut drafts = reader.file(&documents);
         let mut problems = reader.problems;
@@ -122,7 +122,10 @@ impl RequestFile {
         }
         let (requests, origins) = drafts.into_iter().map(read::Draft::into_sorted).unzip();
         let file = Self { requests, outside, origins };
-        if file.to_json().len() > limits::BYTES {
+        // Writing the expansion costs more than reading the file, and a small one is nowhere near the limit.
+        let resources: usize = file.requests.iter().map(|request| request.resources.len()).sum();
+        let is_small = resources <= 100 && size + reader.replica_bytes <= limits::BYTES / 128;
+        if !is_small && file.to_json().len() > limits::BYTES {
             return Err(vec![document::too_large(Position::START)]);
         }
         Ok(file)

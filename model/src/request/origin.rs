@@ -1,21 +1,23 @@
 //! Where a resource's fields stand in its file.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+
+use foldhash::HashMap;
 
 use crate::problem::Position;
 
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
     at: Position,
-    fields: HashMap<String, Position>,
+    fields: HashMap<Cow<'static, str>, Position>,
 }
 
 impl Origin {
-    pub fn new(at: Position) -> Self {
-        Self { at, fields: HashMap::new() }
+    pub fn new(at: Position, fields: impl IntoIterator<Item = (&'static str, Position)>) -> Self {
+        Self { at, fields: fields.into_iter().map(|(field, at)| (field.into(), at)).collect() }
     }
 
-    pub fn note(&mut self, field: impl Into<String>, at: Position) {
+    pub fn note(&mut self, field: impl Into<Cow<'static, str>>, at: Position) {
         self.fields.insert(field.into(), at);
     }
 

@@ -65,8 +65,8 @@ fn shape(of: &Shape) -> Value {
         Shape::Resource => {
             let types = Type::WORDS.iter().filter_map(|word| word.parse().ok());
             let mut node = object(&[fields::NODE]);
-node["title"] = super::StatedNode::TYPE.into();
-json!({"anyOf": types.map(resource).chain([node]).collect::<Value>()})
+            node["title"] = super::StatedNode::TYPE.into();
+            json!({"anyOf": types.map(resource).chain([node]).collect::<Value>()})
         }
     }
 }

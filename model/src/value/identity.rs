@@ -3,10 +3,10 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use unicode_normalization::UnicodeNormalization;
 use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
-use super::{plain, serde_as_text};
+use super::{plain, serde_as_text, tidy};
 use crate::limits;
 use crate::problem::{Invalid, invalid, quote};
 
@@ -102,7 +102,7 @@ impl FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let trimmed = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'));
-        let name: String = trimmed.nfc().take(limits::NAME_CHARS + 1).collect();
+        let name = tidy(trimmed);
         if name.is_empty() || name == "." || name == ".." {
             invalid!("{} cannot be a name; choose one such as `web`", quote(text));
         }
@@ -131,7 +131,7 @@ impl fmt::Display for Name {
 
 /// Only the hyphenated form counts where a name could stand, so that 32 hex digits stay a name.
 fn as_id(text: &str) -> Option<Id> {
-    text.contains('-').then(|| text.parse().ok()).flatten()
+    (text.len() >= Hyphenated::LENGTH && text.contains('-')).then(|| text.parse().ok()).flatten()
 }
 
 /// How one resource names another.

@@ -15,6 +15,11 @@ pub(crate) fn plain(text: &str) -> String {
     ascii.collect::<String>().trim().to_owned()
 }
 
+/// The text without the spaces around it, and in normal form C.
+pub(crate) fn tidy(text: &str) -> String {
+    if text.is_ascii() { text.trim().to_owned() } else { text.trim().nfc().collect() }
+}
+
 /// The form in which two spellings of one keyword are equal.
 pub fn fold(word: &str) -> String {
     let mut folded = plain(word);

@@ -10,7 +10,7 @@ mod vlan_set;
 
 pub use identity::{Creation, Id, Name, Reference};
 pub use keyword::fold;
-pub(crate) use keyword::{keyword, plain};
+pub(crate) use keyword::{keyword, plain, tidy};
 pub use label::{Effect, Labels, Taint, check_label_key, check_label_value, parse_label};
 pub use mac::MacAddr;
 pub use secret::Secret;

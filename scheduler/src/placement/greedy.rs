@@ -26,7 +26,7 @@ impl Ranking {
     fn new(board: &Board<'_>, class: usize, strategy: Strategy) -> Self {
         let scorer = Scorer::new(board, class, strategy);
         let mut scores = vec![0; board.fleet.len()];
-        board.classes[class].shortlist.ones().for_each(|slot| scores[slot] = scorer.of(board, slot));
+        scorer.score_all(board, &mut scores);
         Self { scorer, tops: scores.chunks(CHUNK).map(top).collect(), scores }
     }
 

@@ -15,6 +15,7 @@ use hostler_model::value::Effect;
 
 use super::board::{Board, Move};
 use super::fleet::Slot;
+use super::ties::Bar;
 
 const USE_BITS: u32 = 31;
 const WEIGHT_BITS: u32 = 24;
@@ -92,13 +93,27 @@ impl Scorer {
     }
 
     /// Zero for a node that lacks the room or has the wrong neighbours, and for no other.
-    #[inline]
     pub fn of(&self, board: &Board<'_>, slot: Slot) -> u64 {
-        if !board.allows(Move { class: self.class, slot }, false) {
-            return 0;
+        let is_allowed = board.allows(Move { class: self.class, slot }, false);
+        if is_allowed { self.of_allowed(board, slot, board.classes[self.class].demand.needs) } else { 0 }
+    }
+
+    /// [`Self::of`] for the whole shortlist. This is placement's inner loop.
+    pub fn score_all(&self, board: &Board<'_>, scores: &mut [u64]) {
+        let class = &board.classes[self.class];
+        let needs = class.demand.needs;
+        let is_unbarred = |bar: &Bar| !bar.is_inner && board.tallies[bar.tally].is_empty();
+        if !class.ties.pulls.is_empty() || !class.ties.bars.iter().all(is_unbarred) {
+            return class.shortlist.ones().for_each(|slot| scores[slot] = self.of(board, slot));
         }
-        let in_use =
-            board.fleet.scales[slot].in_use(board.free[slot], board.classes[self.class].demand.needs);
+        for slot in class.shortlist.ones().filter(|slot| board.free[*slot].holds(needs)) {
+            scores[slot] = self.of_allowed(board, slot, needs);
+        }
+    }
+
+    #[inline]
+    fn of_allowed(&self, board: &Board<'_>, slot: Slot, needs: Capacity) -> u64 {
+        let in_use = board.fleet.scales[slot].in_use(board.free[slot], needs);
         let last = match self.strategy {
             Strategy::Spread => (1 << USE_BITS) - 1 - in_use,
             Strategy::Pack => in_use,

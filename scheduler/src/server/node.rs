@@ -89,8 +89,15 @@ pub(super) async fn assignment(
 ) -> Result<Response, Refusal> {
     let query: AssignmentQuery = read_query(&uri)?;
     let watcher = peer.clone();
-    let mut changed =
-        service.owner.run(move |core| Ok(core.watch_assignment(watcher.node(&core.cluster)?.id))).await?;
+    let first_look = service.owner.run(move |core| {
+        let changed = core.watch_assignment(watcher.node(&core.cluster)?.id);
+        let is_newer = *changed.borrow() > query.after;
+        Ok(if is_newer { Ok(core.cluster.assignment(watcher.node(&core.cluster)?)) } else { Err(changed) })
+    });
+    let mut changed = match first_look.await? {
+        Ok(assignment) => return Ok(Json(assignment).into_response()),
+        Err(changed) => changed,
+    };
     let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
     let is_newer = async { changed.wait_for(|revision| *revision > query.after).await.is_ok() };
     if tokio::time::timeout(wait, is_newer).await != Ok(true) {

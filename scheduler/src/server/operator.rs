@@ -21,6 +21,9 @@ use crate::view;
 
 const PROGRESS_WAIT: Duration = Duration::from_secs(20);
 
+/// Reading one up to this size usually takes less than handing it to another thread.
+const SMALL_BODY: usize = 8 << 10;
+
 fn log(outcome: &Outcome) {
     for action in [Action::Created, Action::Updated, Action::Deleted] {
         let changes = outcome.changes.iter().filter(|change| change.action == action);
@@ -34,8 +37,12 @@ fn log(outcome: &Outcome) {
 
 async fn read_file(body: Body) -> Result<RequestFile, Refusal> {
     let body = read_body(body).await?;
-    let parsed = tokio::task::spawn_blocking(move || RequestFile::parse(&body)).await;
-    let parsed = parsed.map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?;
+    let parsed = if body.len() <= SMALL_BODY {
+        RequestFile::parse(&body)
+    } else {
+        let parsed = tokio::task::spawn_blocking(move || RequestFile::parse(&body)).await;
+        parsed.map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?
+    };
     Ok(parsed.map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, problems))?)
 }
 
@@ -46,11 +53,12 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
 
 pub(super) async fn apply(service: State, uri: Uri, body: Body) -> Reply<Outcome> {
     let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
+    // The file comes back, so that the owner spends no time on freeing it.
     let job = service.owner.run(move |core| {
-        core.execute(Command::Apply { requests: &file.requests, options: &options })
-            .map_err(|error| located(error, &file))
+        Ok((core.execute(Command::Apply { requests: &file.requests, options: &options }), file))
     });
-    Ok(Json(job.await.inspect(log)?))
+    let (outcome, file) = job.await?;
+    Ok(Json(outcome.inspect(log).map_err(|error| located(error, &file))?))
 }
 
 pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {

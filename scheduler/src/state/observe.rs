@@ -18,8 +18,9 @@ impl Cluster {
             None => Condition::Ready,
         };
         let gained: Vec<_> = report.facts.shares.difference(&node.facts.shares).copied().collect();
-        let node = Node { facts: report.facts.clone(), condition, ..node.clone() };
-        self.put(node.clone());
+        if (&node.facts, &node.condition) != (&report.facts, &condition) {
+            self.put(Node { facts: report.facts.clone(), condition, ..node.clone() });
+        }
         gained.into_iter().for_each(|share| self.adopt(share));
 
         let mut gone = Vec::new();
@@ -29,7 +30,10 @@ impl Cluster {
             // A share has no creation on a node, so its report must be of the share as it is now.
             let is_heard = match resource.kind() {
                 Kind::Vm | Kind::Volume => is_its_own && status.creation == Some(resource.creation),
-                Kind::Share => report.revision >= resource.changed && self.uses_share(&node, resource),
+                Kind::Share => {
+                    report.revision >= resource.changed
+                        && self.node(id).is_some_and(|node| self.uses_share(node, resource))
+                }
                 Kind::Nic | Kind::Network => false,
             };
             match status.state {

@@ -18,7 +18,7 @@ pub struct Snapshot {
 pub struct Batch {
     pub base: u64,
     pub revision: u64,
-    /// `None` deletes.
+    /// Each key at most once. `None` deletes.
     pub writes: Vec<(String, Option<String>)>,
 }
 
@@ -37,6 +37,7 @@ pub enum StoreError {
 }
 
 pub trait Store: Send {
+    /// Comes before the first commit.
     fn load(&mut self) -> Result<Snapshot, StoreError>;
 
     /// Returns once the batch would survive a power cut.

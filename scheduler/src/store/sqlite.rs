@@ -1,9 +1,13 @@
 //! The default store: one SQLite file, in WAL mode with full sync.
+//!
+//! Keys are random, so an index on them would cost a page for each new record in a batch. Records are appended instead,
+//! and each key's row is kept in memory. The revision check proves that nothing else has moved one.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use foldhash::HashMap;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
 
 use super::{Batch, FORMAT, Snapshot, Store, StoreError};
@@ -11,7 +15,12 @@ use super::{Batch, FORMAT, Snapshot, Store, StoreError};
 /// "HSTL", in the file's header.
 const APPLICATION_ID: u32 = 0x4853_544c;
 
-pub struct Sqlite(Connection);
+pub struct Sqlite {
+    connection: Connection,
+    rows: HashMap<Box<str>, i64>,
+    /// The revision at which `rows` holds.
+    revision: u64,
+}
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
@@ -42,7 +51,7 @@ impl Sqlite {
         if empty {
             connection.execute_batch(&format!(
                 "BEGIN;
-                 CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+                 CREATE TABLE records (number INTEGER PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL) STRICT;
                  CREATE TABLE revision (number INTEGER NOT NULL) STRICT;
                  INSERT INTO revision VALUES (0);
                  PRAGMA application_id = {APPLICATION_ID};
@@ -50,7 +59,7 @@ impl Sqlite {
                  COMMIT;"
             ))?;
         }
-        Ok(Self(connection))
+        Ok(Self { connection, rows: HashMap::default(), revision: 0 })
     }
 }
 
@@ -61,33 +70,52 @@ fn revision(connection: &Connection) -> rusqlite::Result<u64> {
 
 impl Store for Sqlite {
     fn load(&mut self) -> Result<Snapshot, StoreError> {
-        let transaction = self.0.transaction()?;
-        let mut select = transaction.prepare("SELECT key, value FROM records")?;
-        let records =
-            select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
-        Ok(Snapshot { revision: revision(&transaction)?, records })
+        let transaction = self.connection.transaction()?;
+        let (mut rows, mut records) = (HashMap::default(), Vec::new());
+        let mut select = transaction.prepare("SELECT number, key, value FROM records")?;
+        for row in select.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?, row.get(2)?)))? {
+            let (number, key, value) = row?;
+            if rows.insert(key.as_str().into(), number).is_some() {
+                return Err(StoreError::Damaged(format!("it has the record {key} twice")));
+            }
+            records.push((key, value));
+        }
+        (self.rows, self.revision) = (rows, revision(&transaction)?);
+        Ok(Snapshot { revision: self.revision, records })
     }
 
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
-        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let found = revision(&transaction)?;
-        if found != batch.base {
-            return Err(StoreError::Conflict { expected: batch.base, found });
+        if let Some(expected) = [batch.base, self.revision].into_iter().find(|expected| *expected != found) {
+            return Err(StoreError::Conflict { expected, found });
         }
+        let mut insert = transaction.prepare_cached("INSERT INTO records (key, value) VALUES (?1, ?2)")?;
+        let mut update = transaction.prepare_cached("UPDATE records SET value = ?2 WHERE number = ?1")?;
+        let mut delete = transaction.prepare_cached("DELETE FROM records WHERE number = ?1")?;
+        let mut moved = Vec::new();
         for (key, value) in &batch.writes {
-            match value {
-                Some(value) => transaction
-                    .prepare_cached(
-                        "INSERT INTO records VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2",
-                    )?
-                    .execute(params![key, value])?,
-                None => transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key])?,
-            };
+            match (self.rows.get(key.as_str()), value) {
+                (None, Some(value)) => moved.push((key, Some(insert.insert([key, value])?))),
+                (Some(row), Some(value)) => drop(update.execute(params![row, value])?),
+                (Some(row), None) => moved.push(delete.execute([row]).map(|_| (key, None))?),
+                (None, None) => {}
+            }
         }
+        drop((insert, update, delete));
         transaction
             .prepare_cached("UPDATE revision SET number = ?1")?
             .execute([batch.revision.cast_signed()])?;
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+
+        self.revision = batch.revision;
+        for (key, row) in moved {
+            match row {
+                Some(row) => self.rows.insert(key.as_str().into(), row),
+                None => self.rows.remove(key.as_str()),
+            };
+        }
+        Ok(())
     }
 }
 
@@ -108,7 +136,13 @@ mod tests {
         store.commit(&batch(0, &[("a", Some("1")), ("b", Some("2"))])).unwrap();
         store.commit(&batch(1, &[("a", None), ("b", Some("3"))])).unwrap();
         drop(store);
-        let expected = Snapshot { revision: 2, records: vec![("b".into(), "3".into())] };
+        let mut store = Sqlite::open(&path).unwrap();
+        assert_eq!(store.load().unwrap(), Snapshot { revision: 2, records: vec![("b".into(), "3".into())] });
+        // A row's number may be used again at once.
+        store.commit(&batch(2, &[("b", None), ("c", Some("4")), ("d", None)])).unwrap();
+        store.commit(&batch(3, &[("b", Some("5")), ("c", Some("6"))])).unwrap();
+        let expected =
+            Snapshot { revision: 4, records: vec![("c".into(), "6".into()), ("b".into(), "5".into())] };
         assert_eq!(Sqlite::open(&path).unwrap().load().unwrap(), expected);
     }
 
@@ -124,7 +158,7 @@ mod tests {
     fn a_newer_foreign_or_damaged_file_is_refused_and_left_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let [newer, foreign, damaged] = ["newer", "foreign", "damaged"].map(|name| folder.path().join(name));
-        Sqlite::open(&newer).unwrap().0.execute_batch("PRAGMA user_version = 99").unwrap();
+        Sqlite::open(&newer).unwrap().connection.execute_batch("PRAGMA user_version = 99").unwrap();
         Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
         std::fs::write(&damaged, "not a database, though long enough to be read as one".repeat(9)).unwrap();
         for (path, cause) in [(newer, "format 99"), (foreign, "another program"), (damaged, "damaged")] {

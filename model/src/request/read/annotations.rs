@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::node::{Fields, Result, tidy};
+use super::node::{Fields, Result};
 use crate::document::{self, Node, Value};
 use crate::placement::{Annotations, Toleration, TolerationOperator};
 use crate::request::fields;
-use crate::value::{Effect, check_label_key, fold};
+use crate::value::{Effect, check_label_key, fold, tidy};
 
 const TOLERATIONS: usize = 64;
 

@@ -64,7 +64,7 @@ fn dependency(node: &Node, kind: Kind) -> Result<Dependency> {
 /// The one thing that a NIC or a volume uses, named by the field `name` or by a dependency.
 pub(super) fn single(
     fields: &Fields<'_>,
-    name: &str,
+    name: &'static str,
     dependencies: &[Dependency],
     origin: &mut Origin,
 ) -> Result<Option<Reference>> {

@@ -94,7 +94,8 @@ fn too_many(at: Position) -> Problem {
 #[derive(Default)]
 pub(super) struct Reader {
     pub problems: Vec<Problem>,
-    replica_bytes: usize,
+    /// The size of what `count` has made.
+    pub replica_bytes: usize,
 }
 
 impl Reader {

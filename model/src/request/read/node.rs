@@ -5,13 +5,11 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use unicode_normalization::UnicodeNormalization;
-
 use crate::document::{self, Entry, Node, Value};
 use crate::problem::{Invalid, Position, Problem, nearest, quote, suggest};
 use crate::request::fields::{Field, Table};
 use crate::request::origin::Origin;
-use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, plain};
+use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, plain, tidy};
 
 pub(super) type Result<T> = std::result::Result<T, Problem>;
 
@@ -129,10 +127,6 @@ impl Node {
     }
 }
 
-pub(super) fn tidy(text: &str) -> String {
-    if text.is_ascii() { text.trim().to_owned() } else { text.trim().nfc().collect() }
-}
-
 pub(super) fn address(text: &str) -> std::result::Result<Ipv4Addr, Invalid> {
     let typed = plain(text);
     typed.parse().map_err(|_| {
@@ -175,7 +169,7 @@ impl<'a> Fields<'a> {
         what: &'a str,
         tables: &[Table],
     ) -> Result<Self> {
-        let mut found: Vec<(&str, &Entry)> = Vec::new();
+        let mut found: Vec<(&str, &Entry)> = Vec::with_capacity(16);
         for entry in entries {
             let field = field_named(tables, &entry.key).ok_or_else(|| unknown(entry, what, tables))?;
             if found.iter().any(|(name, _)| *name == field.name) {
@@ -216,11 +210,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn origin(&self) -> Origin {
-        let mut origin = Origin::new(self.at);
-        for (name, entry) in &self.found {
-            origin.note(*name, entry.value.at);
-        }
-        origin
+        Origin::new(self.at, self.found.iter().map(|(name, entry)| (*name, entry.value.at)))
     }
 }
 
