@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::site::{FILES, SHARE, Site, built};
+use crate::site::{Cpu, FILES, SHARE, Site, built};
 use crate::support::run;
 
 const NODE: &str = "0b6f3c1e-52a4-4d0c-9a55-7e1d2f8c4b90";
@@ -31,7 +31,7 @@ fn the_package_is_complete_and_lintian_finds_no_error() {
 
 #[test]
 fn after_init_the_long_form_runs_confined_with_its_volume_on_nfs() {
-    let site = Site::boot();
+    let site = Site::boot(Cpu::Plain);
     let (hv1, nas) = (&site.hv1, &site.hv2);
     assert_eq!(hv1.sh("cat /proc/1/comm /sys/module/apparmor/parameters/enabled"), "systemd\nY");
     hv1.sh(&format!(
@@ -43,7 +43,6 @@ fn after_init_the_long_form_runs_confined_with_its_volume_on_nfs() {
     hv1.sh("echo 'overcommit.disk = 10' >>/etc/hostler/agent.toml");
 
     // A host without KVM must be told so at once, and running it again must mend that.
-    hv1.sh("modprobe --remove kvm_amd kvm");
     let init = format!("umask 077; hostler init --uplink eth0 --node-id {NODE}");
     hv1.run(&init).fails(1, "KVM is not usable");
     assert!(hv1.sh(&format!("{init} --allow-emulation")).ends_with("node/hv1 is Ready"));

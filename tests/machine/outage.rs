@@ -1,12 +1,12 @@
-//! NFS servers that refuse, and one that goes away.
+//! NFS servers that refuse, and one that goes away. The guests here run under KVM.
 
 use serde_json::json;
 
-use crate::site::{NFS_SERVER, SHARE, Site, idle_vm};
+use crate::site::{Cpu, NFS_SERVER, SHARE, Site, idle_vm};
 
 #[test]
 fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
-    let site = Site::with_cluster("");
+    let site = Site::with_cluster(Cpu::WithKvm, "");
     let (hv1, nas) = (&site.hv1, &site.hv2);
     site.serve_nfs();
     for (export, cause) in [("/srv/none", "correct `url`"), ("/srv/roots", "give its folder to uid")] {
@@ -22,6 +22,7 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     hv1.realize("spec: [{type: vm, name: db, vcpus: 1, memory: 192m, volumes: [{type: volume/nfs, size: 64m, image: guest.qcow2}]}]");
     let vm = hv1.id("vm", "db");
     let qemu = hv1.qemu_of(&vm);
+    hv1.sh(&format!("ls -l /proc/{qemu}/fd | grep kvm-vcpu"));
     // The guest is still booting, so its QEMU is left with a read that never ends.
     nas.sh("systemctl stop nfs-server");
     hv1.until("hostler get share nas | grep 'has not answered'");

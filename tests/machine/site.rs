@@ -16,6 +16,14 @@ pub const SHARE: &str = "{id: nas, spec: [{type: share, name: nas, url: 'nfs://1
 /// Where each host finds the packages, the bare binary and the test guest.
 pub const FILES: &str = "/media/files";
 
+/// The CPU of `hv1`.
+#[derive(Clone, Copy)]
+pub enum Cpu {
+    Plain,
+    /// QEMU emulates AMD-V too, under which guests boot more slowly still.
+    WithKvm,
+}
+
 pub struct Site {
     pub hv1: Host,
     pub hv2: Host,
@@ -39,7 +47,7 @@ fn outside(folder: &Path, script: &str) {
 
 impl Site {
     /// The calling thread moves into the site's namespace.
-    pub fn boot() -> Self {
+    pub fn boot(cpu: Cpu) -> Self {
         let folder = tempfile::Builder::new().prefix("hostler-site").tempdir().unwrap();
         // The later release is this one under another number.
         outside(
@@ -55,7 +63,7 @@ impl Site {
         );
         unshare(CloneFlags::CLONE_NEWNET).expect("the machine tier needs root");
         outside(folder.path(), "ip link add switch up type bridge mcast_snooping 0");
-        let [hv1, hv2] = [("hv1", 1), ("hv2", 2)].map(|(name, number)| start(folder.path(), name, number));
+        let (hv1, hv2) = (start(folder.path(), "hv1", 1, cpu), start(folder.path(), "hv2", 2, Cpu::Plain));
         hv1.until_booted();
         hv2.until_booted();
         hv1.until(&format!("ping -c 1 {NFS_SERVER}"));
@@ -63,12 +71,15 @@ impl Site {
     }
 
     /// A cluster of `hv1` alone, installed from the package.
-    pub fn with_cluster(flags: &str) -> Self {
-        let site = Self::boot();
+    pub fn with_cluster(cpu: Cpu, flags: &str) -> Self {
+        let site = Self::boot(cpu);
         site.hv1.sh(&format!(
             "apt-get install -y {FILES}/hostler.deb; cp {FILES}/guest.qcow2 /var/lib/hostler/images"
         ));
-        site.hv1.sh(&format!("hostler init --allow-emulation {flags}"));
+        site.hv1.sh(&match cpu {
+            Cpu::Plain => format!("hostler init --allow-emulation {flags}"),
+            Cpu::WithKvm => format!("modprobe kvm_amd; hostler init {flags}"),
+        });
         site
     }
 
@@ -96,7 +107,7 @@ impl Site {
     }
 }
 
-fn start(folder: &Path, name: &'static str, number: u8) -> Host {
+fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> Host {
     outside(
         folder,
         &format!(r#"qemu-img create -q -f qcow2 -F raw -b "$HOSTLER_TEST_HOST/disk.raw" {name}.qcow2"#),
@@ -118,12 +129,16 @@ fn start(folder: &Path, name: &'static str, number: u8) -> Host {
         .arg(image.join("kernel"))
         .arg("-initrd")
         .arg(image.join("initrd"));
+    // Emulated, the self-tests of the crypto modules can hold up udev for minutes.
     let kernel = format!(
         "root=/dev/vda rw console=ttyS0 quiet no_timer_check net.ifnames=0 systemd.hostname={name} \
+         modprobe.blacklist=aesni_intel cryptomgr.notests \
          systemd.wants=systemd-network-generator.service ip=198.18.1.{number}:::255.255.255.0:{name}:eth0:off"
     );
-    // QEMU emulates AMD-V, so the host has KVM.
-    qemu.args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+svm,+npt"]);
+    qemu.arg("-cpu").arg(match cpu {
+        Cpu::Plain => "qemu64,-svm",
+        Cpu::WithKvm => "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+svm,+npt",
+    });
     qemu.args(["-append", &kernel]);
     let mut options = format!(
         "-serial file:{name}.console -device virtio-rng-pci \

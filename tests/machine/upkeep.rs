@@ -1,10 +1,10 @@
 //! Restarts, upgrades, reboots and removal.
 
-use crate::site::{FILES, SHARE, Site, idle_vm};
+use crate::site::{Cpu, FILES, SHARE, Site, idle_vm};
 
 #[test]
 fn guests_outlast_the_agent_and_the_package_and_return_after_a_reboot() {
-    let site = Site::with_cluster("");
+    let site = Site::with_cluster(Cpu::Plain, "");
     let hv1 = &site.hv1;
     site.serve_nfs();
     hv1.realize(SHARE);

@@ -3,16 +3,16 @@
 use serde_json::json;
 
 use crate::host::Host;
-use crate::site::{FILES, Site, on_vlan};
+use crate::site::{Cpu, FILES, Site, on_vlan};
 
 /// The link that a VLAN's carrier is on, if there is one.
 fn tagged_on(host: &Host, vlan: u16) -> String {
-    host.sh(&format!("awk '/^hsc/ && $3 == {vlan} {{ print $5 }}' /proc/net/vlan/config"))
+    host.sh(&format!("awk -F '[ |]+' '/^hsc/ && $2 == {vlan} {{ print $3 }}' /proc/net/vlan/config"))
 }
 
 #[test]
 fn a_guests_frames_leave_a_bridged_bond_tagged_and_the_hosts_own_vlans_stay_its_own() {
-    let site = Site::boot();
+    let site = Site::boot(Cpu::Plain);
     let (hv1, outside) = (&site.hv1, &site.hv2);
     // The host is managed in VLAN 10, through a bridge over a bond.
     hv1.sh("ip link add bond0 type bond mode active-backup; ip link set eth1 master bond0; ip link set eth2 master bond0
@@ -70,7 +70,7 @@ fn a_guests_frames_leave_a_bridged_bond_tagged_and_the_hosts_own_vlans_stay_its_
 
 #[test]
 fn a_second_host_joins_with_the_bare_binary_and_takes_the_package_later() {
-    let site = Site::with_cluster("--dedicated");
+    let site = Site::with_cluster(Cpu::Plain, "--dedicated");
     let (hv1, hv2) = (&site.hv1, &site.hv2);
     assert_eq!(hv1.get("node", "hv1")["taints"][0]["effect"], "NoSchedule");
     hv2.write("/root/token", &hv1.sh("hostler token create"));

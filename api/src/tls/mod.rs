@@ -138,7 +138,10 @@ pub fn signing_request(key: &Secret) -> Result<String, TlsError> {
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C toolchain beyond cc")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The default puts P-384 first, which costs milliseconds in each handshake.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// For a client that trusts the host's own authorities, and so builds its TLS settings itself.
