@@ -100,6 +100,7 @@ fn a_fault_is_shown_in_the_file_that_has_it() {
     let (node, vm) =
         ("spec: [{type: node, name: a}]", "spec:\n- {type: vm, name: v, vcpus: 1, memory: 1g, volumes: [x]}");
     plan(node, vm, &[]).fails(2, "<stdin>:2:55");
+    plan(node, &node.replace("name: a", "name: typo"), &[]).fails(2, "there is no node \"typo\"");
     plan(&format!("{node}\n---\n{vm}"), node, &[]).fails(2, "nodes.yaml:4:55");
     plan(&node.replace('}', ", taints: [x]}"), vm, &[]).fails(2, "nodes.yaml:1:39");
     plan(vm, vm, &[]).fails(2, "lists no node");

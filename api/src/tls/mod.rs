@@ -137,17 +137,21 @@ pub fn signing_request(key: &Secret) -> Result<String, TlsError> {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C toolchain beyond cc")]
+fn all_algorithms() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// A server picks P-384 whenever both ends have it, and that costs milliseconds in each handshake.
 fn provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The default puts P-384 first, which costs milliseconds in each handshake.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let mut provider = all_algorithms();
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
     Arc::new(provider)
 }
 
 /// For a client that trusts the host's own authorities, and so builds its TLS settings itself.
 pub fn install_default_provider() {
     // It fails only when that has been done.
-    drop(Arc::unwrap_or_clone(provider()).install_default());
+    drop(all_algorithms().install_default());
 }
 
 fn certificate(pem: &str) -> Result<CertificateDer<'static>, TlsError> {

@@ -60,6 +60,20 @@ pub struct Annotations {
 }
 
 impl Annotations {
+    /// Whether they are equal but for other tools' annotations.
+    pub fn has_same_rules(&self, other: &Self) -> bool {
+        let Self { same_host, host_id, node_name, node_selector, tolerations, affinity, foreign: _ } = self;
+        (same_host, host_id, node_name, node_selector, tolerations, affinity)
+            == (
+                &other.same_host,
+                &other.host_id,
+                &other.node_name,
+                &other.node_selector,
+                &other.tolerations,
+                &other.affinity,
+            )
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hostler_model::node::Capacity;
 
 use super::fleet::{Fleet, Nodes, Slot};
@@ -51,10 +51,13 @@ pub(super) struct Board<'a> {
     pub tallies: Vec<Tally<'a>>,
     pub free: Vec<Capacity>,
     pub moves: Vec<Move>,
+    /// The best nodes have led to a dead end, so a VM now goes where those that need it can follow.
+    pub is_cautious: bool,
 }
 
 impl<'a> Board<'a> {
-    pub fn new(cluster: &'a Cluster, works: &'a [Work<'a>]) -> Self {
+    /// `None` if the works are tied to each other in more than [`ties::MOST`] ways.
+    pub fn new(cluster: &'a Cluster, works: &'a [Work<'a>]) -> Option<Self> {
         let fleet = cluster.fleet();
         let (mut demands, mut members) = (Vec::<&Demand<'_>>::new(), Vec::<Vec<usize>>::new());
         let mut numbers = HashMap::default();
@@ -69,7 +72,7 @@ impl<'a> Board<'a> {
             }
             members[number].push(index);
         }
-        let (tallies, ties) = ties::build(cluster, works, &demands);
+        let (tallies, ties) = ties::build(cluster, works, &demands)?;
         let class = |((demand, works), ties)| Class {
             demand,
             works,
@@ -79,13 +82,21 @@ impl<'a> Board<'a> {
         };
         let classes: Vec<_> = demands.into_iter().zip(members).zip(ties).map(class).collect();
         let order = (0..classes.len()).collect();
-        let mut board =
-            Self { fleet, works, classes, order, tallies, free: fleet.free.clone(), moves: Vec::new() };
+        let mut board = Self {
+            fleet,
+            works,
+            classes,
+            order,
+            tallies,
+            free: fleet.free.clone(),
+            moves: Vec::new(),
+            is_cautious: false,
+        };
         for class in 0..board.classes.len() {
             board.add_pending(class, board.classes[class].works.len().cast_signed());
         }
         board.sort();
-        board
+        Some(board)
     }
 
     /// The fewest nodes to choose from first, and then the largest.
@@ -199,6 +210,39 @@ impl<'a> Board<'a> {
     pub fn allows(&self, next: Move, is_hopeful: bool) -> bool {
         self.free[next.slot].holds(self.classes[next.class].demand.needs)
             && self.conflict(next, is_hopeful).is_none()
+    }
+
+    /// The nodes where this class would open a domain to a waiting class that needs it. `None` unless cautious.
+    pub fn inviting(&self, number: usize) -> Option<Nodes> {
+        /// Each costs a pass over the nodes.
+        const FOLLOWERS: usize = 4;
+        let own = self.classes.get(number).filter(|_| self.is_cautious)?;
+        let others =
+            self.order.iter().copied().filter(|other| *other != number && self.classes[*other].left() > 0);
+        let followers = others.flat_map(|other| {
+            let needed = move |tally: &&usize| {
+                self.classes[other].ties.is_drawn_to(**tally) && !own.ties.is_drawn_to(**tally)
+            };
+            own.ties.marks.iter().filter(needed).map(move |tally| (other, &self.tallies[*tally]))
+        });
+        let mut inviting = None;
+        for (class, tally) in followers.take(FOLLOWERS) {
+            let follower = &self.classes[class];
+            let could_follow = |slot: &Slot| {
+                let has_room = !tally.is_local(*slot)
+                    || self.free[*slot].holds(own.demand.needs + follower.demand.needs);
+                has_room && !tally.covers(*slot) && self.allows(Move { class, slot: *slot }, true)
+            };
+            let domains: HashSet<_> = follower
+                .shortlist
+                .ones()
+                .filter(could_follow)
+                .filter_map(|slot| tally.domain_of(slot))
+                .collect();
+            let members = domains.iter().flat_map(|domain| tally.members(domain)).copied();
+            inviting.get_or_insert_with(|| self.fleet.set_of([])).extend(members);
+        }
+        inviting
     }
 
     /// The class of a VM that went ahead, and that nothing can follow any more.

@@ -187,6 +187,9 @@ impl fmt::Display for Rejection<'_> {
             Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
             Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
             Self::NodeAffinity(NodeTerms { terms }) => match terms.as_slice() {
+                [only] if only.is_empty() => {
+                    f.write_str("nodeAffinity has only an empty term, which matches no node")
+                }
                 [only] => write!(f, "nodeAffinity {only} does not match"),
                 _ => write!(
                     f,

@@ -60,7 +60,8 @@ pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usiz
 
         // The ranking holds for as long as a move changes no other node's score.
         let ties = &board.classes[class].ties;
-        if ties.pulls.is_empty()
+        if (!board.is_cautious || ties.marks.is_empty())
+            && ties.pulls.is_empty()
             && ties.wishes.is_empty()
             && ties.bars.iter().all(|bar| board.tallies[bar.tally].is_local(slot))
         {
@@ -71,10 +72,11 @@ pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usiz
     board.broken_promise().map_or(Ok(()), Err)
 }
 
-/// The last resort for a request that is too large to search: packs tightly, and each time puts first what did not fit.
-pub(super) fn squeeze(board: &mut Board<'_>) -> bool {
-    for _ in 0..SQUEEZES {
-        let Err(stuck) = fill(board, Strategy::Pack) else { return true };
+/// The last resort for a request that is too large to search: tries once more, and then packs tightly. Each try
+/// puts first what did not fit in the last.
+pub(super) fn squeeze(board: &mut Board<'_>, strategy: Strategy) -> bool {
+    for strategy in std::iter::once(strategy).chain([Strategy::Pack; SQUEEZES]) {
+        let Err(stuck) = fill(board, strategy) else { return true };
         board.clear();
         board.order.sort_by_key(|class| *class != stuck);
     }

@@ -18,25 +18,32 @@ mod tally;
 mod ties;
 mod work;
 
-pub use explain::{Unplaced, Verdict};
+pub use explain::Verdict;
 pub use filter::{network_fault, shortage};
 pub use fleet::Fleet;
 pub use work::{Guest, Known, Link, Pin, Rules, ShareNeed, Work};
 
 use crate::state::{Cluster, Node};
 use board::Board;
+use explain::Unplaced;
 use search::End;
 
 pub struct Placement<'a> {
     /// Each work's node, in the order given.
-    pub nodes: Result<Vec<&'a Node>, Unplaced>,
+    pub nodes: Result<Vec<&'a Node>, String>,
     /// Likewise, if they were asked for.
     pub verdicts: Vec<Verdict>,
 }
 
 pub fn place<'a>(cluster: &'a Cluster, works: &'a [Work<'a>], with_verdicts: bool) -> Placement<'a> {
-    let mut board = Board::new(cluster, works);
-    let nodes = arrange(&mut board, cluster).map(|()| board.nodes());
+    let Some(mut board) = Board::new(cluster, works) else {
+        let why = format!(
+            "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
+            ties::MOST
+        );
+        return Placement { nodes: Err(why), verdicts: Vec::new() };
+    };
+    let nodes = arrange(&mut board, cluster).map(|()| board.nodes()).map_err(|unplaced| unplaced.to_string());
     let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
     Placement { nodes, verdicts }
 }
@@ -46,9 +53,10 @@ fn arrange(board: &mut Board<'_>, cluster: &Cluster) -> Result<(), Unplaced> {
     let strategy = cluster.settings().strategy;
     let Err(stuck) = greedy::fill(board, strategy) else { return Ok(()) };
     let dead_end = board.clear();
+    board.is_cautious = true;
     match search::fill(board, strategy) {
         End::Found => Ok(()),
-        End::Stopped if greedy::squeeze(board) => Ok(()),
+        End::Stopped if greedy::squeeze(board, strategy) => Ok(()),
         end => Err(Unplaced::new(board, &dead_end, stuck, end == End::Stopped)),
     }
 }

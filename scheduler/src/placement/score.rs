@@ -2,7 +2,7 @@
 //!
 //! A score is one number, in which each of these outweighs all that follow:
 //!
-//! 1. The VMs that it has to be near are there already.
+//! 1. The VMs that it has to be near are there already and, on a cautious board, those that need it can follow.
 //! 2. The fewest `PreferNoSchedule` taints that it does not tolerate.
 //! 3. The sum of the weights of its preferences, and of other VMs' preferences about it.
 //! 4. The least of the node in use afterwards or, to pack, the most.
@@ -18,7 +18,7 @@ use super::fleet::Slot;
 use super::ties::Bar;
 
 const USE_BITS: u32 = 31;
-const WEIGHT_BITS: u32 = 24;
+const WEIGHT_BITS: u32 = 23;
 const TAINT_BITS: u32 = 7;
 
 /// Turns amounts into shares of one node, without a division.
@@ -68,7 +68,13 @@ impl Scorer {
         let preferences: Vec<_> =
             class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
         let (wishes, pulls) = (&class.ties.wishes, &class.ties.pulls);
-        if tainted.is_empty() && preferences.is_empty() && wishes.is_empty() && pulls.is_empty() {
+        let inviting = board.inviting(number);
+        if inviting.is_none()
+            && tainted.is_empty()
+            && preferences.is_empty()
+            && wishes.is_empty()
+            && pulls.is_empty()
+        {
             return Self { class: number, strategy, upper: Vec::new() };
         }
 
@@ -87,7 +93,9 @@ impl Scorer {
             let untainted = ((1u64 << TAINT_BITS) - 1).saturating_sub(taints[slot]);
             let weight =
                 (weights[slot] + (1 << (WEIGHT_BITS - 1))).clamp(0, (1 << WEIGHT_BITS) - 1).cast_unsigned();
-            ((u64::from(has_company) << TAINT_BITS | untainted) << WEIGHT_BITS | weight) << USE_BITS
+            let invites = inviting.as_ref().is_some_and(|inviting| inviting.contains(slot));
+            let company = u64::from(has_company) << 1 | u64::from(invites);
+            ((company << TAINT_BITS | untainted) << WEIGHT_BITS | weight) << USE_BITS
         });
         Self { class: number, strategy, upper: upper.collect() }
     }

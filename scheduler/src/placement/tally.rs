@@ -61,7 +61,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn members<'d>(&self, domain: &'d usize) -> &'d [Slot]
+    pub fn members<'d>(&self, domain: &'d usize) -> &'d [Slot]
     where
         'a: 'd,
     {

@@ -11,6 +11,9 @@ use super::tally::{Counted, Tally};
 use super::work::{Demand, Guest, Known, Rules, Work};
 use crate::state::{Cluster, Resource};
 
+/// The most ties of one request. They can grow with the square of its VMs.
+pub(super) const MOST: usize = 1_000_000;
+
 /// How one demand stands to the tallies, which it names by their numbers.
 #[derive(Default)]
 pub(super) struct Ties {
@@ -64,7 +67,7 @@ pub(super) fn build<'a>(
     cluster: &'a Cluster,
     works: &[Work<'a>],
     demands: &[&'a Demand<'a>],
-) -> (Vec<Tally<'a>>, Vec<Ties>) {
+) -> Option<(Vec<Tally<'a>>, Vec<Ties>)> {
     let mut builder = Builder {
         cluster,
         fleet: cluster.fleet(),
@@ -87,8 +90,8 @@ pub(super) fn build<'a>(
     let guests: Vec<_> = guests.collect();
     guests.iter().for_each(|(part, guest)| builder.own_terms(*part, *guest, &demands[part.0].guests));
     builder.residents_terms(&guests, &rejudged);
-    builder.match_up(&guests, &rejudged);
-    builder.finish()
+    builder.match_up(&guests, &rejudged)?;
+    Some(builder.finish())
 }
 
 impl<'a> Builder<'a> {
@@ -204,7 +207,8 @@ impl<'a> Builder<'a> {
     }
 
     /// Applies each tally's selectors to the guests, and to the placed VMs that it counts by their labels.
-    fn match_up(&mut self, guests: &[(Part, Guest<'a>)], rejudged: &HashSet<Id>) {
+    fn match_up(&mut self, guests: &[(Part, Guest<'a>)], rejudged: &HashSet<Id>) -> Option<()> {
+        let mut matched = 0;
         let mut by_label: HashMap<(&str, &str), Vec<usize>> = HashMap::default();
         for (index, (_, guest)) in guests.iter().enumerate().take_while(|_| !self.tallies.is_empty()) {
             guest
@@ -226,9 +230,13 @@ impl<'a> Builder<'a> {
                 }
                 None => (0..guests.len()).collect(),
             };
-            for (part, guest) in suspects.into_iter().map(|index| guests[index]) {
+            for (part, _) in suspects
+                .into_iter()
+                .map(|index| guests[index])
+                .filter(|(_, guest)| matches_all(Some(selectors), guest))
+            {
+                matched = Some(matched + 1).filter(|matched| *matched <= MOST)?;
                 match counted {
-                    _ if !matches_all(Some(selectors), &guest) => {}
                     Counted::Carrying { weight, .. } => self.heed(tally, part, weight),
                     _ => self.marks.push((tally, part)),
                 }
@@ -243,6 +251,7 @@ impl<'a> Builder<'a> {
                 }
             }
         }
+        Some(())
     }
 
     fn finish(mut self) -> (Vec<Tally<'a>>, Vec<Ties>) {

@@ -62,11 +62,10 @@ impl Cluster {
         }
         let mark = self.journal.len();
         let mut outcome = self.dispatch(&command, context).inspect_err(|_| self.undo_to(mark))?;
-        self.note_changes_since(mark);
         self.revision += u64::from(self.journal.len() > mark);
-        if let Command::Apply { requests, .. } = command {
-            self.retry_waiting();
-            outcome.waiting = self.why_waiting(requests, "is waiting");
+        match command {
+            Command::Apply { requests, .. } => outcome.waiting = self.why_waiting(requests, "is waiting"),
+            _ => self.note_changes_since(mark),
         }
         Ok(outcome)
     }

@@ -30,7 +30,7 @@ pub(super) struct Rehearsal {
     pub verdicts: Option<HashMap<Id, Verdict>>,
     /// Why each update that does not fit would be refused.
     pub refusals: Vec<String>,
-    /// What every node has, if the nodes are imagined.
+    /// What every node has, while nodes are being made up.
     pub imagined: Option<Facts>,
 }
 
@@ -65,7 +65,7 @@ pub fn plan_offline(
             .filter_map(|resource| resource.spec.as_ref())
     };
     let imagined = Some(facts_for(specs()));
-    cluster.rehearsal = Some(Rehearsal { imagined: imagined.clone(), ..Rehearsal::default() });
+    cluster.rehearsal = Some(Rehearsal { imagined, ..Rehearsal::default() });
 
     let needs_share =
         specs().any(|spec| matches!(spec, Spec::Volume(volume) if volume.backing == Backing::Shared));
@@ -75,12 +75,16 @@ pub fn plan_offline(
         cluster.apply(&share, false, &mut context).map_err(OfflineError::Requests)?;
     }
     // One file may serve as both.
-    let mut nodes = nodes.to_vec();
-    nodes.iter_mut().filter(|own| requests.contains(own)).for_each(|request| request.resources.clear());
-    cluster.apply(&nodes, false, &mut context).map_err(OfflineError::Nodes)?;
-    cluster
-        .rehearse(requests, PlanOptions { prune: false, brief }, imagined, &mut context)
-        .map_err(OfflineError::Requests)
+    let (mut scene, mut planned) = (nodes.to_vec(), requests.to_vec());
+    scene.iter_mut().filter(|own| requests.contains(own)).for_each(|request| request.resources.clear());
+    planned.iter_mut().filter(|own| nodes.contains(own)).for_each(|request| request.nodes.clear());
+    cluster.apply(&scene, false, &mut context).map_err(OfflineError::Nodes)?;
+    let left_out = cluster.why_waiting(&scene, "of the nodes' file is not placed");
+    let mut plan = cluster
+        .plan(&planned, PlanOptions { prune: false, brief }, &mut context)
+        .map_err(OfflineError::Requests)?;
+    plan.outcome.notes.extend(left_out);
+    Ok(plan)
 }
 
 /// An imagined node has every image and bridge that is asked for.
@@ -110,23 +114,10 @@ impl Cluster {
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
         self.retry_waiting();
-        self.rehearse(requests, options, None, context)
-    }
-
-    fn rehearse(
-        &mut self,
-        requests: &[Request],
-        options: PlanOptions,
-        imagined: Option<Facts>,
-        context: &mut Context<'_>,
-    ) -> Result<Plan, ApiError> {
-        let (mark, revision) = (self.journal.len(), self.revision);
+        let mark = self.journal.len();
         let verdicts = (!options.brief).then(HashMap::default);
-        self.rehearsal = Some(Rehearsal { verdicts, refusals: Vec::new(), imagined });
-        let applied = self.apply(requests, options.prune, context).inspect(|_| {
-            self.note_changes_since(mark);
-            self.retry_waiting();
-        });
+        self.rehearsal = Some(Rehearsal { verdicts, ..Rehearsal::default() });
+        let applied = self.apply(requests, options.prune, context);
         let rehearsal = self.rehearsal.take().unwrap_or_default();
         let plan = applied.map(|(mut outcome, erasing)| {
             let waiting = self.why_waiting(requests, "would wait");
@@ -145,7 +136,6 @@ impl Cluster {
             Plan { placed: outcome.waiting.is_empty(), vms, erases: erasing.into_volumes(), outcome }
         });
         self.undo_to(mark);
-        self.revision = revision;
         plan
     }
 

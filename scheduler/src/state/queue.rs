@@ -27,11 +27,13 @@ impl Cluster {
         let calls_for = |(key, old): (&Key, Option<&Record>)| match (key, old) {
             (Key::Cluster | Key::Node(_), _) => Retry::All,
             (Key::Request(id), Some(Record::Request(old)))
-                if self.request(id).is_some_and(|new| new.annotations != old.annotations) =>
+                if self.request(id).is_some_and(|new| !new.annotations.has_same_rules(&old.annotations)) =>
             {
                 Retry::All
             }
             (Key::Resource(id), Some(Record::Resource(old))) => match self.resource(*id) {
+                // A volume on a share that has been made needs its image no more.
+                Some(new) if new.made != old.made && !new.is_local() => Retry::All,
                 Some(new)
                     if (&new.spec, &new.labels, new.node, &new.owner, new.deleting)
                         == (&old.spec, &old.labels, old.node, &old.owner, old.deleting) =>
@@ -48,9 +50,20 @@ impl Cluster {
         self.retry = self.before(mark).into_iter().map(calls_for).fold(self.retry, Retry::max);
     }
 
-    /// Carries out the retry that is due, oldest first. One request can let an older one follow, hence the rounds.
+    /// Later than that of any waiting request, even one from the same file.
+    pub(super) fn next_arrival(&self) -> u64 {
+        self.queue.last().map_or(0, |(arrival, _)| *arrival).max(self.revision) + 1
+    }
+
+    /// Carries out the retry that is due, as a change of its own.
     pub fn retry_waiting(&mut self) {
         let mark = self.journal.len();
+        self.retry();
+        self.revision += u64::from(self.journal.len() > mark);
+    }
+
+    /// Oldest first. One request can let an older one follow, hence the rounds.
+    pub(super) fn retry(&mut self) {
         let mut due = std::mem::replace(&mut self.retry, Retry::None);
         while due != Retry::None {
             let waiting = self.queue.iter().map(|(_, id)| id);
@@ -63,7 +76,6 @@ impl Cluster {
             }
             due = if self.queue.len() < before { Retry::All } else { Retry::None };
         }
-        self.revision += u64::from(self.journal.len() > mark);
     }
 
     fn is_attracted(&self, id: &Name) -> bool {

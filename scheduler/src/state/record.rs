@@ -163,7 +163,7 @@ pub struct Request {
     pub id: Name,
     pub annotations: Annotations,
     pub created_at: Timestamp,
-    /// The revision that created it. Waiting requests are retried in this order.
+    /// At least the revision that created it. Waiting requests are retried in this order.
     pub arrival: u64,
     /// Why it is not placed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

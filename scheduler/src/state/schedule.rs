@@ -101,7 +101,7 @@ impl Cluster {
         if let Some(kept) = self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.verdicts.as_mut()) {
             kept.extend(verdicts);
         }
-        for (member, node, machine) in chosen.map_err(|unplaced| unplaced.to_string())? {
+        for (member, node, machine) in chosen? {
             self.edit(member, |resource| {
                 resource.node = Some(node);
                 if let Some(hardware) = &mut resource.hardware {
@@ -122,10 +122,16 @@ impl Cluster {
         let attached: HashSet<_> =
             works.iter().flat_map(|work| &work.members).map(|member| member.id).collect();
         for volume in owned.iter().filter(|resource| resource.kind() == Kind::Volume) {
-            if volume.node.is_none() && !attached.contains(&volume.id) {
+            let is_taken_over = revisit.before.get(&volume.id).is_some_and(|old| old.owner != volume.owner);
+            // One that a VM uses is judged with that VM, whose own tolerations count.
+            let is_rejudged = volume.is_local()
+                && (revisit.rules_changed || is_taken_over)
+                && self.users_of(volume.id).next().is_none();
+            if (volume.node.is_none() || is_rejudged) && !attached.contains(&volume.id) {
                 let mut work = Work::new(volume);
                 work.demand.rules.push(Rules { request: &request.annotations, own: None });
-                self.add_volume(&mut work, volume, true);
+                work.demand.pins.extend(self.pin(volume));
+                self.add_volume(&mut work, volume, volume.node.is_none());
                 works.push(work);
             }
         }
@@ -167,7 +173,7 @@ impl Cluster {
         let old_vm = before.and_then(|before| before.vm());
         let rules_changed = revisit.rules_changed
             || before.is_some_and(|before| before.owner != resource.owner)
-            || old_vm.is_some_and(|old| old.annotations != vm.annotations);
+            || old_vm.is_some_and(|old| !old.annotations.has_same_rules(&vm.annotations));
         if is_new {
             work.demand.needs = resource.needs();
             work.demand.arches.push(vm.arch);

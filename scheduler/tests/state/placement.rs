@@ -186,3 +186,51 @@ fn a_plan_says_what_would_change_and_be_erased_and_that_an_update_would_not_fit(
         !plan.placed && plan.outcome.waiting[0].contains("would be refused: not enough memory on node hv1")
     );
 }
+
+#[test]
+fn no_request_passes_an_older_one_that_could_have_the_room_even_within_a_file() {
+    let mut rig = Rig::marked(&["cordon"]);
+    let request = |id: &str| format!("{{id: {id}, spec: [{}]}}", vm(id, "memory: 8g"));
+    rig.apply_with(&format!("[{}, {}]", request("z"), request("y")), &Default::default()).unwrap();
+    let opening = "{spec: [{type: node, name: hv1, unschedulable: false}]}";
+    rig.apply_with(&format!("[{opening}, {}]", request("x")), &Default::default()).unwrap();
+    assert_eq!(["vm/z", "vm/y", "vm/x"].map(|path| rig.node_of(path)), [Some("hv1"), None, None]);
+}
+
+#[test]
+fn a_placed_volume_is_judged_again_when_its_rules_change_and_nothing_is_for_another_tools_annotation() {
+    let mut rig = Rig::new(2);
+    let (volume, web) = ("{type: volume, name: data, size: 1g}", |rev| {
+        vm("web", &format!("annotations: {{a.com/rev: {rev}}}"))
+    });
+    rig.apply_annotated("data", "nodeName: hv2", &[volume]).unwrap();
+    assert!(
+        rig.apply_annotated("data", "nodeName: hv1", &[volume]).unwrap_err().detail.contains("is on hv2")
+    );
+
+    rig.apply_annotated("web", "same_host: true, a.com/rev: 1", &[&web(1)]).unwrap();
+    let by_id =
+        volume.replace("1g", "2g").replace("name:", &format!("id: {}, name:", rig.get("volume/data").id));
+    assert!(
+        rig.apply_annotated("web", "same_host: true", &[&web(1), &by_id])
+            .unwrap_err()
+            .detail
+            .contains("same_host")
+    );
+    rig.mark("hv1", "gpu:NoSchedule");
+    rig.apply_annotated("web", "same_host: true, a.com/rev: 2", &[&web(2)]).unwrap();
+}
+
+#[test]
+fn a_vm_that_lacks_only_an_image_is_placed_once_another_node_has_made_its_shared_volume() {
+    let mut rig = Rig::new(2);
+    rig.add_share();
+    rig.set_facts("hv2", |facts| facts.images.clear());
+    rig.apply("data", &["{type: volume/nfs, name: data, size: 1g, image: a.qcow2}"]).unwrap();
+    assert_eq!(
+        rig.apply_annotated("web", "nodeName: hv2", &[&vm("web", "volumes: [data]")]).unwrap().waiting.len(),
+        1
+    );
+    rig.obey("hv1");
+    assert_eq!(rig.node_of("vm/web"), Some("hv2"));
+}

@@ -5,7 +5,7 @@ use hostler_model::placement::Strategy;
 use hostler_model::request::RequestFile;
 use hostler_scheduler::state::plan_offline;
 
-use crate::harness::{HOST, apart, near, vm};
+use crate::harness::{HOST, apart, near, term, vm};
 
 /// Each node is its memory in MiB and its labels.
 fn plan(nodes: impl IntoIterator<Item = (usize, &'static str)>, vms: &[String]) -> Plan {
@@ -108,4 +108,26 @@ fn the_bound_is_stated_when_it_is_hit() {
     let nodes = [761, 767, 775, 781].into_iter().chain([total - 3084]).map(|memory| (memory, ""));
     let why = plan(nodes, &sized(sizes, "")).outcome.waiting.concat();
     assert!(why.contains("not enough memory") && why.contains("hit its bound of 5000000 checks"), "{why}");
+}
+
+#[test]
+fn each_vm_of_a_pair_goes_where_the_other_can_follow_on_a_cluster_of_any_size() {
+    let rule = |kind, app| format!("{kind}: {{required: [{}]}}", term(app, HOST));
+    for (nodes, pairs) in [(100, 3), (2000, 40)] {
+        let rules = format!("{}, {}", rule("vmAffinity", "cache"), rule("vmAntiAffinity", "web"));
+        let web = format!(
+            "count: {pairs}, labels: {{app: web}}, annotations: {{nodeSelector: {{disk: ssd}}, affinity: {{{rules}}}}}"
+        );
+        let cache = format!("count: {pairs}, labels: {{app: cache}}, {}", apart("cache", HOST));
+        let nodes = (0..nodes).map(|number| (4096 + number, if number < pairs { "disk: ssd" } else { "" }));
+        nodes_of(&plan(nodes, &[vm("web", &web), vm("cache", &cache)]));
+    }
+}
+
+#[test]
+fn ties_that_grow_with_the_square_of_a_request_are_bounded() {
+    let others = "{labelSelector: {}, mismatchLabelKeys: [n], topologyKey: zone}";
+    let rules = format!("annotations: {{affinity: {{vmAntiAffinity: {{required: [{others}]}}}}}}");
+    let vms = Vec::from_iter((0..800).map(|n| vm(&format!("v{n}"), &format!("labels: {{n: {n}}}, {rules}"))));
+    assert!(plan([(1 << 20, "")], &vms).outcome.waiting[0].contains("more than 1000000 ways"));
 }

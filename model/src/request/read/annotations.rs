@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::node::{Fields, Result};
 use crate::document::{self, Node, Value};
 use crate::placement::{Annotations, Toleration, TolerationOperator};
+use crate::problem::Problem;
 use crate::request::fields;
 use crate::value::{Effect, check_label_key, fold, tidy};
 
@@ -16,6 +17,12 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
     let mut own = Vec::new();
     for entry in node.entries()? {
         let key = tidy(&entry.key);
+        if key == "topologySpreadConstraints" {
+            return Err(Problem::at(
+                entry.at,
+                "this release has no `topologySpreadConstraints`; use a preferred `vmAntiAffinity`",
+            ));
+        }
         if !is_foreign(&key) {
             own.push(entry);
         } else if foreign.insert(key, json(&entry.value)).is_some() {
@@ -26,7 +33,7 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
     Ok(Annotations {
         same_host: fields.read("same_host", Node::flag)?.unwrap_or_default(),
         host_id: fields.read("host_id", Node::parse)?,
-        node_name: fields.read("nodeName", Node::parse)?,
+        node_name: given(&fields, "nodeName").map(Node::parse).transpose()?,
         node_selector: fields.read("nodeSelector", Node::labels)?.unwrap_or_default(),
         tolerations: fields
             .list("tolerations", TOLERATIONS)?
@@ -36,6 +43,11 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
         affinity: fields.read("affinity", super::affinity::read)?.flatten().map(Arc::new),
         foreign,
     })
+}
+
+/// Kubernetes reads an empty string as left out.
+fn given<'a>(fields: &Fields<'a>, name: &str) -> Option<&'a Node> {
+    fields.get(name).filter(|node| !node.text().is_ok_and(|text| text.trim().is_empty()))
 }
 
 fn is_foreign(key: &str) -> bool {
@@ -58,8 +70,7 @@ fn json(node: &Node) -> serde_json::Value {
 
 fn toleration(node: &Node) -> Result<Toleration> {
     let fields = Fields::of(node, "toleration", &[fields::TOLERATION])?;
-    // Kubernetes reads an empty string here as left out.
-    let given = |name| fields.get(name).filter(|node| !node.text().is_ok_and(|text| text.trim().is_empty()));
+    let given = |name| given(&fields, name);
     let mut toleration = Toleration {
         operator: given("operator").map(Node::parse).transpose()?.unwrap_or_default(),
         effect: given("effect").map(Node::parse).transpose()?,

@@ -249,7 +249,6 @@ fn better_word<'a>(key: &str, names: &[&'a str]) -> Option<&'a str> {
         "replicas" => "count",
         "kind" => "type",
         "resources" => "spec",
-        "topologyspreadconstraints" => "affinity",
         _ => return None,
     };
     names.iter().copied().find(|known| *known == name)

@@ -30,6 +30,7 @@ impl Cluster {
         let mut outcome = Outcome::default();
         let mut erasing = Erasing::default();
         for (number, request) in requests.iter().enumerate() {
+            let mark = self.journal.len();
             let application = Application {
                 cluster: self,
                 request,
@@ -38,6 +39,8 @@ impl Cluster {
                 positions: HashMap::default(),
             };
             application.run(prune, context, &mut outcome, &mut erasing)?;
+            self.note_changes_since(mark);
+            self.retry();
         }
         Ok((outcome, erasing))
     }
@@ -93,9 +96,10 @@ impl Application<'_> {
         let request = self.request;
         let old = self.cluster.request(&request.id).cloned();
         let was_placed = self.cluster.is_placed(&request.id);
-        let rules_changed = old.as_ref().is_some_and(|old| old.annotations != request.annotations);
+        let rules_changed =
+            old.as_ref().is_some_and(|old| !old.annotations.has_same_rules(&request.annotations));
         let (created_at, arrival) =
-            old.map_or((context.now, self.cluster.revision + 1), |old| (old.created_at, old.arrival));
+            old.map_or((context.now, self.cluster.next_arrival()), |old| (old.created_at, old.arrival));
 
         self.state_nodes(prune, context, outcome)?;
 
