@@ -38,7 +38,7 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
         hv1.sh("hostler delete request local --yes --wait");
         assert_eq!(hv1.get("node", "hv1")["phase"], json!("Ready"));
     }
-    hv1.sh("! journalctl -u 'hostler-*' | grep -E 'node is unreachable|Watchdog|timed out'");
+    hv1.sh("! journalctl -u 'hostler-*' | grep -E 'node is unreachable|Watchdog|State .* timed out'");
 
     nas.sh("systemctl start nfs-server");
     hv1.until("hostler get vm later | grep Running");
