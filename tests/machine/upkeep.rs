@@ -42,7 +42,8 @@ fn guests_outlast_the_agent_and_the_package_and_return_after_a_reboot() {
     hv1.realize(&idle_vm("deaf", ""));
     hv1.sh("echo 'shutdown_timeout_seconds = 40' >>/etc/hostler/agent.toml; echo ON_SHUTDOWN=suspend >>/etc/default/libvirt-guests");
     hv1.reboot();
-    hv1.until_guest_says(&vm, "guest: powering off", 1);
+    // The button is pressed until the guest has gone, so a slow one says it more than once.
+    hv1.sh(&format!("grep 'guest: powering off' /var/lib/hostler/vms/{vm}.*/serial.log"));
     let last_boot = hv1.sh("journalctl --boot -1 -u hostler-agent | grep -A99 'host is going down'");
     assert_eq!(last_boot.matches("stopped by force").count(), 1, "{last_boot}");
     assert!(!last_boot.contains("cannot unmount") && !last_boot.contains("start vm"), "{last_boot}");
