@@ -1,17 +1,16 @@
 //! What the node says of itself.
 
-use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::time::Duration;
 
 use hostler_api::{Address, local};
 use hostler_drivers::Fault;
-use hostler_drivers::network::{Links, Trunk, host_ports, mtus};
+use hostler_drivers::network::{Links, Trunk, mtus};
 use hostler_drivers::vm::{Host, Libvirt};
 use hostler_drivers::volume::ImageFolders;
 use hostler_model::node::{Facts, Virtualization};
-use hostler_model::resource::{Arch, HostPort};
+use hostler_model::resource::Arch;
 use hostler_model::value::ByteSize;
 
 use crate::deadline::within;
@@ -40,12 +39,11 @@ pub struct Machine {
     pub host: Host,
     pub disk: ByteSize,
     links: Links,
-    ports: BTreeSet<HostPort>,
 }
 
 impl Machine {
-    pub fn new(host: Host, disk: ByteSize, links: Links, ports: BTreeSet<HostPort>) -> Self {
-        Self { host, disk, links, ports }
+    pub fn new(host: Host, disk: ByteSize, links: Links) -> Self {
+        Self { host, disk, links }
     }
 
     /// For a command that is about to exit. It does not look at the links.
@@ -53,7 +51,7 @@ impl Machine {
         let uri = config.libvirt_uri.clone();
         // A new libvirtd first has to probe QEMU.
         let host = within(Duration::from_secs(60), "libvirt", move || Libvirt::without_events(&uri).host())?;
-        Ok(Self::new(host, disk_size(folders), Links::new(), host_ports()))
+        Ok(Self::new(host, disk_size(folders), Links::new()))
     }
 
     /// Emulation is never a silent fallback: it has to be allowed, and the node then declares it.
@@ -79,7 +77,6 @@ impl Machine {
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
-        facts.host_ports.clone_from(&self.ports);
         let trunk = Trunk::of(config.uplink.as_deref(), &self.links);
         facts.host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();
         facts.mtus = mtus(&self.links, config.uplink.as_deref(), facts.address);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use hostler_drivers::Fault;
 use hostler_drivers::volume::{Pool, Survey};
 use hostler_drivers::{network, vm};
+use hostler_model::resource::HostPort;
 use tokio::sync::mpsc;
 
 use crate::daemon::Host;
@@ -24,6 +25,8 @@ pub enum Source {
     Hypervisor,
     Images,
     Address,
+    /// The kernel takes milliseconds to list them, which a VM's start should not wait for.
+    Ports,
     /// By its folder.
     Pool(PathBuf),
 }
@@ -34,6 +37,7 @@ pub enum Query {
     Hypervisor(Option<vm::Host>),
     Images,
     Address,
+    Ports,
     Pool(Pool, Vec<PathBuf>),
 }
 
@@ -41,6 +45,7 @@ pub enum Sighting {
     Hypervisor(Hypervisor, Machine),
     Images(BTreeSet<String>),
     Address { own: Option<IpAddr>, schedulers: Vec<SocketAddr> },
+    Ports(BTreeSet<HostPort>),
     Pool(Survey),
 }
 
@@ -101,6 +106,7 @@ async fn watch(source: Source, query: Query, host: Arc<Host>, events: mpsc::Unbo
         Source::Hypervisor => (LIBVIRT_DEADLINE, "libvirt".to_owned()),
         Source::Images => (DEADLINE, "an image folder".to_owned()),
         Source::Address => (DEADLINE, "DNS".to_owned()),
+        Source::Ports => (DEADLINE, "the kernel".to_owned()),
         Source::Pool(folder) => (DEADLINE, folder.display().to_string()),
     };
     let mut looking = std::pin::pin!(look(query, host));
@@ -135,6 +141,7 @@ async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
             })
             .await
         }
+        Query::Ports => blocking(|| Ok(Sighting::Ports(network::host_ports()))).await,
         Query::Pool(pool, files) => blocking(move || pool.survey(&files).map(Sighting::Pool)).await,
     }
 }
@@ -143,14 +150,9 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
     let asked = host.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
-        Ok((
-            described,
-            asked.libvirt.domains()?,
-            facts::disk_size(&asked.setup.folders),
-            network::host_ports(),
-        ))
+        Ok((described, asked.libvirt.domains()?, facts::disk_size(&asked.setup.folders)))
     };
-    let (described, domains, disk, ports) = blocking(ask).await?;
+    let (described, domains, disk) = blocking(ask).await?;
     // After the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = host.netlink.links().await?;
     let open_taps = links
@@ -160,7 +162,7 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
         .collect();
     // Hostler's own links say nothing of the host, and the machine is kept.
     let hosts_own = links.into_iter().filter(|(_, link)| !link.is_ours()).collect();
-    let machine = Machine::new(described, disk, hosts_own, ports);
+    let machine = Machine::new(described, disk, hosts_own);
     let hypervisor = Hypervisor {
         virtualization: machine.virtualization(&host.config),
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),

@@ -112,7 +112,7 @@ impl Reconciler {
 
     pub async fn run(mut self, mut events: mpsc::UnboundedReceiver<Event>) {
         let trust_at = Instant::now() + ASK_FIRST;
-        for source in [Source::Hypervisor, Source::Images, Source::Address] {
+        for source in [Source::Hypervisor, Source::Images, Source::Address, Source::Ports] {
             self.probes.want(source);
         }
         self.want_pools();
@@ -222,6 +222,7 @@ impl Reconciler {
                 drop(self.observed.pools.insert(folder.clone(), Err(fault)))
             }
             (_, Ok(Sighting::Images(images))) => self.facts.images = images,
+            (_, Ok(Sighting::Ports(ports))) => self.facts.host_ports = ports,
             // An address that cannot be found just now is still the node's.
             (_, Ok(Sighting::Address { own, schedulers })) => {
                 self.observed.address = own.or(self.observed.address);
@@ -237,7 +238,7 @@ impl Reconciler {
             }
             let pause = match source {
                 _ if !is_well => LOOK_SOON,
-                Source::Hypervisor => LIST_AGAIN,
+                Source::Hypervisor | Source::Ports => LIST_AGAIN,
                 _ => LOOK_AGAIN,
             };
             self.due.insert(source, Instant::now() + pause);
@@ -285,6 +286,7 @@ impl Reconciler {
             Source::Hypervisor => Some(Query::Hypervisor(self.known_host.clone())),
             Source::Images => Some(Query::Images),
             Source::Address => Some(Query::Address),
+            Source::Ports => Some(Query::Ports),
             Source::Pool(folder) => pool_of(folder.clone()).map(|(share, pool)| {
                 let files =
                     volumes.iter().filter(|volume| volume.share == *share).map(|volume| pool.path_of(volume));

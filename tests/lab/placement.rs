@@ -125,5 +125,6 @@ fn a_port_that_the_host_listens_on_is_never_taken_from_it() {
     });
 
     lab.run(&["delete", "vm", "early", "--wait"]).ok();
+    until("the node reports the port", || lab.get("node", "node1")["host_ports"][0]["number"] == 7443);
     lab.apply(&with_port("late"), &[]).fails(0, "1 node   the host itself listens on port 7443/tcp");
 }
