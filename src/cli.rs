@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{apply, input, look, node, output, plan, token};
+use crate::{apply, input, look, moves, node, output, plan, token};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -25,7 +25,7 @@ pub struct Cli {
 pub enum Command {
     /// Create or update what a request file lists
     Apply(apply::ApplyArgs),
-    /// Show what applying a request file would do, and where its VMs would go
+    /// Show what applying a request file, or losing a node, would do
     Plan(plan::Args),
     /// Delete what a request file lists, or resources by name
     Delete(apply::DeleteArgs),
@@ -37,6 +37,8 @@ pub enum Command {
     Validate(input::ValidateArgs),
     /// Print the JSON Schema of a request
     Schema,
+    /// Move a VM to another node, live if it is running
+    Migrate(moves::MigrateArgs),
     /// Manage nodes
     #[command(subcommand)]
     Node(node::Command),

@@ -62,7 +62,7 @@ fn phase(view: &View) -> String {
 fn columns(view: &View) -> Vec<(&'static str, String)> {
     let r#type = ("Type", view.r#type.clone());
     match &view.detail {
-        Detail::Vm { node, addresses, vcpus, memory } => {
+        Detail::Vm { node, addresses, vcpus, memory, .. } => {
             vec![
                 ("Node", joined(node)),
                 ("vCPUs", vcpus.to_string()),
@@ -171,7 +171,14 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     fields.extend(
         columns(&view).into_iter().filter(|(heading, _)| !matches!(*heading, "Type" | "Nodes" | "Resources")),
     );
+    fields.extend(view.setback.clone().map(|why| ("Last move", why)));
     match &view.detail {
+        Detail::Vm { failover: Some(failover), .. } => {
+            fields.push((
+                "Failover",
+                format!("{}: {}", if failover.possible { "yes" } else { "no" }, failover.message),
+            ));
+        }
         Detail::Node { facts, .. } => fields.extend([
             ("Address", joined(facts.address)),
             ("Uplink", joined(&facts.uplink)),

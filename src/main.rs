@@ -10,6 +10,7 @@ mod input;
 #[cfg(feature = "agent")]
 mod lab;
 mod look;
+mod moves;
 mod node;
 mod output;
 mod paths;
@@ -18,6 +19,7 @@ mod plan;
 mod setup;
 mod token;
 mod wait;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -39,6 +41,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Delete(args) => block_on(apply::delete(&args)),
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),
+        Command::Migrate(args) => block_on(moves::migrate(&args)),
         Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
         Command::Completion { shell } => cli::completion(shell),

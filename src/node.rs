@@ -1,4 +1,4 @@
-//! `node label`, `taint`, `cordon`, `uncordon` and `remove`.
+//! `node label`, `taint`, `cordon`, `uncordon` and `remove`. `drain` is with the moves.
 
 use anyhow::Result;
 use hostler_api::wire::{Action, NodeEdit, RemovalOptions, TaintRemoval};
@@ -8,7 +8,7 @@ use hostler_model::value::{Name, check_label_key, parse_label};
 
 use crate::failure::bad_input;
 use crate::output::{self, note, printable};
-use crate::paths;
+use crate::{moves, paths};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,8 +18,10 @@ pub enum Command {
     Taint(MarkArgs),
     /// Keep new work off nodes; what is there stays
     Cordon(CordonArgs),
-    /// Let nodes take new work again
+    /// Let nodes take new work again, and end their drains
     Uncordon(CordonArgs),
+    /// Cordon a node, and move its VMs and file volumes to others
+    Drain(moves::DrainArgs),
     /// Take a node out of the cluster, and revoke its certificate
     Remove {
         /// Its name or id
@@ -125,6 +127,7 @@ fn add_taint(edit: &mut NodeEdit, change: &str) -> Result<(), Invalid> {
 pub async fn run(command: &Command) -> Result<()> {
     let edit = match command {
         Command::Remove { node, force } => return remove(node, *force).await,
+        Command::Drain(args) => return moves::drain(args).await,
         Command::Label(args) => args.edit(add_label),
         Command::Taint(args) => args.edit(add_taint),
         Command::Cordon(args) => args.choice.cordon(&args.nodes, true),
@@ -152,6 +155,7 @@ pub async fn run(command: &Command) -> Result<()> {
 
 async fn remove(node: &Name, force: bool) -> Result<()> {
     let outcome = paths::client()?.remove_node(node, RemovalOptions { force }).await?;
+    outcome.notes.iter().for_each(|text| note(printable(text)));
     if !outcome.changes.is_empty() {
         note("Nothing on that host was stopped or erased. If it still runs, shut it down.");
     }

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use hostler_api::ClientError;
-use hostler_api::wire::{Action, Collection, Plan, PlanOptions};
+use hostler_api::wire::{Action, Collection, LossOptions, Plan, PlanOptions};
 use hostler_model::placement::Strategy;
+use hostler_model::problem::list;
 use hostler_model::resource::Kind;
+use hostler_model::value::Reference;
 use hostler_scheduler::state::{OfflineError, plan_offline};
 
 use crate::failure::bad_input;
@@ -17,8 +19,14 @@ use crate::paths;
 #[derive(clap::Args)]
 pub struct Args {
     /// The request file, in YAML or JSON; `-` reads standard input
-    #[arg(short, long, alias = "filename")]
-    file: PathBuf,
+    #[arg(short, long, alias = "filename", required_unless_present_any = ["lose", "lose_any"])]
+    file: Option<PathBuf>,
+    /// Show which VMs would restart where if this node died, after any file has been applied
+    #[arg(long, value_name = "NODE", conflicts_with = "prune")]
+    lose: Option<Reference>,
+    /// The same for each node in turn
+    #[arg(long, conflicts_with_all = ["lose", "prune"])]
+    lose_any: bool,
     /// Plan without a cluster, on the nodes that this request lists
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
@@ -34,37 +42,76 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let (input, brief) = (Input::read(&args.file)?, args.output.is_none());
+    let (input, brief) = (args.file.as_deref().map(Input::read).transpose()?, args.output.is_none());
+    let loss = (args.lose_any || args.lose.is_some()).then(|| LossOptions { node: args.lose.clone(), brief });
     let plan = match &args.nodes {
         Some(path) => {
-            let other = (*path != args.file).then(|| Input::read(path)).transpose()?;
-            offline(other.as_ref().unwrap_or(&input), &input, args.placement.unwrap_or_default(), brief)?
+            let other = (Some(path) != args.file.as_ref()).then(|| Input::read(path)).transpose()?;
+            let (Some(nodes), Some(input)) =
+                (other.as_ref().or(input.as_ref()), input.as_ref().or(other.as_ref()))
+            else {
+                return Err(bad_input("there is no file to plan; name one with -f"));
+            };
+            offline(nodes, input, args, loss.as_ref())?
         }
         None => {
-            match paths::client()?.plan(&input.file.to_json(), PlanOptions { prune: args.prune, brief }).await
-            {
-                Err(ClientError::Refused(refusal)) => return Err(input.located(refusal)),
-                answer => answer?,
+            let (client, body) =
+                (paths::client()?, input.as_ref().map(|input| input.file.to_json()).unwrap_or_default());
+            let answer = match &loss {
+                Some(loss) => client.plan_loss(&body, loss).await,
+                None => client.plan(&body, PlanOptions { prune: args.prune, brief }).await,
+            };
+            match (answer, &input) {
+                (Err(ClientError::Refused(refusal)), Some(input)) => return Err(input.located(refusal)),
+                (answer, _) => answer?,
             }
         }
     };
     // A closed pipe must not hide that it does not fit.
-    let printed = args.output.map_or_else(|| print(&plan), |format| output::formatted(format, &plan));
+    let printed = match args.output {
+        Some(format) => output::formatted(format, &plan),
+        None if loss.is_some() => print_loss(&plan),
+        None => print(&plan),
+    };
     plan.outcome.notes.iter().for_each(|text| note(printable(text)));
     if !plan.placed {
-        bail!("{}", plan.outcome.waiting.join("\n"));
+        let down = plan
+            .vms
+            .iter()
+            .filter(|vm| vm.lost.is_some() && vm.node.is_none())
+            .map(|vm| format!("vm \"{}\"", vm.name));
+        let down =
+            Some(list(down)).filter(|down| !down.is_empty()).map(|down| format!("{down} would not restart"));
+        bail!("{}", plan.outcome.waiting.into_iter().chain(down).collect::<Vec<_>>().join("\n"));
     }
     printed
 }
 
-fn offline(nodes: &Input, input: &Input, strategy: Strategy, brief: bool) -> Result<Plan> {
+fn offline(nodes: &Input, input: &Input, args: &Args, loss: Option<&LossOptions>) -> Result<Plan> {
     if nodes.file.requests.iter().all(|request| request.nodes.is_empty()) {
         return Err(bad_input(format!("{} lists no node; add one of `type: node`", nodes.name)));
     }
-    plan_offline(&nodes.file.requests, &input.file.requests, strategy, brief).map_err(|error| match error {
-        OfflineError::Nodes(refusal) => nodes.located(refusal),
-        OfflineError::Requests(refusal) => input.located(refusal),
+    let (strategy, brief) = (args.placement.unwrap_or_default(), args.output.is_none());
+    plan_offline(&nodes.file.requests, &input.file.requests, strategy, brief, loss).map_err(|error| {
+        match error {
+            OfflineError::Nodes(refusal) => nodes.located(refusal),
+            OfflineError::Requests(refusal) => input.located(refusal),
+        }
     })
+}
+
+fn print_loss(plan: &Plan) -> Result<()> {
+    if plan.vms.is_empty() {
+        return output::line("No running VM would be lost.");
+    }
+    let rows = plan.vms.iter().map(|vm| {
+        let outcome = vm
+            .node
+            .as_ref()
+            .map_or_else(|| format!("stays down: {}", vm.reason), |node| format!("restarts on {node}"));
+        vec![vm.lost.as_ref().map(ToString::to_string).unwrap_or_default(), vm.name.to_string(), outcome]
+    });
+    output::table(&["LOST", "VM", "OUTCOME"], rows)
 }
 
 fn print(plan: &Plan) -> Result<()> {

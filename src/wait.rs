@@ -1,21 +1,17 @@
 //! `--wait`: follows each resource until it is as asked, has failed for good, or time is up.
 
-use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use hostler_api::Client;
-use hostler_api::wire::{Action, Change, Collection, Phase, ProgressQuery, View};
+use hostler_api::wire::{Action, Change, Collection, Phase, View};
 use hostler_model::resource::Kind;
-use hostler_model::value::Id;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::{note, one_line};
+use crate::watch::Watch;
 
-const RETRY: Duration = Duration::from_millis(250);
-/// A busy cluster answers every poll at once, so the pause between polls grows with their cost.
-const PAUSE_PER_RESOURCE: Duration = Duration::from_micros(200);
 /// The most resources that a terminal or a timeout's message shows.
 const SHOWN: usize = 16;
 
@@ -36,38 +32,18 @@ pub async fn until_done(client: &Client, changes: &[Change], timeout: Duration) 
                 && matches!(change.action, Action::Reused | Action::Unchanged))
     };
     let changes: Vec<_> = changes.iter().filter(is_followed).collect();
-    let mut query =
-        ProgressQuery { ids: changes.iter().filter_map(|change| change.id).collect(), seen: None };
+    let mut watch =
+        Watch::new(client, changes.iter().filter_map(|change| change.id).collect(), Some(timeout));
     let mut screen = Screen::new();
-    let deadline = Instant::now() + timeout;
-    let mut outage = None;
     loop {
-        // Even a timeout of zero gets one look.
-        let limit = if screen.rows.is_empty() && outage.is_none() {
-            deadline.max(Instant::now() + RETRY * 4)
-        } else {
-            deadline
-        };
-        let progress = match tokio::time::timeout_at(limit.into(), client.progress(&query)).await {
-            Ok(Ok(progress)) => progress,
-            Ok(Err(error)) if !error.is_passing() => return Err(error.into()),
-            Ok(Err(error)) => {
-                if outage.replace(error.to_string()).is_none() {
-                    screen.say(&format!("{error}; trying again"));
-                }
-                tokio::time::sleep(RETRY).await;
-                continue;
-            }
-            Err(_) => bail!(
+        let Some(views) = watch.next(|text| screen.say(text)).await? else {
+            bail!(
                 "timed out after {}; the work goes on{}",
                 humantime::format_duration(timeout),
-                screen.unfinished(outage)
-            ),
+                screen.unfinished(watch.outage)
+            );
         };
-        (query.seen, outage) = (Some(progress.version), None);
-        let views: HashMap<Id, _> =
-            progress.resources.iter().filter_map(|view| Some((view.id.parse().ok()?, view))).collect();
-        let view_of = |change: &Change| change.id.and_then(|id| views.get(&id).copied());
+        let view_of = |change: &Change| change.id.and_then(|id| views.get(&id));
         screen.show(changes.iter().map(|change| row(change, view_of(change))).collect());
         for change in changes.iter().filter(|change| change.action != Action::Deleted) {
             let what = format_args!("{} \"{}\"", change.kind, change.name);
@@ -82,7 +58,6 @@ pub async fn until_done(client: &Client, changes: &[Change], timeout: Duration) 
         if screen.rows.iter().all(|row| row.is_done) {
             return Ok(());
         }
-        tokio::time::sleep(PAUSE_PER_RESOURCE * changes.len() as u32).await;
     }
 }
 

@@ -1,12 +1,19 @@
 //! Lab tests that take too long for every change. `scripts/test --full` runs them.
 #![cfg(test)]
 
+#[path = "support/console.rs"]
+#[expect(dead_code, reason = "the guests here only write")]
+mod console;
+#[path = "support/interruptions.rs"]
+mod interruptions;
 #[path = "support/kills.rs"]
 mod kills;
 #[path = "support/lab.rs"]
 mod lab;
 #[expect(dead_code, reason = "nothing here is meant to fail")]
 mod support;
+#[path = "support/writer.rs"]
+mod writer;
 
 use std::process::Command;
 
@@ -48,4 +55,11 @@ fn work_completes_through_many_kills_at_every_moment() {
     }
     lab.until_phase("vm", "resident", "Running");
     lab.until_answers("operator", "10.0.0.1");
+}
+
+#[test]
+fn a_migration_survives_every_fault_at_every_stage() {
+    let cases =
+        interruptions::STAGES.into_iter().flat_map(|stage| interruptions::FAULTS.map(|fault| (stage, fault)));
+    interruptions::interrupt_migrations(&Lab::up_with(BINARY.as_ref(), &[]), cases);
 }

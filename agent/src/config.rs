@@ -1,6 +1,7 @@
 //! The agent's settings, `agent.toml`, and where it keeps things.
 
 use std::net::IpAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::Vm;
@@ -15,8 +16,10 @@ pub struct Config {
     pub uplink: Option<String>,
     /// The VLANs that guests may use here.
     pub allowed_vlans: VlanSet,
-    /// Where other nodes send VXLAN traffic. The default is the address that reaches the scheduler.
+    /// Where other nodes send VXLAN traffic and migrations. The default is the address that reaches the scheduler.
     pub address: Option<IpAddr>,
+    /// It is open only while something moves here.
+    pub migration_port: NonZeroU16,
     /// The default is `images` in the state folder.
     pub image_folders: Vec<PathBuf>,
     /// Lets a host without KVM run guests, slowly, instead of being `NotReady`.
@@ -108,6 +111,7 @@ impl Default for Config {
             uplink: None,
             allowed_vlans: VlanSet::all(),
             address: None,
+            migration_port: NonZeroU16::MIN.saturating_add(7443),
             image_folders: Vec::new(),
             allow_emulation: false,
             shutdown_timeout_seconds: 120,
@@ -139,6 +143,10 @@ impl Folders {
 
     pub fn desired(&self) -> PathBuf {
         self.private().join("assignment.json")
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.private().join("moves")
     }
 
     pub fn volumes(&self) -> PathBuf {

@@ -16,6 +16,8 @@ use tokio::sync::mpsc;
 
 use crate::desired::{Desired, LoadError};
 use crate::execute::Turns;
+use crate::ledger::Ledger;
+use crate::migration::{self, Transfers};
 use crate::plan::Setup;
 use crate::reconcile::{Outputs, Reconciler};
 use crate::uplink::Uplink;
@@ -52,6 +54,8 @@ pub struct Host {
     pub netlink: Netlink,
     pub images: ImageFolders,
     pub turns: Turns,
+    pub ledger: Ledger,
+    pub transfers: Transfers,
 }
 
 /// The node's credentials and id, if it has joined.
@@ -74,7 +78,10 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     if config.image_folders.is_empty() {
         std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
     }
+    let (events, inbox) = mpsc::unbounded_channel();
     let host = Arc::new(Host {
+        ledger: Ledger::open(folders.ledger())?,
+        transfers: Transfers::new(credentials.certificate, credentials.key, events.clone()),
         servers: credentials.servers,
         libvirt: Libvirt::new(&config.libvirt_uri),
         netlink: Netlink::open()?,
@@ -89,18 +96,19 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     });
     tracing::info!(%node, stored_revision = desired.as_ref().map(|desired| desired.assignment.revision), "agent started");
 
-    let (events, inbox) = mpsc::unbounded_channel();
     let outputs = Outputs::default();
     let (wanted_wiring, wanted_mounts, reports) =
         (outputs.wiring.subscribe(), outputs.mounts.subscribe(), outputs.reports.subscribe());
+    let arrivals = outputs.arrivals.subscribe();
     supervisor::ready();
     // One task, so that a panic in any part ends the process instead of leaving half an agent.
     tokio::join!(
+        migration::listen(host.clone(), arrivals),
         Reconciler::new(host, desired, events.clone(), outputs).run(inbox),
         wiring::keep(networks, wanted_wiring, events.clone()),
         mounts::sweep(wanted_mounts),
         uplink.pull(&events),
-        uplink.report(reports),
+        uplink.report(reports, &events),
     );
     Ok(())
 }

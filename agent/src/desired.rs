@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
-use hostler_model::assigned::{Assignment, Goal, Network, Vm};
+use hostler_model::assigned::{Assignment, Goal, Move, Network, Vm, Volume};
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,10 @@ pub enum LoadError {
     TooNew(u32),
 }
 
+fn volumes_mut(assignment: &mut Assignment) -> impl Iterator<Item = &mut Volume> {
+    assignment.volumes.iter_mut().chain(assignment.moves.iter_mut().flat_map(|way| &mut way.volumes))
+}
+
 impl Desired {
     pub fn new(assignment: Assignment) -> Self {
         Self { format: FORMAT, assignment, unclaimed: Vec::new() }
@@ -57,10 +61,9 @@ impl Desired {
         if new.revision < old.revision {
             return Err(Ignored::Older { offered: new.revision, held: old.revision });
         }
-        for volume in new.volumes.iter_mut().filter(|volume| !volume.made) {
-            volume.made = old
-                .volumes
-                .iter()
+        for volume in volumes_mut(&mut new).filter(|volume| !volume.made) {
+            volume.made = self
+                .volumes()
                 .any(|known| known.made && (known.id, known.creation) == (volume.id, volume.creation));
         }
         let dropped = old.vms.iter().filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop)).map(|vm| {
@@ -75,7 +78,20 @@ impl Desired {
     }
 
     pub fn note_made(&mut self, volumes: &[Id]) {
-        self.assignment.volumes.iter_mut().for_each(|volume| volume.made |= volumes.contains(&volume.id));
+        volumes_mut(&mut self.assignment).for_each(|volume| volume.made |= volumes.contains(&volume.id));
+    }
+
+    /// The node's own, and those of its moves.
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.assignment.volumes.iter().chain(self.assignment.moves.iter().flat_map(|way| &way.volumes))
+    }
+
+    /// Whether it is a move, or something that moves.
+    pub fn is_moving(&self, id: Id) -> bool {
+        let is_part = |way: &Move| {
+            way.id == id || way.subject() == id || way.volumes.iter().any(|volume| volume.id == id)
+        };
+        self.assignment.moves.iter().any(is_part)
     }
 
     /// A damaged file counts as none: the agent then does nothing until the scheduler answers.

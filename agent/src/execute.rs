@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use hostler_api::durable::ignore_missing;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{self, Definition, Operation};
+use hostler_drivers::vm::{self, Operation};
 use tokio::sync::Semaphore;
 
 use crate::daemon::Host;
+use crate::migration;
 use crate::plan::Action;
 use crate::probe::blocking;
 
@@ -33,13 +34,23 @@ impl Default for Turns {
 /// Returns the result, and how long the action itself took.
 pub async fn execute(action: Action, host: Arc<Host>) -> (Result<(), Fault>, Duration) {
     let turns = match &action {
-        Action::Start(_) => &host.turns.starts,
+        _ if action.parts().iter().any(|part| matches!(part, Action::Start(_))) => &host.turns.starts,
         Action::Create(_, volume) if volume.image.is_some() => &host.turns.copies,
         _ => &host.turns.others,
     };
-    let turn = turns.acquire().await;
-    let (began, worker) = (Instant::now(), host.clone());
-    let mut work = std::pin::pin!(blocking(move || perform(&action, &worker)));
+    // A guest is paused for as long as these take.
+    let is_urgent = |part: &Action| {
+        matches!(part, Action::Record(..) | Action::Operate { operation: Operation::Release, .. })
+    };
+    let skips = std::ptr::eq(turns, &host.turns.others) && action.parts().iter().any(is_urgent);
+    let turn = if skips { None } else { Some(turns.acquire().await) };
+    let began = Instant::now();
+    let mut work = std::pin::pin!(async {
+        for part in action.parts() {
+            perform(part, &host).await?;
+        }
+        Ok(())
+    });
     let result = match tokio::time::timeout(TURN, &mut work).await {
         Ok(result) => result,
         Err(_) => {
@@ -50,12 +61,31 @@ pub async fn execute(action: Action, host: Arc<Host>) -> (Result<(), Fault>, Dur
     (result, began.elapsed())
 }
 
-fn perform(action: &Action, host: &Host) -> Result<(), Fault> {
+async fn perform(action: &Action, host: &Arc<Host>) -> Result<(), Fault> {
     match action {
-        Action::Start(definition) => make_vm_folder(definition).and_then(|()| host.libvirt.start(definition)),
+        Action::Transfer(transfer) => migration::transfer(transfer, host).await,
+        Action::Tell(peer) => migration::tell(peer, host).await,
+        _ => {
+            let (action, host) = (action.clone(), host.clone());
+            blocking(move || perform_blocking(&action, &host)).await
+        }
+    }
+}
+
+fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
+    match action {
+        Action::Transfer(_) | Action::Tell(_) | Action::InOrder(_) => {
+            Err(Fault::passing("internal error: a nested action"))
+        }
+        Action::Claim(pool, volume, epoch) => pool.claim(volume, *epoch),
+        Action::Record(way, entry) => host.ledger.record(*way, entry),
+        Action::Expunge(way) => host.ledger.remove(*way),
+        Action::Start(definition) => {
+            make_vm_folder(&definition.folder).and_then(|()| host.libvirt.start(definition))
+        }
         Action::Operate { vm, mark, operation } => host.libvirt.operate(*vm, *mark, operation),
         Action::Forget { vm, folder } => {
-            vm::remove_domain_log(*vm);
+            vm::remove_traces(*vm);
             let removed = ignore_missing(fs::remove_dir_all(folder));
             removed
                 .map(drop)
@@ -71,8 +101,7 @@ fn perform(action: &Action, host: &Host) -> Result<(), Fault> {
 }
 
 /// QEMU passes through it to the UEFI variables. libvirt makes those, and the serial log, private.
-fn make_vm_folder(definition: &Definition) -> Result<(), Fault> {
-    let folder = &definition.folder;
+pub fn make_vm_folder(folder: &std::path::Path) -> Result<(), Fault> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o711).create(folder);
     made.map_err(|error| Fault::passing(format!("cannot create {}: {error}", folder.display())))
 }
@@ -84,7 +113,7 @@ pub fn describe(action: &Action) -> String {
         Action::Operate { vm, operation, .. } => match operation {
             Operation::PressPower => format!("press the power button of vm {vm}"),
             Operation::Destroy => format!("stop vm {vm} by force"),
-            Operation::Resume => format!("resume vm {vm}"),
+            Operation::Resume | Operation::Release | Operation::Recover { .. } => format!("resume vm {vm}"),
             Operation::Plug(plug) => format!("plug {} into vm {vm}", plug.nic.mac),
             Operation::Unplug(mac) => format!("unplug {mac} from vm {vm}"),
             Operation::GrowDisk { path, size } => format!("grow {} to {size}", path.display()),
@@ -93,6 +122,13 @@ pub fn describe(action: &Action) -> String {
         Action::Create(_, volume) => format!("create volume \"{}\"", volume.name),
         Action::Grow(_, volume) => format!("grow volume \"{}\" to {}", volume.name, volume.size),
         Action::Erase(_, volume) => format!("erase volume \"{}\"", volume.name),
+        Action::Claim(_, volume, epoch) => format!("claim volume \"{}\" for epoch {epoch}", volume.name),
+        Action::Record(way, entry) => format!("record {entry:?} for move {way}"),
+        Action::Expunge(way) => format!("forget move {way}"),
+        Action::Transfer(transfer) => format!("send to {}", transfer.peer.address),
+        Action::Tell(peer) => format!("tell {}", peer.address),
+        Action::InOrder(parts) if parts.is_empty() => "clear up".to_owned(),
+        Action::InOrder(parts) => parts.iter().map(describe).collect::<Vec<_>>().join(", "),
         Action::Mount(pool) => format!("mount the share of {}", pool.folder().display()),
         Action::MakeFolder(pool) => format!("create {}", pool.folder().display()),
         Action::RemoveFolder(pool) => format!("remove {}", pool.folder().display()),

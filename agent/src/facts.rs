@@ -28,6 +28,7 @@ pub fn fixed(config: &Config) -> Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         arch: if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::Amd64 },
         uplink: config.uplink.clone(),
+        migration_port: Some(config.migration_port.get()),
         allowed_vlans: config.allowed_vlans.clone(),
         ..Facts::default()
     }
@@ -77,6 +78,7 @@ impl Machine {
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
+        facts.cpu.clone_from(&self.host.cpu);
         let trunk = Trunk::of(config.uplink.as_deref(), &self.links);
         facts.host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();
         facts.mtus = mtus(&self.links, config.uplink.as_deref(), facts.address);

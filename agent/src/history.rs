@@ -55,6 +55,11 @@ impl History {
         self.past.get(&id).filter(|past| past.action == *action)
     }
 
+    /// Why the last action on the resource failed, whichever that was.
+    pub fn last_fault(&self, id: Id) -> Option<&Fault> {
+        self.past.get(&id)?.result.as_ref().err()
+    }
+
     pub fn ended(&mut self, id: Id, result: Result<(), Fault>, took: Duration, now: Instant) {
         let Some(action) = self.busy.get(&id).cloned() else { return };
         let series = self.past(id, &action).filter(|past| {

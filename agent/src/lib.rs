@@ -1,4 +1,4 @@
-//! The node agent. It only dials out, and the VMs that it starts outlive it.
+//! The node agent. It only dials out, but for a migration, and the VMs that it starts outlive it.
 //!
 //! | Task | Takes | Gives |
 //! |---|---|---|
@@ -8,6 +8,7 @@
 //! | `execute`, a thread for each action | an action | its result |
 //! | `download`, a task for each image | a URL and a checksum | progress, and a file in the cache |
 //! | `wiring` | the wiring, netlink's events | how each network and NIC fared |
+//! | `migration::listen` | the arrivals to expect, and their peers | relays, files, and word of a handover |
 //! | `mounts` | the shares to keep | unmounts the others |
 //! | `uplink::report` | reports | heartbeats |
 //!
@@ -24,6 +25,8 @@ mod execute;
 mod facts;
 pub mod history;
 mod join;
+pub mod ledger;
+mod migration;
 mod mounts;
 pub mod plan;
 mod probe;
@@ -34,5 +37,6 @@ mod wiring;
 
 pub use config::{CapacityOverride, Config, Folders, Reserve};
 pub use daemon::{AgentError, run};
+pub use execute::describe;
 pub use join::{JoinOptions, Member, join, lasting_fault};
 pub use shutdown::stop_guests;

@@ -12,6 +12,7 @@ use hostler_drivers::volume::{Pool, Survey};
 use hostler_drivers::{Fault, vm};
 use hostler_model::assigned::Assignment;
 use hostler_model::node::Facts;
+use hostler_model::resource::{HostPort, Protocol};
 use hostler_model::value::Id;
 use tokio::sync::{mpsc, watch};
 
@@ -19,6 +20,7 @@ use crate::daemon::Host;
 use crate::desired::Desired;
 use crate::download::Downloads;
 use crate::history::History;
+use crate::migration::Arrivals;
 use crate::plan::{self, Observed, Plan, Step};
 use crate::probe::{Probes, Query, Sighting, Source, blocking};
 use crate::{execute, facts};
@@ -32,7 +34,23 @@ const LIST_AGAIN: Duration = Duration::from_secs(45);
 /// How soon a source that failed, or a share that is not there, is looked at again.
 const LOOK_SOON: Duration = Duration::from_secs(1);
 
+/// How soon a pool is looked at again while its claims or locks are waited on, and how much longer for each volume.
+const WATCH: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(20));
+
 pub enum Event {
+    /// The node has the scheduler's latest assignment.
+    Reached,
+    CutOff {
+        since: Instant,
+    },
+    Listening(Result<BTreeSet<Id>, Fault>),
+    /// The source of this move has handed over.
+    Told(Id),
+    Sent {
+        way: Id,
+        done: u64,
+        total: u64,
+    },
     Assigned(Box<Assignment>),
     /// The scheduler does not know this node. Its shared disks may be another VM's by now.
     Disowned,
@@ -59,6 +77,7 @@ pub enum Event {
 pub struct Outputs {
     pub wiring: watch::Sender<Option<Wiring>>,
     pub mounts: watch::Sender<Option<BTreeSet<PathBuf>>>,
+    pub arrivals: watch::Sender<Arrivals>,
     pub reports: watch::Sender<Option<Report>>,
 }
 
@@ -75,7 +94,6 @@ pub struct Reconciler {
     history: History,
     facts: Facts,
     machine: Option<facts::Machine>,
-    known_host: Option<vm::Host>,
     probes: Probes,
     downloads: Downloads,
     /// Steps that have ended, and the look that will show what they did.
@@ -101,9 +119,9 @@ impl Reconciler {
             desired,
             is_stored: true,
             store_fault: None,
-            observed: Observed::default(),
+            observed: Observed { cut_off_since: Some(Instant::now()), ..Observed::default() },
             history: History::default(),
-            known_host: None,
+
             probes: Probes::default(),
             settling: BTreeMap::new(),
             due: BTreeMap::new(),
@@ -152,6 +170,11 @@ impl Reconciler {
                     self.accept(Assignment::empty(*cluster, *node, *revision));
                 }
             }
+            Event::Reached => self.observed.cut_off_since = None,
+            Event::CutOff { since } => drop(self.observed.cut_off_since.get_or_insert(since)),
+            Event::Listening(moves) => self.observed.listening = Some(moves),
+            Event::Told(way) => drop(self.observed.told.insert(way)),
+            Event::Sent { way, done, total } => drop(self.observed.sent.insert(way, (done, total))),
             Event::Assigned(assignment) => self.accept(*assignment),
             Event::Seen { source, seen, has_ended } => self.see(source, seen.map(|seen| *seen), has_ended),
             Event::Ended { step, result, took } => {
@@ -164,6 +187,10 @@ impl Reconciler {
                     Err(_) => {}
                 }
                 self.history.ended(step.subject, result, took, Instant::now());
+                // A domain that has come or gone has taken or dropped its locks.
+                if step.action.parts().len() > 1 {
+                    self.want_pools();
+                }
                 let source =
                     step.pool.map_or(Source::Hypervisor, |pool| Source::Pool(pool.folder().to_owned()));
                 self.settling.insert(step.subject, (source.clone(), self.probes.want(source)));
@@ -203,7 +230,6 @@ impl Reconciler {
         let mut is_well = seen.is_ok();
         match (&source, seen) {
             (_, Ok(Sighting::Hypervisor(hypervisor, machine))) => {
-                self.known_host = hypervisor.virtualization.is_ok().then(|| machine.host.clone());
                 self.machine = Some(machine);
                 self.forget_ended_unclaimed(&hypervisor);
                 self.observed.hypervisor = Some(Ok(hypervisor));
@@ -212,17 +238,23 @@ impl Reconciler {
                 if !matches!(&self.observed.hypervisor, Some(Err(old)) if *old == fault) {
                     tracing::warn!("{fault}");
                 }
-                (self.known_host, self.observed.hypervisor) = (None, Some(Err(fault)));
+                self.observed.hypervisor = Some(Err(fault));
             }
             (Source::Pool(folder), Ok(Sighting::Pool(survey))) => {
-                is_well = matches!(survey, Survey::Found(_));
+                is_well = matches!(survey, Survey::Found { .. });
                 self.observed.pools.insert(folder.clone(), Ok(survey));
             }
             (Source::Pool(folder), Err(fault)) => {
                 drop(self.observed.pools.insert(folder.clone(), Err(fault)))
             }
             (_, Ok(Sighting::Images(images))) => self.facts.images = images,
-            (_, Ok(Sighting::Ports(ports))) => self.facts.host_ports = ports,
+            (_, Ok(Sighting::Ports(ports))) => {
+                self.facts.host_ports = ports;
+                self.facts.host_ports.insert(HostPort {
+                    number: self.host.config.migration_port.get(),
+                    protocol: Protocol::Tcp,
+                });
+            }
             // An address that cannot be found just now is still the node's.
             (_, Ok(Sighting::Address { own, schedulers })) => {
                 self.observed.address = own.or(self.observed.address);
@@ -281,15 +313,21 @@ impl Reconciler {
         for (subject, _) in self.settling.extract_if(.., |_, (source, _)| is_gone(source)) {
             self.history.busy.remove(&subject);
         }
-        let volumes = self.desired.as_ref().map_or(&[][..], |desired| &desired.assignment.volumes);
+        let is_well =
+            matches!(&self.observed.hypervisor, Some(Ok(hypervisor)) if hypervisor.virtualization.is_ok());
+        let known = self.machine.as_ref().filter(|_| is_well);
         self.probes.begin(&self.host, &self.events, |source| match source {
-            Source::Hypervisor => Some(Query::Hypervisor(self.known_host.clone())),
+            Source::Hypervisor => Some(Query::Hypervisor(known.map(|machine| machine.host.clone()))),
             Source::Images => Some(Query::Images),
             Source::Address => Some(Query::Address),
             Source::Ports => Some(Query::Ports),
             Source::Pool(folder) => pool_of(folder.clone()).map(|(share, pool)| {
-                let files =
-                    volumes.iter().filter(|volume| volume.share == *share).map(|volume| pool.path_of(volume));
+                let files = self
+                    .desired
+                    .iter()
+                    .flat_map(Desired::volumes)
+                    .filter(|volume| volume.share == *share)
+                    .map(|volume| pool.path_of(volume));
                 Query::Pool(pool.clone(), files.collect())
             }),
         });
@@ -297,16 +335,31 @@ impl Reconciler {
 
     /// Plans once and acts on it. Returns when the plan wants to be made again.
     async fn pass(&mut self) -> Option<Instant> {
+        self.store().await;
         let now = Instant::now();
         let desired = self.desired.as_mut()?;
+        (self.observed.is_stored, self.observed.ledger) = (self.is_stored, self.host.ledger.entries());
+        self.observed.told.retain(|way| desired.is_moving(*way));
+        self.observed.sent.retain(|way, _| desired.is_moving(*way));
         let mut plan = plan::plan(&self.host.setup, desired, &self.observed, &self.history, now);
         desired.note_made(&plan.newly_made);
         let (node, revision) = (desired.assignment.node, desired.assignment.revision);
-        self.is_stored &= plan.newly_made.is_empty();
-        self.store().await;
-
         self.history.note_stopping(&plan.stopping, now);
-        self.history.forget_all_but(|id| id == node || plan.statuses.contains_key(&id));
+        let ledger = &self.observed.ledger;
+        self.history.forget_all_but(|id| {
+            id == node || plan.statuses.contains_key(&id) || desired.is_moving(id) || ledger.contains_key(&id)
+        });
+        let pause = WATCH.0 + WATCH.1 * desired.assignment.volumes.len() as u32;
+        for folder in std::mem::take(&mut plan.watched) {
+            // One that is being looked at has no time yet, and this comes round again with its answer.
+            self.due.entry(Source::Pool(folder)).and_modify(|due| *due = (*due).min(now + pause));
+        }
+        if !plan.newly_made.is_empty() {
+            self.is_stored = false;
+            self.store().await;
+        }
+        publish(&self.host.transfers.allowed, std::mem::take(&mut plan.sending));
+        publish(&self.outputs.arrivals, (self.observed.address, std::mem::take(&mut plan.arrivals)));
         for step in std::mem::take(&mut plan.steps) {
             self.history.busy.insert(step.subject, step.action.clone());
             let (host, events) = (self.host.clone(), self.events.clone());
@@ -346,8 +399,13 @@ impl Reconciler {
         }
         let is_ready =
             |share: &Id| plan.statuses.get(share).is_some_and(|status| status.state == State::Ready);
-        self.facts.shares =
-            self.pools().into_iter().filter_map(|(share, _)| share).filter(is_ready).collect();
+        let pools = self.pools();
+        self.facts.shares = pools.iter().filter_map(|(share, _)| *share).filter(is_ready).collect();
+        let is_lockless = |pool: &Pool| {
+            matches!(self.observed.pools.get(pool.folder()), Some(Ok(Survey::Found { has_locks: false, .. })))
+        };
+        self.facts.lockless_shares =
+            pools.iter().filter(|(_, pool)| is_lockless(pool)).filter_map(|(share, _)| *share).collect();
         self.facts.address = self.observed.address;
         if let Some(machine) = &self.machine {
             machine.describe(&self.host.config, &mut self.facts);
@@ -363,7 +421,7 @@ impl Reconciler {
             self.store_fault.as_ref(),
         ];
         let problem = faults.into_iter().flatten().next().map(|fault| fault.message.clone());
-        Report { revision, facts: self.facts.clone(), problem, statuses: plan.statuses }
+        Report { revision, facts: self.facts.clone(), problem, statuses: plan.statuses, moves: plan.moves }
     }
 }
 

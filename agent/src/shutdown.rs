@@ -36,9 +36,17 @@ pub fn stop_guests(config: &Config) -> Result<(), Fault> {
             let (operate, is_over) = (&operate, &is_over);
             let pressing = move || {
                 let guest: &Domain = guest;
-                if guest.state != RunState::Running {
-                    drop(operate(guest, Operation::Resume));
-                }
+                drop(match guest.state {
+                    RunState::Running => Ok(()),
+                    RunState::PausedByDisk => {
+                        operate(guest, Operation::Recover { shared: guest.disks.clone() })
+                    }
+                    // Only the agent could tell whether another node has it.
+                    _ if guest.is_held || guest.state == RunState::Migrating => {
+                        operate(guest, Operation::Destroy)
+                    }
+                    _ => operate(guest, Operation::Resume),
+                });
                 while !is_over.load(Ordering::Relaxed) {
                     drop(operate(guest, Operation::PressPower));
                     thread::park_timeout(PRESS_EVERY);

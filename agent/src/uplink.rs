@@ -1,7 +1,7 @@
 //! The agent's two conversations with the scheduler. Both go on for ever, through any outage.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report};
 use hostler_api::{Client, ClientConfig, ClientError, tls};
@@ -28,6 +28,9 @@ pub struct Uplink {
     interval: watch::Sender<Duration>,
     /// The long poll has found the scheduler again, which may have restarted and lost the report.
     reconnected: Notify,
+    /// A heartbeat has failed, so the long poll is probably waiting on a dead connection.
+    lost: Notify,
+    last_heard: watch::Sender<Instant>,
 }
 
 /// Backs off, and logs an outage once.
@@ -65,6 +68,8 @@ impl Uplink {
             node,
             interval: watch::Sender::new(FIRST_INTERVAL),
             reconnected: Notify::new(),
+            lost: Notify::new(),
+            last_heard: watch::Sender::new(Instant::now()),
         })
     }
 
@@ -90,11 +95,20 @@ impl Uplink {
     }
 
     pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>) {
-        let (mut after, mut outage) = (0, Outage::default());
+        let (mut after, mut outage, mut is_in_doubt) = (0, Outage::default(), true);
         loop {
             // After a failure it asks without waiting, to learn at once that the scheduler is back.
-            let wait = if outage.delay.is_some() { Duration::ZERO } else { self.interval() * BEATS_PER_POLL };
-            match self.client().assignment(self.node, after, wait).await {
+            let wait = if is_in_doubt { Duration::ZERO } else { self.interval() * BEATS_PER_POLL };
+            let client = self.client();
+            let answer = tokio::select! {
+                answer = client.assignment(self.node, after, wait) => answer,
+                () = self.lost.notified(), if !is_in_doubt => {
+                    is_in_doubt = true;
+                    continue;
+                }
+            };
+            is_in_doubt = answer.is_err();
+            match answer {
                 Ok(assignment) => {
                     if outage.end() {
                         tracing::info!("reached the scheduler again");
@@ -104,8 +118,11 @@ impl Uplink {
                         after = assignment.revision;
                         drop(events.send(Event::Assigned(Box::new(assignment))));
                     }
+                    self.last_heard.send_replace(Instant::now());
+                    drop(events.send(Event::Reached));
                 }
                 Err(error) => {
+                    drop(events.send(Event::CutOff { since: *self.last_heard.borrow() }));
                     if error.code() == Some(ErrorCode::Unauthenticated) {
                         after = 0;
                         drop(events.send(Event::Disowned));
@@ -117,7 +134,11 @@ impl Uplink {
     }
 
     /// Sends each new report at once, and in between heartbeats that only name the last one.
-    pub async fn report(&self, mut reports: watch::Receiver<Option<Report>>) {
+    pub async fn report(
+        &self,
+        mut reports: watch::Receiver<Option<Report>>,
+        events: &mpsc::UnboundedSender<Event>,
+    ) {
         let mut beat = Heartbeat { run: Id(uuid::Uuid::new_v4()), sequence: 0, report: None };
         let (mut must_send, mut outage) = (true, Outage::default());
         loop {
@@ -134,6 +155,7 @@ impl Uplink {
             match answer {
                 Ok(reply) => {
                     outage.end();
+                    self.last_heard.send_replace(Instant::now());
                     self.interval.send_replace(Duration::from_millis(reply.interval_ms.clamp(100, 60_000)));
                     must_send = reply.resend;
                     if reply.resend && !had_report && reports.borrow().is_some() {
@@ -142,6 +164,8 @@ impl Uplink {
                 }
                 Err(error) => {
                     must_send = true;
+                    drop(events.send(Event::CutOff { since: *self.last_heard.borrow() }));
+                    self.lost.notify_one();
                     outage.wait(&error, self.interval() / 2).await;
                     continue;
                 }

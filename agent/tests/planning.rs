@@ -43,8 +43,10 @@ impl Node {
                 cluster: assignment.cluster,
                 creation: vm.creation,
                 generation: vm.generation,
+                epoch: vm.tenure.epoch,
             }),
             state: RunState::Running,
+            is_held: false,
             vcpus: vm.vcpus,
             memory: vm.memory,
             disks: vec![setup.local_pool().path_of(&assignment.volumes[0])],
@@ -88,9 +90,16 @@ impl Node {
         let pool = self.setup.local_pool();
         let found = (
             pool.path_of(&self.desired.assignment.volumes[0]),
-            Ok(size.map(|size| Stored { size, direct_io: true })),
+            Ok(size.map(|size| Stored {
+                size,
+                direct_io: true,
+                claim: Default::default(),
+                is_locked: false,
+            })),
         );
-        self.observed.pools.insert(pool.folder().to_owned(), Ok(Survey::Found([found].into())));
+        self.observed
+            .pools
+            .insert(pool.folder().to_owned(), Ok(Survey::Found { files: [found].into(), has_locks: true }));
     }
 
     fn rewire(&mut self) {

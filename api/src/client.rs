@@ -15,9 +15,10 @@ use serde::de::DeserializeOwned;
 
 use crate::tls::{self, Fingerprint, TlsError};
 use crate::wire::{
-    ApiError, ApplyOptions, AssignmentQuery, Collection, Deletion, ErrorCode, Heartbeat, HeartbeatReply,
-    IssuedToken, JoinReply, JoinRequest, ListOptions, NewToken, NodeEdit, Outcome, Plan, PlanOptions,
-    Progress, ProgressQuery, RemovalOptions, Renewal, TokenView, View,
+    ApiError, ApplyOptions, AssignmentQuery, Cancellation, Collection, Deletion, DrainRequest, ErrorCode,
+    Heartbeat, HeartbeatReply, IssuedToken, JoinReply, JoinRequest, ListOptions, LossOptions, Migration,
+    NewToken, NodeEdit, Outcome, Plan, PlanOptions, Progress, ProgressQuery, RemovalOptions, Renewal,
+    TokenView, View,
 };
 use crate::{Address, ClientConfig, JoinToken};
 
@@ -161,6 +162,22 @@ impl Client {
 
     pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {
         self.call(Method::POST, &["plans"], |http| http.query(&options).body(body.to_owned())).await
+    }
+
+    pub async fn plan_loss(&self, body: &str, options: &LossOptions) -> Result<Plan, ClientError> {
+        self.call(Method::POST, &["losses"], |http| http.query(options).body(body.to_owned())).await
+    }
+
+    pub async fn migrate(&self, migration: &Migration) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["migrations"], |http| http.json(migration)).await
+    }
+
+    pub async fn cancel(&self, cancellation: &Cancellation) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["cancellations"], |http| http.json(cancellation)).await
+    }
+
+    pub async fn drain(&self, drain: &DrainRequest) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["drains"], |http| http.json(drain)).await
     }
 
     pub async fn edit_nodes(&self, edit: &NodeEdit) -> Result<Outcome, ClientError> {

@@ -18,7 +18,10 @@ fn definition(text: &str) -> Definition {
         anti_spoofing: true,
     };
     Definition {
+        is_held: false,
         vm: Vm {
+            tenure: Default::default(),
+            tolerated_seconds: None,
             id: Id::from_random(1),
             creation: Creation(0xabc),
             name: text.parse().unwrap(),

@@ -35,6 +35,7 @@ fn volume(image: Option<&str>) -> Volume {
         size: ByteSize::mib(64),
         image: image.map(|name| Image::Named(name.to_owned())),
         share: None,
+        copy: Default::default(),
         made: false,
         erase: false,
     }
@@ -79,7 +80,9 @@ impl Bench {
     }
 
     fn size(&self) -> Option<ByteSize> {
-        let Survey::Found(mut files) = self.pool.survey(&[self.path()]).unwrap() else { panic!("no folder") };
+        let Survey::Found { mut files, .. } = self.pool.survey(&[self.path()]).unwrap() else {
+            panic!("no folder")
+        };
         files.remove(&self.path()).unwrap().unwrap().map(|stored| stored.size)
     }
 

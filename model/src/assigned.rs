@@ -3,7 +3,7 @@
 //! Nothing is left to decide, and nothing refers to a request or an annotation. Absence from a list means
 //! nothing: only [`Goal::Delete`] or an `erase` mark, on the same [`Creation`], lets an agent destroy something.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,9 @@ use crate::value::{ByteSize, Creation, Id, MacAddr, Name, Secret};
 /// The CPU model of a VM that names none: the x86-64-v2 level with AES, which servers have had since about
 /// 2011, so that the VM can move between any of them.
 pub const PORTABLE_CPU: &str = "x86-64-v2-aes";
+/// What [`PORTABLE_CPU`] adds to `qemu64`.
+pub const PORTABLE_FEATURES: &[&str] =
+    &["aes", "cx16", "lahf_lm", "pni", "popcnt", "sse4.1", "sse4.2", "ssse3"];
 
 /// Everything that one node should hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub struct Assignment {
     pub networks: Vec<Network>,
     #[serde(default)]
     pub shares: Vec<Share>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
 }
 
 impl Assignment {
@@ -41,6 +46,7 @@ impl Assignment {
             volumes: Vec::new(),
             networks: Vec::new(),
             shares: Vec::new(),
+            moves: Vec::new(),
         }
     }
 }
@@ -62,6 +68,11 @@ pub struct Vm {
     pub goal: Goal,
     /// Rises with each change that only a restart can apply.
     pub generation: u64,
+    #[serde(default)]
+    pub tenure: Tenure,
+    /// For a VM that can fail over: how long its node may be cut off before another could be running it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerated_seconds: Option<u64>,
     pub vcpus: u32,
     pub memory: ByteSize,
     pub machine: String,
@@ -75,6 +86,38 @@ pub struct Vm {
     /// They lead to the first of `nics` that is on a NAT network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortForward>,
+}
+
+/// Orders the owners of a disk. The scheduler gives each to one node only, and a later one is higher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    pub fn is_zero(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl std::fmt::Display for Epoch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node's right to run a VM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenure {
+    /// What it claims the VM's shared volumes with.
+    pub epoch: Epoch,
+    /// Another node may have run the VM up to this epoch, so a domain from before it must never run again.
+    pub since: Epoch,
+}
+
+impl Tenure {
+    pub fn from(epoch: Epoch) -> Self {
+        Self { epoch, since: epoch }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +148,10 @@ pub struct Volume {
     /// `None` for a file on the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<Id>,
+    /// The move that brought this file here. It is part of the file's name, so that a partial or an outdated copy is
+    /// never taken for the volume.
+    #[serde(default, skip_serializing_if = "Epoch::is_zero")]
+    pub copy: Epoch,
     /// A node has made it, so that it may hold data and must never be made again.
     pub made: bool,
     pub erase: bool,
@@ -152,4 +199,50 @@ pub enum ShareDuty {
     Use,
     MakeFolder,
     RemoveFolder,
+}
+
+/// One end of a VM's or a file volume's way to another node. Until the scheduler has recorded its outcome, what
+/// moves is also listed as the source's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub id: Id,
+    /// That of the destination.
+    pub epoch: Epoch,
+    /// That of the source.
+    pub source_epoch: Epoch,
+    /// `None` for a volume on its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Vm>,
+    /// This end's copies.
+    pub volumes: Vec<Volume>,
+    pub duty: Duty,
+}
+
+impl Move {
+    /// The VM, or else the volume.
+    pub fn subject(&self) -> Id {
+        self.vm.as_ref().map(|vm| vm.id).or(self.volumes.first().map(|volume| volume.id)).unwrap_or(self.id)
+    }
+}
+
+/// `peer` is the fingerprint of the other end's public key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    /// The source copies it, and hands it over. `bandwidth` is for each second.
+    Send { peer: String, address: SocketAddr, bandwidth: Option<ByteSize> },
+    /// The source gives up sending, unless it has handed over.
+    Abort,
+    /// The source leaves running what runs, and neither starts nor resumes it: another node is trying to.
+    Yield,
+    /// It is another node's now. The source ends its domain and, with `erase`, its copies.
+    Leave { erase: bool },
+    /// The destination prepares, listens, and runs it once the source has handed over.
+    Receive { peer: String },
+    /// The destination claims the disks, and starts it when their lock is free.
+    TakeOver,
+    /// The destination promises never to run it, unless it has.
+    Refuse,
+    /// The destination removes what the move created.
+    Discard,
 }

@@ -70,6 +70,28 @@ pub struct Mtus {
     pub flat: BTreeMap<String, u32>,
 }
 
+/// What a node's processor offers guests, as libvirt names it. Each list is of words, in one string since a
+/// scheduler keeps thousands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cpu {
+    pub vendor: String,
+    /// Empty under emulation, where the host's own have no say.
+    pub features: String,
+    /// The named models that it can run.
+    pub models: String,
+}
+
+impl Cpu {
+    pub fn has(&self, feature: &str) -> bool {
+        self.features.split(' ').any(|own| own == feature)
+    }
+
+    pub fn runs(&self, model: &str) -> bool {
+        self.models.split(' ').any(|own| own == model)
+    }
+}
+
 keyword! {
     /// How a node runs guests.
     Virtualization, "virtualization" {
@@ -94,6 +116,9 @@ pub struct Facts {
     pub virtualization: Option<Virtualization>,
     /// The newest versioned machine type that its QEMU has.
     pub machine: Option<String>,
+    pub cpu: Cpu,
+    /// Where it listens, at `address`, while something moves to it.
+    pub migration_port: Option<u16>,
     /// It has UEFI firmware for guests.
     pub uefi: bool,
     /// The link that VLANs are tagged on.
@@ -109,6 +134,8 @@ pub struct Facts {
     pub images: BTreeSet<String>,
     /// The shares that it can use now.
     pub shares: BTreeSet<Id>,
+    /// Those of them whose file system is not known to show one host's locks to another.
+    pub lockless_shares: BTreeSet<Id>,
 }
 
 impl Default for Facts {
@@ -121,6 +148,8 @@ impl Default for Facts {
             address: None,
             virtualization: None,
             machine: None,
+            cpu: Cpu::default(),
+            migration_port: None,
             uefi: false,
             uplink: None,
             allowed_vlans: VlanSet::all(),
@@ -130,6 +159,7 @@ impl Default for Facts {
             host_ports: BTreeSet::new(),
             images: BTreeSet::new(),
             shares: BTreeSet::new(),
+            lockless_shares: BTreeSet::new(),
         }
     }
 }

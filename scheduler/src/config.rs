@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hostler_api::{Address, DEFAULT_PORT};
 use hostler_model::placement::Strategy;
+use hostler_model::value::ByteSize;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Config {
     /// How long the certificates of nodes and of the scheduler last. Each is renewed by half-time.
     pub certificate_lifetime_seconds: NonZeroU32,
     pub placement: Strategy,
+    /// The most VMs that begin to fail over in any minute.
+    pub failovers_per_minute: NonZeroU32,
+    pub migration: MigrationLimits,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
 }
@@ -33,6 +37,26 @@ pub struct VlanOverVxlan {
     pub gateways: Vec<IpAddr>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MigrationLimits {
+    /// How many run at once to and from one node.
+    pub per_node: NonZeroU32,
+    pub per_cluster: NonZeroU32,
+    /// What one migration may send in a second. `None` and zero are no limit.
+    pub bandwidth: Option<ByteSize>,
+}
+
+impl Default for MigrationLimits {
+    fn default() -> Self {
+        Self {
+            per_node: NonZeroU32::MIN.saturating_add(1),
+            per_cluster: NonZeroU32::MIN.saturating_add(15),
+            bandwidth: None,
+        }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -42,6 +66,8 @@ impl Default for Config {
             unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
             certificate_lifetime_seconds: NonZeroU32::MIN.saturating_add(365 * 24 * 60 * 60 - 1),
             placement: Strategy::default(),
+            failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
+            migration: MigrationLimits::default(),
             vlan_over_vxlan: None,
         }
     }

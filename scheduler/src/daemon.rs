@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use hostler_api::durable::{self, FileError};
@@ -18,7 +18,8 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::authority::Authority;
 use crate::config::Config;
-use crate::owner::{Core, Owner};
+use crate::core::Core;
+use crate::owner::Owner;
 use crate::renewal::Renewer;
 use crate::server::{self, Service};
 use crate::state::{Cluster, Command, Settings};
@@ -27,8 +28,8 @@ use crate::store::{Sqlite, Store, StoreError};
 /// The client configuration that the scheduler writes into its state folder, for root on its host.
 pub const ADMIN_CONFIG: &str = "admin.toml";
 const STORE: &str = "store.db";
-/// The check for silent nodes is what feeds the watchdog.
-const LONGEST_CHECK: Duration = Duration::from_secs(5);
+/// How often the timers are looked at, which also feeds the watchdog.
+const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchedulerError {
@@ -54,7 +55,6 @@ pub struct Scheduler {
     router: Router,
     owner: Owner,
     owner_ended: oneshot::Receiver<Result<(), StoreError>>,
-    silence_check: Duration,
 }
 
 impl Scheduler {
@@ -62,11 +62,8 @@ impl Scheduler {
     pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
         let lock = durable::lock_folder(folder)?;
         let mut store = Sqlite::open(&folder.join(STORE))?;
-        let mut core = Core::new(load_or_found(&mut store)?, config.unreachable_after());
-        core.execute(Command::Configure {
-            vlan_over_vxlan: config.vlan_over_vxlan.clone(),
-            strategy: config.placement,
-        })?;
+        let mut core = Core::new(load_or_found(&mut store)?, config, rand::make_rng(), Instant::now());
+        core.execute(Command::Configure(config))?;
         core.commit(&mut store)?;
         let settings = core.cluster.settings();
         let lifetime = config.certificate_lifetime();
@@ -98,16 +95,7 @@ impl Scheduler {
         });
         thread.map_err(|_| SchedulerError::OwnerEnded)?;
         let router = server::router(Service { owner: owner.clone(), authority, advertise });
-        Ok(Self {
-            tcp,
-            unix,
-            tls,
-            renewer,
-            router,
-            owner,
-            owner_ended,
-            silence_check: (config.unreachable_after() / 20).min(LONGEST_CHECK),
-        })
+        Ok(Self { tcp, unix, tls, renewer, router, owner, owner_ended })
     }
 
     /// Returns only when the scheduler cannot go on.
@@ -121,18 +109,18 @@ impl Scheduler {
                 None => std::future::pending().await,
             }
         };
-        let watch_silence = async {
+        let tick = async {
             loop {
-                tokio::time::sleep(self.silence_check).await;
+                tokio::time::sleep(TICK).await;
                 // The owner has logged a failure of the store, and the next check tries again.
-                drop(self.owner.run(Core::mark_silent_nodes).await);
+                drop(self.owner.run(|core| core.tick(Instant::now())).await);
                 supervisor::progressed();
             }
         };
         tokio::select! {
             never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone()) => match never {},
             never = unix => match never {},
-            never = watch_silence => never,
+            never = tick => never,
             never = self.renewer.keep(&self.tls) => never,
             ended = self.owner_ended => ended.ok().and_then(Result::err).map_or(SchedulerError::OwnerEnded, Into::into),
         }
@@ -146,13 +134,7 @@ fn load_or_found(store: &mut dyn Store) -> Result<Cluster, SchedulerError> {
     let id = Id::from_random(rand::random());
     let (ca_certificate, ca_key) = Authority::create(id)?;
     tracing::info!(cluster = %id, "the store is empty, so this is a new cluster");
-    Ok(Cluster::new(Settings {
-        id,
-        ca_certificate,
-        ca_key,
-        vlan_over_vxlan: None,
-        strategy: Default::default(),
-    }))
+    Ok(Cluster::new(Settings::new(id, ca_certificate, ca_key)))
 }
 
 fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {

@@ -5,12 +5,13 @@
 //! | `server`, one task a connection | TLS and HTTP | jobs for the owner |
 //! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls |
 //! | `renewal` | time | new certificates for the server and the admin |
-//! | the silence timer | time | a job that marks silent nodes, and then food for the watchdog |
+//! | the tick | time | a job that marks silent nodes and evicts, and then food for the watchdog |
 //!
 //! [`state`] and `placement` are pure: the clock and randomness are arguments.
 
 mod authority;
 mod config;
+mod core;
 mod daemon;
 mod liveness;
 mod owner;
@@ -19,7 +20,9 @@ mod renewal;
 mod server;
 pub mod state;
 pub mod store;
+mod timers;
 mod view;
 
-pub use config::{Config, VlanOverVxlan};
+pub use config::{Config, MigrationLimits, VlanOverVxlan};
+pub use core::Core;
 pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError};

@@ -35,7 +35,7 @@ impl Liveness {
         Self { limit, last_check: now, nodes: HashMap::default() }
     }
 
-    /// How often nodes send a heartbeat, and how often [`Self::silent`] should be asked.
+    /// How often nodes send a heartbeat.
     pub fn interval(&self) -> Duration {
         self.limit / BEATS_PER_LIMIT
     }
@@ -67,10 +67,15 @@ impl Liveness {
         }
     }
 
+    /// A scheduler that was itself frozen heard nobody, and that is no node's fault.
+    pub fn was_deaf(&self, now: Instant) -> bool {
+        now - self.last_check > self.limit / 2
+    }
+
     /// Those of `nodes` that have been silent for too long. What they said is forgotten.
     pub fn silent(&mut self, nodes: impl Iterator<Item = Id>, now: Instant) -> Vec<Id> {
-        // A scheduler that was itself frozen heard nobody, and that is no node's fault.
-        let was_deaf = now - std::mem::replace(&mut self.last_check, now) > self.limit / 2;
+        let was_deaf = self.was_deaf(now);
+        self.last_check = now;
         let limit = self.limit;
         let is_silent = |node: &Id| {
             let heard = self.entry(*node, now);

@@ -1,13 +1,19 @@
 //! End-to-end tests on the lab: the built binary, real libvirtd, and booted guests. They need root.
 #![cfg(test)]
 
+#[path = "../support/console.rs"]
 mod console;
+mod drain;
+mod failover;
 mod images;
+#[path = "../support/interruptions.rs"]
+mod interruptions;
 #[path = "../support/kills.rs"]
 mod kills;
 #[path = "../support/lab.rs"]
 mod lab;
 mod lifecycle;
+mod migration;
 mod networks;
 mod placement;
 mod recovery;
@@ -15,6 +21,8 @@ mod repair;
 #[path = "../support/mod.rs"]
 mod support;
 mod the_lab;
+#[path = "../support/writer.rs"]
+mod writer;
 
 fn up(flags: &[&str]) -> lab::Lab {
     lab::Lab::up_with(support::BINARY.as_ref(), flags)

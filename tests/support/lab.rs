@@ -31,6 +31,18 @@ pub fn guest_vm(name: &str, node: &str, more_volumes: &str, nics: &str) -> Strin
     )
 }
 
+/// A VM at `10.0.0.NUMBER` on `front` that boots the test guest, and may go to any node. Its boot disk is as its first
+/// other one, and `kinds` are `file` or `nfs`.
+pub fn roaming_vm(name: &str, number: u8, kinds: &[&str], extra: &str) -> String {
+    let more: Vec<_> = kinds.iter().map(|kind| format!("{{size: 64m, type: volume/{kind}}}")).collect();
+    format!(
+        "{{type: vm, name: {name}, vcpus: 1, memory: 192m, volumes: [{{size: 64m, type: volume/{}, image: guest.qcow2}}, {}], \
+         nics: [{{network: front, ip_addresses: [10.0.0.{number}]}}], {extra}}}",
+        kinds[0],
+        more.join(", ")
+    )
+}
+
 pub fn vlan(name: &str, id: u16, extra: &str) -> String {
     format!(
         "{{type: network/vlan, name: {name}, parameters: {{vlan_id: {id}}}, subnets: [{{cidr: 10.0.0.0/24, dhcp: true}}], {extra}}}"
@@ -90,6 +102,14 @@ impl Lab {
         self.apply(request, &["--wait", "--timeout", "3m"]).ok()
     }
 
+    /// Realizes it on node1, whatever other nodes there are.
+    #[track_caller]
+    pub fn realize_on_node1(&self, request: &str) {
+        self.run(&["node", "cordon", "-l", "kubernetes.io/hostname!=node1"]).ok();
+        self.realize(request);
+        self.run(&["node", "uncordon", "--all"]).ok();
+    }
+
     #[track_caller]
     pub fn field(&self, kind: &str, name: &str, field: &str) -> String {
         self.get(kind, name)[field].as_str().unwrap().to_owned()
@@ -113,6 +133,30 @@ impl Lab {
         log.unwrap_or_default().matches("starting up libvirt").count()
     }
 
+    /// The state of each domain on a node.
+    pub fn domains(&self, node: &str) -> Vec<String> {
+        let table = self.sh(node, "virsh --quiet list");
+        table.lines().filter_map(|line| Some(line.split_whitespace().nth(2)?.to_owned())).collect()
+    }
+
+    /// Waits until a node has nothing of any VM, local volume or move.
+    #[track_caller]
+    pub fn until_empty(&self, node: &str) {
+        let folders = "/run/lab/host/state/volumes /run/lab/host/state/vms /run/lab/host/state/agent/moves /run/libvirt/hostler /run/hostler/moves";
+        let look = format!(
+            "virsh --quiet list; find {folders} -mindepth 1 2>/dev/null || :; ip -br link | grep '^hs' || :; ss -Htl sport = 7444"
+        );
+        let mut last = String::new();
+        until(&format!("{node} is empty"), || {
+            let left = self.sh(node, &look);
+            if left != last {
+                eprintln!("on {node}: {left}");
+            }
+            last = left;
+            last.is_empty()
+        });
+    }
+
     /// Every volume, draft and VM log, on the nodes and on the share.
     pub fn vm_files(&self) -> Vec<PathBuf> {
         let is_a_vms = |file: &PathBuf| {
@@ -130,12 +174,14 @@ impl Drop for Lab {
             for kind in ["vms", "volumes", "nics", "nodes"] {
                 eprintln!("{}", self.run(&["get", kind]).stdout);
             }
-            for log in files(self.folder.path())
-                .iter()
-                .filter(|file| file.ends_with("agent.log") || file.ends_with("serial.log"))
-            {
+            for log in files(self.folder.path()).iter().filter(|file| {
+                ["agent.log", "scheduler.log", "serial.log"].iter().any(|name| file.ends_with(name))
+                    || file.parent().is_some_and(|folder| folder.ends_with("log/qemu"))
+            }) {
                 let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-                let lines: Vec<_> = text.lines().collect();
+                // Not QEMU's command line, nor the probes for a shell.
+                let lines: Vec<_> =
+                    text.lines().filter(|line| !line.ends_with('\\') && line.trim() != "Linux").collect();
                 eprintln!(
                     "{:?}\n{}",
                     log.strip_prefix(self.folder.path()),

@@ -147,7 +147,7 @@ pub fn storage(config: &Config, folders: &Folders) -> Vec<Finding> {
     for share in shares.unwrap_or_default() {
         let source = &share.source;
         let found = survey(Pool::on_share(&share, account)).and_then(|survey| match survey {
-            Survey::Found(_) => Ok(format!("{source} answers, and QEMU's user can write there")),
+            Survey::Found { .. } => Ok(format!("{source} answers, and QEMU's user can write there")),
             Survey::Unmounted => Err(Fault::passing(format!(
                 "{source} is not mounted; `hostler describe share {}` says why",
                 share.name

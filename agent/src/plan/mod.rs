@@ -3,6 +3,9 @@
 //! It is pure, and the time is an argument. Whatever has not been observed is unknown, never absent: nothing is
 //! created, started or erased on the strength of a listing that failed.
 
+mod arrival;
+mod departure;
+mod fence;
 mod network;
 mod storage;
 mod vm;
@@ -12,12 +15,12 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{State, Status};
+use hostler_api::wire::{MoveStatus, State, Status};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
 use hostler_drivers::volume::{Account, Pool, Survey};
-use hostler_model::assigned::{Assignment, Volume};
+use hostler_model::assigned::{Assignment, Duty, Epoch, Move, Vm, Volume};
 use hostler_model::node::{Capacity, Virtualization};
 use hostler_model::resource::Download;
 use hostler_model::value::{ByteSize, Creation, Id};
@@ -25,6 +28,10 @@ use hostler_model::value::{ByteSize, Creation, Id};
 use crate::Folders;
 use crate::desired::Desired;
 use crate::history::History;
+use crate::ledger::Entry;
+
+pub use arrival::Arrival;
+pub use departure::{Peer, Transfer};
 
 /// What is fixed for a run of the agent.
 #[derive(Clone, Debug)]
@@ -50,6 +57,17 @@ pub struct Observed {
     pub wired: Option<(Wiring, Wired)>,
     /// The scheduler has answered, or has had its time to. Until then the stored assignment changes no VM.
     pub has_asked: bool,
+    /// When the scheduler was last heard, if it has not been reached since.
+    pub cut_off_since: Option<Instant>,
+    /// The assignment would survive a crash. No move is acted on before.
+    pub is_stored: bool,
+    pub ledger: BTreeMap<Id, Entry>,
+    /// The moves that the listener is ready for, or why it is for none.
+    pub listening: Option<Result<BTreeSet<Id>, Fault>>,
+    /// The moves whose source has said that it has handed over.
+    pub told: BTreeSet<Id>,
+    /// The bytes that each move has sent, and its total.
+    pub sent: BTreeMap<Id, (u64, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +112,32 @@ pub enum Action {
     Mount(Pool),
     MakeFolder(Pool),
     RemoveFolder(Pool),
+    /// Fails if a later epoch has claimed the volume.
+    Claim(Pool, Volume, Epoch),
+    /// Fails if the move has another outcome.
+    Record(Id, Entry),
+    /// Drops the entry of a move that is over.
+    Expunge(Id),
+    /// Succeeds when the destination has everything, synced, and no QEMU is left here.
+    Transfer(Box<Transfer>),
+    /// Tells the destination of the handover.
+    Tell(Peer),
+    /// Ends at the first that fails.
+    InOrder(Vec<Action>),
+}
+
+impl Action {
+    pub fn parts(&self) -> &[Self] {
+        if let Self::InOrder(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
+    fn starts(&self) -> Option<&Definition> {
+        self.parts().iter().find_map(|part| if let Self::Start(vm) = part { Some(&**vm) } else { None })
+    }
+
+    fn transfers(&self) -> Option<&Transfer> {
+        self.parts().iter().find_map(|part| if let Self::Transfer(way) = part { Some(&**way) } else { None })
+    }
 }
 
 /// At most one step is under way for each subject.
@@ -115,6 +159,13 @@ pub struct Plan {
     /// Where shares are to stay mounted. `None` until the scheduler has had its say.
     pub mounts: Option<BTreeSet<PathBuf>>,
     pub statuses: BTreeMap<Id, Status>,
+    pub moves: BTreeMap<Id, MoveStatus>,
+    /// The moves whose transfer may go on. Any other is broken off.
+    pub sending: BTreeSet<Id>,
+    /// The moves to listen for.
+    pub arrivals: BTreeMap<Id, Arrival>,
+    /// The pools whose claims or locks are being waited on.
+    pub watched: BTreeSet<PathBuf>,
     /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
     pub newly_made: Vec<Id>,
     /// VMs that are being shut down.
@@ -141,13 +192,30 @@ impl Setup {
 }
 
 pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &History, now: Instant) -> Plan {
-    let mut planner =
-        Planner { setup, desired, observed, history, now, plan: Plan::default(), disks: BTreeMap::new() };
+    let assignment = &desired.assignment;
+    let gained = || assignment.moves.iter().filter(|way| arrival::is_gained(way, observed));
+    let mut planner = Planner {
+        setup,
+        desired,
+        observed,
+        history,
+        now,
+        vms: assignment.vms.iter().chain(gained().filter_map(|way| way.vm.as_ref())).collect(),
+        volumes: assignment.volumes.iter().chain(gained().flat_map(|way| &way.volumes)).collect(),
+        plan: Plan::default(),
+        disks: BTreeMap::new(),
+    };
     planner.plan.wiring = planner.wiring();
     planner.networks();
     planner.pools();
-    desired.assignment.volumes.iter().for_each(|volume| planner.volume(volume));
-    desired.assignment.vms.iter().for_each(|vm| planner.vm(vm));
+    planner.volumes.clone().into_iter().for_each(|volume| planner.volume(volume));
+    // A departure decides before its VM is touched, and an arrival reports on what was done to its VM.
+    assignment.moves.iter().for_each(|way| planner.departure(way));
+    planner.vms.clone().into_iter().for_each(|vm| planner.vm(vm));
+    assignment.moves.iter().for_each(|way| planner.arrival(way));
+    for way in observed.ledger.keys().filter(|way| observed.is_stored && !desired.is_moving(**way)) {
+        planner.attempt(*way, None, Action::Expunge(*way), "");
+    }
     planner.plan.unreserved_use = planner.unreserved_use();
     planner.plan
 }
@@ -165,6 +233,10 @@ enum Hold {
 impl Hold {
     fn quietly() -> Self {
         Self::Waiting(String::new())
+    }
+
+    fn message(self) -> String {
+        self.status(None).message
     }
 
     fn status(self, creation: Option<Creation>) -> Status {
@@ -189,6 +261,9 @@ struct Planner<'a> {
     observed: &'a Observed,
     history: &'a History,
     now: Instant,
+    /// The node's own, and those that a move lets it run.
+    vms: Vec<&'a Vm>,
+    volumes: Vec<&'a Volume>,
     plan: Plan,
     /// Each volume's file and whether it takes direct I/O, or why no VM can use it yet.
     disks: BTreeMap<Id, Result<(PathBuf, bool), Hold>>,
@@ -202,6 +277,19 @@ impl<'a> Planner<'a> {
             .ok_or_else(Hold::quietly)?
             .as_ref()
             .map_err(|fault| Hold::Blind(fault.clone()))
+    }
+
+    /// The move of a VM or a volume in which this node has such a duty.
+    fn way(&self, subject: Id, is_meant: impl Fn(&Duty) -> bool) -> Option<&'a Move> {
+        self.desired.assignment.moves.iter().find(|way| way.subject() == subject && is_meant(&way.duty))
+    }
+
+    fn is_starting(&self, vm: Id) -> bool {
+        self.history.busy.get(&vm).and_then(Action::starts).is_some()
+    }
+
+    fn is_busy(&self, subject: Id) -> bool {
+        self.history.busy.contains_key(&subject) || self.plan.steps.iter().any(|step| step.subject == subject)
     }
 
     fn wake_at(&mut self, time: Instant) {
@@ -220,7 +308,7 @@ impl<'a> Planner<'a> {
     fn attempt(&mut self, subject: Id, pool: Option<&Pool>, action: Action, doing: &str) -> Hold {
         let past = self.history.past(subject, &action);
         match past.map(|past| past.next_try()).filter(|time| *time > self.now) {
-            _ if self.history.busy.contains_key(&subject) => {}
+            _ if self.is_busy(subject) => {}
             Some(time) => self.wake_at(time),
             None => self.plan.steps.push(Step { subject, action, pool: pool.cloned() }),
         }

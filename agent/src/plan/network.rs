@@ -3,10 +3,10 @@
 use hostler_api::wire::State;
 use hostler_drivers::network::{self, Port, Wiring, tap_name};
 use hostler_drivers::vm::Plug;
-use hostler_model::assigned::{Carrier, Goal, Network, Nic, Vm};
+use hostler_model::assigned::{Carrier, Duty, Goal, Network, Nic, Vm};
 use hostler_model::value::Id;
 
-use super::{Action, Hold, Planner, reached};
+use super::{Hold, Planner, reached};
 
 impl<'a> Planner<'a> {
     /// Ports for each VM that runs or should. While the domains cannot be listed, any VM may be running.
@@ -14,17 +14,17 @@ impl<'a> Planner<'a> {
         let hypervisor = self.observed.hypervisor.as_ref()?.as_ref().ok();
         let may_run = |vm: &Vm| {
             hypervisor.is_none_or(|hypervisor| self.own_domain(hypervisor, vm).is_some())
-                || matches!(self.history.busy.get(&vm.id), Some(Action::Start(_)))
+                || self.is_starting(vm.id)
         };
         let assignment = &self.desired.assignment;
-        let assigned = assignment
-            .vms
-            .iter()
-            .filter(|vm| vm.goal == Goal::Run || may_run(vm))
+        let own = self.vms.iter().copied().filter(|vm| vm.goal == Goal::Run || may_run(vm));
+        let assigned = own
+            .chain(self.expected_vms())
+            .filter(|vm| !self.may_have_a_twin(vm))
             .map(|vm| (vm, &assignment.networks));
-        let unclaimed =
-            self.desired.unclaimed.iter().filter(|old| may_run(&old.vm)).map(|old| (&old.vm, &old.networks));
-
+        let has_left = |vm: Id| self.way(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
+        let unclaimed = self.desired.unclaimed.iter().filter(|old| may_run(&old.vm) && !has_left(old.vm.id));
+        let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
         let keep_reachable = self.observed.schedulers.clone();
         let mut wiring = Wiring { address: self.observed.address, keep_reachable, ..Wiring::default() };
         for (vm, networks) in assigned.chain(unclaimed) {
@@ -49,11 +49,10 @@ impl<'a> Planner<'a> {
         wiring.held = hypervisor.map(|hypervisor| {
             let mut held = std::collections::BTreeMap::new();
             for domain in hypervisor.domains.values() {
-                let is_assigned = assignment
-                    .vms
-                    .iter()
-                    .any(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
-                let hold = if is_assigned { network::Hold::Cut } else { network::Hold::Keep };
+                let is_assigned =
+                    self.vms.iter().any(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
+                let hold =
+                    if is_assigned || has_left(domain.id) { network::Hold::Cut } else { network::Hold::Keep };
                 held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), hold)));
             }
             wiring.ports.iter().for_each(|port| _ = held.remove(&tap_name(port.nic.id)));

@@ -53,13 +53,13 @@ impl<'a> Planner<'a> {
         };
         match (survey, share.duty) {
             (Ok(Survey::Unmounted), _) => Err(Hold::quietly()),
-            (Ok(Survey::Found(_)), ShareDuty::RemoveFolder) => self
+            (Ok(Survey::Found { .. }), ShareDuty::RemoveFolder) => self
                 .clean_up(share.id, Some(&pool), Action::RemoveFolder(pool.clone()))
                 .and(reached(State::Gone)),
             (Ok(Survey::NoFolder { .. }) | Err(Hold::Fault(_)), ShareDuty::RemoveFolder) => {
                 reached(State::Gone)
             }
-            (Ok(Survey::Found(_)), _) => reached(State::Ready),
+            (Ok(Survey::Found { .. }), _) => reached(State::Ready),
             (Ok(Survey::NoFolder { .. }), ShareDuty::MakeFolder) => {
                 Err(self.attempt(share.id, Some(&pool), Action::MakeFolder(pool.clone()), ""))
             }
@@ -80,21 +80,32 @@ impl<'a> Planner<'a> {
         self.report(volume.id, Some(volume.creation), outcome);
     }
 
+    /// `None` if the volume's file does not exist.
+    pub(super) fn find(&self, volume: &Volume, pool: &Pool) -> Result<Option<Stored>, Hold> {
+        Ok(self.entry(volume, pool)?.clone()?)
+    }
+
+    fn entry(&self, volume: &Volume, pool: &Pool) -> Result<&'a Result<Option<Stored>, Fault>, Hold> {
+        match self.survey(pool)? {
+            Survey::Found { files, .. } => files.get(&pool.path_of(volume)).ok_or_else(Hold::quietly),
+            Survey::Unmounted => {
+                let mounting =
+                    volume.share.and_then(|share| self.history.past(share, &Action::Mount(pool.clone())));
+                Err(mounting
+                    .and_then(|past| past.result.clone().err())
+                    .map_or_else(Hold::quietly, Hold::Fault))
+            }
+            Survey::NoFolder { .. } if volume.share.is_some() => Err(not_mounted(pool).into()),
+            Survey::NoFolder { .. } => Err(Hold::quietly()),
+        }
+    }
+
     fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Hold> {
         let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
-        let path = pool.path_of(volume);
-        let found = match self.survey(&pool)? {
-            Survey::Found(files) => files.get(&path).ok_or_else(Hold::quietly)?,
-            Survey::Unmounted => {
-                let mounting = volume.share.and_then(|share| self.history.past(share, &Action::Mount(pool)));
-                return Err(mounting
-                    .and_then(|past| past.result.clone().err())
-                    .map_or_else(Hold::quietly, Hold::Fault));
-            }
-            Survey::NoFolder { .. } if volume.share.is_some() => return Err(not_mounted(&pool).into()),
-            Survey::NoFolder { .. } => return Err(Hold::quietly()),
-        };
+        let (path, found) = (pool.path_of(volume), self.entry(volume, &pool)?);
         match found.clone() {
+            Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
+            _ if self.is_frozen(volume.id) => Err(Hold::quietly()),
             _ if volume.erase => self.erase(volume, &pool, matches!(found, Ok(None))),
             Err(fault) => Err(fault.into()),
             Ok(None) if volume.made => {
@@ -155,7 +166,7 @@ impl<'a> Planner<'a> {
             return Err(self.attempt(volume.id, Some(pool), action, "growing"));
         }
         // A step that has not ended may still have the file open.
-        if self.history.busy.contains_key(&volume.id) {
+        if self.history.busy.get(&volume.id).is_some_and(|action| !matches!(action, Action::Claim(..))) {
             return Err(Hold::quietly());
         }
         self.disks.insert(volume.id, Ok((path, stored.direct_io)));
@@ -176,7 +187,7 @@ impl<'a> Planner<'a> {
 
     /// It lasts unless the holder is on its way down.
     pub(super) fn in_use(&self, holder: &Domain) -> Hold {
-        match self.desired.assignment.vms.iter().find(|vm| vm.id == holder.id) {
+        match self.vms.iter().find(|vm| vm.id == holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
                 Hold::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
             }
@@ -185,6 +196,7 @@ impl<'a> Planner<'a> {
                 vm.name
             ))
             .into(),
+            None if self.desired.is_moving(holder.id) => Hold::quietly(),
             None => Fault::lasting(format!("the domain {} has the disk open; stop it", holder.id)).into(),
         }
     }
@@ -199,7 +211,8 @@ impl<'a> Planner<'a> {
 
     /// The domain that has a file open. Until that is certain, the answer is to wait.
     fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
-        let is_opening = |action: &Action| matches!(action, Action::Start(vm) if vm.disks.iter().any(|disk| disk.path == path));
+        let is_opening =
+            |action: &Action| action.starts().is_some_and(|vm| vm.disks.iter().any(|disk| disk.path == path));
         if self.history.busy.values().any(is_opening) {
             return Err(Hold::quietly());
         }

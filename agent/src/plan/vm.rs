@@ -39,13 +39,23 @@ impl<'a> Planner<'a> {
             // The deadline goes on running while libvirt is away.
             self.plan.stopping.extend(self.history.stopping.contains_key(&vm.id).then_some(vm.id));
         })?;
-        match (vm.goal, self.own_domain(hypervisor, vm)) {
+        let own = self.own_domain(hypervisor, vm);
+        if self.is_frozen(vm.id) {
+            let is_running = own.is_some_and(|(domain, _)| domain.state == RunState::Running);
+            return if is_running { reached(State::Running) } else { Err(Hold::quietly()) };
+        }
+        if let Some((why, mark)) =
+            own.and_then(|(domain, mark)| Some((self.forfeit(vm, domain, mark)?, mark)))
+        {
+            return Err(Hold::Waiting(
+                self.operate(vm, mark, Operation::Destroy).unwrap_or_else(|| why.to_owned()),
+            ));
+        }
+        match (vm.goal, own) {
             (Goal::Run, Some((domain, mark))) => self.keep_running(vm, hypervisor, domain, mark),
             (Goal::Run, None) => self.start(vm, hypervisor),
             (_, Some((domain, mark))) => self.stop(vm, domain, mark),
-            (_, None) if matches!(self.history.busy.get(&vm.id), Some(Action::Start(_))) => {
-                Err(Hold::quietly())
-            }
+            (_, None) if self.is_starting(vm.id) => Err(Hold::quietly()),
             (Goal::Stop, None) => reached(State::Stopped),
             (Goal::Delete, None) => {
                 self.clean_up(
@@ -58,7 +68,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn operate(&mut self, vm: &Vm, mark: Mark, operation: Operation) -> Option<String> {
+    pub(super) fn operate(&mut self, vm: &Vm, mark: Mark, operation: Operation) -> Option<String> {
         if !self.observed.has_asked {
             return None;
         }
@@ -66,6 +76,27 @@ impl<'a> Planner<'a> {
             Hold::Fault(fault) => Some(fault.message),
             _ => None,
         }
+    }
+
+    /// Lets a domain run that is paused or held, if it is still this node's to run. Returns what stands in the way.
+    fn resume(&mut self, vm: &Vm, domain: &Domain, mark: Mark) -> Option<String> {
+        if domain.state == RunState::PausedByDisk {
+            return self.operate(vm, mark, Operation::Recover { shared: self.shared_files(domain) });
+        }
+        let hold = match self.may_run(vm).and_then(|()| self.release(vm, mark)) {
+            Ok(actions) => self.attempt(vm.id, None, Action::InOrder(actions), ""),
+            Err(hold) => hold,
+        };
+        Some(hold.message()).filter(|message| !message.is_empty())
+    }
+
+    fn may_run(&self, vm: &Vm) -> Result<(), Hold> {
+        let why = match self.observed.has_asked {
+            false => "asking the scheduler",
+            true if self.is_yielded(vm) => "asking whether another node has started it",
+            true => return Ok(()),
+        };
+        Err(Hold::Waiting(why.to_owned()))
     }
 
     fn start(&mut self, vm: &Vm, hypervisor: &Hypervisor) -> Outcome {
@@ -79,13 +110,7 @@ impl<'a> Planner<'a> {
         let mut holds = Vec::new();
         let mut disks = Vec::new();
         for disk in &vm.disks {
-            let name = self
-                .desired
-                .assignment
-                .volumes
-                .iter()
-                .find(|volume| volume.id == disk.volume)
-                .map(|volume| &volume.name);
+            let name = self.volumes.iter().find(|volume| volume.id == disk.volume).map(|volume| &volume.name);
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
                 Some(Ok((path, direct_io))) => {
@@ -100,21 +125,30 @@ impl<'a> Planner<'a> {
             }
         }
         holds.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
-        holds.extend((!self.observed.has_asked).then(|| Hold::Waiting("asking the scheduler".to_owned())));
+        holds.extend(self.may_run(vm).err());
         // A cause says more than a wait, and a lasting one most.
         let weight = |hold: &Hold| if let Hold::Fault(fault) = hold { u8::from(!fault.lasting) } else { 2 };
         if let Some(hold) = holds.into_iter().min_by_key(weight) {
             return Err(hold);
         }
 
-        let action = Action::Start(Box::new(Definition {
+        let claims = self.claims(vm)?;
+        if !self.is_starting(vm.id) {
+            self.await_locks(vm)?;
+        }
+        let definition = Definition {
             vm: vm.clone(),
             cluster: self.desired.assignment.cluster,
             virtualization,
             disks,
             nics: vm.nics.iter().map(|nic| self.plug(nic)).collect(),
             folder: self.setup.folders.of_vm(vm),
-        }));
+            is_held: !claims.is_empty(),
+        };
+        let release = if definition.is_held { self.release(vm, definition.mark())? } else { Vec::new() };
+        let start = Action::Start(Box::new(definition));
+        let action =
+            if claims.is_empty() { start } else { Action::InOrder([claims, vec![start], release].concat()) };
         let times = self.history.past(vm.id, &action).map_or(0, |past| past.times);
         let doing =
             if times >= STARTS_BEFORE_NOTE { "the guest keeps stopping soon after it starts" } else { "" };
@@ -130,18 +164,24 @@ impl<'a> Planner<'a> {
     fn keep_running(&mut self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain, mark: Mark) -> Outcome {
         match domain.state {
             RunState::Launching => return Err(Hold::quietly()),
-            RunState::Paused => return Ok((State::Paused, "it was paused outside Hostler".to_owned())),
-            RunState::Stalled => {
-                return Err(Hold::Waiting(self.operate(vm, mark, Operation::Resume).unwrap_or_default()));
+            RunState::Paused if !domain.is_held => {
+                return Ok((State::Paused, "it was paused outside Hostler".to_owned()));
             }
             RunState::PausedByDisk => {
-                self.operate(vm, mark, Operation::Resume);
+                self.resume(vm, domain, mark);
                 return Ok((
                     State::Paused,
                     "a disk is full or failing; it resumes once that is mended".to_owned(),
                 ));
             }
-            RunState::Running => {}
+            RunState::Running if !domain.is_held => self.renew_claims(vm),
+            _ => return Err(Hold::Waiting(self.resume(vm, domain, mark).unwrap_or_default())),
+        }
+        if self.may_have_a_twin(vm) {
+            return Ok((
+                State::Running,
+                "its NICs are disconnected until this node is known to own it".to_owned(),
+            ));
         }
         // QEMU cannot be handed a new tap, so a NIC whose tap was removed is unplugged and plugged in again.
         let is_stale = |interface: &&Interface| {
@@ -204,8 +244,8 @@ impl<'a> Planner<'a> {
         let cause = match domain.state {
             RunState::Launching => None,
             RunState::Running => self.operate(vm, mark, Operation::PressPower),
-            RunState::Paused | RunState::PausedByDisk | RunState::Stalled => {
-                self.operate(vm, mark, Operation::Resume)
+            RunState::Paused | RunState::PausedByDisk | RunState::Stalled | RunState::Migrating => {
+                self.resume(vm, domain, mark)
             }
         };
         let waiting = || format!("shutting down; it is stopped by force after {} s", timeout.as_secs());
@@ -217,10 +257,10 @@ impl<'a> Planner<'a> {
         let size = |vcpus: u32, memory| Capacity { cpus: vcpus.into(), memory, ..Capacity::default() };
         let beyond = |domain: &Domain| {
             let own = self
-                .desired
-                .assignment
                 .vms
                 .iter()
+                .copied()
+                .chain(self.expected_vms())
                 .find(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
             size(domain.vcpus, domain.memory)
                 - own.map_or_else(Capacity::default, |vm| size(vm.vcpus, vm.memory))

@@ -3,6 +3,7 @@
 //! A cluster has one certificate authority, and nothing else is trusted. A scheduler proves itself by a
 //! certificate for [`SERVER_NAME`], at whatever address it is reached. A client is who its certificate says.
 
+pub mod peer;
 mod verifier;
 
 use std::{fmt, str::FromStr, sync::Arc};
@@ -40,6 +41,10 @@ impl Fingerprint {
         let mut digest = [0; 32];
         digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
         Self(digest)
+    }
+
+    pub fn bytes(self) -> [u8; 32] {
+        self.0
     }
 
     pub fn of_certificate(pem: &str) -> Result<Self, TlsError> {

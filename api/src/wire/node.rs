@@ -75,6 +75,36 @@ pub struct Report {
     /// Why the node can take no work.
     pub problem: Option<String>,
     pub statuses: BTreeMap<Id, Status>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub moves: BTreeMap<Id, MoveStatus>,
+}
+
+/// How one end of a move stands. The four outcomes are stored on the node before it reports them, and never change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MoveStatus {
+    /// With what it waits for, if that is worth saying.
+    Working(String),
+    /// The destination cannot take it.
+    Failed(String),
+    Listening,
+    /// In bytes. The total grows while the guest writes.
+    Sending {
+        done: u64,
+        total: u64,
+    },
+    /// The destination has the whole guest, paused.
+    Arrived,
+    /// The source will never run it again under its epoch.
+    HandedOver,
+    /// The source will never hand over, and why.
+    Aborted(String),
+    /// The destination may have run it.
+    Received,
+    /// The destination never has, and never will.
+    Refused,
+    /// Nothing of the move is left at this end.
+    Cleared,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
 use serde::{Deserialize, Serialize};
 
-use super::{Collection, View};
+use super::{Collection, PlannedMove, View};
 
 /// The query of `POST /v1/requests`, whose body is a request file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,6 +50,12 @@ pub struct PlannedVm {
     pub feasible: Arc<Vec<Name>>,
     /// Every other node, with the first filter that it fails.
     pub rejected: Arc<BTreeMap<Name, String>>,
+    /// In the plan of a loss, the node that it is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Name>,
+    /// And why it would not restart.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
 }
 
 /// The query of `GET /v1/<plural>`.
@@ -134,6 +140,9 @@ pub struct Outcome {
     /// Why each request that was accepted, but not placed, is waiting.
     pub waiting: Vec<String>,
     pub notes: Vec<String>,
+    /// Those of a migration or a drain.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<PlannedMove>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,7 +190,7 @@ pub struct ProgressQuery {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
     pub version: u64,
-    /// Those of the ids that exist.
+    /// Those of the ids that exist, of resources or of nodes.
     pub resources: Vec<View>,
 }
 

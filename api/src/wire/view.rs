@@ -10,6 +10,8 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
 use serde::{Deserialize, Serialize};
 
+use super::{DrainView, Failover, Transit};
+
 /// Something that can be listed, at `GET /v1/<plural>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "&str", try_from = "String")]
@@ -75,6 +77,7 @@ pub enum Phase {
     Starting,
     Running,
     Paused,
+    Migrating,
     Stopped,
     Creating,
     Ready,
@@ -112,6 +115,11 @@ pub struct View {
     pub request: Option<Name>,
     /// RFC 3339, by the scheduler's clock.
     pub created_at: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<Transit>,
+    /// Why its last move did not happen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<String>,
     #[serde(flatten)]
     pub detail: Detail,
     /// A resource's fields as a request spells them, without its secrets.
@@ -128,6 +136,9 @@ pub enum Detail {
         addresses: Vec<Ipv4Addr>,
         vcpus: u32,
         memory: ByteSize,
+        /// Only when one VM is asked for.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failover: Option<Failover>,
     },
     Volume {
         /// Where a file volume lives.
@@ -159,6 +170,8 @@ pub enum Detail {
         taints: Vec<Taint>,
         #[serde(default)]
         unschedulable: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        drain: Option<DrainView>,
         reserved: Capacity,
         vms: usize,
         #[serde(flatten)]

@@ -97,10 +97,10 @@ pub(super) fn segment(
 ) -> Result<Segment, Fault> {
     let mtu = network.mtu.unwrap_or(1500);
     let name = bridge_name(network.id);
-    let mut bridge = Wanted {
-        mac: Some(bridge_mac(network.id, &settings.host)),
-        ..Wanted::new(name.clone(), Shape::Bridge, mtu)
-    };
+    // A guest that has migrated goes on sending to the gateway that it knew.
+    let host = if network.carrier == Carrier::Nat { "" } else { &settings.host };
+    let mut bridge =
+        Wanted { mac: Some(bridge_mac(network.id, host)), ..Wanted::new(name.clone(), Shape::Bridge, mtu) };
     bridge
         .addresses
         .extend(wiring.host_addresses.get(&network.id).into_iter().flatten().copied().map(IpNet::V4));

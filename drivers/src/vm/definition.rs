@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, Vm};
+use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, PORTABLE_FEATURES, Vm};
 use hostler_model::node::Virtualization;
 use hostler_model::resource::Firmware;
 use hostler_model::value::{Id, MacAddr};
 
 use super::element::{Element, element};
-use super::{METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX};
+use super::{HELD_NAMESPACE, METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX};
 use crate::digest::digest;
 use crate::network::tap_name;
 
@@ -17,8 +17,6 @@ const SPARE_PORTS: u8 = 2;
 const FIRST_PORT_SLOT: u8 = 0x02;
 const BALLOON_SLOT: u8 = 0x10;
 const RNG_SLOT: u8 = 0x11;
-/// What [`PORTABLE_CPU`] adds to `qemu64`.
-const PORTABLE_FEATURES: &[&str] = &["aes", "cx16", "lahf_lm", "pni", "popcnt", "sse4.1", "sse4.2", "ssse3"];
 
 /// A VM, with everything that its spec leaves to the host.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +29,28 @@ pub struct Definition {
     pub nics: Vec<Plug>,
     /// For the serial log and the UEFI variables.
     pub folder: PathBuf,
+    /// It is launched paused, and runs only on [`Operation::Release`](super::Operation::Release).
+    pub is_held: bool,
+}
+
+/// In a VM's folder.
+pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
+
+pub(super) fn mark_element(mark: Mark) -> Element {
+    element("hostler:vm")
+        .set("xmlns:hostler", METADATA_NAMESPACE)
+        .set("cluster", mark.cluster)
+        .set("creation", mark.creation)
+        .set("generation", mark.generation)
+        .set("epoch", mark.epoch)
+}
+
+pub(super) fn held() -> Element {
+    element("held:held").set("xmlns:held", HELD_NAMESPACE)
+}
+
+pub(super) fn cache_mode(direct_io: bool) -> &'static str {
+    if direct_io { "none" } else { "writeback" }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,23 +111,23 @@ fn behind_port(slot: u8) -> Element {
 
 impl Definition {
     pub fn mark(&self) -> Mark {
-        Mark { cluster: self.cluster, creation: self.vm.creation, generation: self.vm.generation }
+        Mark {
+            cluster: self.cluster,
+            creation: self.vm.creation,
+            generation: self.vm.generation,
+            epoch: self.vm.tenure.epoch,
+        }
     }
 
     /// It holds the VNC password: keep it out of logs.
     pub fn to_xml(&self) -> String {
-        let (vm, mark) = (&self.vm, self.mark());
-        let metadata = element("hostler:vm")
-            .set("xmlns:hostler", METADATA_NAMESPACE)
-            .set("cluster", mark.cluster)
-            .set("creation", mark.creation)
-            .set("generation", mark.generation);
+        let (vm, metadata) = (&self.vm, mark_element(self.mark()));
         element("domain")
             .set("type", if self.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
             .child(element("name").text(domain_name(vm.id)))
             .child(element("uuid").text(vm.id))
             .child(element("title").text(&vm.name))
-            .child(element("metadata").child(metadata))
+            .child(element("metadata").child(metadata).children(self.is_held.then(held)))
             .child(element("memory").set("unit", "KiB").text(vm.memory.0 >> 10))
             .child(element("vcpu").text(vm.vcpus))
             .child(self.os())
@@ -132,7 +152,7 @@ impl Definition {
         }
         // libvirt picks the firmware, and makes the variables from its template only when they are not there.
         let unsigned_too = element("feature").set("enabled", "no").set("name", "secure-boot");
-        let variables = element("nvram").text(self.folder.join("uefi-variables.fd").display());
+        let variables = element("nvram").text(self.folder.join(UEFI_VARIABLES).display());
         os.set("firmware", "efi").child(element("firmware").child(unsigned_too)).child(variables)
     }
 
@@ -202,7 +222,7 @@ impl DiskFile {
         let driver = element("driver")
             .set("name", "qemu")
             .set("type", "qcow2")
-            .set("cache", if self.direct_io { "none" } else { "writeback" })
+            .set("cache", cache_mode(self.direct_io))
             .set("discard", "unmap")
             // A full or failing disk pauses the guest, where an error would damage its file systems.
             .set("error_policy", "stop");

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use hostler_model::assigned::Epoch;
 use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 use roxmltree::{Document, Node};
 use virt::sys;
 
-use super::{METADATA_NAMESPACE, NIC_ALIAS_PREFIX};
+use super::{HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX};
 
 /// Hostler's mark, in a domain's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub struct Mark {
     pub creation: Creation,
     /// That of the spec it was started from.
     pub generation: u64,
+    /// The one under which it was launched here, or arrived.
+    pub epoch: Epoch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,8 @@ pub enum RunState {
     Running,
     /// Someone paused it.
     Paused,
+    /// It is paused, on its way in or out.
+    Migrating,
     /// A disk is full or failing.
     PausedByDisk,
     /// It is paused and libvirt does not know why, as when libvirtd died at the end of a launch.
@@ -35,6 +40,8 @@ pub struct Domain {
     pub id: Id,
     pub mark: Option<Mark>,
     pub state: RunState,
+    /// Hostler launched or received it paused, and has not finished releasing it.
+    pub is_held: bool,
     pub vcpus: u32,
     pub memory: ByteSize,
     pub disks: Vec<PathBuf>,
@@ -61,6 +68,7 @@ impl RunState {
         Some(match (state, reason.cast_unsigned()) {
             (sys::VIR_DOMAIN_SHUTOFF, _) => return None,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_STARTING_UP) => Self::Launching,
+            (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_MIGRATION) => Self::Migrating,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => Self::PausedByDisk,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_UNKNOWN) => Self::Stalled,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_SHUTTING_DOWN) => Self::Running,
@@ -102,6 +110,7 @@ impl Domain {
             id: Id(text("uuid")?.parse().ok()?),
             mark: child(root, "metadata").and_then(mark),
             state,
+            is_held: child(root, "metadata").is_some_and(is_held),
             vcpus: attribute(root, "vcpu", "current").or_else(|| text("vcpu"))?.parse().ok()?,
             // libvirt always answers in KiB.
             memory: ByteSize(text("memory")?.parse::<u64>().ok()?.saturating_mul(1024)),
@@ -116,11 +125,25 @@ impl Domain {
     }
 }
 
+pub(super) fn is_held(metadata: Node<'_, '_>) -> bool {
+    metadata.children().any(|node| node.tag_name().namespace() == Some(HELD_NAMESPACE))
+}
+
 fn mark(metadata: Node<'_, '_>) -> Option<Mark> {
     let node = metadata.children().find(|node| node.has_tag_name((METADATA_NAMESPACE, "vm")))?;
     Some(Mark {
         cluster: node.attribute("cluster")?.parse().ok()?,
         creation: node.attribute("creation")?.parse().ok()?,
         generation: node.attribute("generation")?.parse().ok()?,
+        epoch: Epoch(node.attribute("epoch").unwrap_or("0").parse().ok()?),
     })
+}
+
+/// The files of the disks with these device names.
+pub(super) fn files_of(xml: &str, devices: &[String]) -> Vec<PathBuf> {
+    let document = Document::parse(xml).ok();
+    let disks = document.iter().flat_map(Document::descendants).filter(|node| node.has_tag_name("disk"));
+    let is_meant =
+        |disk: &Node<'_, '_>| devices.iter().any(|device| attribute(*disk, "target", "dev") == Some(device));
+    disks.filter(is_meant).filter_map(|disk| attribute(disk, "source", "file")).map(PathBuf::from).collect()
 }

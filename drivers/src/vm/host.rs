@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hostler_model::node::Cpu;
 use hostler_model::value::ByteSize;
 use roxmltree::Document;
 
@@ -15,6 +16,7 @@ pub struct Host {
     pub machine: Option<String>,
     pub kvm: bool,
     pub uefi: bool,
+    pub cpu: Cpu,
 }
 
 impl Host {
@@ -36,7 +38,34 @@ impl Host {
                 && Path::new("/dev/kvm").exists()
                 && has_hardware_virtualization(&cpuinfo),
             uefi: offers_uefi(of_q35),
+            cpu: cpu(of_q35, ""),
         }
+    }
+}
+
+/// The `<cpu>` of the host itself, out of libvirt's capabilities.
+pub(super) fn own_cpu(capabilities: &str) -> Option<&str> {
+    let document = Document::parse(capabilities).ok()?;
+    capabilities.get(child(child(document.root_element(), "host")?, "cpu")?.range())
+}
+
+/// `expanded` is a `<cpu>` that lists every feature.
+pub(super) fn cpu(domain_capabilities: &str, expanded: &str) -> Cpu {
+    let words = |xml: &str, word: fn(roxmltree::Node<'_, '_>) -> Option<String>| {
+        let document = Document::parse(xml).ok();
+        document.iter().flat_map(Document::descendants).filter_map(word).collect::<Vec<_>>().join(" ")
+    };
+    Cpu {
+        vendor: words(expanded, |node| {
+            node.text().filter(|_| node.has_tag_name("vendor")).map(str::to_owned)
+        }),
+        features: words(expanded, |node| {
+            let is_there = node.has_tag_name("feature") && node.attribute("policy") != Some("disable");
+            node.attribute("name").filter(|_| is_there).map(str::to_owned)
+        }),
+        models: words(domain_capabilities, |node| {
+            node.text().filter(|_| node.attribute("usable") == Some("yes")).map(str::to_owned)
+        }),
     }
 }
 
@@ -55,6 +84,15 @@ fn has_hardware_virtualization(cpuinfo: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cpu_lists_only_what_a_guest_can_have() {
+        let models = "<c><model usable='yes'>Nehalem</model><model usable='no'>EPYC</model></c>";
+        let host = "<capabilities><host><cpu><vendor>Intel</vendor><feature name='aes'/>\
+                    <feature policy='disable' name='hle'/><feature policy='require' name='avx'/></cpu></host></capabilities>";
+        let Cpu { vendor, features, models } = cpu(models, own_cpu(host).unwrap());
+        assert_eq!([vendor, features, models], ["Intel", "aes avx", "Nehalem"]);
+    }
 
     #[test]
     fn kvm_needs_a_cpu_flag() {

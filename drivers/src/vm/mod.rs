@@ -7,8 +7,10 @@ mod domain;
 mod element;
 mod events;
 mod host;
+mod migration;
+mod pace;
+mod raw;
 
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use hostler_model::value::{ByteSize, Id, MacAddr};
@@ -16,14 +18,16 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
-pub use definition::{Definition, DiskFile, Plug, domain_name};
+pub use definition::{Definition, DiskFile, Plug, UEFI_VARIABLES, domain_name};
 pub use domain::{Domain, Interface, Mark, RunState};
 pub use events::changed;
 pub use host::Host;
+pub use migration::{Departure, Relocated, Sockets};
 
 use crate::Fault;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
+const HELD_NAMESPACE: &str = "urn:hostler:held:1";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
 /// Where the system libvirtd keeps each domain's own log, which it never removes.
 const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
@@ -37,6 +41,13 @@ pub enum Operation {
     PressPower,
     Destroy,
     Resume,
+    /// Resumes it, and then takes its hold off.
+    Release,
+    /// Resumes a domain that a disk has paused. If one of these has failed for anything but room, its lock may be
+    /// lost, and another host may have written to it: then it destroys the domain instead.
+    Recover {
+        shared: Vec<std::path::PathBuf>,
+    },
     Plug(Plug),
     /// Needs the guest to let go of the device.
     Unplug(MacAddr),
@@ -150,7 +161,8 @@ impl Libvirt {
 
     pub fn start(&self, definition: &Definition) -> Result<(), Fault> {
         let connection = self.connect()?;
-        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), 0);
+        let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
+        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), flags);
         created.map(drop).map_err(|error| {
             let mut fault = fault("start it", &error);
             // A complaint about the XML can quote it.
@@ -176,15 +188,15 @@ impl Libvirt {
             }
             None => Ok(None),
         };
-        if current()?.is_none() {
-            return Ok(());
-        }
+        let Some(domain) = current()? else { return Ok(()) };
         let (action, done) = match operation {
             Operation::PressPower => {
                 ("shut it down", handle.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop))
             }
             Operation::Destroy => ("stop it", handle.destroy()),
             Operation::Resume => ("resume it", handle.resume().map(drop)),
+            Operation::Release => ("resume it", release(&handle, &domain)),
+            Operation::Recover { shared } => ("resume it", recover(&handle, shared)),
             Operation::Plug(plug) => {
                 ("plug in a NIC", handle.attach_device(&plug.element().to_xml()).map(drop))
             }
@@ -211,11 +223,36 @@ impl Libvirt {
     }
 }
 
-/// Removes the log that libvirt kept of a VM's domain, with its rotated parts.
-pub fn remove_domain_log(vm: Id) {
+fn release(handle: &virt::domain::Domain, domain: &Domain) -> Result<(), Error> {
+    if domain.state != RunState::Running {
+        handle.resume()?;
+    }
+    if domain.is_held {
+        let element = sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed();
+        handle.set_metadata(element, None, None, Some(HELD_NAMESPACE), sys::VIR_DOMAIN_AFFECT_LIVE)?;
+    }
+    Ok(())
+}
+
+fn recover(handle: &virt::domain::Domain, shared: &[std::path::PathBuf]) -> Result<(), Error> {
+    if shared.is_empty() {
+        return handle.resume().map(drop);
+    }
+    let (failed, xml) = (raw::failed_disks(handle)?, handle.get_xml_desc(0)?);
+    match domain::files_of(&xml, &failed).iter().find(|file| shared.contains(file)) {
+        Some(file) => {
+            tracing::warn!("{} has failed, and may have lost its lock, so its VM is stopped", file.display());
+            handle.destroy()
+        }
+        None => handle.resume().map(drop),
+    }
+}
+
+/// Removes the log that libvirt kept of a VM's domain, with its rotated parts, and the sockets that it has left.
+pub fn remove_traces(vm: Id) {
     let name = domain_name(vm);
-    for entry in std::fs::read_dir(Path::new(DOMAIN_LOGS)).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(|file| file.starts_with(&name)) {
+    for entry in [DOMAIN_LOGS, Sockets::FOLDER].into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(|file| file.contains(&name)) {
             drop(std::fs::remove_file(entry.path()));
         }
     }
@@ -227,12 +264,16 @@ fn host(connect: &Connect) -> Result<Host, Error> {
     let of_q35 = connect
         .get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("qemu"), 0)
         .unwrap_or_default();
-    Ok(Host::new(
-        info.cpus,
-        ByteSize(info.memory.saturating_mul(1024)),
-        &connect.get_capabilities()?,
-        &of_q35,
-    ))
+    let capabilities = connect.get_capabilities()?;
+    let mut host = Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &capabilities, &of_q35);
+    if host.kvm {
+        // What is not known here, libvirt still checks before it copies a guest.
+        let under_kvm = connect.get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("kvm"), 0);
+        let flags = sys::VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES | sys::VIR_CONNECT_BASELINE_CPU_MIGRATABLE;
+        let expanded = host::own_cpu(&capabilities).and_then(|own| connect.baseline_cpu(&[own], flags).ok());
+        host.cpu = host::cpu(&under_kvm.unwrap_or_default(), &expanded.unwrap_or_default());
+    }
+    Ok(host)
 }
 
 /// `None` if the domain has ended since it was found.

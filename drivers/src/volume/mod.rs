@@ -5,6 +5,7 @@
 //! Any call can hang with its file system, so callers run them where they can stop waiting.
 
 mod account;
+mod claim;
 mod image;
 mod mount;
 
@@ -15,7 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use hostler_model::assigned::{Share, Volume};
+use hostler_model::assigned::{Epoch, Share, Volume};
 use hostler_model::resource::ShareSource;
 
 use hostler_model::value::ByteSize;
@@ -53,8 +54,12 @@ pub enum Survey {
         /// Its parent is on a mount other than `/`.
         is_on_a_mount: bool,
     },
-    /// For each file that was asked about: `None` if it does not exist.
-    Found(BTreeMap<PathBuf, Result<Option<Stored>, Fault>>),
+    Found {
+        /// For each file that was asked about: `None` if it does not exist.
+        files: BTreeMap<PathBuf, Result<Option<Stored>, Fault>>,
+        /// Whoever else sees this folder also sees the locks on its files.
+        has_locks: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +67,10 @@ pub struct Stored {
     pub size: ByteSize,
     /// Its file system lets QEMU bypass the host's page cache.
     pub direct_io: bool,
+    /// On a share, its highest claim.
+    pub claim: Epoch,
+    /// On a share, whether a QEMU of any host has it open.
+    pub is_locked: bool,
 }
 
 fn failed(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Fault + use<> {
@@ -179,7 +188,10 @@ impl Pool {
                     is_on_a_mount: mount.is_some_and(|mount| mount.point != Path::new("/")),
                 });
             }
-            self.check_writable().map(|()| Survey::Found(found))
+            self.check_writable().map(|()| Survey::Found {
+                files: found,
+                has_locks: mount.is_some_and(|mount| mount.has_locks()),
+            })
         })
     }
 
@@ -269,12 +281,30 @@ impl Pool {
             return Err(Fault::passing("a VM still has it open; it is erased when that VM stops"));
         }
         self.account
-            .act(|| remove(&path).and_then(|()| File::open(&self.folder)?.sync_all()))
+            .act(|| {
+                remove(&path)
+                    .and_then(|()| claim::remove_all(&path))
+                    .and_then(|()| File::open(&self.folder)?.sync_all())
+            })
             .map_err(failed("erase", &path))
     }
 
+    /// Opens the file of a volume that no QEMU has open, to send it or to fill it. It is never created here.
+    pub fn open(&self, volume: &Volume, write: bool) -> Result<File, Fault> {
+        let path = self.path_of(volume);
+        self.account.act(|| {
+            let file =
+                OpenOptions::new().read(true).write(write).open(&path).map_err(failed("open", &path))?;
+            if has_lock(&file) {
+                Err(Fault::passing(format!("something has {} open", path.display())))
+            } else {
+                Ok(file)
+            }
+        })
+    }
+
     fn remove_drafts(&self, volume: &Volume) -> Result<(), Fault> {
-        let stem = stem(volume);
+        let stem = stem(volume) + ".";
         let sweep = || {
             for entry in fs::read_dir(&self.folder)? {
                 let entry = entry?;
@@ -318,15 +348,19 @@ impl Pool {
 }
 
 fn stem(volume: &Volume) -> String {
-    format!("{}.{}", volume.id, volume.creation)
+    let copy = if volume.copy.is_zero() { String::new() } else { format!("-{}", volume.copy) };
+    format!("{}.{}{copy}", volume.id, volume.creation)
 }
 
 /// Whether a QEMU, on this host or on another, has the file open: it then holds locks on some of its bytes.
-fn is_locked(path: &Path) -> bool {
+fn has_lock(file: &File) -> bool {
     let (l_type, l_whence) = (F_WRLCK as _, SEEK_SET as _);
     let mut lock = flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
-    File::open(path).is_ok_and(|file| fcntl(&file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-        && i32::from(lock.l_type) != F_UNLCK
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != F_UNLCK
+}
+
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| has_lock(&file))
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -353,5 +387,11 @@ fn inspect(path: &Path, is_shared: bool) -> Result<Option<Stored>, Fault> {
     };
     let damaged =
         || Fault::lasting(format!("{} is no longer a qcow2 file; restore it from a backup", path.display()));
-    Ok(Some(Stored { size: image::qcow2_size(&head[..length]).ok_or_else(damaged)?, direct_io }))
+    let size = image::qcow2_size(&head[..length]).ok_or_else(damaged)?;
+    let claim = if is_shared {
+        claim::highest(path).map_err(failed("read the claims on", path))?
+    } else {
+        Epoch::default()
+    };
+    Ok(Some(Stored { size, direct_io, claim, is_locked: is_shared && is_locked(path) }))
 }

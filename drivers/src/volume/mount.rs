@@ -154,6 +154,13 @@ impl Mount {
         holders.max_by_key(|mount| mount.point.as_os_str().len())
     }
 
+    /// Either its server keeps the locks, or it is this host's own disk, which others can reach only through this kernel.
+    pub fn has_locks(&self) -> bool {
+        "nfs nfs4 ceph gfs2 ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay"
+            .split(' ')
+            .any(|kind| kind == self.kind)
+    }
+
     /// Whether QEMU's lock on a file here keeps other hosts off it.
     pub fn check(&self) -> Result<(), Fault> {
         self.check_with(&fs::read_to_string(RECOVER_LOST_LOCKS).unwrap_or_default())

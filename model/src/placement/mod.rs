@@ -18,8 +18,17 @@ use crate::value::{Effect, Id, Labels, Name, Taint, keyword};
 /// The key of the taint that `init` gives the scheduler's host.
 pub const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 
-/// Its earlier name, which manifests still tolerate.
-const MASTER_TAINT: &str = "node-role.kubernetes.io/master";
+/// The keys of the NoExecute taints that a silent and a sick node have by themselves.
+pub const UNREACHABLE_TAINT: &str = "hostler.io/unreachable";
+pub const NOT_READY_TAINT: &str = "hostler.io/not-ready";
+/// How long a VM that does not mention those two tolerates them.
+const DEFAULT_TOLERATION_SECONDS: u64 = 300;
+/// What Kubernetes' manifests tolerate, and the taint that this stands for.
+const ALIASES: [(&str, &str); 3] = [
+    ("node-role.kubernetes.io/master", CONTROL_PLANE_TAINT),
+    ("node.kubernetes.io/unreachable", UNREACHABLE_TAINT),
+    ("node.kubernetes.io/not-ready", NOT_READY_TAINT),
+];
 
 /// The labels that every node has by itself.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -112,9 +121,21 @@ pub struct Toleration {
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.effect.is_none_or(|effect| effect == taint.effect)
-            && (self.key.is_empty()
-                || self.key == taint.key
-                || (self.key == MASTER_TAINT && taint.key == CONTROL_PLANE_TAINT))
+            && (self.key.is_empty() || self.key == taint.key || ALIASES.contains(&(&self.key, &taint.key)))
             && (self.operator == TolerationOperator::Exists || self.value == taint.value)
+    }
+}
+
+/// How long a VM may stay under a NoExecute taint, by the first toleration that matches. `None` is for ever.
+pub fn tolerated_seconds<'a>(
+    tolerations: impl IntoIterator<Item = &'a Toleration>,
+    taint: &Taint,
+) -> Option<u64> {
+    match tolerations.into_iter().find(|toleration| toleration.tolerates(taint)) {
+        Some(toleration) => toleration.seconds.map(|seconds| seconds.max(0).cast_unsigned()),
+        None if [UNREACHABLE_TAINT, NOT_READY_TAINT].contains(&taint.key.as_str()) => {
+            Some(DEFAULT_TOLERATION_SECONDS)
+        }
+        None => Some(0),
     }
 }

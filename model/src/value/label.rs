@@ -69,6 +69,10 @@ pub struct Taint {
 }
 
 impl Taint {
+    pub fn no_execute(key: &str) -> Self {
+        Self { key: key.to_owned(), value: String::new(), effect: Effect::NoExecute }
+    }
+
     /// A node has one taint for each key and effect.
     pub fn is_same(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect

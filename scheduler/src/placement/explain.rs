@@ -161,6 +161,7 @@ pub(super) fn verdicts(board: &mut Board<'_>) -> Vec<Verdict> {
 
 #[derive(Debug)]
 pub struct Unplaced {
+    pub(super) work: usize,
     what: String,
     nodes: usize,
     /// The commonest first.
@@ -193,7 +194,7 @@ impl Unplaced {
     }
 
     fn of_class(board: &Board<'_>, class: usize, is_unproven: bool) -> Self {
-        let nodes = board.fleet.len();
+        let mut nodes = board.fleet.len();
         // Each reason, with its count and its nearest miss.
         let mut groups: Vec<(Reason<'_>, usize, Slot)> = Vec::new();
         for (slot, reason) in (0..nodes).filter_map(|slot| Some((slot, Reason::of(board, class, slot)?))) {
@@ -220,14 +221,23 @@ impl Unplaced {
         if let Some(name) = named.find(|name| board.fleet.named(name).is_none()) {
             reasons = vec![(nodes, format!("nodeName asks for {name}, and there is no such node"))];
         }
+        // The other nodes were never in question.
+        if let Some(slot) = work.demand.origin.and_then(|origin| board.fleet.slot(origin.to?)) {
+            let reason = Reason::of(board, class, slot).map(|reason| reason.text(board, None));
+            (nodes, reasons) = (1, Vec::from_iter(reason.map(|reason| (1, reason))));
+        }
         let mut what = work.subject.to_string();
         if work.is_group {
             what += " and what same_host binds to it";
         }
         if !board.moves.is_empty() {
-            what += ", beside the rest of the request";
+            what += if work.demand.origin.is_some() {
+                ", beside the rest that moves"
+            } else {
+                ", beside the rest of the request"
+            };
         }
-        Self { what, nodes, reasons, is_unproven }
+        Self { work: board.turn(class), what, nodes, reasons, is_unproven }
     }
 }
 

@@ -8,13 +8,15 @@ use hostler_model::problem::list;
 use hostler_model::resource::{Arch, HostPort, Segment};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
-use super::work::{Demand, Known, Link, Pin, ShareNeed};
+use super::cpu::{self, Unlike};
+use super::work::{Demand, Known, Link, Origin, Pin, ShareNeed};
 use crate::state::{Condition, Node};
 
 type Filter = for<'a> fn(&Demand<'a>, &'a Node) -> Option<Rejection<'a>>;
 
 /// What identifies a node comes first, so that the node that was asked for shows the reason that matters.
 const FILTERS: &[Filter] = &[
+    origin,
     identity,
     pinned,
     ready,
@@ -28,6 +30,8 @@ const FILTERS: &[Filter] = &[
     images,
     networks,
     hosts_ports,
+    way_in,
+    processor,
 ];
 
 pub(super) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
@@ -36,6 +40,11 @@ pub(super) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejec
 
 #[derive(PartialEq)]
 pub(super) enum Rejection<'a> {
+    Source,
+    NotAskedFor,
+    NoWayIn,
+    NoLocks(Known<'a>),
+    Processor(Unlike<'a>),
     HostId(Id),
     NodeName(&'a Name),
     Pinned(Pin<'a>),
@@ -51,6 +60,29 @@ pub(super) enum Rejection<'a> {
     Image(&'a str),
     Network(NetworkFault<'a>),
     HostsPort(HostPort),
+}
+
+fn origin<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let Origin { from, to, shuns, .. } = demand.origin?;
+    let is_unwanted = shuns == Some(node.id) || to.is_some_and(|to| to != node.id);
+    (node.id == from.id).then_some(Rejection::Source).or(is_unwanted.then_some(Rejection::NotAskedFor))
+}
+
+fn way_in<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    if demand.origin?.is_failover {
+        let lockless = demand.shares.iter().find(|need| node.facts.lockless_shares.contains(&need.share.id));
+        return lockless.map(|need| Rejection::NoLocks(need.share));
+    }
+    node.facts.address.zip(node.facts.migration_port).is_none().then_some(Rejection::NoWayIn)
+}
+
+fn processor<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let from = &demand.origin?.from.0.facts;
+    demand
+        .processors
+        .iter()
+        .find_map(|needs| cpu::compare(*needs, from, &node.facts))
+        .map(Rejection::Processor)
 }
 
 fn identity<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
@@ -177,6 +209,11 @@ impl fmt::Display for NetworkFault<'_> {
 impl fmt::Display for Rejection<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Source => f.write_str("it is the node to leave"),
+            Self::NotAskedFor => f.write_str("another node was asked for"),
+            Self::NoWayIn => f.write_str("no `address` for migrations is set in agent.toml"),
+            Self::NoLocks(share) => write!(f, "{} has no locks there that other hosts see", share.0),
+            Self::Processor(unlike) => unlike.fmt(f),
             Self::HostId(id) => write!(f, "host_id asks for the node {id}"),
             Self::NodeName(name) => write!(f, "nodeName asks for {name}"),
             Self::Pinned(pin) => write!(f, "{} is on {}", pin.resource.0, pin.node_name),

@@ -166,6 +166,15 @@ impl Fleet {
     /// Rules out most nodes that the filters would, and no other. The filters still judge those that remain.
     pub(super) fn shortlist(&self, demand: &Demand<'_>) -> Nodes {
         let mut left = if demand.is_new { self.open.clone() } else { self.all() };
+        if let Some(origin) = demand.origin {
+            origin
+                .shuns
+                .into_iter()
+                .chain([origin.from.id])
+                .filter_map(|node| self.slot(node))
+                .for_each(|slot| left.remove(slot));
+            origin.to.into_iter().for_each(|to| left &= &self.set_of(self.slot(to)));
+        }
         for pin in &demand.pins {
             left &= &self.set_of(self.slot(pin.node));
         }

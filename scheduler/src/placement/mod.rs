@@ -8,6 +8,7 @@
 //! ```
 
 mod board;
+mod cpu;
 mod explain;
 mod filter;
 mod fleet;
@@ -21,7 +22,7 @@ mod work;
 pub use explain::Verdict;
 pub use filter::{network_fault, shortage};
 pub use fleet::Fleet;
-pub use work::{Guest, Known, Link, Pin, Rules, ShareNeed, Work};
+pub use work::{Guest, Known, Link, Origin, Pin, Processor, Rules, ShareNeed, Work};
 
 use crate::state::{Cluster, Node};
 use board::Board;
@@ -30,9 +31,15 @@ use search::End;
 
 pub struct Placement<'a> {
     /// Each work's node, in the order given.
-    pub nodes: Result<Vec<&'a Node>, String>,
+    pub nodes: Result<Vec<&'a Node>, Misfit>,
     /// Likewise, if they were asked for.
     pub verdicts: Vec<Verdict>,
+}
+
+pub struct Misfit {
+    /// The work to blame.
+    pub work: usize,
+    pub why: String,
 }
 
 pub fn place<'a>(cluster: &'a Cluster, works: &'a [Work<'a>], with_verdicts: bool) -> Placement<'a> {
@@ -41,9 +48,11 @@ pub fn place<'a>(cluster: &'a Cluster, works: &'a [Work<'a>], with_verdicts: boo
             "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
             ties::MOST
         );
-        return Placement { nodes: Err(why), verdicts: Vec::new() };
+        return Placement { nodes: Err(Misfit { work: 0, why }), verdicts: Vec::new() };
     };
-    let nodes = arrange(&mut board, cluster).map(|()| board.nodes()).map_err(|unplaced| unplaced.to_string());
+    let nodes = arrange(&mut board, cluster)
+        .map(|()| board.nodes())
+        .map_err(|unplaced| Misfit { work: unplaced.work, why: unplaced.to_string() });
     let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
     Placement { nodes, verdicts }
 }

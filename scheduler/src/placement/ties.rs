@@ -105,8 +105,10 @@ impl<'a> Builder<'a> {
         (self.tallies.len() - 1, true)
     }
 
-    fn slot(&self, vm: &Resource, left_out: &HashSet<Id>) -> Option<Slot> {
-        self.fleet.slot(vm.node.filter(|_| !left_out.contains(&vm.id))?)
+    /// A VM that is on its way is a neighbour at both ends.
+    fn slots(&self, vm: &Resource, left_out: &HashSet<Id>) -> impl Iterator<Item = Slot> + use<'a> {
+        let (fleet, counts) = (self.fleet, !left_out.contains(&vm.id));
+        vm.nodes().filter(move |_| counts).filter_map(|node| fleet.slot(node))
     }
 
     fn ports(&mut self, demands: &[&'a Demand<'a>], revisited: &HashSet<Id>) {
@@ -116,9 +118,7 @@ impl<'a> Builder<'a> {
                 self.marks.push((tally, (number, member)));
                 self.bars.push((tally, (number, member)));
                 for vm in self.cluster.vms_with_port(*port).take_while(|_| is_new) {
-                    self.slot(vm, revisited)
-                        .into_iter()
-                        .for_each(|slot| self.tallies[tally].count(slot, true));
+                    self.slots(vm, revisited).for_each(|slot| self.tallies[tally].count(slot, true));
                 }
             }
         }
@@ -193,15 +193,13 @@ impl<'a> Builder<'a> {
     /// Counts the placed VMs whose terms may be about the guests.
     fn residents_terms(&mut self, guests: &[(Part, Guest<'a>)], rejudged: &HashSet<Id>) {
         for vm in self.cluster.vms_with_terms_on(guests.iter().map(|(_, guest)| guest.labels)) {
-            let (Some(slot), Some(request)) = (self.slot(vm, rejudged), self.cluster.request(&vm.owner))
-            else {
-                continue;
-            };
+            let is_resident = vm.node.is_some() && !rejudged.contains(&vm.id);
+            let Some(request) = self.cluster.request(&vm.owner).filter(|_| is_resident) else { continue };
             let rules = Rules { request: &request.annotations, own: vm.vm().map(|vm| &vm.annotations) };
             for (term, weight) in rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
                 let Some(selector) = term.selector(&vm.labels) else { continue };
                 let (tally, _) = self.tally(Counted::Carrying { selector, key: &term.topology_key, weight });
-                self.tallies[tally].count(slot, true);
+                self.slots(vm, rejudged).for_each(|slot| self.tallies[tally].count(slot, true));
             }
         }
     }
@@ -243,10 +241,8 @@ impl<'a> Builder<'a> {
             }
             if matches!(counted, Counted::Matching { .. }) {
                 for vm in self.cluster.vms_with_any_label(anchors.as_deref()) {
-                    if let Some(slot) = self.slot(vm, rejudged)
-                        && selectors.iter().all(|selector| selector.matches(&vm.labels))
-                    {
-                        self.tallies[tally].count(slot, true);
+                    if vm.node.is_some() && selectors.iter().all(|selector| selector.matches(&vm.labels)) {
+                        self.slots(vm, rejudged).for_each(|slot| self.tallies[tally].count(slot, true));
                     }
                 }
             }

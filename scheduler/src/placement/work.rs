@@ -8,7 +8,7 @@ use hostler_model::placement::{Affinity, Annotations};
 use hostler_model::resource::{Arch, HostPort};
 use hostler_model::value::{Id, Labels, Name, Taint};
 
-use crate::state::Resource;
+use crate::state::{Node, Resource};
 
 /// Resources that must go to one node.
 pub struct Work<'a> {
@@ -39,6 +39,29 @@ pub struct Demand<'a> {
     pub links: Vec<Link<'a>>,
     /// With repeats, if its VMs clash.
     pub ports: Vec<HostPort>,
+    /// For work that moves.
+    pub origin: Option<Origin<'a>>,
+    pub processors: Vec<Processor<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin<'a> {
+    pub from: Known<'a, Node>,
+    /// The node that an operator has asked for.
+    pub to: Option<Id>,
+    /// A node that it has just failed to reach.
+    pub shuns: Option<Id>,
+    /// It restarts from shared disks, behind their locks. Other work is sent from node to node.
+    pub is_failover: bool,
+}
+
+/// The hardware that a VM which moves must find again.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Processor<'a> {
+    pub model: &'a str,
+    pub machine: Option<&'a str>,
+    /// Its guest is running, and has seen the source's features.
+    pub is_live: bool,
 }
 
 /// The annotations that bind one VM or volume: all of them must hold, and either's tolerations count.
@@ -79,29 +102,36 @@ pub struct Link<'a> {
     pub mtu: Option<u32>,
 }
 
-/// A resource, compared by its id.
-#[derive(Clone, Copy)]
-pub struct Known<'a>(pub &'a Resource);
+/// A record of the cluster, which has only one of each, and so compared by its address.
+pub struct Known<'a, T = Resource>(pub &'a T);
 
-impl Deref for Known<'_> {
-    type Target = Resource;
+impl<T> Clone for Known<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
 
-    fn deref(&self) -> &Resource {
+impl<T> Copy for Known<'_, T> {}
+
+impl<T> Deref for Known<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
         self.0
     }
 }
 
-impl PartialEq for Known<'_> {
+impl<T> PartialEq for Known<'_, T> {
     fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
+        std::ptr::eq(self.0, other.0)
     }
 }
 
-impl Eq for Known<'_> {}
+impl<T> Eq for Known<'_, T> {}
 
-impl Hash for Known<'_> {
+impl<T> Hash for Known<'_, T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+        std::ptr::hash(self.0, state);
     }
 }
 
@@ -162,6 +192,7 @@ impl<'a> Work<'a> {
         merge(&mut ours.pins, theirs.pins, |a, b| a.node == b.node);
         merge(&mut ours.shares, theirs.shares, PartialEq::eq);
         merge(&mut ours.images, theirs.images, PartialEq::eq);
+        merge(&mut ours.processors, theirs.processors, PartialEq::eq);
         merge(&mut ours.links, theirs.links, PartialEq::eq);
         self
     }

@@ -1,6 +1,6 @@
 //! The routes of nodes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
@@ -115,7 +115,10 @@ pub(super) async fn heartbeat(
 ) -> Reply<HeartbeatReply> {
     let beat = read_json(body).await?;
     let renew = peer.0.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
-    let reply = service.owner.run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat)).await?;
+    let reply = service
+        .owner
+        .run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat, Instant::now()))
+        .await?;
     Ok(Json(HeartbeatReply { renew, ..reply }))
 }
 

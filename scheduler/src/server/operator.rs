@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::Path;
 use axum::http::Uri;
 use hostler_api::JoinToken;
 use hostler_api::wire::{
-    Action, ApiError, ApplyOptions, Collection, Deletion, ErrorCode, IssuedToken, ListOptions, NewToken,
-    NodeEdit, Outcome, Plan, Progress, ProgressQuery, RemovalOptions, TokenView, View,
+    Action, ApiError, ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, ErrorCode, IssuedToken,
+    ListOptions, Migration, NewToken, NodeEdit, Outcome, Plan, Progress, ProgressQuery, RemovalOptions,
+    TokenView, View,
 };
 use hostler_model::request::RequestFile;
-use hostler_model::value::Name;
+use hostler_model::value::{Id, Name};
 
 use super::{Refusal, Reply, State, read_body, read_json, read_query};
 use crate::owner::now;
@@ -36,7 +37,10 @@ fn log(outcome: &Outcome) {
 }
 
 async fn read_file(body: Body) -> Result<RequestFile, Refusal> {
-    let body = read_body(body).await?;
+    parse(read_body(body).await?).await
+}
+
+async fn parse(body: Bytes) -> Result<RequestFile, Refusal> {
     let parsed = if body.len() <= SMALL_BODY {
         RequestFile::parse(&body)
     } else {
@@ -67,6 +71,31 @@ pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
         .owner
         .run(move |core| core.plan(&file.requests, options).map_err(|error| located(error, &file)));
     Ok(Json(job.await?))
+}
+
+pub(super) async fn plan_loss(service: State, uri: Uri, body: Body) -> Reply<Plan> {
+    let (body, options) = (read_body(body).await?, read_query(&uri)?);
+    let file = if body.is_empty() { None } else { Some(parse(body).await?) };
+    let job = service.owner.run(move |core| match &file {
+        Some(file) => core.plan_loss(&file.requests, &options).map_err(|error| located(error, file)),
+        None => core.plan_loss(&[], &options),
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn migrate(service: State, body: Body) -> Reply<Outcome> {
+    let migration: Migration = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.execute(Command::Migrate(&migration))).await?))
+}
+
+pub(super) async fn cancel(service: State, body: Body) -> Reply<Outcome> {
+    let cancellation: Cancellation = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.execute(Command::Cancel(&cancellation))).await?))
+}
+
+pub(super) async fn drain(service: State, body: Body) -> Reply<Outcome> {
+    let drain: DrainRequest = read_json(body).await?;
+    Ok(Json(service.owner.run(move |core| core.execute(Command::Drain(&drain))).await?))
 }
 
 pub(super) async fn edit_nodes(service: State, body: Body) -> Reply<Outcome> {
@@ -124,8 +153,11 @@ pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
     }
     let job = service.owner.run(move |core| {
         let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
-        let found = query.ids.iter().filter_map(|id| core.cluster.resource(*id));
-        Ok(Progress { version, resources: found.map(|resource| viewer.resource(resource)).collect() })
+        let view = |id: &Id| {
+            let resource = core.cluster.resource(*id).map(|resource| viewer.resource(resource));
+            resource.or_else(|| core.cluster.node(*id).map(|node| viewer.node(node)))
+        };
+        Ok(Progress { version, resources: query.ids.iter().filter_map(view).collect() })
     });
     Ok(Json(job.await?))
 }

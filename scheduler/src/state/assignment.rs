@@ -1,6 +1,6 @@
 //! Resolves the records of one node into its assignment.
 
-use hostler_model::assigned::{self, Assignment, Carrier, Goal, PORTABLE_CPU, ShareDuty};
+use hostler_model::assigned::{self, Assignment, Carrier, Epoch, Goal, PORTABLE_CPU, ShareDuty};
 use hostler_model::placement::unmatched;
 use hostler_model::resource::{Kind, Network, NicStatus, Power, Segment};
 use hostler_model::value::Id;
@@ -10,6 +10,17 @@ use super::{Cluster, Node, Resource};
 const ETHERNET_MTU: u32 = 1500;
 /// What VXLAN's outer headers take over IPv4.
 const VXLAN_OVERHEAD: u32 = 50;
+
+impl Resource {
+    /// `None` for what is no VM.
+    pub fn goal(&self) -> Option<Goal> {
+        Some(match self.vm()?.status {
+            _ if self.deleting => Goal::Delete,
+            Power::Running if self.halt.is_none() => Goal::Run,
+            _ => Goal::Stop,
+        })
+    }
+}
 
 impl Cluster {
     pub fn assignment(&self, node: &Node) -> Assignment {
@@ -23,6 +34,7 @@ impl Cluster {
             volumes: self.on_node(node.id).filter_map(assigned_volume).collect(),
             networks: networks.filter_map(|network| self.assigned_network(node, network)).collect(),
             shares: shares.filter_map(|share| self.assigned_share(node, share)).collect(),
+            moves: self.moves_of(node.id).filter_map(|way| self.assigned_move(way, node.id)).collect(),
         }
     }
 
@@ -54,7 +66,7 @@ impl Cluster {
         })
     }
 
-    fn assigned_vm(&self, resource: &Resource) -> Option<assigned::Vm> {
+    pub(super) fn assigned_vm(&self, resource: &Resource) -> Option<assigned::Vm> {
         let (vm, hardware) = (resource.vm()?, resource.hardware.as_ref()?);
         let slot = |id: &Id| hardware.slots.get(id).copied();
         let nic = |id: &Id| {
@@ -69,16 +81,13 @@ impl Cluster {
                 anti_spoofing: nic.anti_spoofing,
             })
         };
-        let goal = match vm.status {
-            _ if resource.deleting => Goal::Delete,
-            Power::Running => Goal::Run,
-            Power::Poweroff => Goal::Stop,
-        };
         Some(assigned::Vm {
             id: resource.id,
             creation: resource.creation,
             name: resource.name.clone(),
-            goal,
+            goal: resource.goal()?,
+            tenure: resource.tenure,
+            tolerated_seconds: self.tolerates_silence(resource),
             generation: hardware.generation,
             vcpus: vm.vcpus,
             memory: vm.memory,
@@ -141,7 +150,7 @@ impl Cluster {
     }
 }
 
-fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
+pub(super) fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
     let volume = resource.volume()?;
     Some(assigned::Volume {
         id: resource.id,
@@ -150,6 +159,7 @@ fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         size: volume.size,
         image: volume.image.clone(),
         share: volume.share,
+        copy: if resource.is_local() { resource.tenure.since } else { Epoch::default() },
         made: resource.made,
         erase: resource.deleting,
     })

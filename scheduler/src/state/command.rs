@@ -1,20 +1,19 @@
 //! Every way in which the cluster can change.
 
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{ApiError, ApplyOptions, Deletion, JoinRequest, NewToken, NodeEdit, Outcome, Report};
-use hostler_model::placement::Strategy;
+use hostler_api::wire::{
+    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, JoinRequest, Migration, NewToken, NodeEdit,
+    Outcome, Report,
+};
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Reference};
 use rand::rngs::StdRng;
 
 use super::{Cluster, Credential, Settings, Timestamp};
-use crate::config::VlanOverVxlan;
+use crate::config::Config;
 
 pub enum Command<'a> {
-    Configure {
-        vlan_over_vxlan: Option<VlanOverVxlan>,
-        strategy: Strategy,
-    },
+    Configure(&'a Config),
     CreateToken {
         credential: &'a Credential,
         options: &'a NewToken,
@@ -45,6 +44,30 @@ pub enum Command<'a> {
     Silent {
         node: Id,
     },
+    Migrate(&'a Migration),
+    Cancel(&'a Cancellation),
+    Drain(&'a DrainRequest),
+    /// These VMs have tolerated their node's taints for as long as they would.
+    Evict {
+        node: Id,
+        vms: &'a [Id],
+        /// Those of them for which it is an operator's taint.
+        tainted: &'a [Id],
+        /// How many may begin to fail over.
+        failovers: usize,
+    },
+    /// These have yet to follow a drain, or what `same_host` binds them to.
+    Retry {
+        node: Id,
+        subjects: &'a [Id],
+    },
+    DrainTimedOut {
+        node: Id,
+    },
+    /// A failover's destination has itself been silent for as long as the VM tolerates.
+    Concede {
+        failover: Id,
+    },
 }
 
 /// What a command needs of the outside world.
@@ -54,11 +77,11 @@ pub struct Context<'a> {
 }
 
 impl Cluster {
-    /// Carries out a command whole, or refuses it and changes nothing. [`Self::retry_waiting`] has to follow before
+    /// Carries out a command whole, or refuses it and changes nothing. [`Self::follow_up`] has to follow before
     /// the batch is stored.
     pub fn execute(&mut self, command: Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
-        if matches!(command, Command::Apply { .. }) {
-            self.retry_waiting();
+        if matches!(command, Command::Apply { .. } | Command::Migrate(_) | Command::Drain(_)) {
+            self.follow_up();
         }
         let mark = self.journal.len();
         let mut outcome = self.dispatch(&command, context).inspect_err(|_| self.undo_to(mark))?;
@@ -70,6 +93,16 @@ impl Cluster {
         Ok(outcome)
     }
 
+    /// Carries out `change` and, for a dry run, takes it back.
+    fn rehearsed<T>(&mut self, is_dry_run: bool, change: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.journal.len();
+        let result = change(self);
+        if is_dry_run {
+            self.undo_to(mark);
+        }
+        result
+    }
+
     fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
         match *command {
             Command::Apply { requests, options } => {
@@ -79,13 +112,23 @@ impl Cluster {
             Command::EditNodes(edit) => return self.edit_nodes(edit),
             Command::RemoveNode { name, force } => return self.remove_node(name, force),
             Command::Delete(deletion) => return self.delete(deletion),
-            Command::Configure { ref vlan_over_vxlan, strategy } => {
-                self.put(Settings {
-                    vlan_over_vxlan: vlan_over_vxlan.clone(),
-                    strategy,
-                    ..self.settings().clone()
-                });
+            Command::Migrate(migration) => {
+                return self.rehearsed(migration.dry_run, |cluster| cluster.migrate(migration));
             }
+            Command::Drain(drain) => return self.rehearsed(drain.dry_run, |cluster| cluster.drain(drain)),
+            Command::Cancel(cancellation) => return self.cancel(cancellation),
+            Command::Evict { node, vms, tainted, failovers } => {
+                return Ok(self.evict(node, vms, tainted, failovers));
+            }
+            Command::Retry { node, subjects } => return Ok(self.retry_moves(node, subjects)),
+            Command::DrainTimedOut { node } => self.time_out_drain(node),
+            Command::Concede { failover } => self.concede(failover),
+            Command::Configure(config) => self.put(Settings {
+                vlan_over_vxlan: config.vlan_over_vxlan.clone(),
+                strategy: config.placement,
+                migration: config.migration,
+                ..self.settings().clone()
+            }),
             Command::CreateToken { credential, options } => {
                 self.create_token(credential, options, context.now)?
             }

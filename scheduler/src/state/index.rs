@@ -10,7 +10,7 @@ use hostler_model::placement::Annotations;
 use hostler_model::resource::{HostPort, Kind, Segment};
 use hostler_model::value::{Id, MacAddr, Name};
 
-use super::{Node, Resource};
+use super::{Move, Node, Resource};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
@@ -44,6 +44,10 @@ pub(super) struct Index {
     pub users: Sets<Id, Id>,
     pub owned: Sets<Name, Id>,
     pub on_node: Sets<Id, Id>,
+    /// A node → the moves that it is an end of.
+    pub moves: Sets<Id, Id>,
+    /// The resources with a halt or a setback.
+    pub troubled: BTreeSet<Id>,
     pub reserved: HashMap<Id, Capacity>,
     pub segments: Sets<Segment, Id>,
     /// A network and an address → the NIC.
@@ -113,7 +117,15 @@ impl Index {
             if !is_alike {
                 self.update_spec(resource, present);
             }
-            self.update_node(resource, present);
+            resource.nodes().for_each(|node| self.update_node(resource, node, present));
+            resource.node.into_iter().for_each(|node| self.on_node.set(node, resource.id, present));
+            if resource.halt.is_some() || resource.setback.is_some() {
+                if present {
+                    self.troubled.insert(resource.id)
+                } else {
+                    self.troubled.remove(&resource.id)
+                };
+            }
         }
     }
 
@@ -146,9 +158,11 @@ impl Index {
         }
     }
 
-    fn update_node(&mut self, resource: &Resource, present: bool) {
-        let Some(node) = resource.node else { return };
-        self.on_node.set(node, resource.id, present);
+    pub fn update_move(&mut self, way: &Move, present: bool) {
+        [way.from, way.to].into_iter().for_each(|node| self.moves.set(node, way.id, present));
+    }
+
+    fn update_node(&mut self, resource: &Resource, node: Id, present: bool) {
         let reserved = self.reserved.remove(&node).unwrap_or_default();
         let reserved = if present { reserved + resource.needs() } else { reserved - resource.needs() };
         if reserved != Capacity::default() {

@@ -15,6 +15,9 @@ impl Cluster {
     pub(super) fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
         let node = self.need_node(name).map_err(|why| ApiError::new(ErrorCode::NotFound, why))?;
         let id = node.id;
+        let name = node.name.clone();
+        let notes =
+            self.settle_moves_without(id, force).map_err(|why| ApiError::new(ErrorCode::Refused, why))?;
         // A VM that is waiting for one of its volumes could never start.
         let held = self.on_node(id).filter(|resource| resource.is_local());
         let lost: BTreeSet<_> =
@@ -25,7 +28,7 @@ impl Cluster {
         });
         if !force && !lost.is_empty() {
             let remedy = "delete those first or, if the host is gone for good, add --force";
-            let message = format!("removing node \"{}\" would lose {}; {remedy}", node.name, list(&lost));
+            let message = format!("removing node \"{}\" would lose {}; {remedy}", name, list(&lost));
             return Err(ApiError::new(ErrorCode::Refused, message));
         }
 
@@ -43,7 +46,7 @@ impl Cluster {
                 }
             }
         }
-        Ok(Outcome { changes, ..Outcome::default() })
+        Ok(Outcome { changes, notes, ..Outcome::default() })
     }
 
     /// Gives a volume to another node that has its share. If there is none, it waits for [`Self::adopt`].

@@ -89,7 +89,8 @@ impl Cluster {
         })
     }
 
-    pub(super) fn put_node(&mut self, node: Node) -> Change {
+    pub(super) fn put_node(&mut self, mut node: Node) -> Change {
+        node.drain.take_if(|_| !node.unschedulable);
         let marks = |node: &Node| (node.labels.clone(), node.taints.clone(), node.unschedulable);
         let action = match self.node(node.id) {
             None => Action::Created,

@@ -20,6 +20,7 @@ mod index;
 mod join;
 mod leave;
 mod marks;
+mod moves;
 mod neighbours;
 mod observe;
 mod plan;
@@ -39,6 +40,7 @@ use hostler_model::value::{Id, Name, Reference};
 
 pub use command::{Command, Context};
 pub use join::Credential;
+pub use moves::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
 pub use plan::{OfflineError, plan_offline};
 pub use record::{
     Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement, Timestamp, Token,
@@ -60,6 +62,7 @@ pub struct Cluster {
     tokens: BTreeMap<String, Arc<Token>>,
     requests: HashMap<Name, Arc<Request>>,
     resources: HashMap<Id, Arc<Resource>>,
+    moves: BTreeMap<Id, Arc<Move>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
@@ -102,6 +105,7 @@ impl Cluster {
             tokens: BTreeMap::new(),
             requests: HashMap::default(),
             resources: HashMap::default(),
+            moves: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
             retry: Retry::None,
@@ -260,6 +264,7 @@ impl Cluster {
             Key::Token(id) => self.tokens.get(id).cloned().map(Record::Token),
             Key::Request(id) => self.requests.get(id).cloned().map(Record::Request),
             Key::Resource(id) => self.resources.get(id).cloned().map(Record::Resource),
+            Key::Move(id) => self.moves.get(id).cloned().map(Record::Move),
         }
     }
 
@@ -274,8 +279,14 @@ impl Cluster {
         let Some(old) = self.resource(id) else { return };
         let mut new = old.clone();
         edit(&mut new);
+        // A disk that comes to a VM may have been claimed by any earlier epoch.
+        let has_other_disks = new.vm().zip(old.vm()).is_some_and(|(is, was)| is.volumes != was.volumes);
+        if has_other_disks || (new.vm().is_some() && old.node.is_none() && new.node.is_some()) {
+            new.tenure.epoch = self.next_epochs().0;
+        }
         if (&new.name, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
             != (&old.name, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
+            || (new.tenure, new.bound, new.halt) != (old.tenure, old.bound, old.halt)
         {
             new.changed = self.revision + 1;
         }
@@ -306,7 +317,7 @@ impl Cluster {
         let [was, is] = [&old, &new].map(|record| record.as_ref().and_then(Record::resource));
         self.index.replace(was, is);
         if let Some(fleet) = self.fleet.0.get_mut() {
-            for node in was.into_iter().chain(is).filter_map(|resource| resource.node) {
+            for node in was.into_iter().chain(is).flat_map(Resource::nodes) {
                 fleet.set_free(node, |node| self.index.free(node));
             }
             let is_kept = match &new {
@@ -329,6 +340,10 @@ impl Cluster {
                 self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, false);
             }
             Some(Record::Resource(resource)) => drop(self.resources.remove(&resource.id)),
+            Some(Record::Move(way)) => {
+                self.moves.remove(&way.id);
+                self.index.update_move(way, false);
+            }
             Some(Record::Cluster(_)) | None => {}
         }
         match new {
@@ -346,6 +361,10 @@ impl Cluster {
                 self.requests.insert(request.id.clone(), request);
             }
             Some(Record::Resource(resource)) => drop(self.resources.insert(resource.id, resource)),
+            Some(Record::Move(way)) => {
+                self.index.update_move(&way, true);
+                self.moves.insert(way.id, way);
+            }
             None => {}
         }
         old

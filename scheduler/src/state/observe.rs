@@ -23,6 +23,7 @@ impl Cluster {
         }
         gained.into_iter().for_each(|share| self.adopt(share));
 
+        self.follow_moves(id, report);
         let mut gone = Vec::new();
         for (&reported, status) in &report.statuses {
             let Some(resource) = self.resource(reported) else { continue };
@@ -38,7 +39,9 @@ impl Cluster {
             };
             match status.state {
                 _ if !is_heard => {}
-                State::Gone if resource.deleting && is_its_own => gone.push((resource.kind(), reported)),
+                State::Gone if resource.deleting && is_its_own && resource.bound.is_none() => {
+                    gone.push((resource.kind(), reported))
+                }
                 State::Ready if resource.kind() != Kind::Vm && !resource.made => {
                     self.edit(reported, |resource| (resource.made, resource.unmakeable) = (true, false));
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{Action, ApiError, Change, Collection, Plan, PlanOptions, PlannedVm};
+use hostler_api::wire::{Action, ApiError, Change, Collection, LossOptions, Plan, PlanOptions, PlannedVm};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::{ARCH_LABEL, Strategy};
 use hostler_model::request::{Request, RequestFile, StatedNode};
@@ -41,22 +41,17 @@ pub enum OfflineError {
     Requests(ApiError),
 }
 
-/// Plans `requests` on the nodes that `nodes` lists. Whatever else that lists is applied first.
+/// Plans `requests`, and then any `loss`, on the nodes that `nodes` lists. Whatever else that lists is applied first.
 pub fn plan_offline(
     nodes: &[Request],
     requests: &[Request],
     strategy: Strategy,
     brief: bool,
+    loss: Option<&LossOptions>,
 ) -> Result<Plan, OfflineError> {
     let mut context = Context { now: 0, random: &mut StdRng::seed_from_u64(0) };
-    let (ca_certificate, ca_key) = (String::new(), Secret::new(""));
-    let mut cluster = Cluster::new(Settings {
-        id: Id::from_random(0),
-        ca_certificate,
-        ca_key,
-        vlan_over_vxlan: None,
-        strategy,
-    });
+    let settings = Settings::new(Id::from_random(0), String::new(), Secret::new(""));
+    let mut cluster = Cluster::new(Settings { strategy, ..settings });
     let specs = || {
         nodes
             .iter()
@@ -80,9 +75,11 @@ pub fn plan_offline(
     planned.iter_mut().filter(|own| nodes.contains(own)).for_each(|request| request.nodes.clear());
     cluster.apply(&scene, false, &mut context).map_err(OfflineError::Nodes)?;
     let left_out = cluster.why_waiting(&scene, "of the nodes' file is not placed");
-    let mut plan = cluster
-        .plan(&planned, PlanOptions { prune: false, brief }, &mut context)
-        .map_err(OfflineError::Requests)?;
+    let plan = match loss {
+        Some(loss) => cluster.plan_loss(&planned, loss, &mut context),
+        None => cluster.plan(&planned, PlanOptions { prune: false, brief }, &mut context),
+    };
+    let mut plan = plan.map_err(OfflineError::Requests)?;
     plan.outcome.notes.extend(left_out);
     Ok(plan)
 }
@@ -113,7 +110,7 @@ impl Cluster {
         options: PlanOptions,
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
-        self.retry_waiting();
+        self.follow_up();
         let mark = self.journal.len();
         let verdicts = (!options.brief).then(HashMap::default);
         self.rehearsal = Some(Rehearsal { verdicts, ..Rehearsal::default() });
@@ -148,7 +145,7 @@ impl Cluster {
         };
         let verdict = verdicts.map(|verdicts| verdicts.get(&vm.id).cloned().unwrap_or_else(staying));
         let Verdict { feasible, rejected } = verdict.unwrap_or_default();
-        PlannedVm { name: vm.name.clone(), node, feasible, rejected }
+        PlannedVm { name: vm.name.clone(), node, feasible, rejected, lost: None, reason: String::new() }
     }
 
     /// Makes up the node, or edits the one that was made up before.

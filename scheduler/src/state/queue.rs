@@ -35,8 +35,8 @@ impl Cluster {
                 // A volume on a share that has been made needs its image no more.
                 Some(new) if new.made != old.made && !new.is_local() => Retry::All,
                 Some(new)
-                    if (&new.spec, &new.labels, new.node, &new.owner, new.deleting)
-                        == (&old.spec, &old.labels, old.node, &old.owner, old.deleting) =>
+                    if (&new.spec, &new.labels, new.node, new.bound, &new.owner, new.deleting)
+                        == (&old.spec, &old.labels, old.node, old.bound, &old.owner, old.deleting) =>
                 {
                     Retry::None
                 }
@@ -55,9 +55,11 @@ impl Cluster {
         self.queue.last().map_or(0, |(arrival, _)| *arrival).max(self.revision) + 1
     }
 
-    /// Carries out the retry that is due, as a change of its own.
-    pub fn retry_waiting(&mut self) {
+    /// Carries out what the commands so far call for, of moves and of the retry, as a change of its own.
+    pub fn follow_up(&mut self) {
         let mark = self.journal.len();
+        self.tend_moves();
+        self.note_changes_since(mark);
         self.retry();
         self.revision += u64::from(self.journal.len() > mark);
     }

@@ -6,13 +6,17 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
+use hostler_model::assigned::Tenure;
 use hostler_model::node::{Capacity, Facts};
-use hostler_model::placement::{ARCH_LABEL, Annotations, HOSTNAME_LABEL, Strategy};
+use hostler_model::placement::{
+    ARCH_LABEL, Annotations, HOSTNAME_LABEL, NOT_READY_TAINT, Strategy, UNREACHABLE_TAINT,
+};
 use hostler_model::resource::{Backing, Kind, Network, Nic, Share, Spec, Vm, Volume};
-use hostler_model::value::{Creation, Id, Labels, MacAddr, Name, Secret, Taint};
+use hostler_model::value::{Creation, Effect, Id, Labels, MacAddr, Name, Secret, Taint};
 use serde::{Deserialize, Serialize};
 
-use crate::config::VlanOverVxlan;
+use super::moves::{Bound, Drain, Halt, Move, Setback};
+use crate::config::{MigrationLimits, VlanOverVxlan};
 
 /// Seconds since 1970 by the scheduler's clock. No other host's clock is ever compared with it.
 pub type Timestamp = u64;
@@ -24,6 +28,7 @@ pub enum Key {
     Token(String),
     Request(Name),
     Resource(Id),
+    Move(Id),
 }
 
 impl fmt::Display for Key {
@@ -34,6 +39,7 @@ impl fmt::Display for Key {
             Self::Token(id) => write!(f, "token/{id}"),
             Self::Request(id) => write!(f, "request/{id}"),
             Self::Resource(id) => write!(f, "resource/{id}"),
+            Self::Move(id) => write!(f, "move/{id}"),
         }
     }
 }
@@ -46,6 +52,7 @@ pub enum Record {
     Token(Arc<Token>),
     Request(Arc<Request>),
     Resource(Arc<Resource>),
+    Move(Arc<Move>),
 }
 
 impl Record {
@@ -60,6 +67,7 @@ impl Record {
             Self::Token(token) => Key::Token(token.id.clone()),
             Self::Request(request) => Key::Request(request.id.clone()),
             Self::Resource(resource) => Key::Resource(resource.id),
+            Self::Move(way) => Key::Move(way.id),
         }
     }
 }
@@ -73,7 +81,7 @@ macro_rules! into_record {
         })+
     };
 }
-into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource);
+into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move);
 
 /// What holds for the whole cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +93,15 @@ pub struct Settings {
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
     #[serde(default)]
     pub strategy: Strategy,
+    #[serde(default)]
+    pub migration: MigrationLimits,
+}
+
+impl Settings {
+    pub fn new(id: Id, ca_certificate: String, ca_key: Secret) -> Self {
+        let (strategy, migration) = Default::default();
+        Self { id, ca_certificate, ca_key, vlan_over_vxlan: None, strategy, migration }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +121,9 @@ pub struct Node {
     /// What each request last said of it, so that what one stops saying can be taken back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stated: BTreeMap<Name, Statement>,
+    /// It lasts until the node is uncordoned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +149,26 @@ impl Node {
             condition: Condition::NotReady("its agent has not reported yet".to_owned()),
             unschedulable: false,
             stated: BTreeMap::new(),
+            drain: None,
         }
+    }
+
+    /// The taint that its condition gives it. Nobody can edit that, so it is not among `taints`.
+    pub fn automatic_taint(&self) -> Option<Taint> {
+        match self.condition {
+            Condition::Ready => None,
+            Condition::NotReady(_) => Some(Taint::no_execute(NOT_READY_TAINT)),
+            Condition::Unreachable => Some(Taint::no_execute(UNREACHABLE_TAINT)),
+        }
+    }
+
+    /// An operator's taints that evict.
+    pub fn evicting_taints(&self) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().filter(|taint| taint.effect == Effect::NoExecute)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.condition == Condition::Unreachable
     }
 }
 
@@ -200,6 +239,21 @@ pub struct Resource {
     /// A NIC's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
+    /// A VM's. Of a file volume, `since` tells its copy from others.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub tenure: Tenure,
+    /// While it is on its way, it counts on both nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Box<Setback>>,
+    /// A VM that is kept shut down, whatever its `status`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+}
+
+fn is_first(tenure: &Tenure) -> bool {
+    tenure.epoch.is_zero()
 }
 
 /// What makes a VM boot the same anywhere.
@@ -246,6 +300,11 @@ impl Resource {
 
     pub fn addresses(&self) -> &[Ipv4Addr] {
         self.lease.as_ref().map_or(&[], |lease| &lease.addresses)
+    }
+
+    /// Its node, and the one that it is bound for.
+    pub fn nodes(&self) -> impl Iterator<Item = Id> + use<> {
+        self.node.into_iter().chain(self.bound.map(|bound| bound.to))
     }
 
     /// Whether it is a VM or a file volume, which take room on one node.

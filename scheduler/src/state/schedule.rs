@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use hostler_model::node::Capacity;
-use hostler_model::resource::{Firmware, Image, Kind};
+use hostler_model::resource::{Firmware, Image, Kind, Spec};
 use hostler_model::value::{Id, Name};
 
 use super::{Cluster, Node, Request, Resource};
@@ -28,12 +28,38 @@ impl Cluster {
     /// Places a request. One that holds nothing on any node may wait instead; any other must fit now.
     pub(super) fn place_or_wait(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
         let is_update = revisit.was_placed || self.is_placed(id);
+        self.check_movers(revisit)?;
         self.check_growth(revisit)?;
         match self.place(id, revisit) {
             Err(why) if is_update => return Err(why),
             result => self.set_waiting(id, result.err()),
         }
         Ok(())
+    }
+
+    /// Both ends of a move work from the spec that it began with. Only a change of `status` can call it off.
+    fn check_movers(&self, revisit: &Revisit) -> Result<(), String> {
+        for (old, new) in revisit
+            .before
+            .values()
+            .filter_map(|old| Some((old, self.resource(old.bound.and(Some(old.id))?)?)))
+        {
+            let mut spec = new.spec.clone();
+            if let (Spec::Vm(is), Some(was)) = (&mut spec, old.vm()) {
+                is.status = was.status;
+            }
+            if spec != old.spec || new.owner != old.owner {
+                self.check_at_rest(new)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_at_rest(&self, resource: &Resource) -> Result<(), String> {
+        match resource.bound.and_then(|bound| self.node(bound.to)) {
+            Some(to) => Err(format!("{resource} is on its way to {}; apply again when it is there", to.name)),
+            None => Ok(()),
+        }
     }
 
     /// Checks what the edits of placed resources ask of their nodes. The records already hold those edits.
@@ -73,7 +99,7 @@ impl Cluster {
         }
     }
 
-    fn link<'a>(&self, resource: &'a Resource) -> Option<Link<'a>> {
+    pub(super) fn link<'a>(&self, resource: &'a Resource) -> Option<Link<'a>> {
         let network = resource.network()?;
         Some(Link { network: Known(resource), is_overlay: self.is_overlay(network), mtu: self.mtu(network) })
     }
@@ -84,6 +110,10 @@ impl Cluster {
         let works = self.works(request, revisit)?;
         if works.is_empty() {
             return Ok(());
+        }
+        for work in &works {
+            let pins = work.demand.pins.iter().map(|pin| pin.resource.0);
+            work.members.iter().copied().chain(pins).try_for_each(|member| self.check_at_rest(member))?;
         }
         let with_verdicts = self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.verdicts.is_some());
         let placement = placement::place(self, &works, with_verdicts);
@@ -101,7 +131,7 @@ impl Cluster {
         if let Some(kept) = self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.verdicts.as_mut()) {
             kept.extend(verdicts);
         }
-        for (member, node, machine) in chosen? {
+        for (member, node, machine) in chosen.map_err(|unplaced| unplaced.why)? {
             self.edit(member, |resource| {
                 resource.node = Some(node);
                 if let Some(hardware) = &mut resource.hardware {
@@ -141,6 +171,7 @@ impl Cluster {
 
         let (bound, mut works): (Vec<_>, Vec<_>) =
             works.into_iter().partition(|work| work.subject.is_local());
+        owned.iter().try_for_each(|resource| self.check_at_rest(resource))?;
         let placed =
             owned.iter().filter(|resource| resource.is_local()).filter_map(|resource| self.pin(resource));
         let pins = placed.map(|pin| {
@@ -208,10 +239,11 @@ impl Cluster {
         }
         let is_settled = work.demand.rules.is_empty()
             && work.members.iter().all(|member| member.node == resource.node)
-            && work
-                .members
-                .iter()
-                .all(|member| revisit.before.get(&member.id).is_none_or(|old| old.spec == member.spec));
+            && (resource.bound.is_some()
+                || work
+                    .members
+                    .iter()
+                    .all(|member| revisit.before.get(&member.id).is_none_or(|old| old.spec == member.spec)));
         Ok((!is_settled).then_some(work))
     }
 

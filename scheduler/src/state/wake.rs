@@ -33,23 +33,37 @@ impl Cluster {
                 (Key::Resource(id), old) => {
                     let old = if let Some(Record::Resource(old)) = old { Some(&**old) } else { None };
                     let new = self.resource(*id);
-                    let version = |resource: &Resource| (resource.creation, resource.changed, resource.made);
+                    // Another owner brings other tolerations.
+                    let version = |resource: &Resource| {
+                        (resource.creation, resource.changed, resource.made, resource.owner.clone())
+                    };
                     if old.map(version) == new.map(version) {
                         continue;
                     }
                     for (resource, step) in
                         old.map(|old| (old, -1)).into_iter().chain(new.map(|new| (new, 1)))
                     {
-                        nodes.extend(resource.node);
-                        match (resource.kind(), resource.nic(), resource.node) {
-                            (Kind::Share, ..) => everyone = true,
-                            (Kind::Network, ..) => drop(networks.insert(*id)),
-                            (_, Some(nic), Some(node)) => {
-                                *gained.entry((nic.network, node)).or_default() += step
-                            }
+                        nodes.extend(resource.nodes());
+                        match (resource.kind(), resource.nic()) {
+                            (Kind::Share, _) => everyone = true,
+                            (Kind::Network, _) => drop(networks.insert(*id)),
+                            (_, Some(nic)) => resource
+                                .nodes()
+                                .for_each(|node| *gained.entry((nic.network, node)).or_default() += step),
                             _ => {}
                         }
                     }
+                }
+                (Key::Move(id), old) => {
+                    let old = if let Some(Record::Move(old)) = old { Some(old) } else { None };
+                    nodes.extend(old.or(self.moves.get(id)).into_iter().flat_map(|way| [way.from, way.to]));
+                }
+                (Key::Request(id), Some(Record::Request(old)))
+                    if self
+                        .request(id)
+                        .is_some_and(|new| new.annotations.tolerations != old.annotations.tolerations) =>
+                {
+                    nodes.extend(self.owned_by(id).filter_map(|owned| owned.node));
                 }
                 (Key::Token(_) | Key::Request(_), _) => {}
             }

@@ -1,5 +1,6 @@
 //! Builds what `get` shows, from the records and the nodes' latest reports.
 
+mod moves;
 mod standing;
 
 use std::convert::Infallible;
@@ -18,6 +19,8 @@ use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token
 pub struct Viewer<'a> {
     pub cluster: &'a Cluster,
     pub liveness: &'a Liveness,
+    /// Whether failover is paused, which takes a pass over the nodes.
+    pub paused: std::cell::OnceCell<bool>,
 }
 
 fn rfc3339(time: Timestamp) -> String {
@@ -64,7 +67,12 @@ impl Viewer<'_> {
         let reference = Reference::from(name.clone());
         match collection {
             Collection::Resources(kind) => {
-                self.cluster.find(kind, &reference).map(|resource| self.resource(resource))
+                let resource = self.cluster.find(kind, &reference)?;
+                let mut view = self.resource(resource);
+                if let Detail::Vm { failover, .. } = &mut view.detail {
+                    *failover = self.cluster.failover(resource);
+                }
+                Some(view)
             }
             Collection::Nodes => self.cluster.find_node(&reference).map(|node| self.node(node)),
             Collection::Requests => self.cluster.request(name).map(|request| self.request(request)),
@@ -88,6 +96,8 @@ impl Viewer<'_> {
             current: standing.current,
             request: Some(resource.owner.clone()),
             created_at: rfc3339(resource.created_at),
+            transit: self.transit(resource),
+            setback: resource.setback.as_ref().map(|setback| setback.why.clone()),
             detail: self.detail(resource),
             spec: self.public_spec(resource),
         }
@@ -111,7 +121,7 @@ impl Viewer<'_> {
                 let attached =
                     nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
                 let addresses = attached.flat_map(Resource::addresses).copied().collect();
-                Detail::Vm { node, addresses, vcpus: vm.vcpus, memory: vm.memory }
+                Detail::Vm { node, addresses, vcpus: vm.vcpus, memory: vm.memory, failover: None }
             }
             Spec::Volume(volume) => Detail::Volume {
                 node: node.filter(|_| resource.is_local()),
@@ -142,9 +152,13 @@ impl Viewer<'_> {
     }
 
     pub fn node(&self, node: &Node) -> View {
+        let drain = self.drain(node);
         let (phase, message) = match &node.condition {
-            Condition::Ready => (Phase::Ready, String::new()),
+            Condition::Ready => (Phase::Ready, drain.as_ref().map(moves::drain_message).unwrap_or_default()),
             Condition::NotReady(why) => (Phase::NotReady, why.clone()),
+            Condition::Unreachable if self.is_paused() => {
+                (Phase::Unreachable, format!("its agent is not reporting; {}", moves::PAUSED))
+            }
             Condition::Unreachable => (Phase::Unreachable, "its agent is not reporting".to_owned()),
         };
         View {
@@ -158,8 +172,11 @@ impl Viewer<'_> {
             current: self.liveness.report(node.id).is_some(),
             request: None,
             created_at: rfc3339(node.created_at),
+            transit: None,
+            setback: None,
             detail: Detail::Node {
-                taints: node.taints.clone(),
+                taints: node.taints.iter().cloned().chain(node.automatic_taint()).collect(),
+                drain,
                 unschedulable: node.unschedulable,
                 reserved: self.cluster.reserved(node.id),
                 vms: self.cluster.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
@@ -193,6 +210,8 @@ impl Viewer<'_> {
             current: standings.iter().all(|standing| standing.current),
             request: None,
             created_at: rfc3339(request.created_at),
+            transit: None,
+            setback: None,
             detail: Detail::Request {
                 annotations: Box::new(request.annotations.clone()),
                 resources: owned

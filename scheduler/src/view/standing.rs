@@ -1,6 +1,7 @@
 //! A resource's phase: what its record asks, against what its node has said.
 
 use hostler_api::wire::{Phase, State, Status};
+use hostler_model::assigned::Goal;
 use hostler_model::resource::{NicStatus, Power, Spec};
 
 use super::Viewer;
@@ -60,7 +61,7 @@ impl Viewer<'_> {
     pub(super) fn standing(&self, resource: &Resource) -> Standing {
         let standing = match &resource.spec {
             Spec::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
-                State::Running => (Phase::Running, vm.status == Power::Running),
+                State::Running => (Phase::Running, resource.goal() == Some(Goal::Run)),
                 State::Stopping => (Phase::Running, false),
                 State::Stopped => (Phase::Stopped, vm.status == Power::Poweroff),
                 State::Paused => (Phase::Paused, false),
@@ -82,7 +83,7 @@ impl Viewer<'_> {
         if resource.deleting {
             Standing { phase: Phase::Deleting, settled: false, ..standing }
         } else {
-            standing
+            self.with_moves(resource, standing)
         }
     }
 

@@ -63,6 +63,7 @@ pub fn join_request(name: &str) -> JoinRequest {
         facts: Facts {
             capacity,
             address,
+            migration_port: Some(7444),
             machine: Some("pc-q35-7.2".into()),
             images: ["a.qcow2".into()].into(),
             ..Facts::default()
@@ -88,13 +89,7 @@ pub fn actions(outcome: &Outcome) -> String {
 impl Rig {
     /// Ready nodes `hv1`…, each with 8 CPUs, 8 GiB and 100 GiB.
     pub fn new(nodes: usize) -> Self {
-        let settings = Settings {
-            id: Id::from_random(1),
-            ca_certificate: String::new(),
-            ca_key: Secret::new(""),
-            vlan_over_vxlan: None,
-            strategy: Default::default(),
-        };
+        let settings = Settings::new(Id::from_random(1), String::new(), Secret::new(""));
         let mut rig = Self {
             cluster: Cluster::new(settings),
             now: 1000,
@@ -108,7 +103,7 @@ impl Rig {
     }
 
     fn commit(&mut self) {
-        self.cluster.retry_waiting();
+        self.cluster.follow_up();
         for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {
             match value {
                 Some(value) => self.stored.insert(key, value),

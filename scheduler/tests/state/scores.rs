@@ -32,7 +32,11 @@ fn spread_takes_the_emptiest_and_pack_the_fullest() {
     let mut rig = Rig::new(3);
     resident(&mut rig, "old", "hv2", "count: 5");
     assert_eq!(chosen(&mut rig, "count: 5"), "13131");
-    rig.execute(Command::Configure { vlan_over_vxlan: None, strategy: Strategy::Pack }).unwrap();
+    rig.execute(Command::Configure(&hostler_scheduler::Config {
+        placement: Strategy::Pack,
+        ..Default::default()
+    }))
+    .unwrap();
     assert_eq!(chosen(&mut rig, "count: 5"), "22211");
 }
 

@@ -20,6 +20,7 @@ fn plan(nodes: impl IntoIterator<Item = (usize, &'static str)>, vms: &[String]) 
         &read(vms),
         Strategy::Spread,
         true,
+        None,
     )
     .unwrap()
 }

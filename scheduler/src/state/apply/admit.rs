@@ -92,6 +92,10 @@ impl Application<'_> {
                 made: false,
                 unmakeable: false,
                 lease: None,
+                tenure: Default::default(),
+                bound: None,
+                setback: None,
+                halt: None,
             });
             self.positions.insert(id, position);
             self.listed.push(Listed { id, before: None, reused: false });

@@ -1,0 +1,116 @@
+//! What this node has bound itself to in each move: a small file each, synced before anything acts on it.
+//!
+//! ```text
+//! source:       Begun ─▶ HandedOver | Aborted
+//! destination:  Begun ─▶ Received | Refused
+//! ```
+//!
+//! The first outcome stands. An entry goes when a stored assignment no longer lists its move.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hostler_api::durable::{self, FileError};
+use hostler_drivers::Fault;
+use hostler_model::value::Id;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// A source sends once only. A destination has made its blank disks, and never makes them again.
+    Begun,
+    HandedOver,
+    Aborted(String),
+    Received,
+    Refused,
+    /// It could be any of them, so this end does nothing more.
+    #[serde(skip)]
+    Unreadable,
+}
+
+impl Entry {
+    pub fn may_follow(&self, earlier: Option<&Self>) -> bool {
+        match (earlier, self) {
+            (None, Self::HandedOver) | (Some(_), Self::Begun) => false,
+            (None | Some(Self::Begun), _) => true,
+            (Some(earlier), _) => earlier == self,
+        }
+    }
+}
+
+pub struct Ledger {
+    folder: PathBuf,
+    /// Held while a file is written, which readers must not wait for.
+    writing: Mutex<()>,
+    entries: Mutex<BTreeMap<Id, Entry>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Ledger {
+    pub fn open(folder: PathBuf) -> Result<Self, FileError> {
+        durable::private_folder(&folder)?;
+        let mut entries = BTreeMap::new();
+        for file in std::fs::read_dir(&folder).map_err(FileError::of("list", &folder))? {
+            let path = file.map_err(FileError::of("list", &folder))?.path();
+            match path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
+                Some(id) => {
+                    let entry =
+                        std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+                    entries.insert(id, entry.unwrap_or(Entry::Unreadable));
+                }
+                // A draft that a crash has left.
+                None => drop(std::fs::remove_file(path)),
+            }
+        }
+        Ok(Self { folder, writing: Mutex::new(()), entries: Mutex::new(entries) })
+    }
+
+    pub fn entries(&self) -> BTreeMap<Id, Entry> {
+        lock(&self.entries).clone()
+    }
+
+    pub fn record(&self, way: Id, entry: &Entry) -> Result<(), Fault> {
+        let _writing = lock(&self.writing);
+        if !entry.may_follow(lock(&self.entries).get(&way)) {
+            return Err(Fault::passing("the move has been settled otherwise"));
+        }
+        let bytes = serde_json::to_vec(entry).map_err(Fault::passing)?;
+        durable::write_private(&self.folder.join(way.to_string()), &bytes).map_err(Fault::passing)?;
+        lock(&self.entries).insert(way, entry.clone());
+        Ok(())
+    }
+
+    pub fn remove(&self, way: Id) -> Result<(), Fault> {
+        let (_writing, path) = (lock(&self.writing), self.folder.join(way.to_string()));
+        durable::ignore_missing(std::fs::remove_file(&path))
+            .map_err(FileError::of("remove", &path))
+            .map_err(Fault::passing)?;
+        lock(&self.entries).remove(&way);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_outcome_stands_through_a_restart_and_a_damaged_one_allows_no_other() {
+        let (folder, way) = (tempfile::tempdir().unwrap(), Id::from_random(1));
+        let open = || Ledger::open(folder.path().to_owned()).unwrap();
+        assert!(open().record(way, &Entry::HandedOver).is_err());
+        open().record(way, &Entry::Begun).unwrap();
+        assert!(open().record(way, &Entry::Begun).is_err());
+        open().record(way, &Entry::HandedOver).unwrap();
+        assert!(open().record(way, &Entry::Aborted(String::new())).is_err());
+        assert_eq!(open().entries(), [(way, Entry::HandedOver)].into());
+        assert_eq!(std::fs::read_to_string(folder.path().join(way.to_string())).unwrap(), "\"handed_over\"");
+        std::fs::write(folder.path().join(way.to_string()), "\"hand").unwrap();
+        assert!(open().record(way, &Entry::Aborted(String::new())).is_err());
+    }
+}

@@ -1,0 +1,261 @@
+//! The source's side.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use hostler_api::tls::{self, SERVER_NAME};
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Departure, Mark, Relocated, Sockets, UEFI_VARIABLES};
+use hostler_model::value::Id;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixListener};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::wire::{self, Answer, Call, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::{CONTROL_FOLDER, give_to_qemu, make_socket_folders};
+use crate::daemon::Host;
+use crate::plan::{Peer, Transfer};
+use crate::probe::blocking;
+use crate::reconcile::Event;
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+struct Line {
+    peer: Peer,
+    connector: TlsConnector,
+}
+
+impl Line {
+    fn new(peer: &Peer, host: &Host) -> Result<Self, Fault> {
+        let own = &host.transfers;
+        let config =
+            tls::peer::client_config(&own.certificate, &own.key, peer.key.parse().map_err(Fault::passing)?);
+        Ok(Self { peer: peer.clone(), connector: Arc::new(config.map_err(Fault::passing)?).into() })
+    }
+
+    fn broken(&self, error: &io::Error) -> Fault {
+        let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
+            "it was closed".to_owned()
+        } else {
+            error.to_string()
+        };
+        Fault::passing(format!("the connection to {} failed: {cause}", self.peer.address))
+    }
+
+    async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
+        in_time(PATIENCE, async {
+            let stream = TcpStream::connect(self.peer.address).await?;
+            wire::tune(&stream)?;
+            let mut stream =
+                self.connector.connect(SERVER_NAME.try_into().map_err(io::Error::other)?, stream).await?;
+            wire::say(&mut stream, &Call { way: self.peer.way, purpose }).await.map(|()| stream)
+        })
+        .await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, purpose: Purpose) -> Result<T, Fault> {
+        let asking = async { wire::hear::<Answer<T>>(&mut self.call(purpose).await?).await };
+        in_time(PATIENCE * 2, asking).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
+    }
+}
+
+pub async fn tell(peer: &Peer, host: &Host) -> Result<(), Fault> {
+    Line::new(peer, host)?.ask(Purpose::Handover).await
+}
+
+pub async fn transfer(transfer: &Transfer, host: &Arc<Host>) -> Result<(), Fault> {
+    let sender = Sender {
+        transfer,
+        host,
+        line: Line::new(&transfer.peer, host)?,
+        throttle: Arc::new(Throttle::new(transfer.bandwidth)),
+    };
+    let (landing, sent) = tokio::select! {
+        biased;
+        fault = sender.cancelled() => return Err(fault),
+        done = async { Ok::<_, Fault>((sender.line.ask(Purpose::Greeting).await?, sender.send_files().await?)) } => done?,
+    };
+    match transfer.live.zip(transfer.vm.as_ref()) {
+        Some((mark, (vm, folder))) => sender.send_guest(*vm, mark, folder, landing, sent).await,
+        None => Ok(()),
+    }
+}
+
+struct Sender<'a> {
+    transfer: &'a Transfer,
+    host: &'a Arc<Host>,
+    line: Line,
+    throttle: Arc<Throttle>,
+}
+
+/// A socket that goes with its listener.
+struct Door(UnixListener, PathBuf);
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        drop(fs::remove_file(&self.1));
+    }
+}
+
+impl Sender<'_> {
+    async fn cancelled(&self) -> Fault {
+        drop(
+            self.host
+                .transfers
+                .allowed
+                .subscribe()
+                .wait_for(|allowed| !allowed.contains(&self.line.peer.way))
+                .await,
+        );
+        Fault::passing("it was cancelled")
+    }
+
+    /// Returns how many bytes they had.
+    async fn send_files(&self) -> Result<u64, Fault> {
+        let transfer = self.transfer.clone();
+        let files = blocking(move || open_files(&transfer)).await?;
+        let (mut done, total, mut reported) =
+            (0, files.iter().map(|(_, _, length)| length).sum(), Instant::now());
+        let (mut buffer, broken) = (vec![0; self.throttle.chunk()], |error| self.line.broken(&error));
+        for (volume, file, length) in files {
+            let mut stream = self.line.call(Purpose::File { volume, length }).await.map_err(broken)?;
+            let (mut file, end) = (tokio::fs::File::from_std(file), done + length);
+            while done < end {
+                let chunk = buffer.len().min(usize::try_from(end - done).unwrap_or(usize::MAX));
+                let read = file.read_exact(&mut buffer[..chunk]).await;
+                read.map_err(|error| Fault::passing(format!("cannot read a file to send: {error}")))?;
+                self.throttle.pass(chunk).await;
+                stream.write_all(&buffer[..chunk]).await.map_err(broken)?;
+                done += chunk as u64;
+                if reported.elapsed() >= REPORT_EVERY {
+                    reported = Instant::now();
+                    drop(self.host.transfers.events.send(Event::Sent {
+                        way: self.line.peer.way,
+                        done,
+                        total,
+                    }));
+                }
+            }
+            stream.flush().await.map_err(broken)?;
+            wire::hear::<Answer<()>>(&mut stream).await.map_err(broken)?.map_err(Fault::passing)?;
+        }
+        Ok(total)
+    }
+
+    async fn send_guest(
+        &self,
+        vm: Id,
+        mark: Mark,
+        folder: &Path,
+        landing: Landing,
+        sent: u64,
+    ) -> Result<(), Fault> {
+        let (way, epoch) = (self.line.peer.way, self.transfer.epoch);
+        let disks = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
+            let (path, direct_io) = landing.disks.get(&volume.id)?.clone();
+            Some((pool.path_of(volume), Relocated { path, direct_io, is_mirrored: volume.share.is_none() }))
+        });
+        let libvirt = Path::new(CONTROL_FOLDER).join(way.to_string());
+        let departure = Departure {
+            vm,
+            mark,
+            epoch,
+            disks: disks.collect(),
+            folders: (folder.to_owned(), landing.folder),
+            libvirt,
+        };
+        make_socket_folders(self.host)?;
+        let (Sockets { memory, disks }, mut relays, broken) =
+            (Sockets::of(vm, epoch), JoinSet::new(), Arc::new(OnceLock::new()));
+        for (path, purpose) in [
+            (departure.libvirt.clone(), Purpose::Libvirt),
+            (memory, Purpose::Memory),
+            (disks, Purpose::Disks),
+        ] {
+            let open = || {
+                let door = Door(UnixListener::bind(&path)?, path.clone());
+                if purpose == Purpose::Libvirt {
+                    Ok(door)
+                } else {
+                    give_to_qemu(self.host, &path).map(|()| door)
+                }
+            };
+            let door = open()
+                .map_err(|error| Fault::passing(format!("cannot listen on {}: {error}", path.display())))?;
+            let throttle = if purpose == Purpose::Libvirt {
+                Arc::new(Throttle::new(None))
+            } else {
+                self.throttle.clone()
+            };
+            relays.spawn(serve(door, purpose, self.line.clone(), throttle, broken.clone()));
+        }
+        let host = self.host.clone();
+        let mut migrating = std::pin::pin!(blocking(move || {
+            let report = |done, total| {
+                drop(host.transfers.events.send(Event::Sent { way, done: sent + done, total: sent + total }))
+            };
+            host.libvirt.migrate(&departure, &report)
+        }));
+        tokio::select! {
+            // libvirt sees only that a socket has closed.
+            result = &mut migrating => result.map_err(|fault| broken.get().cloned().unwrap_or(fault)),
+            fault = self.cancelled() => {
+                relays.shutdown().await;
+                // It may have been too late.
+                migrating.await.map_err(|_| fault)
+            }
+        }
+    }
+}
+
+/// Each with its volume and its length.
+fn open_files(transfer: &Transfer) -> Result<Vec<(Option<Id>, File, u64)>, Fault> {
+    let at_rest = transfer.volumes.iter().filter(|(_, volume)| transfer.at_rest.contains(&volume.id));
+    let mut files = at_rest
+        .map(|(pool, volume)| Ok((Some(volume.id), pool.open(volume, false)?)))
+        .collect::<Result<Vec<_>, Fault>>()?;
+    let unreadable = |error| Fault::passing(format!("cannot read a file to send: {error}"));
+    // A running guest brings its variables, but the destination could crash before it has written them.
+    if let Some((_, folder)) = &transfer.vm {
+        files.extend(
+            hostler_api::durable::ignore_missing(File::open(folder.join(UEFI_VARIABLES)))
+                .map_err(unreadable)?
+                .map(|file| (None, file)),
+        );
+    }
+    files
+        .into_iter()
+        .map(|(volume, file)| {
+            file.metadata().map(|metadata| (volume, file, metadata.len())).map_err(unreadable)
+        })
+        .collect()
+}
+
+async fn serve(
+    door: Door,
+    purpose: Purpose,
+    line: Line,
+    throttle: Arc<Throttle>,
+    broken: Arc<OnceLock<Fault>>,
+) {
+    let mut connections = JoinSet::new();
+    while let Ok((local, _)) = door.0.accept().await {
+        let (line, throttle, broken) = (line.clone(), throttle.clone(), broken.clone());
+        connections.spawn(async move {
+            let relayed = async { wire::relay(local, line.call(purpose).await?, &throttle).await };
+            // QEMU closes the other streams whenever it fails, and libvirt then knows why.
+            if let Err(error) = relayed.await
+                && (purpose == Purpose::Libvirt || error.kind() == io::ErrorKind::TimedOut)
+            {
+                drop(broken.set(line.broken(&error)));
+            }
+        });
+    }
+}

@@ -1,0 +1,154 @@
+//! Keeps a VM with shared disks to one owner: claims before it runs, and what a node does when it is cut off.
+//!
+//! QEMU's lock is what stops a second writer. Claims decide who should hold it, and nothing here waits a time out in
+//! order to take it.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hostler_drivers::vm::{Domain, Mark, Operation, RunState};
+use hostler_drivers::volume::{Pool, Stored};
+use hostler_model::assigned::{Duty, Epoch, Vm, Volume};
+
+use super::{Action, Hold, Planner};
+use crate::ledger::Entry;
+
+/// How long the scheduler has been out of reach when it has been tried in vain.
+const IN_VAIN: Duration = Duration::from_secs(5);
+/// A share counts as out of reach only when a look at it is this late, so the looks begin this early.
+const LEAD: Duration = Duration::from_secs(10);
+
+impl<'a> Planner<'a> {
+    fn shared(&self, vm: &Vm) -> Vec<(Pool, &'a Volume)> {
+        let volumes =
+            vm.disks.iter().filter_map(|disk| self.volumes.iter().find(|volume| volume.id == disk.volume));
+        let pool = |volume: &Volume| self.setup.pool(&self.desired.assignment, Some(volume.share?)).ok();
+        volumes.filter_map(|volume| Some((pool(volume)?, *volume))).collect()
+    }
+
+    fn stored(&self, vm: &Vm) -> Vec<(Pool, &'a Volume, Stored)> {
+        let seen = |(pool, volume): (Pool, &'a Volume)| {
+            self.find(volume, &pool).ok().flatten().map(|stored| (pool, volume, stored))
+        };
+        self.shared(vm).into_iter().filter_map(seen).collect()
+    }
+
+    fn watch(&mut self, vm: &Vm) {
+        self.plan.watched.extend(self.shared(vm).iter().map(|(pool, _)| pool.folder().to_owned()));
+    }
+
+    /// Any local domain of the VM has the files open, whatever its spec says by now.
+    pub(super) fn shared_files(&self, domain: &Domain) -> Vec<PathBuf> {
+        domain.disks.iter().filter(|path| !path.starts_with(self.setup.folders.volumes())).cloned().collect()
+    }
+
+    fn is_outclaimed(&self, vm: &Vm, epoch: Epoch) -> bool {
+        self.stored(vm).iter().any(|(_, _, stored)| stored.claim > epoch.max(vm.tenure.epoch))
+    }
+
+    /// Whether another node is trying to start it.
+    pub(super) fn is_yielded(&self, vm: &Vm) -> bool {
+        self.way(vm.id, |duty| *duty == Duty::Yield).is_some()
+    }
+
+    /// When the node will have been cut off from the scheduler for so long, if it is cut off.
+    fn cut_off_at(&self, time: Duration) -> Option<Instant> {
+        self.observed.cut_off_since?.checked_add(time.max(IN_VAIN))
+    }
+
+    fn is_cut_off_for(&self, time: Duration) -> bool {
+        self.cut_off_at(time).is_some_and(|at| at <= self.now)
+    }
+
+    /// Whether another node may be running it, and answering for its addresses.
+    pub(super) fn may_have_a_twin(&self, vm: &Vm) -> bool {
+        let domain = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
+        if domain.is_some_and(|(_, mark)| mark.epoch < vm.tenure.since) {
+            return true;
+        }
+        let Some(tolerated) = vm.tolerated_seconds.map(Duration::from_secs) else { return false };
+        let is_overdue = self.is_cut_off_for(tolerated);
+        let is_blind = || {
+            self.shared(vm)
+                .iter()
+                .any(|(pool, volume)| matches!(self.find(volume, pool), Err(Hold::Fault(_))))
+        };
+        (is_overdue || self.is_yielded(vm)) && is_blind()
+            || is_overdue && self.is_outclaimed(vm, domain.map(|(_, mark)| mark.epoch).unwrap_or_default())
+    }
+
+    /// Why a domain has to end at once, if it does.
+    pub(super) fn forfeit(&mut self, vm: &Vm, domain: &Domain, mark: Mark) -> Option<&'static str> {
+        if mark.epoch < vm.tenure.since {
+            return Some("ending a domain from before another node had it");
+        }
+        if let Some(tolerated) = vm.tolerated_seconds.map(Duration::from_secs) {
+            let times =
+                [Duration::ZERO, tolerated.saturating_sub(LEAD), tolerated].map(|time| self.cut_off_at(time));
+            let now = self.now;
+            times.into_iter().flatten().filter(|at| *at > now).for_each(|at| self.wake_at(at));
+            if self.is_cut_off_for(tolerated.saturating_sub(LEAD)) {
+                self.watch(vm);
+            }
+        }
+        // It has not run here, and only stands in the way. But a failover that is contested may yet be called off.
+        let is_waiting = domain.is_held && domain.state != RunState::Running && !self.is_yielded(vm);
+        if is_waiting {
+            self.watch(vm);
+        }
+        ((is_waiting || self.is_cut_off_for(Duration::ZERO)) && self.is_outclaimed(vm, mark.epoch))
+            .then_some("another node has claimed its disks")
+    }
+
+    /// Brings the claims of a VM up to its epoch.
+    pub(super) fn renew_claims(&mut self, vm: &Vm) {
+        for (pool, volume, _) in
+            self.stored(vm).into_iter().filter(|(_, _, stored)| stored.claim < vm.tenure.epoch)
+        {
+            // After a crash, an older assignment would take this claim for another node's.
+            if self.observed.is_stored && self.observed.has_asked {
+                self.attempt(
+                    volume.id,
+                    Some(&pool),
+                    Action::Claim(pool.clone(), volume.clone(), vm.tenure.epoch),
+                    "",
+                );
+            }
+        }
+    }
+
+    pub(super) fn claims(&mut self, vm: &Vm) -> Result<Vec<Action>, Hold> {
+        if let Some((_, volume, _)) =
+            self.stored(vm).into_iter().find(|(_, _, stored)| stored.claim > vm.tenure.epoch)
+        {
+            return Err(Pool::outclaimed(volume).into());
+        }
+        Ok(self
+            .shared(vm)
+            .into_iter()
+            .map(|(pool, volume)| Action::Claim(pool, volume.clone(), vm.tenure.epoch))
+            .collect())
+    }
+
+    /// The claim comes first, since it is what tells an owner that is cut off to let go.
+    pub(super) fn await_locks(&mut self, vm: &Vm) -> Result<(), Hold> {
+        let Some((_, volume, _)) = self.stored(vm).into_iter().find(|(_, _, stored)| stored.is_locked) else {
+            return Ok(());
+        };
+        self.renew_claims(vm);
+        self.watch(vm);
+        Err(Hold::Waiting(format!(
+            "waiting for another QEMU to let go of its lock on volume \"{}\"",
+            volume.name
+        )))
+    }
+
+    /// What lets a paused domain run: the claims are read again and, in a failover, the start is recorded.
+    pub(super) fn release(&mut self, vm: &Vm, mark: Mark) -> Result<Vec<Action>, Hold> {
+        let mut actions = self.claims(vm)?;
+        let failover = self.way(vm.id, |duty| *duty == Duty::TakeOver);
+        actions.extend(failover.map(|way| Action::Record(way.id, Entry::Received)));
+        actions.push(Action::Operate { vm: vm.id, mark, operation: Operation::Release });
+        Ok(actions)
+    }
+}

@@ -1,0 +1,95 @@
+//! Migrations, drains and failover, as operators ask for them and see them.
+
+use hostler_model::resource::Kind;
+use hostler_model::value::{ByteSize, Id, Name, Reference};
+use serde::{Deserialize, Serialize};
+
+/// `POST /v1/migrations`: moves a VM or an unattached file volume, with what `same_host` binds to it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Migration {
+    pub kind: Kind,
+    pub name: Reference,
+    /// `None` leaves it to placement.
+    #[serde(default)]
+    pub to: Option<Reference>,
+    /// For each second. `None` is the scheduler's setting.
+    #[serde(default)]
+    pub bandwidth: Option<ByteSize>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// `POST /v1/cancellations`: calls off a migration, unless it has been handed over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancellation {
+    pub kind: Kind,
+    pub name: Reference,
+}
+
+/// `POST /v1/drains`: cordons a node and, unless something cannot move, begins to empty it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DrainRequest {
+    pub node: Reference,
+    /// Shuts down what cannot move, until the node is uncordoned.
+    #[serde(default)]
+    pub stop_unmovable: bool,
+    #[serde(default)]
+    pub timeout_seconds: Option<u64>,
+    #[serde(default)]
+    pub bandwidth: Option<ByteSize>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// The query of `POST /v1/losses`, whose body is empty, or a request file to plan first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LossOptions {
+    /// `None` is each node in turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Reference>,
+    /// As for a plan.
+    pub brief: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlannedMove {
+    pub kind: Kind,
+    pub id: Id,
+    pub name: Name,
+    pub from: Name,
+    /// `None` if it cannot move.
+    pub to: Option<Name>,
+    /// Why it cannot.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+/// A move that is under way. The amounts are bytes, and zero until the copy begins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transit {
+    pub to: Name,
+    pub done: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainView {
+    /// The VMs and volumes that have yet to leave, or to stop.
+    pub left: Vec<Id>,
+    /// Nothing is left, and nothing is on its way to or from the node.
+    pub done: bool,
+    /// Why it has ended early.
+    pub failure: Option<String>,
+}
+
+/// What would become of a VM if its node died now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failover {
+    pub possible: bool,
+    /// When and where it would restart, or why it would not.
+    pub message: String,
+}

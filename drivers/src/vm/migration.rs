@@ -1,0 +1,287 @@
+//! Live migration over Unix sockets, which the caller relays to the other host. The guest arrives paused and held.
+//!
+//! Breaking the relays calls it off at any stage: libvirt then resumes the source, or leaves it paused, and never
+//! ends it before the destination has confirmed the whole guest.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use hostler_model::assigned::Epoch;
+use hostler_model::value::Id;
+use quick_xml::escape::escape;
+use roxmltree::{Document, Node};
+use virt::connect::Connect;
+use virt::domain::MigrateParameters;
+use virt::sys;
+
+use super::definition::{cache_mode, held};
+use super::domain::{child, is_held};
+use super::pace::{Advice, Copied, Pace};
+use super::{
+    Connection, Libvirt, METADATA_NAMESPACE, Mark, RunState, describe, domain_name, fault, raw, read,
+};
+use crate::Fault;
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// Where QEMU sends a guest on one host, and listens for it on the other.
+#[derive(Clone, Debug)]
+pub struct Sockets {
+    pub memory: PathBuf,
+    pub disks: PathBuf,
+}
+
+impl Sockets {
+    pub const FOLDER: &str = "/run/libvirt/hostler";
+
+    /// libvirt's AppArmor profile lets a QEMU use paths of this shape, with its own domain's name only.
+    pub fn of(vm: Id, epoch: Epoch) -> Self {
+        let path = |part| {
+            Path::new(Self::FOLDER).join(format!(
+                "{part}{:x}.tunnelmigrate.dest.{}",
+                epoch.0,
+                domain_name(vm)
+            ))
+        };
+        Self { memory: path('m'), disks: path('d') }
+    }
+}
+
+/// A disk, as the destination has it.
+#[derive(Clone, Debug)]
+pub struct Relocated {
+    pub path: PathBuf,
+    pub direct_io: bool,
+    /// It is blank there, and QEMU fills it. QEMU syncs the copy before the migration can succeed.
+    pub is_mirrored: bool,
+}
+
+pub struct Departure {
+    pub vm: Id,
+    pub mark: Mark,
+    /// That of the destination.
+    pub epoch: Epoch,
+    /// By the path here.
+    pub disks: BTreeMap<PathBuf, Relocated>,
+    /// The VM's folder, here and there.
+    pub folders: (PathBuf, PathBuf),
+    /// Leads to the destination's libvirtd.
+    pub libvirt: PathBuf,
+}
+
+impl Libvirt {
+    /// The socket of this host's libvirtd.
+    pub fn socket(&self) -> PathBuf {
+        let named = self.uri.split(['?', '&']).find_map(|part| part.strip_prefix("socket="));
+        let modular = Some("/run/libvirt/virtqemud-sock").filter(|path| Path::new(path).exists());
+        named.or(modular).unwrap_or("/run/libvirt/libvirt-sock").into()
+    }
+
+    /// Succeeds only when this host's QEMU is gone. `progress` hears the bytes that are done, and the total.
+    pub fn migrate(&self, departure: &Departure, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<(), Fault> {
+        let failed = |error| fault("migrate it", &error);
+        let connection = self.connect()?;
+        let handle =
+            virt::domain::Domain::lookup_by_uuid(&connection.connect, departure.vm.0).map_err(failed)?;
+        let current = describe(&handle).map_err(failed)?.map(|(xml, state)| read(&xml, state)).transpose()?;
+        if !current
+            .is_some_and(|domain| domain.mark == Some(departure.mark) && domain.state == RunState::Running)
+        {
+            return Err(Fault::passing("it is not running any more"));
+        }
+        let xml = handle
+            .get_xml_desc(sys::VIR_DOMAIN_XML_SECURE | sys::VIR_DOMAIN_XML_MIGRATABLE)
+            .map_err(failed)?;
+        let (xml, mirrored) = relocate(&xml, departure)?;
+        let connect =
+            Connect::open(Some(&format!("qemu+unix:///system?socket={}", departure.libvirt.display())));
+        let connect = connect.map_err(|error| fault("reach the destination's libvirt", &error))?;
+        let destination = Connection { connect, subscription: None };
+        let (sockets, uri) =
+            (Sockets::of(departure.vm, departure.epoch), |path: &Path| format!("unix://{}", path.display()));
+        // libvirt calls a share unsafe unless it knows its file system. The claims have shown that both see one folder.
+        let mut flags = sys::VIR_MIGRATE_LIVE
+            | sys::VIR_MIGRATE_PAUSED
+            | sys::VIR_MIGRATE_AUTO_CONVERGE
+            | sys::VIR_MIGRATE_ABORT_ON_ERROR
+            | sys::VIR_MIGRATE_UNSAFE;
+        flags |= if mirrored.is_empty() { 0 } else { sys::VIR_MIGRATE_NON_SHARED_DISK };
+        let parameters = MigrateParameters {
+            uri: Some(uri(&sockets.memory)),
+            disks_uri: (!mirrored.is_empty()).then(|| uri(&sockets.disks)),
+            migrate_disks: mirrored,
+            dest_xml: Some(xml),
+            ..MigrateParameters::default()
+        };
+        let attempt = |flags, pace| {
+            let (running, ended) = mpsc::channel::<()>();
+            std::thread::scope(|scope| {
+                let handle = &handle;
+                let watcher = std::thread::Builder::new()
+                    .spawn_scoped(scope, move || watch(handle, pace, &ended, progress));
+                let watcher = watcher.map_err(Fault::passing)?;
+                let migrated = handle.migrate3(&destination.connect, parameters.clone(), flags);
+                drop(running);
+                let was_outrun = watcher.join().unwrap_or(false);
+                migrated
+                    .map(|_| true)
+                    .or_else(|error| if was_outrun { Ok(false) } else { Err(failed(error)) })
+            })
+        };
+        if !attempt(flags, Pace::new(true))? {
+            // Only then, since QEMU 7.2 can crash if such a mirror loses its connection.
+            tracing::info!(
+                "vm {} outruns the copy of its disks, so its writes will wait for the destination",
+                departure.vm
+            );
+            attempt(flags | sys::VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES, Pace::new(false))?;
+        }
+        // libvirt only warns when it cannot end the source.
+        match describe(&handle).map_err(failed)? {
+            Some(_) => Err(Fault::passing("libvirt has not ended its QEMU here")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns whether it has aborted the migration, because the guest outruns the copy of its disks.
+fn watch(
+    handle: &virt::domain::Domain,
+    mut pace: Pace,
+    ended: &mpsc::Receiver<()>,
+    progress: &dyn Fn(u64, u64),
+) -> bool {
+    // An earlier migration may have left a longer one.
+    drop(handle.migrate_set_max_downtime(pace.pause_ms, 0));
+    let began = Instant::now();
+    while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+        let Ok(job) = handle.get_job_info() else { continue };
+        let copied = |done: Option<u64>, left: Option<u64>| Copied {
+            done: done.unwrap_or(0),
+            left: left.unwrap_or(0),
+        };
+        let (all, memory) =
+            (copied(job.data_processed, job.data_remaining), copied(job.mem_processed, job.mem_remaining));
+        if all.done + all.left > 0 {
+            progress(all.done, all.done + all.left);
+        }
+        match pace.advise(all, memory, began.elapsed()) {
+            Some(Advice::Lengthen) => drop(handle.migrate_set_max_downtime(pace.pause_ms, 0)),
+            Some(Advice::StartOver) if raw::abort_job(handle) => return true,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// The running domain with the destination's paths, epoch and hold, and the devices to mirror. All else stays byte
+/// for byte, since the guest must find the very machine that it left.
+fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), Fault> {
+    let unreadable = || Fault::passing("libvirt described the domain in XML that cannot be read");
+    let document = Document::parse(xml).map_err(|_| unreadable())?;
+    let (mut edits, mut mirrored) = (Vec::<(Range<usize>, String)>::new(), Vec::new());
+    let value = |node: Option<Node<'_, '_>>, name: &str| Some(node?.attribute_node(name)?.range_value());
+    let quoted = |path: &Path| escape(path.to_string_lossy()).into_owned();
+    let moved = |path: &str| {
+        Some(quoted(&departure.folders.1.join(Path::new(path).strip_prefix(&departure.folders.0).ok()?)))
+    };
+    for node in document.descendants().filter(Node::is_element) {
+        match node.tag_name().name() {
+            "disk" => {
+                let source = child(node, "source");
+                let file = source.and_then(|source| source.attribute("file")).unwrap_or("a device");
+                let disk = departure.disks.get(Path::new(file)).ok_or_else(|| {
+                    Fault::lasting(format!(
+                        "it has {file} open, which is none of its volumes; restart it first"
+                    ))
+                })?;
+                edits.extend(value(source, "file").map(|range| (range, quoted(&disk.path))));
+                edits.extend(
+                    value(child(node, "driver"), "cache")
+                        .map(|range| (range, cache_mode(disk.direct_io).to_owned())),
+                );
+                let device = child(node, "target")
+                    .and_then(|target| target.attribute("dev"))
+                    .ok_or_else(unreadable)?;
+                mirrored.extend(disk.is_mirrored.then(|| device.to_owned()));
+            }
+            "log" => edits.extend(value(Some(node), "file").zip(node.attribute("file").and_then(moved))),
+            "nvram" => {
+                edits.extend(node.first_child().map(|text| text.range()).zip(node.text().and_then(moved)))
+            }
+            "vm" if node.tag_name().namespace() == Some(METADATA_NAMESPACE) => {
+                let mut mark =
+                    super::definition::mark_element(Mark { epoch: departure.epoch, ..departure.mark })
+                        .to_xml();
+                if !node.parent().is_some_and(is_held) {
+                    mark += &held().to_xml();
+                }
+                edits.push((node.range(), mark));
+            }
+            _ => {}
+        }
+    }
+    edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+    let mut xml = xml.to_owned();
+    edits.into_iter().for_each(|(range, text)| xml.replace_range(range, &text));
+    Ok((xml, mirrored))
+}
+
+#[cfg(test)]
+mod tests {
+    use hostler_model::value::Creation;
+
+    use super::*;
+    use crate::vm::Domain;
+
+    #[test]
+    fn only_the_paths_the_epoch_and_the_hold_change() {
+        let mark =
+            Mark { cluster: Id::from_random(1), creation: Creation(2), generation: 3, epoch: Epoch(4) };
+        let xml = format!(
+            "<domain><uuid>{}</uuid><metadata>{}</metadata><memory>1</memory><vcpu>1</vcpu><title>/a/vm/x</title>\
+             <os><nvram>/a/vm/vars</nvram></os><devices><serial><log file='/a/vm/log'/></serial>\
+             <disk><driver cache='none'/><source file='/a/own'/><target dev='vda'/></disk>\
+             <disk><driver cache='none'/><source file='/nas/x'/><target dev='vdb'/></disk></devices></domain>",
+            Id::from_random(5),
+            super::super::definition::mark_element(mark).to_xml()
+        );
+        let disk = |path: &str, is_mirrored: bool| Relocated {
+            path: path.into(),
+            direct_io: !is_mirrored,
+            is_mirrored,
+        };
+        let mut departure = Departure {
+            vm: Id::from_random(5),
+            mark,
+            epoch: Epoch(9),
+            disks: [
+                ("/a/own".into(), disk("/b's & c's/own", true)),
+                ("/nas/x".into(), disk("/nas/x", false)),
+            ]
+            .into(),
+            folders: ("/a/vm".into(), "/b/vm".into()),
+            libvirt: PathBuf::new(),
+        };
+        let (moved, mirrored) = relocate(&xml, &departure).unwrap();
+        let domain = Domain::read(&moved, RunState::Paused).unwrap();
+        assert_eq!((domain.mark, domain.is_held), (Some(Mark { epoch: Epoch(9), ..mark }), true));
+        assert_eq!(
+            (domain.disks, mirrored),
+            (vec!["/b's & c's/own".into(), "/nas/x".into()], vec!["vda".to_owned()])
+        );
+        for part in ["<title>/a/vm/x<", "<nvram>/b/vm/vars<", "file='/b/vm/log'", "cache='writeback'"] {
+            assert!(moved.contains(part), "{moved}");
+        }
+        departure.disks.pop_first();
+        assert!(relocate(&xml, &departure).unwrap_err().message.contains("/a/own open"));
+    }
+
+    #[test]
+    fn a_sockets_path_fits_its_address() {
+        assert!(Sockets::of(Id::from_random(1), Epoch(u64::MAX)).memory.as_os_str().len() < 108);
+    }
+}

@@ -1,0 +1,245 @@
+//! Takes moves forward: by what their ends report, and by what has changed around them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use hostler_api::wire::{MoveStatus, Report, State};
+use hostler_model::assigned::{Goal, Tenure};
+use hostler_model::value::Id;
+
+use super::{Cause, Halt, Move, Stage};
+use crate::state::{Cluster, Condition, Key, Resource};
+
+impl Cluster {
+    pub(in crate::state) fn follow_moves(&mut self, node: Id, report: &Report) {
+        for (id, status) in &report.moves {
+            if let Some(way) = self.moves.get(id).cloned() {
+                if node == way.from {
+                    self.hear_source(&way, status);
+                } else if node == way.to {
+                    self.hear_destination(&way, status);
+                }
+            }
+        }
+        let landed =
+            self.moves.values().filter(|way| way.stage == Stage::Landed && self.is_safe(way, node, report));
+        for way in landed.cloned().collect::<Vec<_>>() {
+            self.set_stage(&way, Stage::Clearing);
+        }
+    }
+
+    fn hear_source(&mut self, way: &Move, status: &MoveStatus) {
+        match (status, &way.stage) {
+            (MoveStatus::HandedOver, Stage::Sending(_) | Stage::Cancelling(_)) => self.commit(way),
+            (MoveStatus::Aborted(why), Stage::Sending(_))
+            | (MoveStatus::Aborted(_), Stage::Cancelling(why) | Stage::Revoking(why))
+                if way.cause != Cause::Failover =>
+            {
+                self.abort(way, why);
+            }
+            (MoveStatus::Cleared, Stage::Clearing) => self.write(Key::Move(way.id), None),
+            _ => {}
+        }
+    }
+
+    fn hear_destination(&mut self, way: &Move, status: &MoveStatus) {
+        match (status, &way.stage) {
+            (MoveStatus::Listening, Stage::Preparing) => {
+                match self.node(way.to).and_then(|to| to.facts.address.zip(to.facts.migration_port)) {
+                    Some(address) => self.set_stage(way, Stage::Sending(SocketAddr::from(address))),
+                    None => self.abort(way, "the node has no address"),
+                }
+            }
+            (MoveStatus::Failed(why), _) => self.call_off(way, why),
+            (MoveStatus::Arrived, stage) if stage.is_open() => {
+                self.put(Move { has_arrived: true, ..way.clone() })
+            }
+            (
+                MoveStatus::Received,
+                Stage::Sending(_) | Stage::Cancelling(_) | Stage::TakingOver | Stage::Revoking(_),
+            ) => {
+                self.commit(way);
+            }
+            (MoveStatus::Refused, Stage::Revoking(why)) => self.abort(way, why),
+            (MoveStatus::Cleared, Stage::Discarding) => self.write(Key::Move(way.id), None),
+            _ => {}
+        }
+    }
+
+    /// Whether this report shows that the source's copies are not needed any more.
+    fn is_safe(&self, way: &Move, node: Id, report: &Report) -> bool {
+        let volumes = way
+            .volumes
+            .iter()
+            .filter(|volume| volume.share.is_none())
+            .map(|volume| (volume.id, volume.creation));
+        let moved = way.vm.iter().map(|vm| (vm.id, vm.creation)).chain(volumes);
+        let is_well = |resource: &Resource| {
+            let state = report.statuses.get(&resource.id).map(|status| status.state);
+            let goal = match resource.goal() {
+                None => State::Ready,
+                Some(Goal::Run) => State::Running,
+                Some(_) => State::Stopped,
+            };
+            report.revision >= resource.changed && state == Some(goal)
+        };
+        let mut left = moved
+            .filter_map(|(id, creation)| self.resource(id).filter(|found| found.creation == creation))
+            .peekable();
+        // Its parts may have gone separate ways since, and then the first speaks for them.
+        let home = left.peek().map(|first| first.node);
+        home.is_none_or(|home| home == Some(node)) && left.filter(|part| part.node == Some(node)).all(is_well)
+    }
+
+    /// Calls off the moves that make no sense any more, lifts halts, and lets queued moves begin.
+    pub(in crate::state) fn tend_moves(&mut self) {
+        let lifted = self.troubled().filter(|vm| vm.halt.is_some_and(|halt| !self.is_kept_down(vm, halt)));
+        for vm in lifted.map(|vm| vm.id).collect::<Vec<_>>() {
+            self.edit(vm, |vm| vm.halt = None);
+            self.forget_setback(vm);
+        }
+        let open = self.moves.values().filter(|way| way.stage.is_open());
+        let doomed: Vec<_> = open.filter_map(|way| Some((way.clone(), self.objection(way)?))).collect();
+        doomed.iter().for_each(|(way, why)| self.call_off(way, why));
+        self.admit_queued();
+    }
+
+    fn is_kept_down(&self, vm: &Resource, halt: Halt) -> bool {
+        vm.node.and_then(|node| self.node(node)).is_some_and(|node| match halt {
+            Halt::Drain => node.unschedulable,
+            Halt::Taint => node.evicting_taints().any(|taint| self.tolerated_seconds(vm, taint).is_some()),
+        })
+    }
+
+    fn objection(&self, way: &Move) -> Option<String> {
+        let (subject, from, to) = (self.resource(way.subject)?, self.node(way.from)?, self.node(way.to)?);
+        let is_early = matches!(way.stage, Stage::Queued | Stage::Preparing);
+        let why = match (way.cause, &to.condition) {
+            _ if subject.deleting => "it is being deleted".to_owned(),
+            _ if subject.goal() != way.vm.as_ref().map(|vm| vm.goal) => {
+                "it has been started or stopped".to_owned()
+            }
+            (Cause::Failover, _) if !from.is_silent() => format!("{} is back", from.name),
+            (_, Condition::NotReady(why)) => format!("{} is not ready: {why}", to.name),
+            (Cause::Failover, _) => return None,
+            (_, Condition::Unreachable) => format!("{} is unreachable", to.name),
+            _ if from.is_silent() => format!("{} is unreachable", from.name),
+            _ if self.is_parted(subject) => return None,
+            _ if is_early && to.unschedulable => format!("{} is cordoned", to.name),
+            (Cause::Drain, _) if from.drain.is_none() => "the drain was cancelled".to_owned(),
+            (Cause::Eviction, _)
+                if is_early
+                    && from.automatic_taint().is_none()
+                    && from.evicting_taints().next().is_none() =>
+            {
+                "the taint is gone".to_owned()
+            }
+            _ => return None,
+        };
+        Some(why)
+    }
+
+    /// Oldest first, within the limits.
+    fn admit_queued(&mut self) {
+        let mut queued: Vec<_> =
+            self.moves.values().filter(|way| way.stage == Stage::Queued).cloned().collect();
+        if queued.is_empty() {
+            return;
+        }
+        queued.sort_by_cached_key(|way| {
+            (way.epoch, self.resource(way.subject).map(|found| found.name.natural_order()))
+        });
+        let limits = self.settings.migration;
+        let (mut all, mut by_node) = (0, HashMap::<Id, u32>::default());
+        // One whose end is silent sends nothing, and must not hold up the others.
+        let is_heard = |node: Id| self.node(node).is_some_and(|node| !node.is_silent());
+        let is_running = |way: &&Arc<Move>| {
+            matches!(way.stage, Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_))
+                && is_heard(way.from)
+                && is_heard(way.to)
+        };
+        let running: Vec<_> = self.moves.values().filter(is_running).cloned().collect();
+        for way in running.iter().chain(&queued) {
+            let has_room = |node| by_node.get(node).copied().unwrap_or(0) < limits.per_node.get();
+            if way.stage == Stage::Queued {
+                if all >= limits.per_cluster.get() || !has_room(&way.from) || !has_room(&way.to) {
+                    continue;
+                }
+                self.set_stage(way, Stage::Preparing);
+            }
+            all += 1;
+            [way.from, way.to].into_iter().for_each(|node| *by_node.entry(node).or_default() += 1);
+        }
+    }
+
+    /// The operator's word that a node is gone settles what only that node could have. Returns what became of each.
+    pub(in crate::state) fn settle_moves_without(
+        &mut self,
+        node: Id,
+        force: bool,
+    ) -> Result<Vec<String>, String> {
+        let mut notes = Vec::new();
+        for way in self.moves_of(node).cloned().collect::<Vec<_>>() {
+            let subject = self.resource(way.subject).map(ToString::to_string).unwrap_or_default();
+            if way.stage.is_open() && !force {
+                return Err(format!(
+                    "{subject} is on its way to or from that node; wait, or if the host is gone for good, add --force"
+                ));
+            }
+            let needs_nothing =
+                way.has_arrived || way.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
+            let (is_source, fresh) = (way.from == node, Tenure::from(self.next_epochs().0));
+            let keeper = match way.stage {
+                Stage::Landed if force && !is_source && self.can_return(&way) => {
+                    self.edit_members(way.subject, |member| {
+                        member.node = Some(way.from);
+                        if let Some(old) = way.volumes.iter().find(|old| old.id == member.id) {
+                            member.tenure = Tenure::from(old.copy);
+                        }
+                    });
+                    Some(way.from)
+                }
+                Stage::Landed | Stage::Clearing | Stage::Discarding => None,
+                _ if is_source && needs_nothing => {
+                    self.commit(&way);
+                    Some(way.to)
+                }
+                _ => {
+                    self.abort(&way, "a node was removed");
+                    (!is_source && way.cause == Cause::Failover).then_some(way.from)
+                }
+            };
+            if let Some(name) = keeper.and_then(|keeper| self.node(keeper)).map(|keeper| keeper.name.clone())
+            {
+                // The lost node may have run it, so no domain that is left can be trusted.
+                way.vm.iter().for_each(|vm| self.edit(vm.id, |vm| vm.tenure = fresh));
+                notes.push(format!("{subject} was moving, and goes on from the disks that {name} has"));
+            }
+            let has_work_left = self.moves.get(&way.id).is_some_and(|way| match way.stage {
+                Stage::Discarding => is_source,
+                _ => !is_source && keeper.is_none() && way.stage == Stage::Clearing,
+            });
+            if !has_work_left {
+                self.write(Key::Move(way.id), None);
+            }
+        }
+        Ok(notes)
+    }
+
+    /// Whether the source's copies are all that the subject needs.
+    fn can_return(&self, way: &Move) -> bool {
+        self.resource(way.subject).is_some_and(|subject| {
+            let is_kept = |volume: &Resource| {
+                way.volumes.iter().any(|old| (old.id, old.creation) == (volume.id, volume.creation))
+            };
+            let is_alone = subject.vm().is_some() || self.users_of(subject.id).next().is_none();
+            (subject.node, subject.bound, subject.tenure.since) == (Some(way.to), None, way.epoch)
+                && is_alone
+                && self
+                    .members(subject)
+                    .filter(|member| member.volume().is_some() && member.is_local())
+                    .all(is_kept)
+        })
+    }
+}

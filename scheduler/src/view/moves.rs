@@ -1,0 +1,129 @@
+//! What moves, halts and drains add to a view.
+
+use hostler_api::wire::{DrainView, MoveStatus, Phase, Transit};
+use hostler_model::assigned::Goal;
+use hostler_model::resource::Power;
+use hostler_model::value::{ByteSize, Id};
+
+use super::Viewer;
+use super::standing::Standing;
+use crate::state::{Cause, Halt, Move, Node, Resource, Stage};
+
+pub(super) const PAUSED: &str = "failover is paused while over half of the nodes are silent";
+
+pub(super) fn drain_message(drain: &DrainView) -> String {
+    match &drain.failure {
+        Some(why) => format!("its drain has stopped: {why}"),
+        None if drain.done => "drained".to_owned(),
+        None => format!("draining: {} left", drain.left.len()),
+    }
+}
+
+impl Viewer<'_> {
+    pub(super) fn is_paused(&self) -> bool {
+        *self.paused.get_or_init(|| self.cluster.is_failover_paused())
+    }
+
+    fn said(&self, node: Id, way: &Move) -> Option<&MoveStatus> {
+        self.liveness.report(node)?.moves.get(&way.id)
+    }
+
+    pub(super) fn transit(&self, resource: &Resource) -> Option<Transit> {
+        let way = self.cluster.way_of(resource).filter(|way| way.subject == resource.id)?;
+        let (done, total) = match self.said(way.from, way) {
+            Some(MoveStatus::Sending { done, total }) => (*done, *total),
+            _ => (0, 0),
+        };
+        Some(Transit { to: self.cluster.node(way.to)?.name.clone(), done, total })
+    }
+
+    fn way_message(&self, way: &Move, from: &Node, Transit { to, done, total }: Transit) -> String {
+        let waits = |node| match self.said(node, way) {
+            Some(MoveStatus::Working(why)) if !why.is_empty() => format!(": {why}"),
+            _ => String::new(),
+        };
+        match &way.stage {
+            Stage::Queued => format!("waiting for its turn to move to {to}"),
+            Stage::Preparing => format!("{to} is preparing for it{}", waits(way.to)),
+            Stage::TakingOver => {
+                format!("node {} is unreachable; failing over to {to}{}", from.name, waits(way.to))
+            }
+            Stage::Cancelling(_) if from.is_silent() => format!(
+                "node {0} is unreachable, and only it knows whether the move to {to} was handed over; if {0} is gone for good, remove it with --force",
+                from.name
+            ),
+            Stage::Cancelling(why) | Stage::Revoking(why) => format!("calling off its move to {to}: {why}"),
+            _ if total == 0 => format!("moving to {to}{}", waits(way.from)),
+            _ => format!("moving to {to}: {} of {}", ByteSize(done).human(), ByteSize(total).human()),
+        }
+    }
+
+    pub(super) fn with_moves(&self, resource: &Resource, standing: Standing) -> Standing {
+        let Some(node) = resource.node.and_then(|node| self.cluster.node(node)) else { return standing };
+        let why = || resource.setback.as_ref().map(|setback| setback.why.as_str());
+        if let Some((way, transit)) = self.cluster.way_of(resource).zip(self.transit(resource)) {
+            let is_migrating =
+                way.cause != Cause::Failover && way.stage != Stage::Queued && !node.is_silent();
+            let phase = if is_migrating { Phase::Migrating } else { standing.phase };
+            return Standing {
+                phase,
+                message: self.way_message(way, node, transit),
+                settled: false,
+                ..standing
+            };
+        }
+        let is_kept_down =
+            standing.phase == Phase::Stopped && resource.vm().is_some_and(|vm| vm.status == Power::Running);
+        let (phase, message) = match (resource.halt, why()) {
+            _ if node.is_silent() && resource.goal() == Some(Goal::Run) => {
+                let outlook = match (self.cluster.failover_after(resource), why()) {
+                    (Err(why), _) => format!("it waits for it, since {why}"),
+                    _ if self.is_paused() => PAUSED.to_owned(),
+                    (Ok(seconds), None) => format!("it fails over after {seconds} s"),
+                    (Ok(seconds), Some(why)) => {
+                        format!("it fails over after {seconds} s, and at the last try {why}")
+                    }
+                };
+                (standing.phase, format!("{}; {outlook}", standing.message))
+            }
+            (Some(Halt::Drain), _) if is_kept_down => {
+                (Phase::Stopped, format!("it is shut down until {} is uncordoned", node.name))
+            }
+            (Some(Halt::Taint), Some(why)) if is_kept_down => {
+                (Phase::Pending, format!("a taint of {} has evicted it, and it waits: {why}", node.name))
+            }
+            (None, Some(why)) if standing.message.is_empty() && self.must_leave(resource, node) => {
+                (standing.phase, format!("it has to leave {}, but {why}", node.name))
+            }
+            _ => return standing,
+        };
+        Standing { phase, message, ..standing }
+    }
+
+    fn must_leave(&self, resource: &Resource, node: &Node) -> bool {
+        let mut taints = node.evicting_taints().cloned().chain(node.automatic_taint());
+        node.drain.is_some()
+            || taints.any(|taint| self.cluster.tolerated_seconds(resource, &taint).is_some())
+            || self.cluster.is_parted(resource)
+    }
+
+    pub(super) fn drain(&self, node: &Node) -> Option<DrainView> {
+        let failure = node.drain.as_ref()?.failure.clone();
+        let is_left = |resource: &&Resource| match resource.halt {
+            _ if resource.deleting => resource.is_local(),
+            Some(Halt::Drain) if resource.bound.is_none() => {
+                let standing = self.standing(resource);
+                resource.vm().is_some() && !(standing.phase == Phase::Stopped && standing.current)
+            }
+            _ => self.cluster.is_subject(resource),
+        };
+        let left: Vec<_> =
+            self.cluster.on_node(node.id).filter(is_left).map(|resource| resource.id).collect();
+        // What another node has yet to discard is no reason to wait.
+        let mut moves = self
+            .cluster
+            .moves_of(node.id)
+            .filter(|way| way.stage.is_open() || (way.from == node.id) != (way.stage == Stage::Discarding));
+        Some(DrainView { done: left.is_empty() && moves.next().is_none(), left, failure })
+    }
+}

@@ -1,0 +1,349 @@
+//! What the drivers would find: files, locks and QEMUs. This is also where the guarantees are checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use hostler_agent::ledger::Entry;
+use hostler_agent::plan::{Action, Hypervisor};
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Definition, Domain, Operation, RunState};
+use hostler_drivers::volume::{Pool, Stored, Survey};
+use hostler_model::assigned::{Epoch, Volume};
+use hostler_model::node::Virtualization;
+use hostler_model::value::{ByteSize, Id};
+
+pub const SHARE: &str = "/nas";
+/// In ticks. The share takes back the locks of a host that it has not heard for so long.
+const LEASE: u32 = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    None,
+    NoEpochCheck,
+    NoHandoverRecord,
+}
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the fields are for the message")]
+pub enum Breach {
+    RunsTwice(Id),
+    FormerOwnerRuns(Id),
+    /// A guest runs on a disk that lacks its writes, or the last full copy is gone.
+    LostWrite(Id),
+    /// A guest runs that has not seen the disk's latest writes.
+    StaleGuest(Id),
+    Remade(Id),
+    /// A guest was ended that nobody had stopped, and no other node had claimed.
+    Stopped(Id),
+    Stuck(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct File {
+    pub volume: Id,
+    size: ByteSize,
+    /// The number of the last write that it holds.
+    pub data: u64,
+    pub claim: Epoch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Qemu {
+    pub domain: Domain,
+    /// The last write of each volume, as the guest remembers it.
+    pub memory: BTreeMap<Id, u64>,
+    /// It holds the write lock. One that is migrating only has its files open.
+    pub is_active: bool,
+    pub has_lost_locks: bool,
+    /// It is the unfinished end of a migration, and goes with its connection.
+    pub is_incoming: bool,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub files: BTreeMap<PathBuf, File>,
+    pub qemus: BTreeMap<Id, Qemu>,
+    pub ledger: BTreeMap<Id, Entry>,
+    /// For how many ticks it has not reached the share.
+    pub share_cut: Option<u32>,
+    pub is_full: bool,
+    pub is_blind: bool,
+}
+
+pub struct Hosts {
+    pub all: Vec<Host>,
+    pub share: BTreeMap<PathBuf, File>,
+    pub sabotage: Sabotage,
+    /// By volume, the last write that its guest has seen succeed.
+    acknowledged: BTreeMap<Id, u64>,
+    /// By VM, the highest epoch that it has run under.
+    ran: BTreeMap<Id, Epoch>,
+    pub deleted: BTreeSet<Id>,
+    pub launches: usize,
+    pub breach: Option<Breach>,
+}
+
+pub fn is_shared(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(SHARE.as_bytes())
+}
+
+impl Hosts {
+    pub fn new(count: usize, sabotage: Sabotage) -> Self {
+        let all = (0..count).map(|_| Host::default()).collect();
+        let (share, acknowledged, ran, deleted) = Default::default();
+        Self { all, share, sabotage, acknowledged, ran, deleted, launches: 0, breach: None }
+    }
+
+    pub fn files(&mut self, host: usize, path: &Path) -> &mut BTreeMap<PathBuf, File> {
+        if is_shared(path) { &mut self.share } else { &mut self.all[host].files }
+    }
+
+    /// The QEMUs whose locks on a file count.
+    fn holders<'a>(&'a self, host: usize, path: &'a Path) -> impl Iterator<Item = (usize, &'a Qemu)> {
+        let hosts = self.all.iter().enumerate().filter(move |(other, _)| *other == host || is_shared(path));
+        let qemus = hosts.flat_map(|(number, host)| host.qemus.values().map(move |qemu| (number, qemu)));
+        qemus.filter(move |(_, qemu)| {
+            !(qemu.has_lost_locks && is_shared(path)) && qemu.domain.disks.iter().any(|disk| disk == path)
+        })
+    }
+
+    pub fn hypervisor(&self, host: usize) -> Result<Hypervisor, Fault> {
+        let domains = self.all[host].qemus.iter().map(|(id, qemu)| (*id, qemu.domain.clone())).collect();
+        match self.all[host].is_blind {
+            true => Err(Fault::passing("libvirt is away")),
+            false => Ok(Hypervisor {
+                virtualization: Ok(Virtualization::Kvm),
+                domains,
+                open_taps: BTreeSet::new(),
+            }),
+        }
+    }
+
+    pub fn survey(
+        &self,
+        host: usize,
+        pool: &Pool,
+        paths: impl Iterator<Item = PathBuf>,
+    ) -> Result<Survey, Fault> {
+        let on_share = is_shared(pool.folder());
+        if on_share && self.all[host].share_cut.is_some() {
+            return Err(Fault::passing("the share has not answered"));
+        }
+        let look = |path: PathBuf| {
+            let file = if on_share { &self.share } else { &self.all[host].files }.get(&path);
+            let is_locked = on_share && self.holders(host, &path).next().is_some();
+            (
+                path,
+                Ok(file.map(|file| Stored {
+                    size: file.size,
+                    direct_io: true,
+                    claim: file.claim,
+                    is_locked,
+                })),
+            )
+        };
+        Ok(Survey::Found { files: paths.map(look).collect(), has_locks: true })
+    }
+
+    /// Whether the action would hang just now.
+    pub fn hangs(&self, host: usize, action: &Action) -> bool {
+        self.all[host].share_cut.is_some()
+            && match action {
+                Action::Create(pool, _) | Action::Erase(pool, _) | Action::Claim(pool, ..) => {
+                    is_shared(pool.folder())
+                }
+                Action::Start(vm) => vm.disks.iter().any(|disk| is_shared(&disk.path)),
+                Action::Operate { vm, operation: Operation::Release, .. } => self.all[host]
+                    .qemus
+                    .get(vm)
+                    .is_some_and(|qemu| qemu.domain.disks.iter().any(|disk| is_shared(disk))),
+                _ => false,
+            }
+    }
+
+    pub fn perform(&mut self, host: usize, action: &Action, is_shutdown: bool) -> Result<(), Fault> {
+        match action {
+            Action::Start(_) | Action::Operate { .. } if self.all[host].is_blind => {
+                return Err(Fault::passing("libvirt is away"));
+            }
+            Action::Record(..) if self.all[host].is_full => return Err(Fault::passing("the disk is full")),
+            Action::Record(_, Entry::HandedOver) if self.sabotage == Sabotage::NoHandoverRecord => {}
+            Action::Claim(..) if self.sabotage == Sabotage::NoEpochCheck => {}
+            Action::Record(way, entry) if entry.may_follow(self.all[host].ledger.get(way)) => {
+                drop(self.all[host].ledger.insert(*way, entry.clone()))
+            }
+            Action::Record(..) => return Err(Fault::passing("it has been settled otherwise")),
+            Action::Expunge(way) => drop(self.all[host].ledger.remove(way)),
+            Action::Claim(pool, volume, epoch) => {
+                let file = self
+                    .share
+                    .get_mut(&pool.path_of(volume))
+                    .ok_or_else(|| Fault::passing("it is missing"))?;
+                file.claim = file.claim.max(*epoch);
+                if file.claim != *epoch {
+                    return Err(Pool::outclaimed(volume));
+                }
+            }
+            Action::Create(pool, volume) => self.create(host, pool.path_of(volume), volume),
+            Action::Erase(pool, volume) => self.erase(host, &pool.path_of(volume))?,
+            Action::Start(definition) => self.start(host, definition)?,
+            Action::Operate { vm, mark, operation } => {
+                if self.all[host].qemus.get(vm).is_some_and(|qemu| qemu.domain.mark == Some(*mark)) {
+                    self.operate(host, *vm, operation, is_shutdown)?;
+                }
+            }
+            Action::Forget { .. } | Action::MakeFolder(_) => {}
+            other => panic!("nothing here calls for {other:?}"),
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, host: usize, path: PathBuf, volume: &Volume) {
+        if self.files(host, &path).contains_key(&path) {
+            return;
+        }
+        let is_first = volume.copy.is_zero();
+        if is_first && self.acknowledged.insert(volume.id, 1).is_some() && !self.deleted.contains(&volume.id)
+        {
+            self.breach = Some(Breach::Remade(volume.id));
+        }
+        let file =
+            File { volume: volume.id, size: volume.size, data: is_first.into(), claim: Epoch::default() };
+        self.files(host, &path).insert(path, file);
+    }
+
+    fn erase(&mut self, host: usize, path: &Path) -> Result<(), Fault> {
+        if self.holders(host, path).next().is_some() {
+            return Err(Fault::passing("a VM has it open"));
+        }
+        let Some(File { volume, .. }) = self.files(host, path).remove(path) else { return Ok(()) };
+        let mut copies = self.all.iter().flat_map(|host| host.files.values()).chain(self.share.values());
+        if !self.deleted.contains(&volume)
+            && !copies.any(|file| (file.volume, Some(&file.data)) == (volume, self.acknowledged.get(&volume)))
+        {
+            self.breach = Some(Breach::LostWrite(volume));
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, host: usize, definition: &Definition) -> Result<(), Fault> {
+        let (vm, disks) =
+            (&definition.vm, definition.disks.iter().map(|disk| disk.path.clone()).collect::<Vec<_>>());
+        if self.all[host].qemus.contains_key(&vm.id) {
+            return Err(Fault::lasting("it is already defined"));
+        }
+        let mut memory = BTreeMap::new();
+        for path in &disks {
+            if self.holders(host, path).any(|(_, other)| other.is_active) {
+                return Err(Fault::passing("failed to get \"write\" lock"));
+            }
+            let file = self.files(host, path).get(path).ok_or_else(|| Fault::passing("a disk is missing"))?;
+            memory.insert(file.volume, file.data);
+        }
+        let (mark, is_held) = (Some(definition.mark()), definition.is_held);
+        let state = if is_held { RunState::Paused } else { RunState::Running };
+        let domain = Domain {
+            id: vm.id,
+            mark,
+            state,
+            is_held,
+            vcpus: vm.vcpus,
+            memory: vm.memory,
+            disks,
+            interfaces: Vec::new(),
+        };
+        self.all[host].qemus.insert(
+            vm.id,
+            Qemu { domain, memory, is_active: true, has_lost_locks: false, is_incoming: false },
+        );
+        self.launches += 1;
+        self.write(host, vm.id);
+        Ok(())
+    }
+
+    fn operate(
+        &mut self,
+        host: usize,
+        vm: Id,
+        operation: &Operation,
+        is_shutdown: bool,
+    ) -> Result<(), Fault> {
+        let qemu = &self.all[host].qemus[&vm];
+        match operation {
+            Operation::Release => self.resume(host, vm)?,
+            Operation::PressPower if qemu.domain.state != RunState::Running => {}
+            Operation::PressPower | Operation::Destroy | Operation::Recover { .. } => {
+                let can_fail_over = qemu.domain.disks.iter().all(|disk| is_shared(disk));
+                if !is_shutdown && qemu.domain.state == RunState::Running && !can_fail_over {
+                    self.breach = Some(Breach::Stopped(vm));
+                }
+                self.all[host].qemus.remove(&vm);
+            }
+            other => panic!("nothing here calls for {other:?}"),
+        }
+        Ok(())
+    }
+
+    pub fn resume(&mut self, host: usize, vm: Id) -> Result<(), Fault> {
+        let qemu = &self.all[host].qemus[&vm];
+        let is_taken =
+            |path: &PathBuf| self.holders(host, path).any(|(other, qemu)| other != host && qemu.is_active);
+        if qemu.is_incoming || (!qemu.is_active && qemu.domain.disks.iter().any(is_taken)) {
+            return Err(Fault::passing("failed to get \"write\" lock"));
+        }
+        let qemu = self.all[host].qemus.get_mut(&vm).unwrap();
+        (qemu.is_active, qemu.domain.state, qemu.domain.is_held) = (true, RunState::Running, false);
+        self.write(host, vm);
+        Ok(())
+    }
+
+    /// The guest writes once to each of its disks, if it is running and can.
+    fn write(&mut self, host: usize, vm: Id) {
+        let is_cut = self.all[host].share_cut.is_some();
+        let qemu = self.all[host].qemus.get_mut(&vm).unwrap();
+        if qemu.domain.state != RunState::Running
+            || (is_cut && qemu.domain.disks.iter().any(|disk| is_shared(disk)))
+        {
+            return;
+        }
+        if qemu.has_lost_locks {
+            qemu.domain.state = RunState::PausedByDisk;
+            return;
+        }
+        let epoch = qemu.domain.mark.unwrap().epoch;
+        if self.ran.insert(vm, epoch).is_some_and(|before| before > epoch) {
+            self.breach = Some(Breach::FormerOwnerRuns(vm));
+        }
+        let Host { qemus, files, .. } = &mut self.all[host];
+        let qemu = qemus.get_mut(&vm).unwrap();
+        for path in &qemu.domain.disks {
+            let file = if is_shared(path) { self.share.get_mut(path) } else { files.get_mut(path) };
+            let Some(file) = file else { continue };
+            if self.acknowledged.insert(file.volume, file.data + 1) != Some(file.data) {
+                self.breach.get_or_insert(Breach::LostWrite(file.volume));
+            } else if qemu.memory.insert(file.volume, file.data + 1) != Some(file.data) {
+                self.breach.get_or_insert(Breach::StaleGuest(vm));
+            }
+            file.data += 1;
+        }
+    }
+
+    pub fn tick(&mut self) {
+        let mut running = BTreeSet::new();
+        for number in 0..self.all.len() {
+            let host = &mut self.all[number];
+            host.share_cut = host.share_cut.map(|ticks| ticks + 1);
+            for qemu in host.qemus.values_mut().filter(|_| host.share_cut > Some(LEASE)) {
+                qemu.has_lost_locks |= qemu.domain.disks.iter().any(|disk| is_shared(disk));
+            }
+            for vm in host.qemus.keys().copied().collect::<Vec<_>>() {
+                self.write(number, vm);
+                // One without its locks is a ghost: it can write nothing.
+                let qemu = &self.all[number].qemus[&vm];
+                if qemu.domain.state == RunState::Running && !qemu.has_lost_locks && !running.insert(vm) {
+                    self.breach.get_or_insert(Breach::RunsTwice(vm));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The scheduler's core and the agent's planner, driven by a seed through faults, on imagined hosts.
+//!
+//! `HOSTLER_SEEDS=FROM..TO` chooses the seeds, and with one seed it prints what happens.
+#![cfg(test)]
+
+mod agent;
+mod hosts;
+mod scenario;
+mod transfer;
+mod world;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hosts::{Breach, Sabotage};
+
+fn seeds() -> Range<u64> {
+    let chosen = std::env::var("HOSTLER_SEEDS").unwrap_or_else(|_| "0..1000".to_owned());
+    let (from, to) = chosen.split_once("..").expect("write HOSTLER_SEEDS as FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
+    let (seeds, next) = (seeds(), AtomicU64::new(seeds().start));
+    let work = || {
+        let mut seen = world::Tally::default();
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| *seed < seeds.end)
+        {
+            match scenario::run(seed, Sabotage::None, seeds.end - seeds.start == 1) {
+                Ok(tally) => {
+                    tally.into_iter().for_each(|(what, times)| *seen.entry(what).or_default() += times)
+                }
+                Err(breach) => {
+                    next.store(seeds.end, Ordering::Relaxed);
+                    panic!("HOSTLER_SEEDS={seed}..{}: {breach:?}", seed + 1);
+                }
+            }
+        }
+        seen
+    };
+    let mut seen = world::Tally::default();
+    std::thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)).collect();
+        for (what, times) in workers.into_iter().flat_map(|worker| worker.join().expect("a seed has failed"))
+        {
+            *seen.entry(what).or_default() += times;
+        }
+    });
+    println!("{seen:#?}");
+    // A simulation in which nothing happens would pass as well.
+    for what in world::MILESTONES.into_iter().filter(|_| seeds.end - seeds.start >= 1000) {
+        assert!(seen.contains_key(what), "no seed came to {what}");
+    }
+}
+
+fn first_breach(sabotage: Sabotage) -> Breach {
+    let breach = |seed| {
+        scenario::run(seed, sabotage, false).err().filter(|breach| !matches!(breach, Breach::Stuck(_)))
+    };
+    let (seed, breach) =
+        (0..1000).find_map(|seed| Some((seed, breach(seed)?))).expect("no seed has found it");
+    println!("{sabotage:?}: seed {seed}, {breach:?}");
+    breach
+}
+
+#[test]
+fn without_the_epoch_check_a_former_owner_runs_again() {
+    assert!(matches!(first_breach(Sabotage::NoEpochCheck), Breach::FormerOwnerRuns(_)));
+}
+
+#[test]
+fn without_the_handover_record_both_ends_run() {
+    let breach = first_breach(Sabotage::NoHandoverRecord);
+    assert!(matches!(breach, Breach::RunsTwice(_) | Breach::LostWrite(_) | Breach::FormerOwnerRuns(_)));
+}

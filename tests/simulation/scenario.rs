@@ -1,0 +1,289 @@
+//! One seed: a few VMs, a stretch of faults and of an operator's doings, and then calm until all has converged.
+
+use hostler_api::wire::{
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NodeEdit, TaintRemoval, Target,
+};
+use hostler_drivers::vm::RunState;
+use hostler_model::assigned::Goal;
+use hostler_model::request::RequestFile;
+use hostler_model::resource::Kind;
+use hostler_model::value::{Reference, Taint};
+use hostler_scheduler::state::{Command, Condition};
+use rand::RngExt;
+
+use crate::hosts::{Breach, SHARE, Sabotage};
+use crate::world::{Tally, World};
+
+const TICKS_OF_FAULTS: u32 = 160;
+/// Longer than the longest pause between two tries.
+const TICKS_TO_CONVERGE: u32 = 1500;
+/// Each request, with the disks of each of its VMs. The pair is bound by `same_host`.
+const REQUESTS: [(&str, &[&[&str]]); 4] = [
+    ("shared", &[&["nfs"]]),
+    ("local", &[&["file"]]),
+    ("mixed", &[&["file", "nfs"]]),
+    ("pair", &[&["nfs"], &["nfs"]]),
+];
+
+pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Breach> {
+    let mut world = World::new(seed, sabotage, is_verbose);
+    world.apply(&format!("{{id: nas, spec: [{{type: share, name: nas, path: {SHARE}}}, {{type: volume, name: spare, size: 1g}}]}}"));
+    let tolerated = [0, 2, 10][world.random.random_range(0..3)];
+    let count = world.random.random_range(1..=REQUESTS.len());
+    let first = world.random.random_range(0..REQUESTS.len());
+    let mut requests: Vec<_> = REQUESTS.into_iter().cycle().skip(first).take(count).collect();
+    requests.iter().for_each(|request| world.apply(&request_text(*request, tolerated, "running")));
+    // Some seeds meet their first faults while the VMs are still being made.
+    let is_outage = seed.is_multiple_of(10);
+    if is_outage || world.random.random_bool(0.8) {
+        world.converge()?;
+    }
+    let (launches, pace) = (world.hosts.launches, world.random.random_range(0.03..0.3));
+    world.unreliability = if is_outage { 0.0 } else { [0.0, 0.05, 0.3][world.random.random_range(0..3)] };
+    for _ in 0..TICKS_OF_FAULTS {
+        if is_outage {
+            world.disturb_scheduler();
+        } else if world.random.random_bool(pace) {
+            world.disturb();
+        } else if world.random.random_bool(0.08) {
+            world.operate(&mut requests, tolerated);
+        }
+        world.tick();
+        world.hosts.breach.take().map_or(Ok(()), Err)?;
+    }
+    world.unreliability = 0.0;
+    world.start_scheduler();
+    for number in 0..world.nodes.len() {
+        world.heal(number);
+        world.release(number);
+    }
+    world.converge()?;
+    if is_outage && world.hosts.launches != launches {
+        return Err(Breach::Stopped(world.nodes[0].id));
+    }
+    Ok(world.tally)
+}
+
+fn request_text((id, vms): (&str, &[&[&str]]), tolerated: u64, status: &str) -> String {
+    let vm = |(number, kinds): (usize, &&[&str])| {
+        let volumes: Vec<_> = kinds.iter().map(|kind| format!("{{type: volume/{kind}, size: 1g}}")).collect();
+        format!(
+            "{{type: vm, name: {id}{number}, status: {status}, vcpus: 1, memory: 1g, volumes: [{}]}}",
+            volumes.join(", ")
+        )
+    };
+    let tolerations = ["unreachable", "not-ready"]
+        .map(|key| format!("{{key: hostler.io/{key}, effect: NoExecute, tolerationSeconds: {tolerated}}}"));
+    let vms: Vec<_> = vms.iter().enumerate().map(vm).collect();
+    format!(
+        "{{id: {id}, annotations: {{same_host: {}, tolerations: [{}]}}, spec: [{}]}}",
+        vms.len() > 1,
+        tolerations.join(", "),
+        vms.join(", ")
+    )
+}
+
+fn node_name(number: usize) -> Reference {
+    format!("n{number}").parse().unwrap()
+}
+
+impl World {
+    fn apply(&mut self, text: &str) {
+        let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
+        drop(self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }));
+    }
+
+    fn heal(&mut self, number: usize) {
+        let (node, host) = (&mut self.nodes[number], &mut self.hosts.all[number]);
+        (node.is_heard, node.hears, node.has_peers) = (true, true, true);
+        (host.share_cut, host.is_full, host.is_blind) = (None, false, false);
+        self.start_agent(number);
+    }
+
+    /// Takes back an operator's cordon and taint.
+    fn release(&mut self, number: usize) {
+        let edit = NodeEdit { nodes: vec![node_name(number)], ..NodeEdit::default() };
+        let remove_taints = vec![TaintRemoval { key: "repair".to_owned(), effect: None }];
+        drop(self.execute(Command::EditNodes(&NodeEdit { remove_taints, ..edit.clone() })));
+        drop(self.execute(Command::EditNodes(&NodeEdit { unschedulable: Some(false), ..edit })));
+    }
+
+    /// The scheduler dies or is cut off from all, and nothing else goes wrong.
+    fn disturb_scheduler(&mut self) {
+        match self.random.random_range(0..100) {
+            0 => self.core = None,
+            1 => self.nodes.iter_mut().for_each(|node| (node.is_heard, node.hears) = (false, false)),
+            2 | 3 => self.start_scheduler(),
+            4 => (0..self.nodes.len()).for_each(|number| self.heal(number)),
+            _ => {}
+        }
+    }
+
+    fn disturb(&mut self) {
+        const FAULTS: [&str; 18] = [
+            "kill",
+            "restart",
+            "crash",
+            "reboot",
+            "isolate",
+            "cut",
+            "mute",
+            "deafen",
+            "part",
+            "share",
+            "fill",
+            "blind",
+            "power off",
+            "stop scheduler",
+            "start scheduler",
+            "heal",
+            "heal",
+            "heal",
+        ];
+        let (fault, number) = (
+            FAULTS[self.random.random_range(0..FAULTS.len())],
+            self.random.random_range(0..self.nodes.len()),
+        );
+        self.say(format_args!("FAULT {fault} n{number}"));
+        if matches!(fault, "kill" | "restart" | "crash" | "reboot") {
+            self.kill_agent(number);
+        }
+        let (node, host) = (&mut self.nodes[number], &mut self.hosts.all[number]);
+        if matches!(fault, "isolate" | "cut") {
+            (node.is_heard, node.hears, node.has_peers) = (false, false, false);
+        }
+        match fault {
+            "crash" | "reboot" => host.qemus.clear(),
+            "cut" | "share" => host.share_cut = host.share_cut.or(Some(0)),
+            "mute" => node.is_heard = false,
+            "deafen" => node.hears = false,
+            "part" => node.has_peers = false,
+            "fill" => host.is_full = true,
+            "blind" => host.is_blind = true,
+            "power off" => host.qemus.retain(|_, qemu| qemu.domain.state != RunState::Running),
+            "stop scheduler" => self.core = None,
+            "start scheduler" | "heal" => self.start_scheduler(),
+            _ => {}
+        }
+        match fault {
+            "restart" | "reboot" => self.start_agent(number),
+            "heal" => self.heal(number),
+            _ => {}
+        }
+    }
+
+    fn operate(&mut self, requests: &mut Vec<(&str, &[&[&str]])>, tolerated: u64) {
+        let (number, choice) =
+            (self.random.random_range(0..self.nodes.len()), self.random.random_range(0..40));
+        let index = self.random.random_range(0..requests.len());
+        let (kind, name) = match self.random.random_bool(0.1) {
+            true => (Kind::Volume, "spare".parse().unwrap()),
+            false => (Kind::Vm, format!("{}0", requests[index].0).parse().unwrap()),
+        };
+        let (node, to) = (node_name(number), self.random.random_bool(0.5).then(|| node_name(number)));
+        self.say(format_args!("OPERATOR {choice} {name} {node}"));
+        match choice {
+            0..16 => drop(self.execute(Command::Migrate(&Migration {
+                kind,
+                name,
+                to,
+                bandwidth: None,
+                dry_run: false,
+            }))),
+            16..20 => drop(self.execute(Command::Cancel(&Cancellation { kind, name }))),
+            20..25 => {
+                let timeout_seconds = self.random.random_bool(0.3).then_some(3);
+                let drain = DrainRequest {
+                    node,
+                    stop_unmovable: to.is_some(),
+                    timeout_seconds,
+                    bandwidth: None,
+                    dry_run: false,
+                };
+                drop(self.execute(Command::Drain(&drain)));
+            }
+            25..28 => {
+                let edit = NodeEdit {
+                    nodes: vec![node],
+                    taints: vec![Taint::no_execute("repair")],
+                    ..NodeEdit::default()
+                };
+                drop(self.execute(Command::EditNodes(&edit)));
+            }
+            28..34 => self.release(number),
+            34..39 => self.apply(&request_text(
+                requests[index],
+                tolerated,
+                if choice < 36 { "poweroff" } else { "running" },
+            )),
+            _ if requests.len() > 1 && self.core.is_some() => {
+                let id = requests.remove(index).0.parse().unwrap();
+                self.hosts.deleted.extend(
+                    self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id),
+                );
+                let deletion =
+                    Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()) };
+                self.execute(Command::Delete(&deletion)).unwrap();
+            }
+            _ => {}
+        }
+    }
+
+    fn converge(&mut self) -> Result<(), Breach> {
+        let mut calm = 0;
+        for _ in 0..TICKS_TO_CONVERGE {
+            self.tick();
+            self.hosts.breach.take().map_or(Ok(()), Err)?;
+            calm = if self.unfinished().is_none() { calm + 1 } else { 0 };
+            if calm > 2 && self.is_quiet() {
+                return Ok(());
+            }
+        }
+        Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
+    }
+
+    /// The first thing that is not as the scheduler's records ask.
+    fn unfinished(&self) -> Option<&'static str> {
+        let cluster = &self.core.as_ref()?.cluster;
+        if cluster.moves().next().is_some() {
+            return Some("a move is left");
+        }
+        let all = || cluster.of_kind(Kind::Vm).chain(cluster.of_kind(Kind::Volume));
+        if all().any(|resource| {
+            resource.deleting
+                || resource.node.is_none()
+                || resource.halt.is_some()
+                || resource.bound.is_some()
+        }) {
+            return Some("something is not at rest");
+        }
+        if cluster.of_kind(Kind::Vm).any(|vm| cluster.is_parted(vm)) {
+            return Some("same_host does not hold");
+        }
+        for (node, host) in self.nodes.iter().zip(&self.hosts.all) {
+            let wanted = cluster
+                .on_node(node.id)
+                .filter(|vm| vm.goal() == Some(Goal::Run))
+                .map(|vm| (vm.id, RunState::Running, false));
+            if !wanted
+                .eq(host.qemus.values().map(|qemu| (qemu.domain.id, qemu.domain.state, qemu.domain.is_held)))
+            {
+                return Some("a node runs other VMs than it should");
+            }
+            let wanted = cluster
+                .on_node(node.id)
+                .filter(|own| own.volume().is_some() && own.is_local())
+                .map(|volume| volume.id);
+            if !wanted.eq(host.files.values().map(|file| file.volume)) || !host.ledger.is_empty() {
+                return Some("a node has other files than it should");
+            }
+            if cluster.node(node.id)?.condition != Condition::Ready {
+                return Some("a node is not ready");
+            }
+        }
+        let wanted =
+            cluster.of_kind(Kind::Volume).filter(|volume| !volume.is_local()).map(|volume| volume.id);
+        (!wanted.eq(self.hosts.share.values().map(|file| file.volume)))
+            .then_some("the share has other files than it should")
+    }
+}

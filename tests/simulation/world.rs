@@ -1,0 +1,385 @@
+//! The scheduler, the nodes, and the network between them, a tick at a time.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
+
+use hostler_agent::desired::Desired;
+use hostler_agent::ledger::Entry;
+use hostler_agent::plan::Action;
+use hostler_api::tls::Fingerprint;
+use hostler_api::wire::{ApiError, Heartbeat, JoinRequest, NewToken, Outcome};
+use hostler_drivers::Fault;
+use hostler_drivers::vm::Operation;
+use hostler_model::assigned::Assignment;
+use hostler_model::node::{Capacity, Facts};
+use hostler_model::value::{ByteSize, Id, Secret};
+use hostler_scheduler::state::{Cluster, Command, Credential, Settings};
+use hostler_scheduler::store::{Batch, Snapshot, Store, StoreError};
+use hostler_scheduler::{Config, Core};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::agent::{Agent, Running};
+use crate::hosts::{Hosts, Sabotage};
+use crate::transfer::{Ends, Stage};
+
+pub const TICK: Duration = Duration::from_millis(500);
+const TICKS_PER_BEAT: u32 = 2;
+
+/// How often each thing of note has happened.
+pub type Tally = BTreeMap<&'static str, u64>;
+pub const MILESTONES: [&str; 7] = [
+    "a handover",
+    "an abort",
+    "a refusal",
+    "a failover",
+    "a lost lock",
+    "a transfer that broke off",
+    "a restart in mid-transfer",
+];
+
+#[derive(Default)]
+struct Memory {
+    revision: u64,
+    records: BTreeMap<String, String>,
+}
+
+impl Store for Memory {
+    fn load(&mut self) -> Result<Snapshot, StoreError> {
+        Ok(Snapshot { revision: self.revision, records: self.records.clone().into_iter().collect() })
+    }
+
+    fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
+        assert_eq!(std::mem::replace(&mut self.revision, batch.revision), batch.base);
+        for (key, value) in batch.writes.iter().cloned() {
+            match value {
+                Some(value) => self.records.insert(key, value),
+                None => self.records.remove(&key),
+            };
+        }
+        Ok(())
+    }
+}
+
+pub struct Node {
+    pub id: Id,
+    facts: Facts,
+    pub agent: Option<Agent>,
+    stored: Option<Desired>,
+    /// How far its monotonic clock is ahead.
+    skew: Duration,
+    /// Whether its packets reach the scheduler, the scheduler's reach it, and it can talk to other nodes.
+    pub is_heard: bool,
+    pub hears: bool,
+    pub has_peers: bool,
+}
+
+enum Message {
+    Beat(Box<Heartbeat>),
+    Assigned(Box<Assignment>),
+}
+
+pub struct World {
+    pub random: StdRng,
+    pub core: Option<Core>,
+    store: Memory,
+    config: Config,
+    pub nodes: Vec<Node>,
+    pub hosts: Hosts,
+    /// Each with the tick at which it arrives, and its node.
+    in_flight: Vec<(u32, usize, Message)>,
+    /// The chance that a message is lost, and likewise that it is late, or comes twice.
+    pub unreliability: f64,
+    began: Instant,
+    pub ticks: u32,
+    pub tally: Tally,
+    is_verbose: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Self {
+        let mut random = StdRng::seed_from_u64(seed);
+        let (count, began) = (random.random_range(2..=4), Instant::now());
+        let config = Config { unreachable_after_seconds: 5.try_into().unwrap(), ..Config::default() };
+        let cluster = Cluster::new(Settings::new(Id::from_random(1), String::new(), Secret::new("")));
+        let mut world = Self {
+            core: Some(Core::new(cluster, &config, StdRng::from_rng(&mut random), began)),
+            store: Memory::default(),
+            nodes: Vec::new(),
+            hosts: Hosts::new(count, sabotage),
+            in_flight: Vec::new(),
+            unreliability: 0.0,
+            ticks: 0,
+            tally: Tally::new(),
+            random,
+            config,
+            began,
+            is_verbose,
+        };
+        let credential = Credential::new("token", "secret");
+        world
+            .execute(Command::CreateToken {
+                credential: &credential,
+                options: &NewToken { uses: None, ..NewToken::default() },
+            })
+            .unwrap();
+        for number in 0..count {
+            let capacity = Capacity { cpus: 4, memory: ByteSize::gib(8), disk: ByteSize::gib(100) };
+            let facts = Facts {
+                capacity,
+                address: Some(address(number)),
+                migration_port: Some(1),
+                ..Facts::default()
+            };
+            let (id, name) = (Id::from_random(100 + number as u128), format!("n{number}"));
+            let (labels, taints, signing_request) = Default::default();
+            let request = JoinRequest {
+                name: name.parse().unwrap(),
+                id: Some(id),
+                signing_request,
+                labels,
+                taints,
+                facts: facts.clone(),
+            };
+            world
+                .execute(Command::Join {
+                    credential: &credential,
+                    request: &request,
+                    key: Fingerprint::of(name.as_bytes()),
+                })
+                .unwrap();
+            let skew = Duration::from_secs(world.random.random_range(0..100_000));
+            world.nodes.push(Node {
+                id,
+                facts,
+                agent: None,
+                stored: None,
+                skew,
+                is_heard: true,
+                hears: true,
+                has_peers: true,
+            });
+            world.start_agent(number);
+        }
+        world
+    }
+
+    pub fn say(&self, what: std::fmt::Arguments<'_>) {
+        if self.is_verbose {
+            println!("{:4} {what}", self.ticks);
+        }
+    }
+
+    fn now(&self) -> Instant {
+        self.began + TICK * self.ticks
+    }
+
+    pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
+        let core = self
+            .core
+            .as_mut()
+            .ok_or_else(|| ApiError::new(hostler_api::wire::ErrorCode::Unavailable, "it is down"))?;
+        let outcome = core.execute(command);
+        core.commit(&mut self.store).unwrap();
+        outcome
+    }
+
+    pub fn start_scheduler(&mut self) {
+        if self.core.is_none() {
+            let cluster = Cluster::load(self.store.load().unwrap()).unwrap().unwrap();
+            self.core =
+                Some(Core::new(cluster, &self.config, StdRng::from_rng(&mut self.random), self.now()));
+        }
+    }
+
+    pub fn start_agent(&mut self, number: usize) {
+        let (now, run, node) = (self.now(), Id::from_random(self.random.random()), &mut self.nodes[number]);
+        node.agent.get_or_insert_with(|| Agent::start(node.stored.clone(), run, now + node.skew));
+    }
+
+    pub fn kill_agent(&mut self, number: usize) {
+        self.in_flight.retain(|(_, node, message)| *node != number || matches!(message, Message::Beat(_)));
+        for Running { step, part, .. } in
+            self.nodes[number].agent.take().into_iter().flat_map(|agent| agent.running)
+        {
+            if let Some(Action::Transfer(transfer)) = step.action.parts().get(part) {
+                self.hosts
+                    .break_off(transfer, &Ends { from: number, to: number_of(transfer.peer.address.ip()) });
+                self.count("a restart in mid-transfer");
+            }
+        }
+        self.hosts.all[number].qemus.retain(|_, qemu| !qemu.is_incoming);
+    }
+
+    /// Whether no message is late, and no step under way.
+    pub fn is_quiet(&self) -> bool {
+        self.in_flight.is_empty()
+            && self.nodes.iter().flat_map(|node| &node.agent).all(|agent| agent.running.is_empty())
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn post(&mut self, node: usize, message: impl Fn() -> Message) {
+        let copies = if self.random.random_bool(self.unreliability) { 2 } else { 1 };
+        for _ in 0..copies {
+            let delay =
+                if self.random.random_bool(self.unreliability) { self.random.random_range(1..30) } else { 0 };
+            if !self.random.random_bool(self.unreliability) {
+                self.in_flight.push((self.ticks + delay, node, message()));
+            }
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.ticks += 1;
+        (0..self.nodes.len()).for_each(|number| self.run_agent(number));
+        let (now, ticks) = (self.now(), self.ticks);
+        for (_, number, message) in self.in_flight.extract_if(.., |(at, ..)| *at <= ticks).collect::<Vec<_>>()
+        {
+            let node = &mut self.nodes[number];
+            match (message, &mut self.core, &mut node.agent) {
+                (Message::Assigned(assignment), _, Some(agent)) => agent.accept(*assignment),
+                (Message::Beat(beat), Some(core), agent) => {
+                    let resend = core.heartbeat(node.id, *beat, now).unwrap().resend;
+                    agent.iter_mut().for_each(|agent| agent.must_send |= resend);
+                }
+                _ => {}
+            }
+        }
+        if let Some(core) = &mut self.core {
+            core.tick(now).unwrap();
+            let before = core.cluster.stored_revision();
+            core.commit(&mut self.store).unwrap();
+            if self.is_verbose && before != core.cluster.revision() {
+                let moves: Vec<_> = core
+                    .cluster
+                    .moves()
+                    .map(|way| {
+                        format!(
+                            "{} of {} to {}: {:?} {:?}",
+                            way.id, way.subject, way.to, way.cause, way.stage
+                        )
+                    })
+                    .collect();
+                let nodes: Vec<_> = core.cluster.nodes().map(|node| &node.condition).collect();
+                println!("{ticks:4} scheduler: {nodes:?} {moves:#?}");
+            }
+        }
+        self.hosts.tick();
+    }
+
+    fn run_agent(&mut self, number: usize) {
+        let Some(mut agent) = self.nodes[number].agent.take() else { return };
+        let now = self.now() + self.nodes[number].skew;
+        for mut running in std::mem::take(&mut agent.running) {
+            match self.work(number, &agent, &mut running) {
+                Some(result) => agent.ended(&running.step, result, now),
+                None => agent.running.push(running),
+            }
+        }
+        agent.notice(&self.hosts, number);
+        agent.look(&self.hosts, number, now, || self.random.random_bool(0.8));
+        let node = &mut self.nodes[number];
+        agent.pass(&self.hosts, number, &mut node.stored, &node.facts, now);
+        let (id, is_heard, hears) = (node.id, node.is_heard, node.hears);
+        if is_heard && (agent.must_send || self.ticks.is_multiple_of(TICKS_PER_BEAT)) {
+            // Without an answer, it sends the whole report each time.
+            let report = agent.beat.report.as_ref().filter(|_| agent.must_send || !hears);
+            self.post(number, || {
+                Message::Beat(Box::new(Heartbeat { report: report.cloned(), ..agent.beat }))
+            });
+            agent.must_send = false;
+        }
+        let cut_off_since = match self
+            .core
+            .as_mut()
+            .filter(|_| is_heard && hears)
+            .map(|core| (*core.watch_assignment(id).borrow(), &core.cluster))
+        {
+            None => agent.observed.cut_off_since.or(Some(now)),
+            Some((changed, _)) if changed <= agent.after => None,
+            Some((_, cluster)) => {
+                let assignment = cluster.assignment(cluster.node(id).unwrap());
+                self.post(number, || Message::Assigned(Box::new(assignment.clone())));
+                agent.observed.cut_off_since
+            }
+        };
+        agent.must_plan |=
+            std::mem::replace(&mut agent.observed.cut_off_since, cut_off_since) != cut_off_since;
+        self.nodes[number].agent = Some(agent);
+    }
+
+    /// Takes a step forward by some of its parts, and returns its result once it has one.
+    fn work(&mut self, number: usize, agent: &Agent, running: &mut Running) -> Option<Result<(), Fault>> {
+        while let Some(part) = running.step.action.parts().get(running.part) {
+            if self.hosts.hangs(number, part) || self.random.random_bool(0.3) {
+                return None;
+            }
+            let result = match part {
+                Action::Transfer(transfer) => {
+                    let ends = Ends { from: number, to: number_of(transfer.peer.address.ip()) };
+                    let peer = &self.nodes[ends.to];
+                    let is_joined = peer.has_peers
+                        && self.nodes[number].has_peers
+                        && agent.sending.contains(&transfer.peer.way);
+                    let arrival = peer
+                        .agent
+                        .as_ref()
+                        .filter(|_| is_joined)
+                        .and_then(|peer| peer.arrivals.get(&transfer.peer.way));
+                    match self.hosts.advance(transfer, running.stage, &ends, arrival) {
+                        Ok(Stage::Done) => Ok(()),
+                        Ok(stage) => {
+                            running.stage = stage;
+                            continue;
+                        }
+                        Err(fault) => Err(fault),
+                    }
+                }
+                Action::Tell(peer) => {
+                    let is_sent =
+                        self.nodes[number].has_peers && !self.random.random_bool(self.unreliability);
+                    let node = &mut self.nodes[number_of(peer.address.ip())];
+                    if let Some(told) = node
+                        .agent
+                        .as_mut()
+                        .filter(|told| is_sent && node.has_peers && told.arrivals.contains_key(&peer.way))
+                    {
+                        told.must_plan |= told.observed.told.insert(peer.way);
+                    }
+                    Ok(())
+                }
+                _ => self.hosts.perform(number, part, running.is_shutdown),
+            };
+            self.say(format_args!("n{number}: {} {result:?}", hostler_agent::describe(part)));
+            match (part, &result) {
+                (Action::Transfer(_), Err(_)) => self.count("a transfer that broke off"),
+                (Action::Record(_, Entry::HandedOver), Ok(())) => self.count("a handover"),
+                (Action::Record(_, Entry::Aborted(_)), Ok(())) => self.count("an abort"),
+                (Action::Record(_, Entry::Refused), Ok(())) => self.count("a refusal"),
+                (Action::Record(_, Entry::Received), Ok(())) if running.part > 0 => self.count("a failover"),
+                (Action::Operate { operation: Operation::Recover { .. }, .. }, Ok(())) => {
+                    self.count("a lost lock")
+                }
+                _ => {}
+            }
+            if result.is_err() {
+                return Some(result);
+            }
+            running.part += 1;
+        }
+        Some(Ok(()))
+    }
+}
+
+fn address(number: usize) -> IpAddr {
+    Ipv4Addr::from_bits(number as u32).into()
+}
+
+fn number_of(address: IpAddr) -> usize {
+    let IpAddr::V4(address) = address else { unreachable!() };
+    address.to_bits() as usize
+}
