@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use hostler_drivers::Fault;
 use hostler_drivers::volume::{Account, ImageFolders, Pool, Survey};
-use hostler_model::assigned::Volume;
+use hostler_model::assigned::{Epoch, Volume};
 use hostler_model::resource::Image;
 use hostler_model::value::{ByteSize, Creation, Id};
 use nix::unistd::{getegid, geteuid};
@@ -232,4 +232,19 @@ fn a_volume_that_a_qemu_has_open_is_not_erased() {
     assert!(bench.pool.erase(&volume(None)).unwrap_err().message.contains("still has it open"));
     holder.wait().unwrap();
     bench.pool.erase(&volume(None)).unwrap();
+}
+
+#[test]
+fn the_highest_claim_wins_and_goes_with_its_volume() {
+    let (bench, disk) = (Bench::new(), volume(None));
+    let claim = |epoch| bench.pool.claim(&disk, Epoch(epoch)).is_ok();
+    assert!(!claim(1) && bench.files().is_empty());
+    bench.pool.create(&disk, &bench.images).unwrap();
+    assert_eq!([9, 9, 10, 9, 2, 10].map(claim), [true, true, true, false, false, true]);
+    assert_eq!(fs::read_dir(bench.path().with_extension("claims")).unwrap().count(), 1);
+    // Another copy is another file.
+    bench.pool.erase(&Volume { copy: Epoch(7), ..disk.clone() }).unwrap();
+    assert_eq!(bench.files().len(), 2);
+    bench.pool.erase(&disk).unwrap();
+    assert!(bench.files().is_empty());
 }

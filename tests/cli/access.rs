@@ -1,9 +1,12 @@
 //! Who is served, and who is not.
 
+use std::sync::Arc;
+
 use hostler_api::tls::{self, Fingerprint};
 use hostler_api::{ClientConfig, JoinToken};
 use reqwest::Method;
 use serde_json::Value;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::host::Host;
 use crate::scheduler::Scheduler;
@@ -111,6 +114,10 @@ fn no_request_is_served_without_the_right_identity() {
         ("GET /v1/vms?selector=a+b", "", [401, 403, 422]),
         ("POST /v1/deletions", r#"{"targets": []}"#, [401, 403, 200]),
         ("POST /v1/progress", "{}", [401, 403, 200]),
+        ("POST /v1/losses", "", [401, 403, 200]),
+        ("POST /v1/migrations", r#"{"kind": "nic", "name": "a"}"#, [401, 403, 422]),
+        ("POST /v1/cancellations", r#"{"kind": "vm", "name": "none"}"#, [401, 403, 404]),
+        ("POST /v1/drains", r#"{"node": "none"}"#, [401, 403, 404]),
         ("GET /v1/tokens", "", [401, 403, 200]),
         ("POST /v1/tokens", "{}", [401, 403, 200]),
         ("DELETE /v1/tokens/none", "", [401, 403, 404]),
@@ -174,4 +181,33 @@ fn an_expired_certificate_can_only_renew_itself_and_only_while_its_node_is_a_mem
     assert_eq!((renew(&another_key), renew(&node.key)), (403, 200));
     scheduler.terminal.run(&["node", "remove", "hv1"]).ok();
     assert_eq!(renew(&node.key), 401);
+}
+
+#[test]
+fn two_nodes_talk_only_if_each_has_been_given_the_others_key() {
+    let scheduler = Scheduler::start();
+    let [a, b, stranger] = ["a", "b", "c"].map(|name| {
+        let host = Host::new();
+        host.join(&scheduler.token(&[]), name, &[]).ok();
+        ClientConfig::load(&host.0.path().join("agent/identity.toml")).unwrap().unwrap()
+    });
+    let key = |node: &ClientConfig| tls::Identity::from_pem(&node.certificate).unwrap().key;
+    // The client means to reach `b`, and the server expects `a`.
+    let shake_hands = |client: &ClientConfig, server: &ClientConfig| {
+        let connector = TlsConnector::from(Arc::new(
+            tls::peer::client_config(&client.certificate, &client.key, key(&b)).unwrap(),
+        ));
+        let acceptor = TlsAcceptor::from(Arc::new(
+            tls::peer::server_config(&server.certificate, &server.key, vec![key(&a)]).unwrap(),
+        ));
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let both = async {
+            tokio::join!(connector.connect(tls::SERVER_NAME.try_into().unwrap(), near), acceptor.accept(far))
+        };
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(both).1.is_ok()
+    };
+    assert_eq!(
+        [shake_hands(&a, &b), shake_hands(&stranger, &b), shake_hands(&a, &stranger)],
+        [true, false, false]
+    );
 }

@@ -65,7 +65,9 @@ fn a_taint_is_known_by_its_key_and_effect() {
     hostler(&scheduler, "node taint hv1 gpu=a:NoSchedule gpu:NoExecute old:PreferNoSchedule").ok();
     hostler(&scheduler, "node taint hv1 gpu=b:NoSchedule").fails(1, "already has the taint gpu=a:NoSchedule");
     hostler(&scheduler, "node taint hv1 gpu=b:NoSchedule gpu:NoExecute- old- --overwrite").ok();
-    assert_eq!(taints(), json!([{"key": "gpu", "value": "b", "effect": "NoSchedule"}]));
+    // No agent runs here.
+    let automatic = json!({"key": "hostler.io/not-ready", "value": "", "effect": "NoExecute"});
+    assert_eq!(taints(), json!([{"key": "gpu", "value": "b", "effect": "NoSchedule"}, automatic]));
     hostler(&scheduler, "node taint hv1 gpu:NoExecute-").fails(1, "there is no taint gpu:NoExecute");
     hostler(&scheduler, "node taint hv1 gpu=b").fails(2, "is not a taint");
     hostler(&scheduler, "node taint hv1 gpu:Never").fails(2, "unknown effect");
@@ -73,7 +75,7 @@ fn a_taint_is_known_by_its_key_and_effect() {
         hostler(&scheduler, "node taint --all gpu=b:NoSchedule-").ok(),
         "node/hv1 untainted\nnode/hv2 unchanged\n"
     );
-    assert_eq!(taints(), json!([]));
+    assert_eq!(taints(), json!([automatic]));
 }
 
 #[test]

@@ -105,3 +105,25 @@ fn a_fault_is_shown_in_the_file_that_has_it() {
     plan(&node.replace('}', ", taints: [x]}"), vm, &[]).fails(2, "nodes.yaml:1:39");
     plan(vm, vm, &[]).fails(2, "lists no node");
 }
+
+#[test]
+fn the_loss_of_each_node_is_planned_without_a_cluster() {
+    let nodes = "spec: [{type: node, name: a, capacity: {memory: 8g}}, {type: node, name: b, capacity: {memory: 4g}}]";
+    let vm = |name, memory| {
+        format!(
+            "{{type: vm, name: {name}, vcpus: 1, memory: {memory}, volumes: [{{type: volume/nfs, size: 1g}}]}}"
+        )
+    };
+    let request = format!("spec: [{}, {}]", vm("big", "6g"), vm("small", "1g"));
+    assert!(plan(nodes, &request, &["--lose", "b"]).ok().contains("restarts on a"));
+    let ran = plan(nodes, &request, &["--lose-any", "-o", "json"]);
+    let answer: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let outcome = |vm: &Value| json!([vm["lost"], vm["name"], vm["node"]]);
+    assert_eq!(
+        Vec::from_iter(answer["vms"].as_array().unwrap().iter().map(outcome)),
+        [json!(["a", "big", null]), json!(["b", "small", "a"])]
+    );
+    assert!(answer["vms"][0]["reason"].as_str().unwrap().contains("not enough memory"));
+    ran.fails(1, "vm \"big\" would not restart");
+    plan(nodes, &request, &["--lose", "c"]).fails(1, "there is no node \"c\"");
+}

@@ -105,15 +105,16 @@ fn a_migration_survives_a_fault_at_each_stage() {
 }
 
 #[test]
-fn zzz() {
-    interrupt_migrations(
-        &up(&[]),
-        [[
-            (Stage::Preparing, ("scheduler", "kill")),
-            (Stage::Copying, ("source", "kill")),
-            (Stage::Copying, ("source", "kill")),
-            (Stage::Copying, ("destination", "kill")),
-        ]; 6]
-            .concat(),
-    );
+fn a_node_whose_clock_is_far_off_stays_ready_and_takes_a_vm() {
+    let lab = up(&[]);
+    lab.realize_on_node1(&request("db", &["{type: vm, name: db, vcpus: 1, memory: 32m}"]));
+    lab.fault("node2", "kill");
+    lab.until_phase("node", "node2", "Unreachable");
+    lab.sh("node2", "faketime --exclude-monotonic -f -20y hostler agent >/run/lab/host/skewed.log 2>&1 &");
+    lab.until_phase("node", "node2", "Ready");
+    for node in ["node2", "node1"] {
+        lab.run(&["migrate", "db", "--to", node]).ok();
+    }
+    let year = |log| std::fs::read_to_string(lab.path(log)).unwrap()[..4].parse::<u32>().unwrap();
+    assert!(year("node1/agent.log") - year("node2/skewed.log") >= 19);
 }

@@ -3,6 +3,7 @@
 //! The hosts are emulated, and their guests doubly so. CI runs `install`, and `scripts/test --full` runs all.
 #![cfg(test)]
 
+mod failover;
 mod host;
 mod install;
 mod outage;

@@ -93,6 +93,12 @@ impl Site {
         self.hv2.sh("install -d -o libvirt-qemu /srv/vms; mkdir /srv/roots; systemctl start nfs-server");
     }
 
+    /// Takes a host's first card off the switch, or puts it back. The host keeps its carrier.
+    pub fn set_plugged(&self, host: &Host, is_plugged: bool) {
+        let master = if is_plugged { "master switch" } else { "nomaster" };
+        outside(self.folder.path(), &format!("ip link set {}-eth0 {master}", host.name));
+    }
+
     /// Every frame that has passed a host's card, as the switch's side of the cable saw it.
     pub fn frames(&self, host: &Host, card: &str) -> Vec<Vec<u8>> {
         let capture = fs::read(self.folder.path().join(format!("{}-{card}.pcap", host.name))).unwrap();

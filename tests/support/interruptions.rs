@@ -36,7 +36,10 @@ pub fn interrupt_migrations(
     lab: &Lab,
     cases: impl IntoIterator<Item = (Stage, (&'static str, &'static str))>,
 ) {
-    lab.realize(&request("db", &[&vlan("front", 100, ""), &roaming_vm("db", 1, &["file", "nfs"], "")]));
+    lab.realize_on_node1(&request(
+        "db",
+        &[&vlan("front", 100, ""), &roaming_vm("db", 1, &["file", "nfs"], "")],
+    ));
     let mut writer = Writer::start(lab, "db", "vdb vdc");
     for (stage, (whom, fault)) in cases {
         eprintln!("{fault} the {whom} at {stage:?}");

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApiError, ApplyOptions, Deletion, Erasure, ErrorCode, JoinRequest, NewToken, NodeEdit, Outcome, Plan,
-    PlanOptions, Report, State, Status, Target,
+    ApiError, ApplyOptions, Deletion, DrainRequest, Erasure, ErrorCode, JoinRequest, Migration, MoveStatus,
+    NewToken, NodeEdit, Outcome, Plan, PlanOptions, Report, State, Status, Target,
 };
-use hostler_model::assigned::{Assignment, Goal, ShareDuty};
+use hostler_model::assigned::{Assignment, Duty, Goal, ShareDuty};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::request::RequestFile;
 use hostler_model::value::{ByteSize, Id, Reference, Secret, parse_label};
@@ -195,6 +195,46 @@ impl Rig {
         plan
     }
 
+    pub fn migrate(&mut self, vm: &str, to: Option<&str>) -> Result<Outcome, ApiError> {
+        let (name, to) = (vm.parse().unwrap(), to.map(|to| to.parse().unwrap()));
+        self.execute(Command::Migrate(&Migration {
+            kind: "vm".parse().unwrap(),
+            name,
+            to,
+            bandwidth: None,
+            dry_run: false,
+        }))
+    }
+
+    pub fn drain(&mut self, node: &str, stop_unmovable: bool) -> Outcome {
+        let node = node.parse().unwrap();
+        self.execute(Command::Drain(&DrainRequest {
+            node,
+            stop_unmovable,
+            timeout_seconds: None,
+            bandwidth: None,
+            dry_run: false,
+        }))
+        .unwrap()
+    }
+
+    /// The node reports that of each of its moves.
+    pub fn say(&mut self, node: &str, status: &MoveStatus) {
+        let mut report = self.obedient_report(node);
+        report.moves.values_mut().for_each(|said| said.clone_from(status));
+        self.report(node, &report);
+    }
+
+    /// Applies it while all nodes but `hv1` are cordoned.
+    pub fn fill_hv1(&mut self, id: &str, annotations: &str, resources: &[&str]) {
+        let others: Vec<_> =
+            self.cluster.nodes().map(|node| node.name.to_string()).filter(|name| name != "hv1").collect();
+        others.iter().for_each(|node| self.mark(node, "cordon"));
+        assert_eq!(self.apply_annotated(id, annotations, resources).unwrap().waiting, Vec::<String>::new());
+        others.iter().for_each(|node| self.mark(node, "uncordon"));
+        self.settle();
+    }
+
     pub fn remove_node(&mut self, name: &str, force: bool) -> Result<Outcome, ApiError> {
         self.execute(Command::RemoveNode { name: &name.parse().unwrap(), force })
     }
@@ -271,7 +311,12 @@ impl Rig {
             report.statuses.insert(id, Status { state, message: String::new(), creation })
         };
         for vm in &assignment.vms {
-            say(vm.id, if vm.goal == Goal::Delete { State::Gone } else { State::Running }, Some(vm.creation));
+            let state = match vm.goal {
+                Goal::Run => State::Running,
+                Goal::Stop => State::Stopped,
+                Goal::Delete => State::Gone,
+            };
+            say(vm.id, state, Some(vm.creation));
         }
         for volume in &assignment.volumes {
             say(volume.id, if volume.erase { State::Gone } else { State::Ready }, Some(volume.creation));
@@ -287,6 +332,16 @@ impl Rig {
             say(share.id, state, None);
         }
         report.facts.shares = usable;
+        let obey = |duty: &Duty| match duty {
+            Duty::Receive { .. } => MoveStatus::Listening,
+            Duty::Send { .. } => MoveStatus::HandedOver,
+            Duty::Abort => MoveStatus::Aborted(String::new()),
+            Duty::TakeOver => MoveStatus::Received,
+            Duty::Refuse => MoveStatus::Refused,
+            Duty::Leave { erase: true } | Duty::Discard => MoveStatus::Cleared,
+            Duty::Yield | Duty::Leave { .. } => MoveStatus::Working(String::new()),
+        };
+        report.moves = assignment.moves.iter().map(|way| (way.id, obey(&way.duty))).collect();
         report
     }
 
