@@ -5,16 +5,21 @@
 //! destination:  Begun ─▶ Received | Refused
 //! ```
 //!
-//! The first outcome stands. An entry goes when a stored assignment no longer lists its move.
+//! `Begun` sets room aside for the outcome, so that a full disk cannot keep a move open. The first outcome stands.
+//! An entry goes when a stored assignment no longer lists its move.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hostler_api::durable::{self, FileError};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
+
+const SPARE: &str = "spare";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,6 +56,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Writes over a file that has its room already, and then gives it the name `path`.
+fn fill(spare: &Path, bytes: &[u8], path: &Path) -> std::io::Result<()> {
+    let mut file = File::options().write(true).open(spare)?;
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_all()?;
+    std::fs::rename(spare, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
 impl Ledger {
     pub fn open(folder: PathBuf) -> Result<Self, FileError> {
         durable::private_folder(&folder)?;
@@ -63,6 +78,8 @@ impl Ledger {
                         std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
                     entries.insert(id, entry.unwrap_or(Entry::Unreadable));
                 }
+                None if path.extension().is_some_and(|suffix| suffix == SPARE)
+                    && path.with_extension("").exists() => {}
                 // A draft that a crash has left.
                 None => drop(std::fs::remove_file(path)),
             }
@@ -80,16 +97,26 @@ impl Ledger {
             return Err(Fault::passing("the move has been settled otherwise"));
         }
         let bytes = serde_json::to_vec(entry).map_err(Fault::passing)?;
-        durable::write_private(&self.folder.join(way.to_string()), &bytes).map_err(Fault::passing)?;
+        let path = self.folder.join(way.to_string());
+        let spare = path.with_extension(SPARE);
+        let written = match entry {
+            Entry::Begun => durable::write_private(&spare, &[b' '; 4096])
+                .and_then(|()| durable::write_private(&path, &bytes)),
+            _ if spare.exists() => fill(&spare, &bytes, &path).map_err(FileError::of("write", &path)),
+            _ => durable::write_private(&path, &bytes),
+        };
+        written.map_err(Fault::passing)?;
         lock(&self.entries).insert(way, entry.clone());
         Ok(())
     }
 
     pub fn remove(&self, way: Id) -> Result<(), Fault> {
         let (_writing, path) = (lock(&self.writing), self.folder.join(way.to_string()));
-        durable::ignore_missing(std::fs::remove_file(&path))
-            .map_err(FileError::of("remove", &path))
-            .map_err(Fault::passing)?;
+        for file in [path.with_extension(SPARE), path] {
+            durable::ignore_missing(std::fs::remove_file(&file))
+                .map_err(FileError::of("remove", &file))
+                .map_err(Fault::passing)?;
+        }
         lock(&self.entries).remove(&way);
         Ok(())
     }

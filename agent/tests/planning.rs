@@ -123,7 +123,7 @@ impl Node {
             };
             text.split(|c: char| !c.is_alphabetic()).next().unwrap().to_owned()
         };
-        self.plan().steps.iter().map(|step| word(&step.action)).collect::<Vec<_>>().join(" ")
+        self.plan().steps.iter().flat_map(|step| step.action.parts()).map(word).collect::<Vec<_>>().join(" ")
     }
 
     /// Takes the planned steps, which all end with `result`.
@@ -324,8 +324,8 @@ fn only_a_pause_that_nobody_asked_for_is_resumed() {
     for (state, step, reported) in [
         (RunState::Paused, "", State::Paused),
         (RunState::Launching, "", State::Working),
-        (RunState::PausedByDisk, "Resume", State::Paused),
-        (RunState::Stalled, "Resume", State::Working),
+        (RunState::PausedByDisk, "Recover", State::Paused),
+        (RunState::Stalled, "Release", State::Working),
     ] {
         let mut node = Node::at_rest();
         node.domain().state = state;

@@ -158,8 +158,7 @@ impl Agent {
         loop {
             let Some(assignment) = self.client.assignment(self.id, after, POLL).await? else { continue };
             after = assignment.revision;
-            let running =
-                |creation| Status { state: State::Running, message: String::new(), creation: Some(creation) };
+            let running = |creation| Status::new(State::Running, String::new(), Some(creation));
             let statuses: BTreeMap<_, _> =
                 assignment.vms.iter().map(|vm| (vm.id, running(vm.creation))).collect();
             drop(news.send(News::Holds(self.number, statuses.keys().map(Id::to_string).collect())));

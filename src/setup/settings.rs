@@ -166,8 +166,10 @@ mod tests {
         let agent: Config =
             uncommented(include_str!("../../packaging/agent.toml"), &["uplink", "address", "image_folders"]);
         assert_eq!(agent, Config::default());
-        let scheduler: hostler_scheduler::Config =
-            uncommented(include_str!("../../packaging/scheduler.toml"), &["advertise", "vlan_over_vxlan"]);
+        let scheduler: hostler_scheduler::Config = uncommented(
+            include_str!("../../packaging/scheduler.toml"),
+            &["advertise", "migration.bandwidth", "vlan_over_vxlan"],
+        );
         assert_eq!(format!("{scheduler:?}"), format!("{:?}", hostler_scheduler::Config::default()));
     }
 }

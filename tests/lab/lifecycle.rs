@@ -48,7 +48,8 @@ fn the_long_form_runs_on_the_node_that_it_names_and_applying_it_again_changes_no
         lab.sh("node2", &format!("stat -c %U /proc/$(cat /run/libvirt/qemu/hostler-{id}.pid)")),
         "libvirt-qemu"
     );
-    assert_eq!(files(&lab.path("share")).len(), 1);
+    let is_volume = |file: &&std::path::PathBuf| file.extension().is_some_and(|suffix| suffix == "qcow2");
+    assert_eq!(files(&lab.path("share")).iter().filter(is_volume).count(), 1);
 
     // VNC asks for a password, and nothing on the node listens to the network.
     let socket = lab.path(

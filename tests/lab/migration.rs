@@ -118,3 +118,21 @@ fn a_node_whose_clock_is_far_off_stays_ready_and_takes_a_vm() {
     let year = |log| std::fs::read_to_string(lab.path(log)).unwrap()[..4].parse::<u32>().unwrap();
     assert!(year("node1/agent.log") - year("node2/skewed.log") >= 19);
 }
+
+#[test]
+fn a_copy_that_fills_its_destination_is_discarded() {
+    let lab = up(&[]);
+    lab.realize_on_node1(&request(
+        "db",
+        &["{type: vm, name: db, vcpus: 1, memory: 32m, volumes: [{size: 64m, image: guest.qcow2}]}"],
+    ));
+    lab.fault("node2", "kill");
+    let state = "/run/lab/host/state";
+    lab.sh("node2", &format!("cp -a {state} /run/kept; mount -t tmpfs -o size=4m,mode=755 small {state}; cp -a /run/kept/. {state}"));
+    lab.fault("node2", "heal");
+    lab.run(&["migrate", "db"]).fails(1, "called off");
+    lab.until_empty("node2");
+    lab.until_phase("node", "node2", "Ready");
+    lab.until_phase("vm", "db", "Running");
+    assert_eq!(lab.launches("node1", &lab.field("vm", "db", "id")), 1);
+}

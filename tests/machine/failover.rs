@@ -1,5 +1,6 @@
 //! Migration under AppArmor, and failover behind a real NFS lease.
 
+use crate::host::eventually;
 use crate::site::{Cpu, FILES, SHARE, Site, idle_vm};
 
 #[test]
@@ -30,9 +31,12 @@ fn a_vm_migrates_and_then_fails_over_and_its_old_qemu_writes_nothing_more() {
     let vm = kept.id("vm", "db");
     let (qemu, data) = (lost.qemu_of(&vm), format!("/srv/vms/*/{}.*.qcow2", kept.id("volume", "db-disk1")));
     lost.until_guest_says(&vm, "built-in shell", 1);
-    // Only this boot ever writes to that disk.
-    lost.sh(&format!("echo 'while :; do echo written $((n += 1)) | dd of=/dev/vdb conv=fsync status=none; done' >$(virsh ttyconsole {vm})"));
-    kept.until(&format!("grep -qaE 'written [0-9]{{2}}' {data}"));
+    // Only this boot ever writes to that disk. A line that is typed too early is lost, so it is typed until it works.
+    let writer = "while n=$((n + 1)); do echo written $n | dd of=/dev/vdb conv=fsync status=none; done";
+    eventually("the guest writes", || {
+        lost.sh(&format!("printf '\\n%s\\n' '{writer}' >$(virsh ttyconsole {vm})"));
+        (kept.run(&format!("grep -qaE 'written [0-9]{{2}}' {data}")).code == Some(0)).then_some(())
+    });
 
     // Without its agent, nothing but the lock stands between the old QEMU and the disk.
     lost.sh("systemctl stop hostler-agent");

@@ -164,9 +164,11 @@ impl Planner<'_> {
                 return Err(Hold::quietly());
             }
         }
-        // An older assignment would have the node use these files again.
+        // An older assignment would have a source use these files again. A destination's copy may be just what has
+        // filled the disk, so that no assignment can be stored until it is gone.
+        let may_erase = erase && (self.observed.is_stored || way.duty == Duty::Discard);
         let is_in_use = way.volumes.iter().any(|volume| self.history.busy.contains_key(&volume.id));
-        if !erase || !self.observed.is_stored || is_in_use {
+        if !may_erase || is_in_use {
             return Err(Hold::quietly());
         }
         let pool = self.setup.local_pool();
@@ -174,14 +176,20 @@ impl Planner<'_> {
         let mut actions: Vec<_> = local.map(|volume| Action::Erase(pool.clone(), volume.clone())).collect();
         let is_back = |vm: Id| {
             self.vms.iter().any(|own| own.id == vm)
-                || self.way(vm, |duty| matches!(duty, Duty::Receive { .. })).is_some()
+                || self
+                    .way(vm, |duty| matches!(duty, Duty::Receive { .. } | Duty::Leave { erase: false }))
+                    .is_some()
         };
         let forgotten = way.vm.iter().filter(|vm| !is_back(vm.id));
         actions
             .extend(forgotten.map(|vm| Action::Forget { vm: vm.id, folder: self.setup.folders.of_vm(vm) }));
         self.clean_up(way.id, None, Action::InOrder(actions))?;
         // libvirt may have been launching a domain just then, which the next look shows.
-        if self.is_busy(way.id) { Err(Hold::quietly()) } else { Ok(MoveStatus::Cleared) }
+        if self.is_busy(way.id) || !self.observed.is_stored {
+            Err(Hold::quietly())
+        } else {
+            Ok(MoveStatus::Cleared)
+        }
     }
 }
 

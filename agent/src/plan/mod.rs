@@ -245,7 +245,7 @@ impl Hold {
             Self::Fault(fault) => (if fault.lasting { State::Failed } else { State::Working }, fault.message),
             Self::Blind(fault) => (State::Unknown, fault.message),
         };
-        Status { state, message, creation }
+        Status::new(state, message, creation)
     }
 }
 
@@ -299,7 +299,7 @@ impl<'a> Planner<'a> {
     fn report(&mut self, id: Id, creation: Option<Creation>, outcome: Result<(State, String), Hold>) {
         let status = outcome.map_or_else(
             |hold| hold.status(creation),
-            |(state, message)| Status { state, message, creation },
+            |(state, message)| Status::new(state, message, creation),
         );
         self.plan.statuses.insert(id, status);
     }

@@ -32,6 +32,9 @@ impl<'a> Planner<'a> {
             self.report(nic.id, None, outcome);
         }
         self.report(vm.id, Some(vm.creation), outcome);
+        let own = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
+        let outdated = own.is_some_and(|(_, mark)| mark.generation != vm.generation);
+        self.plan.statuses.entry(vm.id).and_modify(|status| status.outdated = outdated);
     }
 
     fn vm_step(&mut self, vm: &Vm) -> Outcome {

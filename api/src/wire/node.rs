@@ -115,6 +115,15 @@ pub struct Status {
     /// Which VM or volume of that id this is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub creation: Option<Creation>,
+    /// A VM's domain was started from an earlier generation of its spec.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outdated: bool,
+}
+
+impl Status {
+    pub fn new(state: State, message: String, creation: Option<Creation>) -> Self {
+        Self { state, message, creation, outdated: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

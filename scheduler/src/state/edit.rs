@@ -94,6 +94,12 @@ pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
             let mut hardware = resource.hardware.take().unwrap_or_default();
             hardware.generation += u64::from(needs_restart(old, new));
             hardware.slots = slots(new, &hardware.slots);
+            if old.volumes != new.volumes && resource.node.is_some() {
+                hardware
+                    .locked
+                    .get_or_insert_with(|| old.volumes.clone())
+                    .retain(|id| new.volumes.contains(id));
+            }
             resource.hardware = Some(hardware);
         }
         (Spec::Nic(old), Spec::Nic(new)) => {

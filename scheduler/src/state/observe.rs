@@ -37,10 +37,19 @@ impl Cluster {
                 }
                 Kind::Nic | Kind::Network => false,
             };
+            let has_other_locks =
+                resource.hardware.as_ref().is_some_and(|hardware| hardware.locked.is_some());
             match status.state {
                 _ if !is_heard => {}
                 State::Gone if resource.deleting && is_its_own && resource.bound.is_none() => {
                     gone.push((resource.kind(), reported))
+                }
+                State::Running | State::Stopped
+                    if has_other_locks && !status.outdated && report.revision >= resource.changed =>
+                {
+                    self.edit(reported, |vm| {
+                        vm.hardware.iter_mut().for_each(|hardware| hardware.locked = None)
+                    });
                 }
                 State::Ready if resource.kind() != Kind::Vm && !resource.made => {
                     self.edit(reported, |resource| (resource.made, resource.unmakeable) = (true, false));

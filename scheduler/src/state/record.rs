@@ -265,6 +265,9 @@ pub struct Hardware {
     pub slots: BTreeMap<Id, u8>,
     /// Rises with each change that only a restart can apply.
     pub generation: u64,
+    /// After a change of its volumes, those that its domain is sure to have open until it is next started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locked: Option<Vec<Id>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -307,9 +307,8 @@ impl Rig {
             facts: self.node(node).facts.clone(),
             ..Report::default()
         };
-        let mut say = |id, state, creation| {
-            report.statuses.insert(id, Status { state, message: String::new(), creation })
-        };
+        let mut say =
+            |id, state, creation| report.statuses.insert(id, Status::new(state, String::new(), creation));
         for vm in &assignment.vms {
             let state = match vm.goal {
                 Goal::Run => State::Running,

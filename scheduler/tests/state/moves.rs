@@ -139,6 +139,85 @@ fn an_operator_settles_a_move_whose_end_is_lost_for_good() {
 }
 
 #[test]
+fn a_source_is_not_given_up_while_its_silent_destination_may_have_the_only_copy() {
+    let mut rig = sending();
+    rig.execute(Command::Silent { node: rig.node("hv2").id }).unwrap();
+    assert_refused(rig.remove_node("hv1", true), ErrorCode::Refused, "may have the only copy");
+    rig.say("hv2", &MoveStatus::Received);
+    rig.remove_node("hv1", true).unwrap();
+    assert_eq!(rig.node_of("vm/db"), Some("hv2"));
+}
+
+#[test]
+fn a_node_lost_between_two_moves_loses_no_vm_and_leaves_no_copy() {
+    // The ids of moves follow from the revision.
+    for (revisions, has_left) in (0..6).flat_map(|revisions| [(revisions, false), (revisions, true)]) {
+        let mut rig = sending();
+        rig.obey("hv1");
+        (0..revisions).for_each(|number| rig.mark("hv3", &format!("n{number}=1")));
+        rig.migrate("db", Some("hv3")).unwrap();
+        rig.obey("hv3");
+        if has_left {
+            rig.say("hv3", &MoveStatus::Received);
+            let mut starting = rig.obedient_report("hv3");
+            starting.statuses.clear();
+            rig.report("hv3", &starting);
+        }
+        rig.remove_node("hv2", true).unwrap();
+        assert_eq!(rig.node_of("vm/db"), Some(if has_left { "hv3" } else { "hv1" }));
+        rig.obey("hv3");
+        assert_eq!(duties(&rig, "hv1") == [Duty::Leave { erase: true }], has_left);
+        rig.settle();
+        assert_eq!(rig.cluster.moves().count(), 0);
+    }
+}
+
+#[test]
+fn a_move_is_called_off_when_its_destination_loses_the_share() {
+    let mut rig = sending();
+    rig.apply(
+        "share",
+        &["{type: share, name: nas, path: /mnt/nas, nodeSelector: {kubernetes.io/hostname: hv1}}"],
+    )
+    .unwrap();
+    assert_eq!(duties(&rig, "hv1"), [Duty::Abort]);
+}
+
+#[test]
+fn a_drain_names_a_volume_that_a_waiting_vm_lists() {
+    let mut rig = Rig::new(2);
+    rig.fill_hv1("a", "", &["{type: volume, name: data, size: 1g}"]);
+    assert_eq!(rig.apply("b", &[&vm("huge", "memory: 9000g, volumes: [data]")]).unwrap().waiting.len(), 1);
+    let outcome = rig.drain("hv1", false);
+    assert!(
+        routes(&outcome) == "data -" && outcome.moves[0].reason.contains("vm \"huge\" lists"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_vm_whose_disks_were_all_swapped_does_not_fail_over_until_it_has_restarted() {
+    let mut rig = Rig::new(2);
+    rig.add_share();
+    let obstacle = |rig: &Rig| rig.cluster.failover_after(rig.get("vm/db")).err();
+    let with = |names: &[&str]| {
+        let volumes: Vec<_> =
+            names.iter().map(|name| format!("{{name: {name}, type: volume/nfs, size: 1g}}")).collect();
+        vm("db", &format!("volumes: [{}]", volumes.join(", ")))
+    };
+    rig.fill_hv1("a", "", &[&with(&["old"])]);
+    for (names, can_fail_over) in [(&["old", "new"][..], true), (&["new"], false)] {
+        rig.apply("a", &[&with(names)]).unwrap();
+        let mut report = rig.obedient_report("hv1");
+        report.statuses.get_mut(&rig.get("vm/db").id).unwrap().outdated = true;
+        rig.report("hv1", &report);
+        assert_eq!(obstacle(&rig).is_none(), can_fail_over);
+    }
+    rig.settle();
+    assert_eq!(obstacle(&rig), None);
+}
+
+#[test]
 fn a_destination_must_offer_what_the_guest_sees_of_its_cpu() {
     fn cpu(vendor: &str, more: &str, models: &str) -> Cpu {
         let features = format!("aes cx16 lahf_lm pni popcnt sse4.1 sse4.2 ssse3 {more}");

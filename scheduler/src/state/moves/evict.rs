@@ -26,6 +26,13 @@ impl Cluster {
         if vm.volumes.is_empty() {
             return Err(Obstacle::NoDisk);
         }
+        if resource
+            .hardware
+            .as_ref()
+            .is_some_and(|hardware| hardware.locked.as_ref().is_some_and(Vec::is_empty))
+        {
+            return Err(Obstacle::Swapped);
+        }
         if vm.firmware == Firmware::Uefi {
             return Err(Obstacle::Uefi);
         }
@@ -138,6 +145,7 @@ impl Cluster {
 enum Obstacle<'a> {
     Local(&'a Resource),
     NoDisk,
+    Swapped,
     Uefi,
     Tolerant,
 }
@@ -147,6 +155,7 @@ impl std::fmt::Display for Obstacle<'_> {
         match self {
             Self::Local(volume) => write!(f, "{volume} is on its node's own disk"),
             Self::NoDisk => f.write_str("it has no volume, whose lock would keep it from running twice"),
+            Self::Swapped => f.write_str("it holds the lock of none of its volumes until it is restarted"),
             Self::Uefi => f.write_str("its UEFI variables are on its node's own disk"),
             Self::Tolerant => write!(f, "it tolerates {UNREACHABLE_TAINT} for ever"),
         }

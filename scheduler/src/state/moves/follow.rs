@@ -115,6 +115,10 @@ impl Cluster {
     fn objection(&self, way: &Move) -> Option<String> {
         let (subject, from, to) = (self.resource(way.subject)?, self.node(way.from)?, self.node(way.to)?);
         let is_early = matches!(way.stage, Stage::Queued | Stage::Preparing);
+        let mut shares = self.all(way.volumes.iter().filter_map(|volume| volume.share));
+        if let Some(share) = shares.find(|share| !self.uses_share(to, share)) {
+            return Some(format!("{} does not use {share} any more", to.name));
+        }
         let why = match (way.cause, &to.condition) {
             _ if subject.deleting => "it is being deleted".to_owned(),
             _ if subject.goal() != way.vm.as_ref().map(|vm| vm.goal) => {
@@ -180,7 +184,10 @@ impl Cluster {
         force: bool,
     ) -> Result<Vec<String>, String> {
         let mut notes = Vec::new();
-        for way in self.moves_of(node).cloned().collect::<Vec<_>>() {
+        let mut ways: Vec<_> = self.moves_of(node).cloned().collect();
+        // Where a later move has left its subject decides what an earlier one is still good for.
+        ways.sort_by_key(|way| (!way.stage.is_open(), std::cmp::Reverse(way.epoch)));
+        for way in ways {
             let subject = self.resource(way.subject).map(ToString::to_string).unwrap_or_default();
             if way.stage.is_open() && !force {
                 return Err(format!(
@@ -190,6 +197,16 @@ impl Cluster {
             let needs_nothing =
                 way.has_arrived || way.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
             let (is_source, fresh) = (way.from == node, Tenure::from(self.next_epochs().0));
+            let may_have_it =
+                matches!(way.stage, Stage::Sending(_) | Stage::Cancelling(_) | Stage::Revoking(_));
+            if let Some(to) =
+                self.node(way.to).filter(|to| is_source && may_have_it && !needs_nothing && to.is_silent())
+            {
+                return Err(format!(
+                    "{subject} was on its way to {}, which is unreachable and may have the only copy; wait for that node, or remove it first",
+                    to.name
+                ));
+            }
             let keeper = match way.stage {
                 Stage::Landed if force && !is_source && self.can_return(&way) => {
                     self.edit_members(way.subject, |member| {
@@ -218,6 +235,11 @@ impl Cluster {
             }
             let has_work_left = self.moves.get(&way.id).is_some_and(|way| match way.stage {
                 Stage::Discarding => is_source,
+                Stage::Landed => {
+                    !is_source
+                        && keeper.is_none()
+                        && self.resource(way.subject).is_some_and(|moved| moved.node != Some(node))
+                }
                 _ => !is_source && keeper.is_none() && way.stage == Stage::Clearing,
             });
             if !has_work_left {

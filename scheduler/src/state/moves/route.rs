@@ -19,11 +19,11 @@ pub(super) struct Route {
 }
 
 impl Cluster {
-    /// Whether it moves in its own right: a VM, or a file volume that no VM uses.
+    /// Whether it moves in its own right: a VM, or a file volume that no placed VM uses.
     pub fn is_subject(&self, resource: &Resource) -> bool {
         resource.is_local()
             && !resource.deleting
-            && (resource.vm().is_some() || self.users_of(resource.id).next().is_none())
+            && (resource.vm().is_some() || self.users_of(resource.id).all(|vm| vm.node.is_none()))
     }
 
     /// The subjects that `same_host` binds it to, wherever they are, and itself.
@@ -56,6 +56,20 @@ impl Cluster {
                 .into_iter()
                 .partition(|fellow| fellow.node == subject.node && fellow.bound.is_none());
             movers.sort_by_cached_key(|mover| (mover.id != subject.id, mover.name.natural_order()));
+            if let Some((volume, vm)) =
+                movers.iter().find_map(|mover| Some((mover, self.users_of(mover.id).next()?)))
+            {
+                let why = format!(
+                    "{vm} lists {volume}, and is waiting for a place beside it; take it out of that VM first"
+                );
+                seen.extend(movers.iter().map(|mover| mover.id));
+                routes.push(Route {
+                    subjects: movers.iter().map(|mover| mover.id).collect(),
+                    to: Err(why),
+                    verdict: Verdict::default(),
+                });
+                continue;
+            }
             let Some(mut work) = movers
                 .iter()
                 .filter_map(|mover| self.moving_work(mover, origin))
