@@ -15,7 +15,7 @@ use hostler_model::value::Name;
 use crate::failure::bad_input;
 use crate::input::Input;
 use crate::output::{self, Format, note, printable};
-use crate::{cli, paths, wait};
+use crate::{cli, params, paths, wait};
 
 #[derive(clap::Args)]
 pub struct ApplyArgs {
@@ -49,6 +49,8 @@ pub struct DeleteArgs {
 
 #[derive(clap::Args)]
 struct ChangeArgs {
+    #[command(flatten)]
+    params: params::Args,
     /// Return only when the nodes have carried it out
     #[arg(long)]
     wait: bool,
@@ -64,14 +66,10 @@ struct ChangeArgs {
 }
 
 pub async fn apply(args: &ApplyArgs) -> Result<()> {
-    let input = Input::read(&args.file)?;
+    let input = Input::read(&args.file, &args.change.params.settings()?)?;
     let (client, body) = (paths::client()?, input.file.to_json());
     let send = async |erase| client.apply(&body, &ApplyOptions { prune: args.prune, erase }).await;
-    let outcome = with_consent(&args.change, send).await.map_err(|error| match error.downcast() {
-        Ok(ClientError::Refused(refusal)) => input.located(refusal),
-        Ok(error) => error.into(),
-        Err(error) => error,
-    })?;
+    let outcome = with_consent(&args.change, send).await.map_err(|error| input.explain(error))?;
     finish(&client, &outcome, &args.change).await
 }
 
@@ -99,7 +97,12 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
                 let nodes = request.nodes.iter().map(StatedNode::reference).collect();
                 Target::Listed { request: request.id, resources, nodes }
             };
-            Input::read(path)?.file.requests.into_iter().map(listed).collect()
+            Input::read_outline(path, &args.change.params.settings()?)?
+                .file
+                .requests
+                .into_iter()
+                .map(listed)
+                .collect()
         }
         (None, Some(Collection::Resources(kind))) => {
             names.map(|name| Target::Resource { kind, name: name.into() }).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{apply, input, look, moves, node, output, plan, token};
+use crate::{apply, input, inventory, look, moves, node, output, plan, runbook, token};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -39,6 +39,10 @@ pub enum Command {
     Schema,
     /// Move a VM to another node, live if it is running
     Migrate(moves::MigrateArgs),
+    /// Run a runbook: requests, HTTP calls, programs and files, each with the results of those before
+    Run(runbook::Args),
+    /// Print the VMs as an inventory for Ansible
+    Inventory(inventory::Args),
     /// Manage nodes
     #[command(subcommand)]
     Node(node::Command),

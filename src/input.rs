@@ -7,11 +7,13 @@ use anyhow::Result;
 use hostler_api::ClientError;
 use hostler_api::wire::ApiError;
 use hostler_model::limits;
+use hostler_model::params::Settings;
 use hostler_model::problem::Problem;
 use hostler_model::request::{Outside, RequestFile};
 
 use crate::failure::{FileProblems, bad_input, is_about_input};
 use crate::output::{self, Format, note};
+use crate::{mask, params};
 
 #[derive(clap::Args)]
 pub struct ValidateArgs {
@@ -24,6 +26,8 @@ pub struct ValidateArgs {
     /// Refuse references to resources that the file does not hold
     #[arg(long)]
     self_contained: bool,
+    #[command(flatten)]
+    params: params::Args,
 }
 
 pub struct Input {
@@ -32,7 +36,7 @@ pub struct Input {
     pub file: RequestFile,
 }
 
-fn name_of(path: &Path) -> String {
+pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() }
 }
 
@@ -63,11 +67,31 @@ impl Input {
         .into()
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, settings: &Settings) -> Result<Self> {
+        Self::named(path, RequestFile::resolve(&read_bounded(path)?, settings, &mask::hide))
+    }
+
+    /// For what needs only to know which resources it lists, and so can do without a key or a password.
+    pub fn read_outline(path: &Path, settings: &Settings) -> Result<Self> {
+        let bytes = read_bounded(path)?;
+        let outline = RequestFile::foresee(&bytes, settings, true, &mask::hide).ok().flatten();
+        Self::named(path, outline.map_or_else(|| RequestFile::resolve(&bytes, settings, &mask::hide), Ok))
+    }
+
+    pub fn named(path: &Path, parsed: Result<RequestFile, Vec<Problem>>) -> Result<Self> {
         let name = name_of(path);
-        match RequestFile::parse(&read_bounded(path)?) {
+        match parsed {
             Ok(file) => Ok(Self { name, file }),
             Err(problems) => Err(FileProblems { file: name, problems, is_bad_input: true }.into()),
+        }
+    }
+
+    /// [`Self::located`], for any failure of a call that sent this file.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast() {
+            Ok(ClientError::Refused(refusal)) => self.located(refusal),
+            Ok(error) => error.into(),
+            Err(error) => error,
         }
     }
 }
@@ -81,7 +105,7 @@ fn missing(outside: &Outside) -> String {
 }
 
 pub fn validate(args: &ValidateArgs) -> Result<()> {
-    let Input { name, file } = Input::read(&args.file)?;
+    let Input { name, file } = Input::read(&args.file, &args.params.settings()?)?;
     let outside = file.outside.iter().take(limits::PROBLEMS);
     if args.self_contained && !file.outside.is_empty() {
         let dangling = |outside| format!("{}; correct this, or add it to `spec`", missing(outside));

@@ -212,10 +212,9 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     }
 
     // A VM is usually held up by one of its parts.
-    for (kind, field) in [(Kind::Volume, "volumes"), (Kind::Nic, "nics")] {
-        let names = view.spec.get(field).and_then(|names| names.as_array()).into_iter().flatten();
+    for kind in [Kind::Volume, Kind::Nic] {
         let mut parts = Vec::new();
-        for name in names.filter_map(|name| name.as_str()?.parse().ok()) {
+        for name in view.parts(kind).filter_map(|name| name.parse().ok()) {
             parts.push(client.get(Collection::Resources(kind), &name).await?);
         }
         if !parts.is_empty() {

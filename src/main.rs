@@ -5,16 +5,21 @@ mod cli;
 mod daemon;
 #[cfg(feature = "agent")]
 mod doctor;
+mod escape;
 mod failure;
 mod input;
+mod inventory;
 #[cfg(feature = "agent")]
 mod lab;
 mod look;
+mod mask;
 mod moves;
 mod node;
 mod output;
+mod params;
 mod paths;
 mod plan;
+mod runbook;
 #[cfg(feature = "agent")]
 mod setup;
 mod token;
@@ -42,6 +47,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),
         Command::Migrate(args) => block_on(moves::migrate(&args)),
+        Command::Run(args) => block_on(runbook::run(&args)),
+        Command::Inventory(args) => block_on(inventory::run(&args)),
         Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
         Command::Completion { shell } => cli::completion(shell),

@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::mask;
+
 /// A format for programs.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -27,6 +29,10 @@ impl Display for ClosedPipe {
 impl std::error::Error for ClosedPipe {}
 
 pub fn line(text: impl Display) -> Result<()> {
+    write(&mask::text(&text.to_string()))
+}
+
+fn write(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         written => written.context("cannot write the output"),
@@ -34,11 +40,11 @@ pub fn line(text: impl Display) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
-    drop(writeln!(io::stderr(), "{text}"));
+    drop(writeln!(io::stderr(), "{}", mask::text(&text.to_string())));
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    line(serde_json::to_string_pretty(value)?)
+    formatted(Format::Json, value)
 }
 
 pub fn yaml_text(value: &impl Serialize) -> Result<String> {
@@ -46,15 +52,23 @@ pub fn yaml_text(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn formatted(format: Format, value: &impl Serialize) -> Result<()> {
-    match format {
-        Format::Json => json(value),
-        Format::Yaml => line(yaml_text(value)?),
+    fn text(format: Format, value: &impl Serialize) -> Result<String> {
+        match format {
+            Format::Json => Ok(serde_json::to_string_pretty(value)?),
+            Format::Yaml => yaml_text(value),
+        }
     }
+    write(&if mask::is_needed() {
+        text(format, &mask::value(serde_json::to_value(value)?))?
+    } else {
+        text(format, value)?
+    })
 }
 
 /// Text from a node or a guest must not be able to drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
+    // First, since a secret that this had changed would not be recognized.
+    mask::text(text).replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 /// A message of several lines as one, for a table or a progress line.

@@ -14,7 +14,7 @@ use hostler_scheduler::state::{OfflineError, plan_offline};
 use crate::failure::bad_input;
 use crate::input::Input;
 use crate::output::{self, Format, note, printable};
-use crate::paths;
+use crate::{params, paths};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,14 +39,20 @@ pub struct Args {
     /// Print the plan for a program, with every node's verdict on each VM
     #[arg(short, long, ignore_case = true)]
     output: Option<Format>,
+    #[command(flatten)]
+    params: params::Args,
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let (input, brief) = (args.file.as_deref().map(Input::read).transpose()?, args.output.is_none());
+    let (settings, brief) = (args.params.settings()?, args.output.is_none());
+    let input = args.file.as_deref().map(|path| Input::read(path, &settings)).transpose()?;
     let loss = (args.lose_any || args.lose.is_some()).then(|| LossOptions { node: args.lose.clone(), brief });
     let plan = match &args.nodes {
         Some(path) => {
-            let other = (Some(path) != args.file.as_ref()).then(|| Input::read(path)).transpose()?;
+            let none = Default::default();
+            let other = (Some(path) != args.file.as_ref())
+                .then(|| Input::read(path, if input.is_none() { &settings } else { &none }))
+                .transpose()?;
             let (Some(nodes), Some(input)) =
                 (other.as_ref().or(input.as_ref()), input.as_ref().or(other.as_ref()))
             else {
@@ -114,7 +120,7 @@ fn print_loss(plan: &Plan) -> Result<()> {
     output::table(&["LOST", "VM", "OUTCOME"], rows)
 }
 
-fn print(plan: &Plan) -> Result<()> {
+pub fn print(plan: &Plan) -> Result<()> {
     let mut vms = plan.vms.iter();
     let rows = plan.outcome.changes.iter().map(|change| {
         let action = match change.action {

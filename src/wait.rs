@@ -121,7 +121,7 @@ impl Screen {
         };
         bar.set_length(self.rows.len() as u64);
         bar.set_position(self.rows.iter().filter(|row| row.is_done).count() as u64);
-        bar.set_message(shown.iter().map(line).collect::<String>());
+        bar.set_message(crate::mask::text(&shown.iter().map(line).collect::<String>()));
     }
 
     fn unfinished(&self, outage: Option<String>) -> String {

@@ -18,7 +18,7 @@ mod writer;
 use std::process::Command;
 
 use lab::{Lab, guest_vm, request, vlan};
-use support::{BINARY, run};
+use support::{BINARY, holds_text, run, until};
 
 #[test]
 fn a_binary_installed_from_git_runs_a_vm_in_a_lab() {
@@ -62,4 +62,51 @@ fn a_migration_survives_every_fault_at_every_stage() {
     let cases =
         interruptions::STAGES.into_iter().flat_map(|stage| interruptions::FAULTS.map(|fault| (stage, fault)));
     interruptions::interrupt_migrations(&Lab::up_with(BINARY.as_ref(), &[]), cases);
+}
+
+#[test]
+fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice() {
+    let images = std::env::var("HOSTLER_TEST_DEBIAN")
+        .expect("the Debian guest is not built; run this with scripts/test --full");
+    let lab = Lab::up_with(BINARY.as_ref(), &[]);
+    std::fs::copy(format!("{images}/debian.qcow2"), lab.path("images/debian.qcow2")).unwrap();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/three-tier");
+    run(Command::new("cp").args(["-r", example]).arg(lab.path("operator/shop")), b"").ok();
+    let script = |script: &str| format!("cd /run/lab/host/shop; export HOME=$PWD LC_ALL=C.UTF-8; {script}");
+    let sh = |text: &str| lab.sh("operator", &script(text));
+    let runbook = "hostler run runbook.yaml --set token=s3cret";
+    sh("python3 api.py --token s3cret >api.log 2>&1 &");
+    until("the API listens", || lab.holds("operator", "ss -Htl sport = 8642 | grep ."));
+    assert!(sh(&format!("{runbook} --check")).contains("vm/db"));
+
+    let first = sh(&format!("{runbook} >first.log 2>&1 & echo $!"));
+    until("the request is applied", || holds_text(&lab.path("operator/shop/first.log"), "vm/web:"));
+    sh(&format!("kill -KILL {first}"));
+    let ids = || {
+        ["vms", "volumes", "nics"]
+            .map(|kind| lab.list(kind).iter().map(|view| view["id"].clone()).collect::<Vec<_>>())
+    };
+    let before = ids();
+    let said = sh(&format!("{runbook} 2>&1"));
+    assert!(said.ends_with("url: http://10.10.0.10/") && !said.contains("s3cret"), "{said}");
+    until("the page is served", || {
+        lab.holds(
+            "operator",
+            "curl -fsS -m 60 http://10.10.0.10/ | grep -x 'web: app: db: 42 teapots in stock'",
+        )
+    });
+    assert!(
+        sh("curl -fsS -H 'X-Auth-Token: s3cret' 127.0.0.1:8642/zones")
+            .contains("<a name=\"www\">10.10.0.10</a>")
+    );
+    assert_eq!((ids(), sh("grep -c 'POST /keypairs' api.log")), (before, "1".to_owned()));
+
+    // The real Ansible takes the dynamic inventory too, and cloud-init has nothing to complain of.
+    sh(
+        "printf '#!/bin/sh\\nexec hostler inventory --network shop-back \"$@\"\\n' >inventory; chmod +x inventory",
+    );
+    let status = sh(
+        "ansible -i inventory --private-key id_shop tier_app -m raw -a 'cloud-init status --wait; echo $SSH_CONNECTION' 2>&1",
+    );
+    assert!(status.contains("status: done") && status.contains(" 10.20.0."), "{status}");
 }

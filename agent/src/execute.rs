@@ -81,7 +81,9 @@ fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
         Action::Record(way, entry) => host.ledger.record(*way, entry),
         Action::Expunge(way) => host.ledger.remove(*way),
         Action::Start(definition) => {
-            make_vm_folder(&definition.folder).and_then(|()| host.libvirt.start(definition))
+            make_vm_folder(&definition.folder)?;
+            definition.seed.iter().try_for_each(|seed| seed.write(&definition.folder, host.setup.account))?;
+            host.libvirt.start(definition)
         }
         Action::Operate { vm, mark, operation } => host.libvirt.operate(*vm, *mark, operation),
         Action::Forget { vm, folder } => {
@@ -100,7 +102,7 @@ fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
     }
 }
 
-/// QEMU passes through it to the UEFI variables. libvirt makes those, and the serial log, private.
+/// QEMU passes through it to the UEFI variables and the seed. Those, and the serial log, are private.
 pub fn make_vm_folder(folder: &std::path::Path) -> Result<(), Fault> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o711).create(folder);
     made.map_err(|error| Fault::passing(format!("cannot create {}: {error}", folder.display())))

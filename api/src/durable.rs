@@ -29,19 +29,27 @@ pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
 
 /// Replaces `path` at once, and syncs it.
 pub fn write(path: &Path, contents: &[u8], mode: u32) -> Result<(), FileError> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".new");
+    write_through(&path.with_added_extension("new"), path, contents, mode)
+}
+
+/// The same by way of `draft`, in the same folder, whose name must be nobody else's.
+pub fn write_through(draft: &Path, path: &Path, contents: &[u8], mode: u32) -> Result<(), FileError> {
     let attempt = || {
         // A draft left by a crash could have a wider mode.
-        ignore_missing(fs::remove_file(&draft))?;
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        ignore_missing(fs::remove_file(draft))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(draft)?;
         file.write_all(contents)?;
         file.sync_all()?;
-        fs::rename(&draft, path)?;
+        fs::rename(draft, path)?;
         File::open(path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")))?
             .sync_all()
     };
-    attempt().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(FileError::of("write", path))
+    attempt().inspect_err(|_| drop(fs::remove_file(draft))).map_err(FileError::of("write", path))
+}
+
+/// Opens a file to lock it, and makes it if need be.
+pub fn private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
 }
 
 /// Reads a text file; `None` means that it does not exist.

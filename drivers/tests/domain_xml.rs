@@ -19,6 +19,7 @@ fn definition(text: &str) -> Definition {
     };
     Definition {
         is_held: false,
+        seed: None,
         vm: Vm {
             tenure: Default::default(),
             tolerated_seconds: None,
@@ -34,6 +35,7 @@ fn definition(text: &str) -> Definition {
             firmware: Default::default(),
             vnc_password: Some(Secret::new(text)),
             ports: Vec::new(),
+            cloud_init: None,
             disks: vec![disk],
             nics: vec![nic.clone()],
         },

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::resource::{Firmware, Image, PortForward, ShareSource, Subnet};
+use crate::resource::{CloudInit, Firmware, Image, PortForward, ShareSource, Subnet};
 use crate::value::{ByteSize, Creation, Id, MacAddr, Name, Secret};
 
 /// The CPU model of a VM that names none: the x86-64-v2 level with AES, which servers have had since about
@@ -86,6 +86,8 @@ pub struct Vm {
     /// They lead to the first of `nics` that is on a NAT network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortForward>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_init: Option<CloudInit>,
 }
 
 /// Orders the owners of a disk. The scheduler gives each to one node only, and a later one is higher.

@@ -7,6 +7,7 @@ pub mod assigned;
 pub mod document;
 pub mod limits;
 pub mod node;
+pub mod params;
 pub mod placement;
 pub mod problem;
 pub mod request;

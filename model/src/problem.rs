@@ -109,6 +109,7 @@ pub fn suggest(typed: &str, choices: &[&str]) -> String {
     match nearest(typed, choices.iter().copied()) {
         Some(choice) => format!("did you mean `{choice}`?"),
         None if choices.is_empty() => "remove it".to_owned(),
+        None if choices.len() > 30 => format!("use one such as `{}`", choices[..10].join("`, `")),
         None => format!("use one of `{}`", choices.join("`, `")),
     }
 }

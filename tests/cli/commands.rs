@@ -13,11 +13,18 @@ const NETWORK: &str =
 
 #[test]
 fn every_example_is_valid() {
-    let examples = files(concat!(env!("CARGO_MANIFEST_DIR"), "/examples").as_ref());
-    assert!(!examples.is_empty());
-    for example in examples {
+    let folder = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"));
+    let requests: Vec<_> = files(folder).into_iter().filter(|file| file.parent() == Some(folder)).collect();
+    assert!(!requests.is_empty());
+    for example in requests {
         run(Command::new(BINARY).args(["validate", "--self-contained", "-f"]).arg(example), b"").ok();
     }
+    let (nowhere, mut check) = (tempfile::tempdir().unwrap(), Command::new(BINARY));
+    check
+        .args(["run", "--check", "--set", "token=a-token"])
+        .arg(folder.join("three-tier/runbook.yaml"))
+        .env_clear();
+    run(check.env("HOSTLER_STATE_DIR", nowhere.path()), b"").ok();
 }
 
 #[test]

@@ -6,7 +6,10 @@ mod commands;
 mod durability;
 mod host;
 mod nodes;
+mod params;
 mod plans;
+mod runbooks;
 mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;
+mod web;

@@ -1,6 +1,7 @@
 //! End-to-end tests on the lab: the built binary, real libvirtd, and booted guests. They need root.
 #![cfg(test)]
 
+mod cloud_init;
 #[path = "../support/console.rs"]
 mod console;
 mod drain;

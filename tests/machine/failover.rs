@@ -18,7 +18,10 @@ fn a_vm_migrates_and_then_fails_over_and_its_old_qemu_writes_nothing_more() {
     lost.sh(&format!("hostler join --allow-emulation {}", kept.sh("hostler token create")));
     kept.realize(SHARE);
 
-    kept.realize(&idle_vm("roamer", "volumes: [{size: 64m}, {type: volume/nfs, size: 64m}]"));
+    kept.realize(&idle_vm(
+        "roamer",
+        "volumes: [{size: 64m}, {type: volume/nfs, size: 64m}], cloud_init: {user: admin}",
+    ));
     let roamer = kept.id("vm", "roamer");
     assert!(kept.sh("hostler migrate roamer").contains("moved to hv2"));
     kept.sh(&format!("grep -e -incoming /var/log/libvirt/qemu/hostler-{roamer}.log; grep 'libvirt-.*(enforce)' /proc/{}/attr/current", kept.qemu_of(&roamer)));

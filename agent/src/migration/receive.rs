@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use hostler_api::tls::{self, Identity};
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Sockets, UEFI_VARIABLES};
+use hostler_drivers::vm::Sockets;
 use hostler_drivers::volume::Survey;
 use hostler_model::value::Id;
 use tokio::io::AsyncReadExt;
@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::wire::{self, Answer, CHUNK, Call, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::wire::{self, Answer, CHUNK, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
 use super::{give_to_qemu, make_socket_folders};
 use crate::daemon::Host;
 use crate::execute::make_vm_folder;
@@ -144,8 +144,8 @@ async fn serve(
             return wire::say(&mut stream, &blocking(move || land(&arrival, &host)).await.map_err(said))
                 .await;
         }
-        (Purpose::File { volume, length }, _) => {
-            let filled = fill(&mut stream, volume, length, arrival, host).await;
+        (Purpose::File { cargo, length }, _) => {
+            let filled = fill(&mut stream, cargo, length, arrival, host).await;
             wire::say(&mut stream, &filled.map_err(said)).await?;
             return Ok(());
         }
@@ -182,12 +182,13 @@ fn land(arrival: &Arrival, host: &Host) -> Result<Landing, Fault> {
     Ok(landing)
 }
 
-fn open_target(volume: Option<Id>, arrival: &Arrival, host: &Host) -> Result<File, Fault> {
-    let local = arrival.volumes.iter().find(|(_, known)| Some(known.id) == volume && known.share.is_none());
-    match (local, &arrival.vm) {
+fn open_target(cargo: Cargo, arrival: &Arrival, host: &Host) -> Result<File, Fault> {
+    let local =
+        arrival.volumes.iter().find(|(_, known)| Cargo::Volume(known.id) == cargo && known.share.is_none());
+    match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
         (Some((pool, volume)), _) => pool.open(volume, true),
-        (None, Some((_, folder))) if volume.is_none() => {
-            let path = folder.join(UEFI_VARIABLES);
+        (None, Some(((_, folder), name))) => {
+            let path = folder.join(name);
             let create = || {
                 let file =
                     OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
@@ -202,14 +203,14 @@ fn open_target(volume: Option<Id>, arrival: &Arrival, host: &Host) -> Result<Fil
 /// The blank volume is overwritten and never emptied, so that it looks like a volume to a survey meanwhile.
 async fn fill(
     stream: &mut TlsStream<TcpStream>,
-    volume: Option<Id>,
+    cargo: Cargo,
     length: u64,
     arrival: Arrival,
     host: Arc<Host>,
 ) -> Result<(), Fault> {
     let failed = |error: io::Error| Fault::passing(format!("cannot write the copy: {error}"));
     let (file, blank) = blocking(move || {
-        let file = open_target(volume, &arrival, &host)?;
+        let file = open_target(cargo, &arrival, &host)?;
         file.metadata().map(|metadata| (Arc::new(file), metadata.len())).map_err(failed)
     })
     .await?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hostler_api::tls::{self, SERVER_NAME};
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Departure, Mark, Relocated, Sockets, UEFI_VARIABLES};
+use hostler_drivers::vm::{Departure, Mark, Relocated, Sockets};
 use hostler_model::value::Id;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::wire::{self, Answer, Call, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::wire::{self, Answer, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
 use super::{CONTROL_FOLDER, give_to_qemu, make_socket_folders};
 use crate::daemon::Host;
 use crate::plan::{Peer, Transfer};
@@ -124,8 +124,8 @@ impl Sender<'_> {
         let (mut done, total, mut reported) =
             (0, files.iter().map(|(_, _, length)| length).sum(), Instant::now());
         let (mut buffer, broken) = (vec![0; self.throttle.chunk()], |error| self.line.broken(&error));
-        for (volume, file, length) in files {
-            let mut stream = self.line.call(Purpose::File { volume, length }).await.map_err(broken)?;
+        for (cargo, file, length) in files {
+            let mut stream = self.line.call(Purpose::File { cargo, length }).await.map_err(broken)?;
             let (mut file, end) = (tokio::fs::File::from_std(file), done + length);
             while done < end {
                 let chunk = buffer.len().min(usize::try_from(end - done).unwrap_or(usize::MAX));
@@ -215,25 +215,22 @@ impl Sender<'_> {
     }
 }
 
-/// Each with its volume and its length.
-fn open_files(transfer: &Transfer) -> Result<Vec<(Option<Id>, File, u64)>, Fault> {
+/// Each with its length.
+fn open_files(transfer: &Transfer) -> Result<Vec<(Cargo, File, u64)>, Fault> {
     let at_rest = transfer.volumes.iter().filter(|(_, volume)| transfer.at_rest.contains(&volume.id));
     let mut files = at_rest
-        .map(|(pool, volume)| Ok((Some(volume.id), pool.open(volume, false)?)))
+        .map(|(pool, volume)| Ok((Cargo::Volume(volume.id), pool.open(volume, false)?)))
         .collect::<Result<Vec<_>, Fault>>()?;
     let unreadable = |error| Fault::passing(format!("cannot read a file to send: {error}"));
-    // A running guest brings its variables, but the destination could crash before it has written them.
-    if let Some((_, folder)) = &transfer.vm {
-        files.extend(
-            hostler_api::durable::ignore_missing(File::open(folder.join(UEFI_VARIABLES)))
-                .map_err(unreadable)?
-                .map(|file| (None, file)),
-        );
+    for cargo in [Cargo::Variables, Cargo::Seed] {
+        let Some(((_, folder), name)) = transfer.vm.as_ref().zip(cargo.file_name()) else { continue };
+        let file = hostler_api::durable::ignore_missing(File::open(folder.join(name))).map_err(unreadable)?;
+        files.extend(file.map(|file| (cargo, file)));
     }
     files
         .into_iter()
-        .map(|(volume, file)| {
-            file.metadata().map(|metadata| (volume, file, metadata.len())).map_err(unreadable)
+        .map(|(cargo, file)| {
+            file.metadata().map(|metadata| (cargo, file, metadata.len())).map_err(unreadable)
         })
         .collect()
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use hostler_drivers::vm::{SEED_FILE, UEFI_VARIABLES};
 use hostler_model::value::{ByteSize, Id};
 use nix::sys::socket::{setsockopt, sockopt};
 use serde::de::DeserializeOwned;
@@ -33,12 +34,33 @@ pub enum Purpose {
     Libvirt,
     Memory,
     Disks,
-    /// So many bytes of a volume, or for `None` of the UEFI variables. Answered when they are synced.
+    /// So many bytes of it. Answered when they are synced.
     File {
-        volume: Option<Id>,
+        cargo: Cargo,
         length: u64,
     },
     Handover,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cargo {
+    Volume(Id),
+    /// A running guest brings these, but the destination could crash before it has written them.
+    Variables,
+    /// A running guest keeps the one that it was started with, whatever its spec says by now.
+    Seed,
+}
+
+impl Cargo {
+    /// Its name in the VM's folder. `None` for a volume.
+    pub fn file_name(self) -> Option<&'static str> {
+        match self {
+            Self::Volume(_) => None,
+            Self::Variables => Some(UEFI_VARIABLES),
+            Self::Seed => Some(SEED_FILE),
+        }
+    }
 }
 
 /// The error is the destination's reason.

@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
         Some(wiring)
     }
 
-    fn network(&self, id: Id) -> Option<&'a Network> {
+    pub(super) fn network(&self, id: Id) -> Option<&'a Network> {
         self.desired.assignment.networks.iter().find(|network| network.id == id)
     }
 

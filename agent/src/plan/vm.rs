@@ -2,7 +2,7 @@
 
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Definition, DiskFile, Domain, Interface, Mark, Operation, RunState};
+use hostler_drivers::vm::{Definition, DiskFile, Domain, Interface, Mark, Operation, RunState, Seed};
 use hostler_model::assigned::{Goal, Nic, Vm};
 use hostler_model::node::Capacity;
 
@@ -146,6 +146,7 @@ impl<'a> Planner<'a> {
             disks,
             nics: vm.nics.iter().map(|nic| self.plug(nic)).collect(),
             folder: self.setup.folders.of_vm(vm),
+            seed: Seed::of(vm, |id| self.network(id)),
             is_held: !claims.is_empty(),
         };
         let release = if definition.is_held { self.release(vm, definition.mark())? } else { Vec::new() };

@@ -185,6 +185,12 @@ pub enum Detail {
 }
 
 impl View {
+    /// The names of a VM's volumes, or of its NICs, in order.
+    pub fn parts(&self, kind: Kind) -> impl Iterator<Item = &str> {
+        let names = self.spec.get(&Collection::Resources(kind).plural()).and_then(|names| names.as_array());
+        names.into_iter().flatten().filter_map(|name| name.as_str())
+    }
+
     pub fn kind(&self) -> &str {
         self.r#type.split('/').next().unwrap_or_default()
     }

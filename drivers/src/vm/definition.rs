@@ -1,6 +1,6 @@
 //! Writes a VM's domain XML. Every device has a stated address, so that the guest sees the same machine anywhere.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, PORTABLE_FEATURES, Vm};
 use hostler_model::node::Virtualization;
@@ -8,7 +8,7 @@ use hostler_model::resource::Firmware;
 use hostler_model::value::{Id, MacAddr};
 
 use super::element::{Element, element};
-use super::{HELD_NAMESPACE, METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX};
+use super::{HELD_NAMESPACE, METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE, Seed};
 use crate::digest::digest;
 use crate::network::tap_name;
 
@@ -17,6 +17,8 @@ const SPARE_PORTS: u8 = 2;
 const FIRST_PORT_SLOT: u8 = 0x02;
 const BALLOON_SLOT: u8 = 0x10;
 const RNG_SLOT: u8 = 0x11;
+/// The cloud-init disk has a port of its own, after all others, so that the guest finds it after the volumes.
+const SEED_PORT_SLOT: u8 = 0x12;
 
 /// A VM, with everything that its spec leaves to the host.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +29,8 @@ pub struct Definition {
     /// In boot order.
     pub disks: Vec<DiskFile>,
     pub nics: Vec<Plug>,
-    /// For the serial log and the UEFI variables.
+    pub seed: Option<Seed>,
+    /// For the serial log, the UEFI variables and the seed.
     pub folder: PathBuf,
     /// It is launched paused, and runs only on [`Operation::Release`](super::Operation::Release).
     pub is_held: bool,
@@ -187,9 +190,10 @@ impl Definition {
         let random = element("backend").set("model", "random").text("/dev/urandom");
         element("devices")
             .child(element("controller").set("type", "pci").set("index", 0).set("model", "pcie-root"))
-            .children(self.ports())
+            .children((0..self.port_count()).map(port))
             .child(element("controller").set("type", "usb").set("model", "none"))
             .children(self.disks.iter().enumerate().map(|(index, disk)| disk.element(index)))
+            .children(self.seed.iter().flat_map(|_| self.seed_devices()))
             .children(self.nics.iter().map(Plug::element))
             .child(element("serial").set("type", "pty").child(serial_log))
             // A Unix socket in libvirt's own folder, which no network reaches.
@@ -199,22 +203,50 @@ impl Definition {
             .child(element("rng").set("model", "virtio").child(random).child(pci(0, RNG_SLOT, 0)))
     }
 
-    fn ports(&self) -> impl Iterator<Item = Element> {
+    fn port_count(&self) -> u8 {
         let slots =
             self.disks.iter().map(|file| file.disk.slot).chain(self.nics.iter().map(|plug| plug.nic.slot));
         let used = slots.max().map_or(0, |slot| slot.saturating_add(1));
-        (0..used.saturating_add(SPARE_PORTS).min(96).next_multiple_of(8)).map(|port| {
-            let mut address = pci(0, FIRST_PORT_SLOT + port / 8, port % 8);
-            if port % 8 == 0 {
-                address = address.set("multifunction", "on");
-            }
-            element("controller")
-                .set("type", "pci")
-                .set("index", port + 1)
-                .set("model", "pcie-root-port")
-                .child(address)
-        })
+        used.saturating_add(SPARE_PORTS).min(96).next_multiple_of(8)
     }
+
+    fn seed_devices(&self) -> [Element; 2] {
+        let disk = disk(
+            element("driver").set("name", "qemu").set("type", "raw"),
+            &self.folder.join(SEED_FILE),
+            SEED_DEVICE,
+        );
+        [
+            root_port(self.port_count(), pci(0, SEED_PORT_SLOT, 0)),
+            disk.child(element("readonly")).child(behind_port(self.port_count())),
+        ]
+    }
+}
+
+fn port(number: u8) -> Element {
+    let address = pci(0, FIRST_PORT_SLOT + number / 8, number % 8);
+    root_port(number, if number.is_multiple_of(8) { address.set("multifunction", "on") } else { address })
+}
+
+fn root_port(number: u8, address: Element) -> Element {
+    element("controller")
+        .set("type", "pci")
+        .set("index", number + 1)
+        .set("model", "pcie-root-port")
+        .child(address)
+}
+
+fn disk(driver: Element, path: &Path, device: &str) -> Element {
+    // The file is QEMU's user's already, and an export that squashes root would refuse a chown.
+    let no_chown = element("seclabel").set("model", "dac").set("relabel", "no");
+    element("disk")
+        .set("type", "file")
+        .set("device", "disk")
+        .child(driver)
+        .child(element("source").set("file", path.display()).child(no_chown))
+        // States that there is no backing file, so that libvirt does not look for one.
+        .child(element("backingStore"))
+        .child(element("target").set("dev", device).set("bus", "virtio"))
 }
 
 impl DiskFile {
@@ -226,18 +258,9 @@ impl DiskFile {
             .set("discard", "unmap")
             // A full or failing disk pauses the guest, where an error would damage its file systems.
             .set("error_policy", "stop");
-        // The file is QEMU's user's already, and an export that squashes root would refuse a chown.
-        let no_chown = element("seclabel").set("model", "dac").set("relabel", "no");
         let letter = char::from(b'a' + (index % 26) as u8);
         let id = self.disk.volume.0.simple().to_string();
-        element("disk")
-            .set("type", "file")
-            .set("device", "disk")
-            .child(driver)
-            .child(element("source").set("file", self.path.display()).child(no_chown))
-            // States that there is no backing file, so that libvirt does not look for one.
-            .child(element("backingStore"))
-            .child(element("target").set("dev", format!("vd{letter}")).set("bus", "virtio"))
+        disk(driver, &self.path, &format!("vd{letter}"))
             // virtio holds 20 bytes: the first and the last group of the id.
             .child(element("serial").text(format!("{}{}", &id[..8], &id[20..])))
             .child(element("boot").set("order", index + 1))

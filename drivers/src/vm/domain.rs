@@ -7,7 +7,7 @@ use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 use roxmltree::{Document, Node};
 use virt::sys;
 
-use super::{HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX};
+use super::{HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE};
 
 /// Hostler's mark, in a domain's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +116,7 @@ impl Domain {
             memory: ByteSize(text("memory")?.parse::<u64>().ok()?.saturating_mul(1024)),
             // Backing files count, since another tool may have put a snapshot on top of a volume.
             disks: devices("disk")
+                .filter(|disk| !is_seed(*disk))
                 .flat_map(|disk| disk.descendants())
                 .filter_map(|source| source.attribute("file"))
                 .map(PathBuf::from)
@@ -123,6 +124,11 @@ impl Domain {
             interfaces: devices("interface").filter_map(interface).collect(),
         })
     }
+}
+
+pub(super) fn is_seed(disk: Node<'_, '_>) -> bool {
+    attribute(disk, "target", "dev") == Some(SEED_DEVICE)
+        && attribute(disk, "source", "file").is_some_and(|file| file.ends_with(SEED_FILE))
 }
 
 pub(super) fn is_held(metadata: Node<'_, '_>) -> bool {

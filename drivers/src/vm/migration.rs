@@ -18,7 +18,7 @@ use virt::domain::MigrateParameters;
 use virt::sys;
 
 use super::definition::{cache_mode, held};
-use super::domain::{child, is_held};
+use super::domain::{child, is_held, is_seed};
 use super::pace::{Advice, Copied, Pace};
 use super::{
     Connection, Libvirt, METADATA_NAMESPACE, Mark, RunState, describe, domain_name, fault, raw, read,
@@ -190,6 +190,12 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
     };
     for node in document.descendants().filter(Node::is_element) {
         match node.tag_name().name() {
+            "disk" if is_seed(node) => {
+                let source = child(node, "source");
+                edits.extend(
+                    value(source, "file").zip(source.and_then(|source| moved(source.attribute("file")?))),
+                );
+            }
             "disk" => {
                 let source = child(node, "source");
                 let file = source.and_then(|source| source.attribute("file")).unwrap_or("a device");

@@ -10,6 +10,7 @@ mod host;
 mod migration;
 mod pace;
 mod raw;
+mod seed;
 
 use std::sync::{Mutex, PoisonError};
 
@@ -23,12 +24,15 @@ pub use domain::{Domain, Interface, Mark, RunState};
 pub use events::changed;
 pub use host::Host;
 pub use migration::{Departure, Relocated, Sockets};
+pub use seed::{SEED_FILE, Seed};
 
 use crate::Fault;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
 const HELD_NAMESPACE: &str = "urn:hostler:held:1";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
+/// The device of the cloud-init disk. No volume gets this far in the alphabet.
+const SEED_DEVICE: &str = "vdz";
 /// Where the system libvirtd keeps each domain's own log, which it never removes.
 const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
 /// A frozen libvirtd is given up after this many seconds times this many misses.

@@ -4,6 +4,8 @@
 //! is read from it. Aliases share their target, and count in full against the limits on size and depth.
 
 mod decode;
+mod template;
+mod typed;
 
 use std::rc::Rc;
 
@@ -11,6 +13,8 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 pub use decode::decode;
+pub use template::{Part, Path, Segment, Template};
+pub use typed::{Numbers, portable_json, scalar, text_of};
 
 use crate::limits;
 use crate::problem::{Position, Problem, quote};
@@ -19,6 +23,8 @@ use crate::problem::{Position, Problem, quote};
 pub struct Node {
     pub at: Position,
     pub value: Value,
+    /// A scalar without quotes or a tag, which [`Node::to_json`] may take for a number or a flag.
+    pub is_bare: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +64,7 @@ pub(crate) fn too_large(at: Position) -> Problem {
     )
 }
 
-fn too_deep(at: Position) -> Problem {
+pub(crate) fn too_deep(at: Position) -> Problem {
     Problem::at(at, format!("this is past the limit of {} levels of nesting; flatten it", limits::DEPTH))
 }
 
@@ -76,6 +82,8 @@ fn syntax(error: &ScanError, text: &str) -> Problem {
     let indentation = &line[..line.len() - line.trim_start().len()];
     let remedy = if indentation.contains(|c| c != ' ') {
         "indent with plain spaces"
+    } else if line.contains("${{") {
+        "inside `{…}` or `[…]`, put a value that holds `${{` in quotes"
     } else if line.starts_with("```") {
         "remove the Markdown fence"
     } else if text.lines().take(at.line).any(|line| line.trim_start().starts_with("//")) {
@@ -117,13 +125,12 @@ impl Tree {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 check_tag(tag.as_deref(), at)?;
                 let tagged_text = tag.is_some_and(|tag| tag.core_suffix() != Some("null"));
-                let null = matches!(style, ScalarStyle::Plain { .. })
-                    && !tagged_text
-                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let is_bare = matches!(style, ScalarStyle::Plain { .. }) && !tagged_text;
+                let null = is_bare && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let bytes = value.len() + 1;
                 self.charge(bytes, at)?;
                 let value = if null { Value::Null(value.into()) } else { Value::Text(value.into()) };
-                self.finish(Measured { node: Node { at, value }, bytes, depth: 0 }, anchor_id);
+                self.finish(Measured { node: Node { at, value, is_bare }, bytes, depth: 0 }, anchor_id);
             }
             Event::Alias { anchor_id, .. } => {
                 let Some(target) = self.anchors.get(&anchor_id).cloned() else {
@@ -164,7 +171,7 @@ impl Tree {
 
     fn close(&mut self, build: fn(Vec<Node>) -> Result<Value, Problem>) -> Result<(), Problem> {
         if let Some(open) = self.open.pop() {
-            let node = Node { at: open.at, value: build(open.children)? };
+            let node = Node { at: open.at, value: build(open.children)?, is_bare: false };
             self.finish(
                 Measured { node, bytes: self.bytes - open.bytes_before, depth: open.depth + 1 },
                 open.anchor,

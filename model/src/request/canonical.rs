@@ -11,6 +11,11 @@ use crate::resource::{Network, Segment, ShareSource, Spec, Subnet};
 struct Object(Map<String, Value>);
 
 impl Object {
+    fn even_if_empty(mut self, key: &str, value: Option<impl Serialize>) -> Self {
+        self.0.extend(value.map(|value| (key.to_owned(), json!(value))));
+        self
+    }
+
     fn with(mut self, key: &str, value: impl Serialize) -> Self {
         match json!(value) {
             Value::Null => {}
@@ -73,7 +78,7 @@ pub fn spec_fields<R: Serialize>(spec: &Spec<R>) -> Map<String, Value> {
             .with("volumes", &vm.volumes)
             .with("nics", &vm.nics)
             .with("ports", &vm.ports)
-            .with("cloud_init", &vm.cloud_init)
+            .even_if_empty("cloud_init", vm.cloud_init.as_ref())
             .with("annotations", &vm.annotations),
         Spec::Volume(volume) => object
             .with("size", volume.size)

@@ -1,18 +1,19 @@
 //! Every key that a request may hold. The reader and the JSON Schema both follow these tables.
 
+use crate::params::ParamType;
 use crate::placement::{Operator, TolerationOperator};
 use crate::resource::{Arch, Firmware, Protocol, Type};
 use crate::value::Effect;
 
-pub(super) struct Field {
+pub struct Field {
     pub name: &'static str,
-    pub synonyms: &'static [&'static str],
-    pub shape: Shape,
-    pub required: bool,
-    pub about: &'static str,
+    pub(super) synonyms: &'static [&'static str],
+    pub(super) shape: Shape,
+    pub(super) required: bool,
+    pub(super) about: &'static str,
 }
 
-pub(super) type Table = &'static [Field];
+pub type Table = &'static [Field];
 
 pub(super) enum Shape {
     Text,
@@ -25,6 +26,8 @@ pub(super) enum Shape {
     Map(&'static [Table]),
     Either(&'static [Shape]),
     Labels,
+    Any,
+    Params,
     Annotations,
     /// Chosen by the resource's `type`.
     Resource,
@@ -37,7 +40,12 @@ const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
 }
 
 impl Field {
-    const fn or(mut self, synonyms: &'static [&'static str]) -> Self {
+    /// A key of some other file than a request, which has no schema.
+    pub const fn named(name: &'static str) -> Self {
+        field(name, Shape::Any, "")
+    }
+
+    pub const fn or(mut self, synonyms: &'static [&'static str]) -> Self {
         self.synonyms = synonyms;
         self
     }
@@ -50,8 +58,16 @@ impl Field {
 
 pub(super) const REQUEST: Table = &[
     field("id", Text, "A name or a number. The default is the first VM's name, else the first resource's."),
+    field("params", Shape::Params, "What `${{ params.NAME }}` may refer to, and `--set` sets."),
     field("annotations", Annotations, "Where the scheduler may place the request."),
     field("spec", List(&Shape::Resource), "The resources.").required(),
+];
+
+pub(crate) const PARAM: Table = &[
+    field("default", Shape::Any, "Without one, the parameter must be set."),
+    field("type", Word(ParamType::WORDS, ParamType::SYNONYMS), "That of the default, unless it is stated."),
+    field("secret", Flag, "Masks the value in all output."),
+    field("description", Text, "Shown when the value is missing."),
 ];
 
 pub(super) const ANNOTATIONS: Table = &[

@@ -1,6 +1,6 @@
 //! Requests: lists of resources that are accepted whole or not at all.
 //!
-//! [`RequestFile::parse`] is the only way in, for a user's file and for the API's body alike. It expands the
+//! [`RequestFile`] is the only way in, for a user's file and for the API's body alike. It expands the
 //! short form, checks all that can be checked without a cluster, and puts the result in one canonical order.
 
 mod canonical;
@@ -8,15 +8,20 @@ mod check;
 mod fields;
 mod origin;
 mod read;
+mod resolve;
 mod schema;
 
 pub use canonical::spec_fields;
 pub use check::Outside;
+pub(crate) use fields::PARAM;
+pub use fields::{Field, Table};
+pub use read::Fields;
 pub use schema::schema;
 
 use crate::document;
 use crate::limits;
 use crate::node::StatedCapacity;
+use crate::params::{Given, Settings};
 use crate::placement::Annotations;
 use crate::problem::{Position, Problem};
 use crate::resource::{Arch, Kind, Spec, Type};
@@ -103,11 +108,59 @@ pub struct RequestFile {
 }
 
 impl RequestFile {
-    /// Returns at least one request, or at least one problem.
+    /// Returns at least one request, or at least one problem. It takes no `params`, and all text as it stands.
     pub fn parse(bytes: &[u8]) -> Result<Self, Vec<Problem>> {
         let (documents, size) = document::parse(bytes).map_err(|problem| vec![problem])?;
+        Self::read(&documents, size)
+    }
+
+    /// The same for a user's file, with its parameters put in. `hide` hears each secret value.
+    pub fn resolve(
+        bytes: &[u8],
+        settings: &Settings,
+        hide: &dyn Fn(&serde_json::Value),
+    ) -> Result<Self, Vec<Problem>> {
+        let file = Self::foresee(bytes, settings, false, hide)?;
+        file.ok_or_else(|| vec![Problem::new("a parameter's value is not known yet")])
+    }
+
+    /// As [`Self::resolve`], with stand-ins for what is [`Given::Unknown`], and with `guess` for what is not given.
+    /// `None` if nothing else is wrong, but stand-ins cannot show which resources there are.
+    pub fn foresee(
+        bytes: &[u8],
+        settings: &Settings,
+        guess: bool,
+        hide: &dyn Fn(&serde_json::Value),
+    ) -> Result<Option<Self>, Vec<Problem>> {
+        let (documents, size) = document::parse(bytes).map_err(|problem| vec![problem])?;
+        let (declared, requests) = resolve::take_declarations(&documents).map_err(|problem| vec![problem])?;
+        let missing = declared.required().filter(|_| guess).map(|name| (name.to_owned(), Given::Unknown));
+        let settings: Settings = missing.chain(settings.clone()).collect();
+        let mut resolver =
+            resolve::Resolver::new(&declared, declared.bind(&settings, hide)?, &settings, size);
+        let requests: Result<Vec<_>, _> =
+            requests.iter().map(|request| resolver.resolve(request, "", 0)).collect();
+        // As one list, since an empty map on its own would pass for an empty document.
+        let list = |requests: Vec<_>| document::Node {
+            at: Position::START,
+            value: document::Value::List(requests.into()),
+            is_bare: false,
+        };
+        match requests
+            .map_err(|problem| vec![problem])
+            .and_then(|requests| Self::read(&[list(requests)], resolver.size))
+        {
+            Ok(file) => Ok(Some(file).filter(|_| !resolver.has_guessed_shape)),
+            Err(mut problems) => {
+                problems.retain(|problem| problem.at.is_none_or(|at| !resolver.guessed.contains(&at)));
+                if problems.is_empty() || resolver.has_guessed_shape { Ok(None) } else { Err(problems) }
+            }
+        }
+    }
+
+    fn read(documents: &[document::Node], size: usize) -> Result<Self, Vec<Problem>> {
         let mut reader = read::Reader::default();
-        let mut drafts = reader.file(&documents);
+        let mut drafts = reader.file(documents);
         let mut problems = reader.problems;
         let mut outside = Vec::new();
         if problems.is_empty() {
@@ -133,24 +186,12 @@ impl RequestFile {
 
     /// The expanded requests: one as an object, several as an array. Parsing it gives the same requests.
     pub fn expanded(&self) -> serde_json::Value {
-        match self.requests.as_slice() {
-            [request] => canonical::request(request),
-            requests => requests.iter().map(canonical::request).collect(),
-        }
+        expand(&self.requests)
     }
 
-    /// [`Self::expanded`], without white space. It is read as YAML, which allows fewer raw characters than JSON.
+    /// [`Self::expanded`], as the body of a call.
     pub fn to_json(&self) -> String {
-        let mut json = String::new();
-        for c in self.expanded().to_string().chars() {
-            match c {
-                '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                    json += &format!("\\u{:04x}", u32::from(c));
-                }
-                c => json.push(c),
-            }
-        }
-        json
+        to_json(&self.requests)
     }
 
     /// Gives a problem that the scheduler found the position of its field in this file.
@@ -159,4 +200,16 @@ impl RequestFile {
             Some(self.origins.get(place.request)?.get(place.resource)?.position_of(&place.field))
         });
     }
+}
+
+fn expand(requests: &[Request]) -> serde_json::Value {
+    match requests {
+        [request] => canonical::request(request),
+        requests => requests.iter().map(canonical::request).collect(),
+    }
+}
+
+/// Without white space. It is read as YAML, which allows fewer raw characters than JSON.
+pub fn to_json(requests: &[Request]) -> String {
+    document::portable_json(&expand(requests))
 }

@@ -9,8 +9,8 @@ use super::fields::{self, Shape, Table};
 use crate::resource::Type;
 
 pub fn schema() -> Value {
-    let mut schema =
-        json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Hostler request"});
+    let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Hostler request",
+        "definitions": {"reference": {"type": "string", "pattern": "\\$\\{\\{"}}});
     if let (Some(schema), Value::Object(request)) = (schema.as_object_mut(), object(&[fields::REQUEST])) {
         schema.extend(request);
     }
@@ -21,6 +21,11 @@ fn object(tables: &[Table]) -> Value {
     let mut properties = Map::new();
     for field in tables.iter().copied().flatten() {
         let mut property = shape(&field.shape);
+        if !matches!(field.shape, Shape::Text | Shape::Any | Shape::Params)
+            && !matches!(field.name, "type" | "spec")
+        {
+            property = json!({"anyOf": [property, {"$ref": "#/definitions/reference"}]});
+        }
         property["description"] = field.about.into();
         for name in std::iter::once(&field.name).chain(field.synonyms) {
             properties.insert((*name).to_owned(), property.clone());
@@ -47,6 +52,11 @@ fn object(tables: &[Table]) -> Value {
 fn shape(of: &Shape) -> Value {
     match of {
         Shape::Text => json!({"type": ["string", "number"]}),
+        Shape::Any => json!({}),
+        Shape::Params => {
+            let param = json!({"anyOf": [object(&[fields::PARAM]), {"not": {"type": "object"}}]});
+            json!({"type": "object", "additionalProperties": param})
+        }
         Shape::Integer => json!({"type": "integer"}),
         Shape::Flag => json!({"type": "boolean"}),
         Shape::Size => json!({"type": "string", "pattern": "^[0-9.]+ ?[A-Za-z]+$"}),
@@ -79,7 +89,8 @@ fn resource(r#type: Type) -> Value {
     schema["properties"]["type"]["enum"] =
         words.flat_map(|word| [word.to_owned(), format!("resource/{word}")]).collect();
     for key in ["status", "state"] {
-        schema["properties"][key]["enum"] = [fields::statuses(r#type), &["deleted"]].concat().into();
+        let words = [fields::statuses(r#type), &["deleted"]].concat();
+        schema["properties"][key]["anyOf"] = json!([{"enum": words}, {"$ref": "#/definitions/reference"}]);
     }
     // A deletion needs no more than a type and a name.
     let required = std::mem::replace(&mut schema["required"], json!(["type"]));

@@ -102,6 +102,7 @@ impl Cluster {
                 .collect(),
             nics: vm.nics.iter().filter_map(nic).collect(),
             ports: vm.ports.clone(),
+            cloud_init: vm.cloud_init.clone(),
         })
     }
 

@@ -13,16 +13,6 @@ pub(super) type Objection = (&'static str, String);
 /// The PCIe ports that a VM can have.
 const SLOTS: u8 = 56;
 
-/// Refuses what a request may say and this release cannot do, so that it is never ignored.
-pub(super) fn check_supported(spec: &Spec<Id>) -> Result<(), Objection> {
-    match spec {
-        Spec::Vm(vm) if vm.cloud_init.is_some() => {
-            Err(("cloud_init", "this release does not support `cloud_init`; remove it".to_owned()))
-        }
-        _ => Ok(()),
-    }
-}
-
 impl Cluster {
     pub(super) fn check_edit(&self, old: &Resource, new: &Spec<Id>) -> Result<(), Objection> {
         let another_disk = |field, change: String| {
@@ -127,8 +117,8 @@ pub(super) fn new_hardware(spec: &Spec<Id>) -> Option<Hardware> {
 }
 
 fn needs_restart(old: &Vm<Id>, new: &Vm<Id>) -> bool {
-    (old.vcpus, old.memory, &old.cpu_model, &old.vnc_password, &old.volumes)
-        != (new.vcpus, new.memory, &new.cpu_model, &new.vnc_password, &new.volumes)
+    (old.vcpus, old.memory, &old.cpu_model, &old.vnc_password, &old.volumes, &old.cloud_init)
+        != (new.vcpus, new.memory, &new.cpu_model, &new.vnc_password, &new.volumes, &new.cloud_init)
 }
 
 /// A device keeps its port, and so its name in the guest. A port that this change frees is used last, since

@@ -155,7 +155,6 @@ fn references_are_checked_against_the_whole_cluster() {
         (vm("db", &format!("dependencies: [{{object: {{id: {ID}}}}}]")), "no volume or NIC has the id"),
         (vm("db", "volumes: [{type: volume/nfs, size: 1g}]"), "no share"),
         (NETWORK.replace("name: net", "name: twin"), "VNI 5 is taken by network \"net\""),
-        (vm("db", "cloud_init: {user: admin}"), "does not support"),
         (vm("db", "ports: [{host: 80, guest: 80}], nics: [{network: net}]"), "`network/nat`"),
     ] {
         assert_refused(rig.apply("b", &[&resource]), ErrorCode::Invalid, cause);

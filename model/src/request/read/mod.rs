@@ -17,7 +17,8 @@ use crate::problem::{Invalid, Position, Problem, quote, suggest};
 use crate::resource::{Kind, Spec, Type};
 use crate::value::{Id, Name, Reference, fold};
 use dependency::Dependency;
-use node::{Fields, Result};
+pub use node::Fields;
+use node::Result;
 
 /// A request whose resources are still in the file's order.
 pub(super) struct Draft {
@@ -169,7 +170,7 @@ impl Reader {
 }
 
 /// JSON has no `---`, so an array holds several requests.
-fn requests_in(document: &Node) -> &[Node] {
+pub(super) fn requests_in(document: &Node) -> &[Node] {
     match &document.value {
         Value::List(items) => items,
         Value::Map(entries) if entries.is_empty() => &[],
@@ -181,7 +182,7 @@ fn request_fields(node: &Node) -> Result<Fields<'_>> {
     for entry in node.entries()? {
         let message = match fold(&entry.key).as_str() {
             "type" => "this is a resource, not a request; list it under `spec:`",
-            "params" => "this release does not support `params`; write the values in place",
+            "params" => "the client resolves `params`; send what `hostler validate -o json` prints",
             _ => continue,
         };
         return Err(Problem::at(entry.at, message));

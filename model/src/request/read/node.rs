@@ -14,7 +14,7 @@ use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, p
 pub(super) type Result<T> = std::result::Result<T, Problem>;
 
 impl Node {
-    pub(super) fn problem(&self, message: impl Display) -> Problem {
+    pub fn problem(&self, message: impl Display) -> Problem {
         Problem::at(self.at, message)
     }
 
@@ -28,11 +28,11 @@ impl Node {
         self.problem(format!("expected {what}, but found {found}; {remedy}"))
     }
 
-    pub(super) fn is_map(&self) -> bool {
+    pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }
 
-    pub(super) fn entries(&self) -> Result<&[Entry]> {
+    pub fn entries(&self) -> Result<&[Entry]> {
         match &self.value {
             Value::Map(entries) => Ok(entries),
             _ => Err(self.expected("a map", "write `key: value` pairs, with a space after each colon")),
@@ -40,7 +40,7 @@ impl Node {
     }
 
     /// The items of a list. A lone value stands for a list of one.
-    pub(super) fn items(&self) -> Result<&[Node]> {
+    pub fn items(&self) -> Result<&[Node]> {
         match &self.value {
             Value::List(items) => Ok(items),
             Value::Text(_) => Ok(std::slice::from_ref(self)),
@@ -49,7 +49,7 @@ impl Node {
     }
 
     /// The text exactly as typed.
-    pub(super) fn text(&self) -> Result<&str> {
+    pub fn text(&self) -> Result<&str> {
         match &self.value {
             Value::Text(text) => Ok(text),
             _ => Err(self.expected("a single value", "write one, in quotes if it holds `:`, `[` or `{`")),
@@ -57,15 +57,15 @@ impl Node {
     }
 
     /// The text without the spaces around it, and in normal form C.
-    pub(super) fn trimmed(&self) -> Result<String> {
+    pub fn trimmed(&self) -> Result<String> {
         Ok(tidy(self.text()?))
     }
 
-    pub(super) fn parse<T: FromStr<Err = Invalid>>(&self) -> Result<T> {
+    pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Result<T> {
         self.text()?.parse().map_err(|invalid| self.problem(invalid))
     }
 
-    pub(super) fn integer<T>(&self, what: &str, range: RangeInclusive<T>) -> Result<T>
+    pub fn integer<T>(&self, what: &str, range: RangeInclusive<T>) -> Result<T>
     where
         T: FromStr + PartialOrd + Display,
     {
@@ -82,7 +82,7 @@ impl Node {
         })
     }
 
-    pub(super) fn flag(&self) -> Result<bool> {
+    pub fn flag(&self) -> Result<bool> {
         let text = self.text()?;
         match plain(text).to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" | "y" | "1" | "enabled" => Ok(true),
@@ -151,7 +151,7 @@ pub(super) fn field_named(tables: &[Table], key: &str) -> Option<&'static Field>
 }
 
 /// A map whose keys have been checked against their tables.
-pub(super) struct Fields<'a> {
+pub struct Fields<'a> {
     pub at: Position,
     what: &'a str,
     found: Vec<(&'static str, &'a Entry)>,
@@ -209,7 +209,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn origin(&self) -> Origin {
+    pub(super) fn origin(&self) -> Origin {
         Origin::new(self.at, self.found.iter().map(|(name, entry)| (*name, entry.value.at)))
     }
 }

@@ -194,7 +194,7 @@ fn vm(fields: &Fields<'_>) -> Result<Vm<Reference>> {
         volumes: Vec::new(),
         nics: Vec::new(),
         ports: ports.into_iter().map(|(port, _)| port).collect(),
-        cloud_init: fields.read("cloud_init", cloud_init)?.flatten(),
+        cloud_init: fields.read("cloud_init", cloud_init)?,
         annotations: fields.read("annotations", own_annotations)?.unwrap_or_default(),
     })
 }
@@ -254,13 +254,38 @@ fn port(node: &Node) -> Result<PortForward> {
     Ok(port)
 }
 
-fn cloud_init(node: &Node) -> Result<Option<CloudInit>> {
+fn cloud_init(node: &Node) -> Result<CloudInit> {
     let fields = Fields::of(node, "cloud_init", &[fields::CLOUD_INIT])?;
-    let keys = fields.list("ssh_authorized_keys", SSH_KEYS)?;
-    let read = CloudInit {
-        user: fields.read("user", Node::trimmed)?,
-        ssh_authorized_keys: keys.iter().map(Node::trimmed).collect::<Result<_>>()?,
+    let mut ssh_authorized_keys = Vec::new();
+    for keys in fields.list("ssh_authorized_keys", SSH_KEYS)? {
+        if keys.text()?.contains("PRIVATE KEY") {
+            return Err(keys.problem("this is a private key; give the public one, from the `.pub` file"));
+        }
+        // One item may be a whole `authorized_keys` file.
+        let lines =
+            keys.text()?.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        ssh_authorized_keys.extend(lines.map(str::to_owned));
+        if ssh_authorized_keys.len() > SSH_KEYS {
+            return Err(keys
+                .problem(format!("this is past the limit of {SSH_KEYS} `ssh_authorized_keys`; use fewer")));
+        }
+    }
+    Ok(CloudInit {
+        user: fields.read("user", account)?,
+        ssh_authorized_keys,
         user_data: fields.read("user_data", Node::text)?.map(Secret::new),
-    };
-    Ok((read.user.is_some() || !keys.is_empty() || read.user_data.is_some()).then_some(read))
+    })
+}
+
+fn account(node: &Node) -> Result<String> {
+    let name = node.trimmed()?;
+    if name.is_empty()
+        || name.starts_with('-')
+        || name.contains(|c: char| c.is_whitespace() || c.is_control() || ":,/".contains(c))
+    {
+        return Err(
+            node.problem(format!("{} cannot name an account; choose one such as `admin`", quote(&name)))
+        );
+    }
+    Ok(name)
 }

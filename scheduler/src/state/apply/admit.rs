@@ -73,7 +73,7 @@ impl Application<'_> {
     ) -> Result<()> {
         let spec = self.resolved(position, stated, spec, before.as_deref())?;
         let objection = |(field, message): edit::Objection| self.invalid(position, field, message);
-        edit::check_supported(&spec).map_err(objection)?;
+
         let owner = self.request.id.clone();
         let Some(old) = before else {
             let id = stated.id.unwrap_or_else(|| Id::from_random(context.random.random()));

@@ -1,0 +1,128 @@
+//! cloud-init's NoCloud disk. It follows from the VM's spec alone, so any node can make it.
+//!
+//! All that Hostler writes on it is JSON, in which every string has quotes. cloud-init reads it as YAML 1.1, where a
+//! bare `52:54:00:12:34:56` is a number in base 60.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Cursor, Write};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::path::Path;
+
+use hostler_model::assigned::{Network, Nic, Vm};
+use hostler_model::document::portable_json;
+use hostler_model::value::{Id, Secret};
+use serde_json::{Value, json};
+
+use crate::Fault;
+use crate::volume::Account;
+
+/// In a VM's folder.
+pub const SEED_FILE: &str = "cloud-init.img";
+
+/// Each file's name and contents.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seed(Vec<(&'static str, Secret)>);
+
+impl Seed {
+    /// `None` for a VM without `cloud_init`.
+    pub fn of<'a>(vm: &Vm, network: impl Fn(Id) -> Option<&'a Network>) -> Option<Self> {
+        let spec = vm.cloud_init.as_ref()?;
+        // The keys are here since a list in the user's own data would replace one in the vendor's.
+        let meta = json!({"instance-id": vm.id, "local-hostname": hostname(vm), "public-keys": spec.ssh_authorized_keys});
+        // A guest that kept its first addresses would be cut off once the spec gives it others.
+        let mut config = json!({"updates": {"network": {"when": ["boot"]}}});
+        if let Some(user) = &spec.user {
+            config["user"] = json!({"name": user});
+        }
+        let config = Secret::new(format!("#cloud-config\n{}\n", portable_json(&config)));
+        let mut has_gateway = false;
+        let nics = vm
+            .nics
+            .iter()
+            .enumerate()
+            .map(|(index, nic)| interface(index, nic, network(nic.network), &mut has_gateway));
+        let network = json!({"version": 1, "config": nics.collect::<Value>()});
+        let file = |value| Secret::new(portable_json(value) + "\n");
+        Some(Self(vec![
+            ("meta-data", file(&meta)),
+            ("network-config", file(&network)),
+            ("user-data", spec.user_data.clone().unwrap_or_else(|| config.clone())),
+            ("vendor-data", config),
+        ]))
+    }
+
+    fn image(&self) -> io::Result<Vec<u8>> {
+        let contents: usize = self.0.iter().map(|(_, text)| text.expose().len()).sum();
+        let mut disk =
+            Cursor::new(vec![0; (contents + contents / 8 + (256 << 10)).next_multiple_of(512 << 10)]);
+        fatfs::format_volume(&mut disk, fatfs::FormatVolumeOptions::new().volume_label(*b"CIDATA     "))?;
+        let files = fatfs::FileSystem::new(&mut disk, fatfs::FsOptions::new())?;
+        for (name, text) in &self.0 {
+            files.root_dir().create_file(name)?.write_all(text.expose().as_bytes())?;
+        }
+        files.unmount()?;
+        Ok(disk.into_inner())
+    }
+
+    /// Only QEMU's user can read it. It is not synced, since each start writes it anew.
+    pub fn write(&self, folder: &Path, owner: Account) -> Result<(), Fault> {
+        let (path, draft) = (folder.join(SEED_FILE), folder.join("cloud-init.part"));
+        let write = || {
+            let mut file =
+                OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&self.image()?)?;
+            fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
+            fs::rename(&draft, &path)
+        };
+        write().map_err(|error| Fault::passing(format!("cannot write {}: {error}", path.display())))
+    }
+}
+
+/// As much of the VM's name as a host's can hold.
+fn hostname(vm: &Vm) -> String {
+    let label = |label: &str| {
+        let words: Vec<_> = label
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+            .filter(|word| !word.is_empty())
+            .collect();
+        words.join("-").chars().take(63).collect::<String>().trim_matches('-').to_ascii_lowercase()
+    };
+    let labels: Vec<_> = vm.name.as_str().split('.').map(label).filter(|label| !label.is_empty()).collect();
+    let name = labels.join(".");
+    if name.contains(|c: char| c.is_ascii_alphabetic()) {
+        name
+    } else {
+        format!("vm-{}", &vm.id.to_string()[..8])
+    }
+}
+
+/// The first gateway is the default route. A later NIC that DHCP would give another is configured without DHCP.
+fn interface(index: usize, nic: &Nic, network: Option<&Network>, has_gateway: &mut bool) -> Value {
+    let subnet_of = |address: &Ipv4Addr| network?.subnets.iter().find(|subnet| subnet.cidr.contains(address));
+    let mut subnets = Vec::new();
+    for (address, subnet) in nic.addresses.iter().filter_map(|address| Some((address, subnet_of(address)?))) {
+        let gateway = subnet.gateway.filter(|gateway| !*has_gateway && gateway != address);
+        *has_gateway |= gateway.is_some();
+        if subnets.is_empty() && subnet.dhcp.is_some() && gateway == subnet.gateway {
+            subnets.push(json!({"type": "dhcp4"}));
+            continue;
+        }
+        let mut fixed =
+            json!({"type": "static", "address": format!("{address}/{}", subnet.cidr.prefix_len())});
+        if let Some(gateway) = gateway {
+            fixed["gateway"] = json!(gateway);
+        }
+        if !subnet.nameservers.is_empty() {
+            fixed["dns_nameservers"] = json!(subnet.nameservers);
+        }
+        subnets.push(fixed);
+    }
+    // Hostler does not manage this network's addresses, so some other server may.
+    subnets.extend(subnets.is_empty().then(|| json!({"type": "dhcp4"})));
+    let mut interface = json!({"type": "physical", "name": format!("eth{index}"), "mac_address": nic.mac, "subnets": subnets});
+    if let Some(mtu) = network.and_then(|network| network.mtu) {
+        interface["mtu"] = mtu.into();
+    }
+    interface
+}
