@@ -77,6 +77,9 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     let runbook = "hostler run runbook.yaml --set token=s3cret";
     sh("python3 api.py --token s3cret >api.log 2>&1 &");
     until("the API listens", || lab.holds("operator", "ss -Htl sport = 8642 | grep ."));
+    until("the nodes have the image", || {
+        lab.list("nodes").iter().all(|node| node["images"].to_string().contains("debian"))
+    });
     assert!(sh(&format!("{runbook} --check")).contains("vm/db"));
 
     let first = sh(&format!("{runbook} >first.log 2>&1 & echo $!"));
