@@ -28,7 +28,12 @@ pub fn hide(secret: &Value) {
         scalar => text_of(scalar),
     };
     let lines = text.lines().map(str::trim).filter(|line| line.len() >= TELLING);
-    for part in lines.chain([text.trim()]).filter(|part| !part.is_empty()) {
+    // A URL is shown without its query.
+    let url = reqwest::Url::parse(text.trim())
+        .ok()
+        .filter(|url| url.has_host())
+        .map(|url| url.origin().ascii_serialization() + url.path());
+    for part in lines.chain([text.trim()]).chain(url.as_deref()).filter(|part| !part.is_empty()) {
         let json = Value::from(part).to_string();
         let json = &json[1..json.len() - 1];
         let wide = |c: char| if c.is_ascii() { c.to_string() } else { escape::quoted(&c.to_string()) };
@@ -73,7 +78,15 @@ pub fn text(text: &str) -> String {
 pub fn value(shown: Value) -> Value {
     match shown {
         Value::Array(items) => items.into_iter().map(value).collect(),
-        Value::Object(entries) => entries.into_iter().map(|(key, shown)| (key, value(shown))).collect(),
+        Value::Object(entries) => entries
+            .into_iter()
+            .map(|(key, shown)| {
+                (
+                    if key.len() < TELLING || !forms().contains(&key) { key } else { MASK.to_owned() },
+                    value(shown),
+                )
+            })
+            .collect(),
         Value::String(shown) => text(&shown).into(),
         Value::Null => Value::Null,
         scalar if forms().contains(&scalar.to_string()) => MASK.into(),

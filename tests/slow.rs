@@ -109,7 +109,7 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
         "printf '#!/bin/sh\\nexec hostler inventory --network shop-back \"$@\"\\n' >inventory; chmod +x inventory",
     );
     let status = sh(
-        "ansible -i inventory --private-key id_shop tier_app -m raw -a 'cloud-init status --wait; echo $SSH_CONNECTION' 2>&1",
+        "ansible -i inventory --private-key id_shop tier_app -m raw -a 'cloud-init status --wait --long; echo $SSH_CONNECTION' 2>&1",
     );
     assert!(status.contains("status: done") && status.contains(" 10.20.0."), "{status}");
 }

@@ -73,17 +73,21 @@ impl ParamType {
     }
 }
 
+fn default_of(node: &Node) -> Json {
+    Some(node.to_json(Numbers::Any)).filter(Json::is_boolean).unwrap_or_else(|| node.to_json(Numbers::Exact))
+}
+
 impl Declaration {
     /// Anything but a map is short for a default.
     fn read(node: &Node) -> Result<Self, Problem> {
         if !node.is_map() {
-            let default = Some(node.to_json(Numbers::Exact)).filter(|default| !default.is_null());
+            let default = Some(default_of(node)).filter(|default| !default.is_null());
             return Ok(Self { default, r#type: None, is_secret: false, description: None });
         }
         let fields = Fields::of(node, "parameter", &[PARAM])?;
         let r#type: Option<ParamType> = fields.read("type", Node::parse)?;
         let default = |node: &Node| {
-            let value = node.to_json(Numbers::Exact);
+            let value = default_of(node);
             let Some(r#type) = r#type else { return Ok(value) };
             r#type
                 .convert(&value)

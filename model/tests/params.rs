@@ -32,7 +32,7 @@ fn a_value_from_the_command_line_takes_its_parameters_type() {
         ("{secret: true}", "3", Some(json!("3"))),
         ("{type: string}", "3", Some(json!("3"))),
         ("'1'", "3", Some(json!("3"))),
-        ("false", "yes", Some(json!(true))),
+        ("False", "yes", Some(json!(true))),
         ("[]", "[a, 2]", Some(json!(["a", 2]))),
         ("[]", "a, b", Some(json!(["a, b"]))),
         ("{default: {a: b}}", "{c: d}", Some(json!({"c": "d"}))),
@@ -85,6 +85,11 @@ fn a_wrong_reference_or_value_is_refused_where_it_stands() {
         ("params: {x: a}", "count: '${{ params.x }}'", "`count` cannot be"),
         ("params: {x: a}", "count: ${{ params.x }}", "in quotes"),
         ("params: {x: a}", "labels: {a: b, '${{ params.x }}': c}", "repeated"),
+        (
+            r#"params: {x: "a\nruncmd: [id]"}"#,
+            "cloud_init: {user_data: '#cloud-config ${{ params.x }}'}",
+            "several lines",
+        ),
         (&bomb, &format!("cloud_init: {{user_data: '{}'}}", "${{ params.x }}".repeat(5_000)), "4 MiB"),
         ("", "cloud_init: {ssh_authorized_keys: '-----BEGIN OPENSSH PRIVATE KEY-----'}", "is a private key"),
     ] {

@@ -28,6 +28,8 @@ const CAPTURE: Table = &[
     Field::named("secret"),
 ];
 
+const BRACKETS: usize = 100;
+
 pub struct Capture {
     pub name: String,
     source: Source,
@@ -146,6 +148,11 @@ impl Capture {
         Ok(capture)
     }
 
+    /// Whether what it yields can have parts.
+    pub fn may_nest(&self) -> bool {
+        self.all || matches!(self.source, Source::Json(_))
+    }
+
     pub fn text(&self) -> Option<&Text> {
         match &self.source {
             Source::Json(text) | Source::Xml(text) | Source::Header(text) | Source::Regex(text) => Some(text),
@@ -161,7 +168,19 @@ impl Capture {
         };
         let expression = match &self.source {
             Source::Json(text) => {
-                let filled = fill(text, |value, _| Ok(escape::quoted(value)))?.trim().to_owned();
+                let filled = fill(text, |value, _| {
+                    Ok(if value.parse::<serde_json::Number>().is_ok() {
+                        value.to_owned()
+                    } else {
+                        escape::quoted(value)
+                    })
+                })?
+                .trim()
+                .to_owned();
+                // The parser recurses.
+                if filled.matches(['(', '[']).count() > BRACKETS {
+                    return Err(text.problem(format!("this is past the limit of {BRACKETS} brackets")));
+                }
                 let remedy = "write one such as `$.items[0].id`, or `$['a-b']` for a key with punctuation";
                 Expression::Json(
                     JsonPath::parse(&filled).map_err(|error| {
@@ -238,7 +257,13 @@ impl Query<'_> {
             Expression::Json(path, text) => {
                 let document = serde_json::from_str(body()?)
                     .map_err(|error| format!("what came back is not JSON: {error}"))?;
-                (path.query(&document).into_iter().cloned().collect(), text)
+                let found = path.query(&document).all();
+                if found.iter().any(|value| {
+                    value.is_f64() && value.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64)
+                }) {
+                    return Err("the number is too long to keep exactly; capture it with `regex`".to_owned());
+                }
+                (found.into_iter().cloned().collect(), text)
             }
             Expression::Regex(regex) => {
                 let group = |found: regex::Captures<'_>| {

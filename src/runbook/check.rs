@@ -109,7 +109,15 @@ fn reference(
     };
     match path.rest.first() {
         None => Ok(()),
-        Some(Segment::Key(name)) if names.contains(&name.as_str()) => Ok(()),
+        Some(Segment::Key(name)) if names.contains(&name.as_str()) => {
+            let may_nest = step.captures.iter().any(|capture| capture.name == *name && capture.may_nest());
+            if path.rest.len() == 1 || may_nest {
+                Ok(())
+            } else {
+                Err(text
+                    .problem(format!("`{}.{name}` is a single value, so `{path}` does not exist", step.id)))
+            }
+        }
         _ if names.is_empty() => {
             Err(text.problem(format!("step `{}` yields nothing; give it a `capture`", step.id)))
         }

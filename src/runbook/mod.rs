@@ -19,8 +19,10 @@ mod value;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hostler_model::problem::{Position, Problem};
+
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::FileProblems;
 use crate::input::{name_of, read_bounded};
@@ -100,7 +102,13 @@ pub async fn run(args: &Args) -> Result<()> {
     if args.check {
         return check::plan(&runbook, &requests, args.output).await;
     }
-    let outputs = runner::run(&runbook, scope, args).await?;
+    // Dropping a step ends its program.
+    let (mut interrupted, mut ended) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let outputs = tokio::select! {
+        outputs = runner::run(&runbook, scope, args) => outputs?,
+        _ = interrupted.recv() => bail!("the run was interrupted"),
+        _ = ended.recv() => bail!("the run was terminated"),
+    };
     match args.output {
         Some(format) => output::formatted(format, &outputs),
         None => outputs.iter().try_for_each(|(name, value)| {

@@ -116,6 +116,11 @@ fn step(node: &Node, number: usize, earlier: &[Step]) -> Result<Step> {
     let captures: Vec<_> =
         captures.iter().map(|entry| Capture::read(entry, &action)).collect::<Result<_>>()?;
     let retry = retry(&fields, &captures)?;
+    if once && retry.as_ref().is_some_and(|retry| !retry.until.is_empty()) {
+        return Err(fields
+            .need("once")?
+            .problem("`until` would repeat what `once` is to do one time; poll in a step of its own"));
+    }
     Ok(Step { id, at: node.at, action, captures, retry, once })
 }
 

@@ -153,15 +153,16 @@ impl<'a> Task<'a> {
                     let found =
                         self.capture(&reply).and_then(|yielded| self.is_awaited(&yielded).map(|()| yielded));
                     // What has been made is not made again for the sake of a capture, which can be mended instead.
-                    let is_done = found.is_ok() || self.until.is_empty();
-                    record(is_done.then_some(Some(&reply)))?;
+                    record(Some(Some(&reply)))?;
                     match found {
                         Ok(yielded) => return Ok(yielded),
-                        Err(why) => (why, self.show(&reply, true), is_once && is_done),
+                        Err(why) => (why, self.show(&reply, true), is_once),
                     }
                 }
                 Err(Miss { why, reply, is_unclear }) => {
-                    let shown = reply.map(|reply| self.show(&reply, is_unclear)).unwrap_or_default();
+                    let shown = reply
+                        .map(|reply| self.show(&reply, self.ready.shows_itself() || reply.status < 300))
+                        .unwrap_or_default();
                     if is_once && is_unclear {
                         (
                             format!(
@@ -199,7 +200,10 @@ impl<'a> Task<'a> {
     /// Masks each secret that can be found. Returns whether that is all of them.
     fn hide_secrets(&self, reply: &Reply) -> bool {
         let secrets = self.queries.iter().filter(|query| query.capture.is_secret);
-        secrets.filter(|query| query.find(reply).map(|secret| mask::hide(&secret)).is_err()).count() == 0
+        let found = secrets.map(|query| {
+            query.find(reply).ok().filter(|secret| secret.as_array().is_none_or(|all| !all.is_empty()))
+        });
+        found.inspect(|secret| secret.iter().for_each(mask::hide)).filter(Option::is_none).count() == 0
     }
 
     fn capture(&self, reply: &Reply) -> Result<Yield, String> {
@@ -227,11 +231,12 @@ impl<'a> Task<'a> {
         })
     }
 
-    /// A reply that has not failed may hold the secret in some other place than its capture looks.
+    /// Any reply but an error status may hold the secret in some other place than its capture looks.
     fn show(&self, reply: &Reply, may_hold_it: bool) -> String {
         if !self.hide_secrets(reply) && may_hold_it {
+            let errors = Reply { errors: reply.errors.clone(), ..Reply::default() }.excerpt();
             return format!(
-                "\n  The {} bytes that came back are not shown, since they may hold a secret.",
+                "\n  The {} bytes that came back are not shown, since they may hold a secret.{errors}",
                 reply.body.len()
             );
         }

@@ -176,7 +176,12 @@ impl Pairs {
                 one => vec![one],
             };
             let filled = name.fill(scope)?;
-            pairs.extend(values.iter().map(|value| (filled.clone(), document::text_of(value), name.at)));
+            pairs.extend(
+                values
+                    .iter()
+                    .filter(|value| !value.is_null())
+                    .map(|value| (filled.clone(), document::text_of(value), name.at)),
+            );
         }
         Ok(pairs)
     }

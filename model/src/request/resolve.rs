@@ -117,7 +117,17 @@ impl<'a> Resolver<'a> {
         match template.whole() {
             Some(path) => find(path),
             None => {
-                template.fill(|path, _| find(path).map(|value| document::text_of(&value))).map(Json::from)
+                let is_yaml = key == "userdata" && text.starts_with("#cloud-config");
+                let put = |path: &Path, _: &str| match document::text_of(&find(path)?) {
+                    value if is_yaml && value.trim_end().contains(['\n', '\r']) => Err(Problem::at(
+                        at,
+                        format!(
+                            "`{path}` has several lines, which would change this cloud-config; pass all of `user_data` as a parameter"
+                        ),
+                    )),
+                    value => Ok(value),
+                };
+                template.fill(put).map(Json::from)
             }
         }
     }

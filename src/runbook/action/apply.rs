@@ -173,7 +173,7 @@ impl Apply {
         let plurals = KINDS.map(|kind| Collection::Resources(kind).plural());
         let choices: Vec<_> = plurals.iter().map(String::as_str).chain([INVENTORY]).collect();
         let Some(Ok(kind)) = key(0, &choices, "an `apply` step yields no")?.map(str::parse::<Kind>) else {
-            return Ok(());
+            return key(1, &["all"], "an inventory has no").map(drop);
         };
         if let Some(request) = request {
             let stated = request.input.file.requests.iter().flat_map(|request| &request.resources);

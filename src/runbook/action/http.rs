@@ -185,6 +185,12 @@ impl Http {
 
     pub fn check(&self, scope: &Scope) -> Result<()> {
         if_known(&self.url, || self.url(scope))?;
+        let scheme = self.url.outline("http://").to_ascii_lowercase();
+        if !scheme.trim().starts_with("http://") && !scheme.trim().starts_with("https://") {
+            return Err(self
+                .url
+                .problem("this is not a URL; write one that begins with `https://` or `http://`"));
+        }
         self.method.iter().try_for_each(|method| if_known(&method.text, || method.get(scope)))?;
         self.timeout.iter().try_for_each(|timeout| if_known(&timeout.text, || timeout.get(scope)))?;
         if self.headers.texts().all(Text::is_known) { self.headers(scope).map(drop) } else { Ok(()) }
@@ -310,7 +316,7 @@ impl Ready {
             let error = error.without_url();
             let cause = if error.is_timeout() { "it timed out".to_owned() } else { root_cause(&error) };
             let why = format!("{} got no answer: {cause}", self.target());
-            if error.is_connect() || self.method.is_safe() { Miss::clear(why) } else { Miss::unclear(why) }
+            if error.is_connect() { Miss::clear(why) } else { Miss::unclear(why) }
         };
         let mut request = self
             .client
@@ -327,10 +333,7 @@ impl Ready {
             if body.len() > LIMIT {
                 let why =
                     format!("the response to {} is past the limit of {} MiB", self.target(), LIMIT >> 20);
-                return Err(Miss {
-                    is_unclear: status.is_success() && !self.method.is_safe(),
-                    ..Miss::clear(why)
-                });
+                return Err(Miss { is_unclear: status.is_success(), ..Miss::clear(why) });
             }
         }
         let header = |(name, value): (&HeaderName, &HeaderValue)| {
@@ -344,9 +347,8 @@ impl Ready {
             return Ok(reply);
         }
         let hint = if status.is_redirection() { ", and redirects are not followed" } else { "" };
-        // A gateway that has given up does not know either, and a success has made something, expected or not.
-        let is_unclear =
-            (status.is_success() || status == reqwest::StatusCode::GATEWAY_TIMEOUT) && !self.method.is_safe();
+        // A gateway that has given up does not know either, and a success or a pointer to the result has made something.
+        let is_unclear = matches!(status.as_u16(), 200..=299 | 302 | 303 | 504);
         Err(Miss { is_unclear, ..Miss::clear(format!("{} was answered with {status}{hint}", self.target())) }
             .with(reply))
     }

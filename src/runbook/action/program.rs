@@ -5,6 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use hostler_model::request::{Field, Fields, Table};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
@@ -88,21 +90,26 @@ impl Program {
         };
         if let Some(shell) = self.command.iter().position(is_shell) {
             let rest = &self.command[shell + 1..];
-            let is_option =
-                |text: &&Text| text.outline("").starts_with(['-', '+']) || word(text) == "pipefail";
-            let has_script = rest
-                .iter()
-                .take_while(is_option)
-                .any(|text| word(text).contains('c') && !word(text).starts_with("--"));
-            let script = match rest.iter().find(|text| !is_option(text)) {
-                Some(first) if has_script => vec![first],
-                None if shell == 0 => self.stdin.iter().flat_map(Tree::texts).collect(),
-                _ => Vec::new(),
+            let (mut letters, mut first, mut takes_a_word) = (String::new(), None, false);
+            for (text, option) in rest.iter().map(|text| (text, word(text))) {
+                if option.starts_with(['-', '+']) {
+                    letters += option.trim_start_matches(|_| option.starts_with("--"));
+                } else if !takes_a_word {
+                    first = Some(text);
+                    break;
+                }
+                takes_a_word = option.starts_with(['-', '+']) && option.ends_with(['o', 'O']);
+            }
+            let script = match first {
+                Some(first) if letters.contains('c') => vec![first],
+                Some(_) if !letters.contains('s') => Vec::new(),
+                _ => self.stdin.iter().flat_map(Tree::texts).collect(),
             };
             if let Some(script) = script.into_iter().find(|text| !text.is_known()) {
                 return Err(script.problem("a shell would read a step's result as code; pass it in `env`, or as an argument after the script"));
             }
         }
+        self.command.iter().try_for_each(|argument| if_known(argument, || argument.fill(scope)))?;
         self.timeout.iter().try_for_each(|timeout| if_known(&timeout.text, || timeout.get(scope)))
     }
 
@@ -127,6 +134,17 @@ impl Program {
             timeout: self.timeout.as_ref().map(|timeout| timeout.get(scope)).transpose()?,
             expected: self.expected.clone(),
         })
+    }
+}
+
+/// A process group that ends with this.
+struct Group(Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL);
+        }
     }
 }
 
@@ -156,11 +174,16 @@ impl Ready {
             .stdin(if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        let limit = self.timeout.into_iter().chain(left).min();
+        // Only then, since a group of its own cannot ask for a password at the terminal.
+        if limit.is_some() {
+            command.process_group(0);
+        }
         let mut child =
             command.spawn().map_err(|error| Miss::clear(format!("cannot run {name}: {error}")))?;
         let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (mut said, mut complained) = (Vec::new(), Vec::new());
-        let limit = self.timeout.into_iter().chain(left).min();
+        let mut group = Group(limit.and(child.id()));
         let ended = {
             let feed = async {
                 // A program need not read it all.
@@ -186,6 +209,7 @@ impl Ready {
             };
             tokio::time::timeout(limit.unwrap_or(Duration::MAX), work).await
         };
+        group.0.take_if(|_| ended.is_ok());
         let is_whole = said.len() <= LIMIT;
         let mut reply =
             Reply { errors: String::from_utf8_lossy(&complained).into_owned(), ..Reply::new(0, said) };
