@@ -69,7 +69,7 @@ pub async fn apply(args: &ApplyArgs) -> Result<()> {
     let input = Input::read(&args.file, &args.change.params.settings()?)?;
     let (client, body) = (paths::client()?, input.file.to_json());
     let send = async |erase| client.apply(&body, &ApplyOptions { prune: args.prune, erase }).await;
-    let outcome = with_consent(&args.change, send).await.map_err(|error| input.explain(error))?;
+    let outcome = with_consent(args.change.yes, send).await.map_err(|error| input.explain(error))?;
     finish(&client, &outcome, &args.change).await
 }
 
@@ -115,7 +115,7 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
         }
     };
     let client = paths::client()?;
-    let outcome = with_consent(&args.change, async |erase| {
+    let outcome = with_consent(args.change.yes, async |erase| {
         client.delete(&Deletion { targets: targets.clone(), erase }).await
     })
     .await?;
@@ -123,11 +123,11 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
 }
 
 /// Sends a change. If it would erase data, asks, and sends it again with consent to just that data.
-async fn with_consent(
-    args: &ChangeArgs,
+pub async fn with_consent(
+    yes: bool,
     send: impl AsyncFn(Option<String>) -> Result<Outcome, ClientError>,
 ) -> Result<Outcome> {
-    let mut consent = args.yes.then(|| Erasure::ANY.to_owned());
+    let mut consent = yes.then(|| Erasure::ANY.to_owned());
     loop {
         match send(consent).await {
             Err(ClientError::Refused(ApiError { erasure: Some(erasure), .. })) => {

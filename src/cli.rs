@@ -6,7 +6,10 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{apply, input, inventory, look, moves, node, output, plan, runbook, token};
+use crate::{
+    apply, console, events, input, inventory, look, moves, node, output, plan, power, runbook, snapshot,
+    token, user, volume,
+};
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -37,6 +40,33 @@ pub enum Command {
     Validate(input::ValidateArgs),
     /// Print the JSON Schema of a request
     Schema,
+    /// Start VMs
+    Start(power::Args),
+    /// Shut VMs down
+    Stop(power::Args),
+    /// Shut VMs down and start them again, which applies their pending changes
+    Restart(power::Args),
+    /// Type at a VM's serial port; Ctrl-] leaves
+    Console(console::ConsoleArgs),
+    /// Print what a VM has written to its serial port
+    Logs(console::LogArgs),
+    /// Offer a VM's screen on a loopback port, for any VNC viewer
+    Vnc(console::VncArgs),
+    /// Manage the snapshots of a VM's volumes
+    #[command(subcommand, alias = "snapshots")]
+    Snapshot(snapshot::Command),
+    /// Bring a disk into the cluster, or copy one out
+    #[command(subcommand, alias = "volumes")]
+    Volume(volume::Command),
+    /// Show what has happened, and who did it
+    Events(events::Args),
+    /// Print the metrics, as Prometheus gets them
+    Metrics,
+    /// Print the OpenAPI document of the REST API
+    Openapi,
+    /// Manage the credentials of people and scripts
+    #[command(subcommand, alias = "users")]
+    User(user::Command),
     /// Move a VM to another node, live if it is running
     Migrate(moves::MigrateArgs),
     /// Run a runbook: requests, HTTP calls, programs and files, each with the results of those before

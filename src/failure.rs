@@ -1,7 +1,7 @@
 //! Turns an error into its message and the exit status: 2 for bad input, 1 for a failed operation.
 
-use std::fmt;
 use std::process::ExitCode;
+use std::{fmt, io};
 
 use hostler_api::ClientError;
 use hostler_api::wire::ErrorCode;
@@ -24,6 +24,14 @@ pub struct FileProblems {
 
 pub fn bad_input(message: impl fmt::Display) -> anyhow::Error {
     BadInput(message.to_string()).into()
+}
+
+/// A stream that ends too soon, in plain words. rustls has a paragraph on it.
+pub fn cut_short(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("the node or the scheduler went away"),
+        _ => error,
+    }
 }
 
 impl fmt::Display for BadInput {

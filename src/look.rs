@@ -1,16 +1,19 @@
 //! `get` and `describe`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use hostler_api::wire::{Collection, Detail, View};
+use hostler_api::Client;
+use hostler_api::wire::{Collection, Detail, ErrorCode, EventOptions, Phase, View};
 use hostler_model::placement::Selector;
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, Name};
 
-use crate::output::{self, note, printable};
-use crate::paths;
+use crate::output::{self, Growing, note, printable};
+use crate::watch::Watch;
+use crate::{events, paths};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Style {
@@ -18,6 +21,16 @@ enum Style {
     Yaml,
     /// The table, with ids and owners
     Wide,
+}
+
+impl Style {
+    fn format(self) -> Option<output::Format> {
+        match self {
+            Self::Json => Some(output::Format::Json),
+            Self::Yaml => Some(output::Format::Yaml),
+            Self::Wide => None,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -34,6 +47,9 @@ pub struct GetArgs {
     /// Add a column of labels
     #[arg(long)]
     show_labels: bool,
+    /// Go on, with a row for each that changes. For a program, each is then a document of its own
+    #[arg(short, long)]
+    watch: bool,
 }
 
 #[derive(clap::Args)]
@@ -114,11 +130,15 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
     }
 }
 
-fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
-    let has_messages = views.iter().any(|view| !view.message.is_empty());
+/// The headings, and a row for each. A column that is usually empty is there if any has it, or if more are to come.
+fn rows(views: &[View], wide: bool, show_labels: bool, will_grow: bool) -> (Vec<String>, Vec<Vec<String>>) {
+    let has_messages = will_grow || views.iter().any(|view| !view.message.is_empty());
+    let has_pending =
+        views.iter().any(|view| pending(view).is_some_and(|fields| will_grow || !fields.is_empty()));
     let row = |view: &View| {
         let mut row = vec![("Name", view.name.to_string()), ("Phase", phase(view))];
         row.extend(columns(view));
+        row.extend(pending(view).filter(|_| has_pending).map(|fields| ("Pending", joined(fields))));
         if wide {
             row.extend(view.request.as_ref().map(|request| ("Request", request.to_string())));
             row.extend([("Id", view.id.clone()), ("Created", view.created_at.clone())]);
@@ -127,10 +147,53 @@ fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
         row.extend(has_messages.then(|| ("Message", view.message.clone())));
         row
     };
-    let header: Vec<_> =
-        views.iter().take(1).flat_map(row).map(|(heading, _)| heading.to_uppercase()).collect();
-    let rows = views.iter().map(|view| row(view).into_iter().map(|(_, value)| value).collect());
+    let header = views.iter().take(1).flat_map(row).map(|(heading, _)| heading.to_uppercase()).collect();
+    (header, views.iter().map(|view| row(view).into_iter().map(|(_, value)| value).collect()).collect())
+}
+
+fn pending(view: &View) -> Option<&[String]> {
+    if let Detail::Vm { pending, .. } = &view.detail { Some(pending) } else { None }
+}
+
+fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
+    let (header, rows) = rows(views, wide, show_labels, false);
     output::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows)
+}
+
+/// What has gone is shown once more, as `Deleted`.
+async fn follow(client: &Client, args: &GetArgs, mut views: Vec<View>) -> Result<()> {
+    let (mut watch, mut table, mut known) =
+        (Watch::new(client, Vec::new(), None), Growing::default(), BTreeMap::<String, View>::new());
+    let look = async || match &args.name {
+        Some(name) => client.get(args.kind, name).await.map(|view| vec![view]).or_else(|error| {
+            if error.code() == Some(ErrorCode::NotFound) { Ok(Vec::new()) } else { Err(error) }
+        }),
+        None => client.select(args.kind, args.selector.as_ref()).await,
+    };
+    let row = |view: &View| rows(std::slice::from_ref(view), args.output.is_some(), args.show_labels, true).1;
+    let format = args.output.and_then(Style::format);
+    loop {
+        let mut before =
+            std::mem::replace(&mut known, views.iter().map(|view| (view.id.clone(), view.clone())).collect());
+        views.retain(|view| {
+            before
+                .remove(&view.id)
+                .is_none_or(|old| if format.is_some() { old != *view } else { row(&old) != row(view) })
+        });
+        views.extend(before.into_values().map(|gone| View {
+            phase: Phase::Deleted,
+            message: String::new(),
+            ..gone
+        }));
+        match format {
+            Some(format) => views.iter().try_for_each(|view| output::document(format, view))?,
+            None => {
+                let (header, rows) = rows(&views, args.output.is_some(), args.show_labels, true);
+                table.add(&header, rows)?;
+            }
+        }
+        views = watch.then(|text| note(text), &look).await?;
+    }
 }
 
 pub async fn get(args: &GetArgs) -> Result<()> {
@@ -139,16 +202,18 @@ pub async fn get(args: &GetArgs) -> Result<()> {
         Some(name) => vec![client.get(args.kind, name).await?],
         None => client.select(args.kind, args.selector.as_ref()).await?,
     };
-    let format = match args.output {
-        Some(Style::Json) => output::Format::Json,
-        Some(Style::Yaml) => output::Format::Yaml,
-        _ if views.is_empty() => {
+    if args.watch {
+        return follow(&client, args, views).await;
+    }
+    let format = match args.output.and_then(Style::format) {
+        Some(format) => format,
+        None if views.is_empty() => {
             let matching =
                 args.selector.as_ref().map(|selector| format!(" with {selector}")).unwrap_or_default();
             note(format_args!("There are no {}{matching}.", args.kind.plural()));
             return Ok(());
         }
-        style => return table(&views, style.is_some(), args.show_labels),
+        None => return table(&views, args.output.is_some(), args.show_labels),
     };
     match views.first().filter(|_| args.name.is_some()) {
         Some(view) => output::formatted(format, view),
@@ -171,6 +236,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     fields.extend(
         columns(&view).into_iter().filter(|(heading, _)| !matches!(*heading, "Type" | "Nodes" | "Resources")),
     );
+    fields.extend(pending(&view).filter(|own| !own.is_empty()).map(|own| ("At restart", joined(own))));
     fields.extend(view.setback.clone().map(|why| ("Last move", why)));
     match &view.detail {
         Detail::Vm { failover: Some(failover), .. } => {
@@ -221,6 +287,16 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             output::line("")?;
             table(&parts, false, false)?;
         }
+    }
+    let history = client
+        .events(&EventOptions {
+            object: Some(format!("{}/{}", args.kind, view.name)),
+            ..EventOptions::default()
+        })
+        .await?;
+    if !history.is_empty() {
+        output::line("")?;
+        output::table(events::HEADER, history[history.len().saturating_sub(10)..].iter().map(events::row))?;
     }
     Ok(())
 }

@@ -2,15 +2,18 @@
 
 mod apply;
 mod cli;
+mod console;
 mod daemon;
 #[cfg(feature = "agent")]
 mod doctor;
 mod escape;
+mod events;
 mod failure;
 mod input;
 mod inventory;
 #[cfg(feature = "agent")]
 mod lab;
+mod log;
 mod look;
 mod mask;
 mod moves;
@@ -19,10 +22,14 @@ mod output;
 mod params;
 mod paths;
 mod plan;
+mod power;
 mod runbook;
 #[cfg(feature = "agent")]
 mod setup;
+mod snapshot;
 mod token;
+mod user;
+mod volume;
 mod wait;
 mod watch;
 
@@ -30,6 +37,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use hostler_api::wire::Switch;
 
 use cli::{Cli, Command};
 
@@ -49,6 +57,18 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Migrate(args) => block_on(moves::migrate(&args)),
         Command::Run(args) => block_on(runbook::run(&args)),
         Command::Inventory(args) => block_on(inventory::run(&args)),
+        Command::Start(args) => block_on(power::run(Switch::Start, &args)),
+        Command::Stop(args) => block_on(power::run(Switch::Stop, &args)),
+        Command::Restart(args) => block_on(power::run(Switch::Restart, &args)),
+        Command::Console(args) => block_on(console::console(&args)),
+        Command::Logs(args) => block_on(console::logs(&args)),
+        Command::Vnc(args) => block_on(console::vnc(&args)),
+        Command::Snapshot(command) => block_on(snapshot::run(&command)),
+        Command::Volume(command) => block_on(volume::run(&command)),
+        Command::Events(args) => block_on(events::run(&args)),
+        Command::Metrics => block_on(async { output::line(paths::client()?.metrics().await?.trim_end()) }),
+        Command::Openapi => output::json(&hostler_scheduler::openapi()),
+        Command::User(command) => block_on(user::run(&command)),
         Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
         Command::Completion { shell } => cli::completion(shell),

@@ -84,3 +84,32 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Re
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     line(table.trim_fmt())
 }
+
+/// One of a stream of values: a line of JSON, or a YAML document.
+pub fn document(format: Format, value: &impl Serialize) -> Result<()> {
+    match format {
+        Format::Json => write(&serde_json::to_string(value)?),
+        Format::Yaml => write(&format!("---\n{}", yaml_text(value)?)),
+    }
+}
+
+/// A table whose rows are printed as they come. A column widens when it has to.
+#[derive(Default)]
+pub struct Growing(Vec<usize>);
+
+impl Growing {
+    pub fn add(&mut self, header: &[impl AsRef<str>], mut rows: Vec<Vec<String>>) -> Result<()> {
+        if self.0.is_empty() && !rows.is_empty() {
+            rows.insert(0, header.iter().map(|heading| heading.as_ref().to_owned()).collect());
+            self.0 = vec![0; header.len()];
+        }
+        rows.iter_mut().flatten().for_each(|cell| *cell = one_line(cell));
+        for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+            self.0.get_mut(column).into_iter().for_each(|width| *width = cell.chars().count().max(*width));
+        }
+        let padded = |row: &Vec<String>| {
+            row.iter().zip(&self.0).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>()
+        };
+        rows.iter().try_for_each(|row| line(padded(row).trim_end()))
+    }
+}

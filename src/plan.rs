@@ -128,6 +128,14 @@ pub fn print(plan: &Plan) -> Result<()> {
             Action::Updated => "change",
             Action::Unchanged => "keep",
             Action::Reused => "reuse",
+            Action::Deleted
+                if plan
+                    .erases
+                    .iter()
+                    .any(|erased| erased.starts_with(&format!("{} \"{}\" (", change.kind, change.name))) =>
+            {
+                "ERASE"
+            }
             Action::Deleted => "delete",
             Action::Absent => "absent",
         };
@@ -144,6 +152,21 @@ pub fn print(plan: &Plan) -> Result<()> {
         ]
     });
     output::table(&["ACTION", "RESOURCE", "NODE"], rows)?;
+    for fields in plan.diff.chunk_by(|a, b| (a.kind, &a.name) == (b.kind, &b.name)) {
+        let shown = |value: &serde_json::Value| {
+            if value.is_null() { "(none)".to_owned() } else { hostler_model::document::text_of(value) }
+        };
+        for (index, field) in fields.iter().enumerate() {
+            let title = if index == 0 { format!("\n{}/{}\n", field.kind, field.name) } else { String::new() };
+            let when = if field.needs_restart { "at its next restart" } else { "at once" };
+            output::line(printable(&format!(
+                "{title}  {}: {} -> {}   ({when})",
+                field.field,
+                shown(&field.from),
+                shown(&field.to)
+            )))?;
+        }
+    }
     if !plan.erases.is_empty() {
         output::line(format_args!(
             "\nThis would erase, for good:\n  {}",

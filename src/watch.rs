@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hostler_api::Client;
 use hostler_api::wire::{ProgressQuery, View};
+use hostler_api::{Client, ClientError};
 use hostler_model::value::Id;
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -24,6 +24,25 @@ impl<'a> Watch<'a> {
     pub fn new(client: &'a Client, ids: Vec<Id>, timeout: Option<Duration>) -> Self {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         Self { client, query: ProgressQuery { ids, seen: None }, deadline, outage: None }
+    }
+
+    /// What `look` finds once anything may have changed, however long that takes.
+    pub async fn then<T>(
+        &mut self,
+        say: impl Fn(&str),
+        look: impl AsyncFn() -> Result<T, ClientError>,
+    ) -> Result<T> {
+        loop {
+            let began = Instant::now();
+            self.next(&say).await?;
+            let answer = look().await;
+            // A busy cluster answers every poll at once.
+            tokio::time::sleep(RETRY.saturating_sub(began.elapsed())).await;
+            match answer {
+                Err(error) if error.is_passing() => self.query.seen = None,
+                answer => return Ok(answer?),
+            }
+        }
     }
 
     /// Those that exist, once anything may have changed. `None` when time is up.

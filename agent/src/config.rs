@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::Vm;
 use hostler_model::node::Capacity;
-use hostler_model::value::{ByteSize, VlanSet};
+use hostler_model::value::{ByteSize, Creation, Id, VlanSet};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,6 +164,10 @@ impl Folders {
 
     /// Holds the VM's serial log and its UEFI variables.
     pub fn of_vm(&self, vm: &Vm) -> PathBuf {
-        self.0.join("vms").join(format!("{}.{}", vm.id, vm.creation))
+        self.of_creation(vm.id, vm.creation)
+    }
+
+    pub fn of_creation(&self, vm: Id, creation: Creation) -> PathBuf {
+        self.0.join("vms").join(format!("{vm}.{creation}"))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use hostler_api::durable::{self, FileError};
@@ -12,8 +13,9 @@ use hostler_drivers::network::{self, Netlink, Networks};
 use hostler_drivers::vm::Libvirt;
 use hostler_drivers::volume::{Account, ImageFolders};
 use hostler_model::value::Id;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
+use crate::calls::Consoles;
 use crate::desired::{Desired, LoadError};
 use crate::execute::Turns;
 use crate::ledger::Ledger;
@@ -21,7 +23,7 @@ use crate::migration::{self, Transfers};
 use crate::plan::Setup;
 use crate::reconcile::{Outputs, Reconciler};
 use crate::uplink::Uplink;
-use crate::{Config, Folders, facts, mounts, wiring};
+use crate::{Config, Folders, facts, meter, mounts, wiring};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -56,6 +58,9 @@ pub struct Host {
     pub turns: Turns,
     pub ledger: Ledger,
     pub transfers: Transfers,
+    pub consoles: Consoles,
+    /// How many steps have failed.
+    pub failures: AtomicU64,
 }
 
 /// The node's credentials and id, if it has joined.
@@ -87,6 +92,8 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         netlink: Netlink::open()?,
         images: facts::image_folders(&config, &folders),
         turns: Turns::default(),
+        consoles: Consoles::default(),
+        failures: AtomicU64::default(),
         setup: Setup {
             account: Account::named(&config.qemu_user)?,
             shutdown_timeout: Duration::from_secs(config.shutdown_timeout_seconds.into()),
@@ -99,16 +106,18 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let outputs = Outputs::default();
     let (wanted_wiring, wanted_mounts, reports) =
         (outputs.wiring.subscribe(), outputs.mounts.subscribe(), outputs.reports.subscribe());
-    let arrivals = outputs.arrivals.subscribe();
+    let (arrivals, guests, (measured, usage)) =
+        (outputs.arrivals.subscribe(), outputs.guests.subscribe(), watch::channel(Default::default()));
     supervisor::ready();
     // One task, so that a panic in any part ends the process instead of leaving half an agent.
     tokio::join!(
         migration::listen(host.clone(), arrivals),
-        Reconciler::new(host, desired, events.clone(), outputs).run(inbox),
+        Reconciler::new(host.clone(), desired, events.clone(), outputs).run(inbox),
         wiring::keep(networks, wanted_wiring, events.clone()),
         mounts::sweep(wanted_mounts),
-        uplink.pull(&events),
-        uplink.report(reports, &events),
+        meter::keep(&host, guests, measured),
+        uplink.pull(&events, &host),
+        uplink.report(reports, usage, &events),
     );
     Ok(())
 }

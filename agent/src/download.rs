@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -25,6 +26,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 /// After this many failures in a row a download has failed for good, though it is still tried.
+const UPLOAD_POLL: Duration = Duration::from_millis(250);
 const TRIES: u32 = 3;
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 /// A failed try waits at least this many times as long as it took, so that a large image is not fetched in a loop.
@@ -62,7 +64,12 @@ impl Downloads {
     }
 
     pub fn keep(&mut self, wanted: &BTreeSet<Download>, events: &mpsc::UnboundedSender<Event>) {
-        self.tasks.retain(|download, _| wanted.contains(download));
+        for (download, _) in self.tasks.extract_if(.., |download, _| !wanted.contains(download)) {
+            // An upload is someone's own disk, and as large.
+            if download.is_upload() && wanted.iter().all(|other| other.checksum != download.checksum) {
+                drop(fs::remove_file(self.cache.join(download.checksum.file_name())));
+            }
+        }
         for download in wanted {
             if self.tasks.contains_key(download) {
                 continue;
@@ -99,7 +106,25 @@ fn tidy(cache: &Path, drafts_too: bool) {
 }
 
 /// A file that goes when this does, which is also when its task is aborted.
-struct Draft(PathBuf);
+pub struct Draft(pub PathBuf);
+
+impl Draft {
+    /// For the cache's file `path`, if there is room for so much.
+    pub fn new(
+        cache: &Path,
+        path: &Path,
+        length: ByteSize,
+        mode: u32,
+    ) -> Result<(Self, tokio::fs::File), Fault> {
+        fs::create_dir_all(cache).map_err(unwritable)?;
+        tidy(cache, false);
+        check_room(cache, length)?;
+        let draft = Self(path.with_extension(format!("{}.part", uuid::Uuid::new_v4().simple())));
+        let file =
+            fs::File::options().write(true).create_new(true).mode(mode).open(&draft.0).map_err(unwritable)?;
+        Ok((draft, file.into()))
+    }
+}
 
 impl Drop for Draft {
     fn drop(&mut self) {
@@ -130,6 +155,16 @@ impl Fetcher {
             let began = Instant::now();
             let is_cached =
                 fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_ok();
+            if self.download.is_upload() {
+                drop(held);
+                self.tell(if is_cached {
+                    Fetch::Cached
+                } else {
+                    Fetch::Under { received: ByteSize(0), length: None }
+                });
+                tokio::time::sleep(UPLOAD_POLL).await;
+                continue;
+            }
             let result = if is_cached { Ok(()) } else { self.fetch(&path).await };
             drop(held);
             failures = if result.is_ok() { 0 } else { failures + 1 };
@@ -141,7 +176,7 @@ impl Fetcher {
                     if lasting {
                         delay = delay.max(began.elapsed() * SLOW_FACTOR).min(LONGEST_DELAY);
                     }
-                    let message = format!("cannot download {}: {fault}", self.download.url);
+                    let message = format!("cannot download {}: {fault}", self.download);
                     if failures <= TRIES {
                         tracing::warn!("{message}");
                     }
@@ -160,11 +195,7 @@ impl Fetcher {
             return Err(Fault { message: format!("the server answered {status}"), lasting });
         }
         let length = response.content_length().map(ByteSize);
-        fs::create_dir_all(&self.cache).map_err(unwritable)?;
-        tidy(&self.cache, false);
-        self.check_room(length.unwrap_or_default())?;
-        let draft = Draft(path.with_extension(format!("{}.part", uuid::Uuid::new_v4().simple())));
-        let mut file = tokio::fs::File::from_std(fs::File::create(&draft.0).map_err(unwritable)?);
+        let (draft, mut file) = Draft::new(&self.cache, path, length.unwrap_or_default(), 0o644)?;
 
         let (algorithm, expected) = match &self.download.checksum {
             Checksum::Sha256(digest) => (&digest::SHA256, digest),
@@ -177,7 +208,7 @@ impl Fetcher {
             received += chunk.len() as u64;
             if told.elapsed() >= PROGRESS_EVERY {
                 told = Instant::now();
-                self.check_room(ByteSize(0))?;
+                check_room(&self.cache, ByteSize(0))?;
                 self.tell(Fetch::Under { received: ByteSize(received), length });
             }
         }
@@ -193,16 +224,15 @@ impl Fetcher {
             .and_then(|()| fs::rename(&draft.0, path))
             .map_err(unwritable)
     }
+}
 
-    fn check_room(&self, needed: ByteSize) -> Result<(), Fault> {
-        let disk = nix::sys::statvfs::statvfs(&self.cache).map_err(|error| unwritable(error.into()))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-        if bytes(disk.blocks_available()).saturating_sub(needed.0) < KEEP_FREE.min(bytes(disk.blocks()) / 20)
-        {
-            return Err(unwritable(ErrorKind::StorageFull.into()));
-        }
-        Ok(())
+pub fn check_room(cache: &Path, needed: ByteSize) -> Result<(), Fault> {
+    let disk = nix::sys::statvfs::statvfs(cache).map_err(|error| unwritable(error.into()))?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+    if bytes(disk.blocks_available()).saturating_sub(needed.0) < KEEP_FREE.min(bytes(disk.blocks()) / 20) {
+        return Err(unwritable(ErrorKind::StorageFull.into()));
     }
+    Ok(())
 }
 
 /// Unlike cluster traffic, this trusts the host's own authorities and honours its proxy variables.

@@ -2,7 +2,9 @@
 //!
 //! | Task | Takes | Gives |
 //! |---|---|---|
-//! | `uplink::pull` | the scheduler's long poll | assignments |
+//! | `uplink::pull` | the scheduler's long poll | assignments, and calls |
+//! | `calls`, a task for each | a client's call | a console, a log or a file, over a connection to the scheduler |
+//! | `meter` | the running guests | their use, for the heartbeat |
 //! | `reconcile`, which owns all state | assignments, observations, results | probes, actions, the wiring, reports |
 //! | `probe`, a thread for each source | the host | an observation |
 //! | `execute`, a thread for each action | an action | its result |
@@ -15,6 +17,7 @@
 //! `reconcile` decides by calling [`plan::plan`], which is pure. It never waits for libvirt or for a share, so a
 //! slow resource delays no other, nor the heartbeat.
 
+mod calls;
 mod config;
 mod daemon;
 mod deadline;
@@ -26,12 +29,14 @@ mod facts;
 pub mod history;
 mod join;
 pub mod ledger;
+mod meter;
 mod migration;
 mod mounts;
 pub mod plan;
 mod probe;
 mod reconcile;
 mod shutdown;
+mod snapshot;
 mod uplink;
 mod wiring;
 

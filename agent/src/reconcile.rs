@@ -78,6 +78,7 @@ pub struct Outputs {
     pub wiring: watch::Sender<Option<Wiring>>,
     pub mounts: watch::Sender<Option<BTreeSet<PathBuf>>>,
     pub arrivals: watch::Sender<Arrivals>,
+    pub guests: watch::Sender<Vec<plan::Guest>>,
     pub reports: watch::Sender<Option<Report>>,
 }
 
@@ -180,12 +181,15 @@ impl Reconciler {
             Event::Ended { step, result, took } => {
                 let before = self.history.past(step.subject, &step.action).map(|past| &past.result);
                 match &result {
-                    Ok(()) => tracing::info!("done: {}", execute::describe(&step.action)),
+                    Ok(()) => {
+                        tracing::info!(subject = %step.subject, "done: {}", execute::describe(&step.action))
+                    }
                     Err(fault) if before != Some(&result) => {
-                        tracing::warn!("failed: {}: {fault}", execute::describe(&step.action))
+                        tracing::warn!(subject = %step.subject, "failed: {}: {fault}", execute::describe(&step.action))
                     }
                     Err(_) => {}
                 }
+                self.host.failures.fetch_add(result.is_err().into(), std::sync::atomic::Ordering::Relaxed);
                 self.history.ended(step.subject, result, took, Instant::now());
                 // A domain that has come or gone has taken or dropped its locks.
                 if step.action.parts().len() > 1 {
@@ -370,6 +374,7 @@ impl Reconciler {
         }
         self.downloads.keep(&plan.downloads, &self.events);
         self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
+        publish(&self.outputs.guests, std::mem::take(&mut plan.guests));
         publish(&self.outputs.wiring, plan.wiring.take());
         publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;
@@ -421,7 +426,14 @@ impl Reconciler {
             self.store_fault.as_ref(),
         ];
         let problem = faults.into_iter().flatten().next().map(|fault| fault.message.clone());
-        Report { revision, facts: self.facts.clone(), problem, statuses: plan.statuses, moves: plan.moves }
+        Report {
+            revision,
+            facts: self.facts.clone(),
+            problem,
+            statuses: plan.statuses,
+            moves: plan.moves,
+            tasks: plan.tasks,
+        }
     }
 }
 

@@ -1,15 +1,18 @@
 //! The agent's two conversations with the scheduler. Both go on for ever, through any outage.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report};
-use hostler_api::{Client, ClientConfig, ClientError, tls};
+use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report, Usage};
+use hostler_api::{Client, ClientConfig, ClientError, Polled, tls};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 
+use crate::calls;
+use crate::daemon::Host;
 use crate::probe::blocking;
 use crate::reconcile::Event;
 
@@ -94,14 +97,15 @@ impl Uplink {
         *self.interval.borrow()
     }
 
-    pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>) {
+    pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>, host: &Arc<Host>) {
+        let mut heard = 0;
         let (mut after, mut outage, mut is_in_doubt) = (0, Outage::default(), true);
         loop {
             // After a failure it asks without waiting, to learn at once that the scheduler is back.
             let wait = if is_in_doubt { Duration::ZERO } else { self.interval() * BEATS_PER_POLL };
             let client = self.client();
             let answer = tokio::select! {
-                answer = client.assignment(self.node, after, wait) => answer,
+                answer = client.poll(self.node, after, Some(heard), wait) => answer,
                 () = self.lost.notified(), if !is_in_doubt => {
                     is_in_doubt = true;
                     continue;
@@ -109,14 +113,21 @@ impl Uplink {
             };
             is_in_doubt = answer.is_err();
             match answer {
-                Ok(assignment) => {
+                Ok(polled) => {
                     if outage.end() {
                         tracing::info!("reached the scheduler again");
                         self.reconnected.notify_one();
                     }
-                    if let Some(assignment) = assignment {
-                        after = assignment.revision;
-                        drop(events.send(Event::Assigned(Box::new(assignment))));
+                    match polled {
+                        Polled::Assigned(assignment) => {
+                            after = assignment.revision;
+                            drop(events.send(Event::Assigned(Box::new(assignment))));
+                        }
+                        Polled::Called(waiting) => waiting.into_iter().for_each(|call| {
+                            heard = call.number;
+                            tokio::spawn(calls::answer(call, client.clone(), self.node, host.clone()));
+                        }),
+                        Polled::Nothing => {}
                     }
                     self.last_heard.send_replace(Instant::now());
                     drop(events.send(Event::Reached));
@@ -137,15 +148,17 @@ impl Uplink {
     pub async fn report(
         &self,
         mut reports: watch::Receiver<Option<Report>>,
+        mut usage: watch::Receiver<Usage>,
         events: &mpsc::UnboundedSender<Event>,
     ) {
-        let mut beat = Heartbeat { run: Id(uuid::Uuid::new_v4()), sequence: 0, report: None };
+        let mut beat = Heartbeat::new(Id(uuid::Uuid::new_v4()), 0, None);
         let (mut must_send, mut outage) = (true, Outage::default());
         loop {
             if must_send || reports.has_changed().unwrap_or(false) {
                 beat.sequence += 1;
                 beat.report = reports.borrow_and_update().clone();
             }
+            beat.usage = usage.has_changed().unwrap_or(false).then(|| usage.borrow_and_update().clone());
             let answer = self.client().heartbeat(self.node, &beat, self.interval() * 2).await;
             let is_due = answer
                 .as_ref()

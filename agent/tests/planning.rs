@@ -12,7 +12,7 @@ use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, tap_name};
 use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
 use hostler_drivers::volume::{Account, Stored, Survey};
-use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty};
+use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
 use hostler_model::node::Virtualization;
 use hostler_model::resource::ShareSource;
 use hostler_model::value::{ByteSize, Creation, Id};
@@ -44,12 +44,14 @@ impl Node {
                 creation: vm.creation,
                 generation: vm.generation,
                 epoch: vm.tenure.epoch,
+                boot: 0,
             }),
             state: RunState::Running,
             is_held: false,
             vcpus: vm.vcpus,
             memory: vm.memory,
             disks: vec![setup.local_pool().path_of(&assignment.volumes[0])],
+            drives: Vec::new(),
             interfaces: vec![Interface {
                 mac: nic.mac,
                 tap: tap.clone(),
@@ -390,4 +392,42 @@ fn a_vm_is_not_launched_on_a_disk_that_another_still_has_open() {
         node.steps().is_empty() && state == State::Failed && message.contains("vm \"web\" has the disk open"),
         "{message}"
     );
+}
+
+#[test]
+fn a_restart_happens_once_however_often_it_is_assigned() {
+    let mut node = Node::at_rest();
+    node.assignment().vms[0].boot.number = 1;
+    assert_eq!(node.steps(), "PressPower");
+    node.assignment().vms[0].boot.forced = 1;
+    assert_eq!(node.steps(), "Destroy");
+    let mut domain = node.hypervisor().domains.pop_first().unwrap().1;
+    let Action::Start(started) = node.plan().steps.remove(0).action else { panic!("it is not started") };
+    domain.mark = Some(started.mark());
+    node.hypervisor().domains.insert(domain.id, domain);
+    node.desired = node.desired.accepting(node.desired.assignment.clone()).unwrap();
+    node.history = History::default();
+    assert_eq!(node.steps(), "");
+    node.assignment().vms[0].goal = Goal::Stop;
+    assert_eq!(node.steps(), "PressPower");
+}
+
+#[test]
+fn a_revert_waits_for_the_scheduler_and_the_vm_for_its_word_that_the_revert_is_over() {
+    let mut node = Node::at_rest();
+    node.assignment().volumes[0].task = Some(Task { number: 9, verb: Verb::Revert, tag: 5 });
+    node.observed.cut_off_since = Some(node.now);
+    assert_eq!(node.steps(), "");
+    node.observed.cut_off_since = None;
+    assert_eq!(node.steps(), "Destroy");
+    node.hypervisor().domains.clear();
+    for _ in 0..5 {
+        assert_eq!((node.steps().as_str(), node.plan().tasks.len()), ("Snapshot", 0));
+        node.act(Err(Fault::passing("the second disk has failed")));
+        node.now += Duration::from_secs(9);
+    }
+    node.act(Ok(()));
+    assert_eq!((node.steps().as_str(), node.plan().tasks.len()), ("", 1));
+    node.assignment().volumes[0].task = None;
+    assert_eq!(node.steps(), "Start");
 }

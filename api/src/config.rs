@@ -82,6 +82,10 @@ impl ClientConfig {
         durable::read_toml(path)
     }
 
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        toml::to_string_pretty(self)
+    }
+
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         durable::write_toml(path, self, 0o600)
     }

@@ -47,9 +47,9 @@ pub fn write_through(draft: &Path, path: &Path, contents: &[u8], mode: u32) -> R
     attempt().inspect_err(|_| drop(fs::remove_file(draft))).map_err(FileError::of("write", path))
 }
 
-/// Opens a file to lock it, and makes it if need be.
-pub fn private_file(path: &Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+/// Opens a file to write or to lock, which only its owner can read if it is new.
+pub fn private_file(path: &Path, may_exist: bool) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).create_new(!may_exist).truncate(false).mode(0o600).open(path)
 }
 
 /// Reads a text file; `None` means that it does not exist.

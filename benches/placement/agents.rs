@@ -135,8 +135,7 @@ impl Agent {
 
     /// Gives up its `turn` once the first report is in.
     async fn report<T>(&self, mut reports: watch::Receiver<Report>, turn: T) -> Result<()> {
-        let (mut beat, mut turn, mut is_due) =
-            (Heartbeat { run: self.id, sequence: 0, report: None }, Some(turn), true);
+        let (mut beat, mut turn, mut is_due) = (Heartbeat::new(self.id, 0, None), Some(turn), true);
         loop {
             beat.sequence += u64::from(is_due);
             beat.report = is_due.then(|| reports.borrow_and_update().clone());

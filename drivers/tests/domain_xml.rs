@@ -28,6 +28,7 @@ fn definition(text: &str) -> Definition {
             name: text.parse().unwrap(),
             goal: Goal::Run,
             generation: 3,
+            boot: Default::default(),
             vcpus: 2,
             memory: ByteSize::gib(4),
             machine: "pc-q35-7.2".into(),

@@ -38,6 +38,8 @@ fn volume(image: Option<&str>) -> Volume {
         copy: Default::default(),
         made: false,
         erase: false,
+        has_snapshots: false,
+        task: None,
     }
 }
 

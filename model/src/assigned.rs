@@ -68,6 +68,8 @@ pub struct Vm {
     pub goal: Goal,
     /// Rises with each change that only a restart can apply.
     pub generation: u64,
+    #[serde(default, skip_serializing_if = "Boot::is_first")]
+    pub boot: Boot,
     #[serde(default)]
     pub tenure: Tenure,
     /// For a VM that can fail over: how long its node may be cut off before another could be running it.
@@ -88,6 +90,39 @@ pub struct Vm {
     pub ports: Vec<PortForward>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_init: Option<CloudInit>,
+}
+
+/// Restarts are counted, so that each happens once however often it is heard of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Boot {
+    /// A domain that was launched under a lower one has to end.
+    pub number: u64,
+    /// One that was launched under a lower one than this is not asked first.
+    pub forced: u64,
+}
+
+impl Boot {
+    pub fn is_first(&self) -> bool {
+        self.number == 0
+    }
+}
+
+/// Work on a snapshot, for all the volumes that have it with this number. It can be repeated until it is taken back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Task {
+    pub number: u64,
+    pub verb: Verb,
+    /// Names the snapshot within each file.
+    pub tag: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Take,
+    /// No VM may run on the volume for as long as this is assigned.
+    Revert,
+    Delete,
 }
 
 /// Orders the owners of a disk. The scheduler gives each to one node only, and a later one is higher.
@@ -157,6 +192,11 @@ pub struct Volume {
     /// A node has made it, so that it may hold data and must never be made again.
     pub made: bool,
     pub erase: bool,
+    /// Only a copy of the whole file keeps them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_snapshots: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,3 +31,5 @@ pub const VALUES: usize = 5_000;
 
 /// Taints on one node.
 pub const TAINTS: usize = 64;
+/// Snapshots of one volume.
+pub const SNAPSHOTS: usize = 32;

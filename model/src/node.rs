@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::{Add, Sub};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::resource::{Arch, HostPort};
 use crate::value::{ByteSize, Id, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Capacity {
     pub cpus: u64,
@@ -61,7 +62,7 @@ pub struct StatedCapacity {
 }
 
 /// The largest MTU that a network of each kind can have on a node. What is left out is not known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Mtus {
     pub vlan: Option<u32>,
@@ -72,7 +73,7 @@ pub struct Mtus {
 
 /// What a node's processor offers guests, as libvirt names it. Each list is of words, in one string since a
 /// scheduler keeps thousands.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Cpu {
     pub vendor: String,
@@ -101,7 +102,7 @@ keyword! {
 }
 
 /// A node's capacity and abilities. They change seldom, and the scheduler stores them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Facts {
     /// The agent's release.

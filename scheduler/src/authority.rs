@@ -1,5 +1,6 @@
 //! The cluster's certificate authority.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hostler_api::Address;
@@ -14,11 +15,13 @@ use time::OffsetDateTime;
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 const CA_LIFETIME: Duration = YEAR.saturating_mul(100);
 /// Long, since nothing can renew the copy on a workstation.
-const ADMIN_LIFETIME: Duration = YEAR.saturating_mul(10);
+pub const ADMIN_LIFETIME: Duration = YEAR.saturating_mul(10);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     lifetime: Duration,
+    expires_at: u64,
+    server_expires_at: AtomicU64,
     pub certificate: String,
     pub fingerprint: Fingerprint,
 }
@@ -64,6 +67,8 @@ impl Authority {
         Ok(Self {
             issuer: Issuer::from_ca_cert_pem(certificate, key).map_err(TlsError::new)?,
             lifetime,
+            expires_at: tls::expiry(certificate)?,
+            server_expires_at: AtomicU64::default(),
             certificate: certificate.to_owned(),
             fingerprint: Fingerprint::of_certificate(certificate)?,
         })
@@ -71,7 +76,7 @@ impl Authority {
 
     fn lifetime_of(&self, subject: &Subject) -> Duration {
         match subject {
-            Subject::Admin(_) => ADMIN_LIFETIME,
+            Subject::Admin(_) | Subject::User(_) => ADMIN_LIFETIME,
             Subject::Node(_) => self.lifetime,
         }
     }
@@ -84,8 +89,22 @@ impl Authority {
 
     /// A certificate that is good for a client only, so that no node can pose as the scheduler.
     pub fn issue_client(&self, subject: &Subject, key: &ClientKey) -> Result<String, TlsError> {
+        self.issue_for(self.lifetime_of(subject), subject, key)
+    }
+
+    pub fn issue_for(
+        &self,
+        lifetime: Duration,
+        subject: &Subject,
+        key: &ClientKey,
+    ) -> Result<String, TlsError> {
         let (unit, name) = subject.unit_and_name();
-        self.sign(params(unit, &name, self.lifetime_of(subject)), ExtendedKeyUsagePurpose::ClientAuth, &key.0)
+        self.sign(params(unit, &name, lifetime), ExtendedKeyUsagePurpose::ClientAuth, &key.0)
+    }
+
+    /// When the authority's own certificate ends, and the one that the scheduler shows.
+    pub fn expiries(&self) -> [(&'static str, u64); 2] {
+        [("authority", self.expires_at), ("scheduler", self.server_expires_at.load(Ordering::Relaxed))]
     }
 
     /// New TLS settings for the scheduler, with a key that is never stored.
@@ -101,6 +120,7 @@ impl Authority {
         params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
         let key = hostler_api::tls::key_pair()?;
         let certificate = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
+        self.server_expires_at.store(tls::expiry(&certificate)?, Ordering::Relaxed);
         tls::server_config(&self.certificate, &certificate, &Secret::new(key.serialize_pem()))
     }
 

@@ -16,6 +16,10 @@ pub struct Config {
     pub listen: SocketAddr,
     /// A Unix socket to listen on as well.
     pub socket: Option<PathBuf>,
+    /// Where to serve the metrics and the health checks as well, in plain HTTP and to anyone.
+    pub metrics_listen: Option<SocketAddr>,
+    /// One address, node or user may hold a quarter of them.
+    pub max_connections: NonZeroU32,
     /// The addresses that tokens carry. The default is the host's own.
     pub advertise: Vec<Address>,
     /// How long a node may be silent before it is `Unreachable`.
@@ -62,6 +66,8 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into(),
             socket: None,
+            metrics_listen: None,
+            max_connections: NonZeroU32::MIN.saturating_add(31_999),
             advertise: Vec::new(),
             unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
             certificate_lifetime_seconds: NonZeroU32::MIN.saturating_add(365 * 24 * 60 * 60 - 1),

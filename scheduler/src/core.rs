@@ -4,8 +4,11 @@
 use std::time::Instant;
 
 use foldhash::HashMap;
-use hostler_api::wire::{ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions};
+use hostler_api::wire::{
+    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, Report, Role, State,
+};
 use hostler_model::request::Request;
+use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Reference};
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -14,16 +17,20 @@ use tokio::sync::watch;
 use crate::config::Config;
 use crate::liveness::{Beat, Liveness};
 use crate::owner::now;
-use crate::state::{Cluster, Command, Context};
+use crate::state::{Cluster, Command, Context, Happening};
 use crate::store::{Store, StoreError};
 use crate::timers::Timers;
-use crate::view::Viewer;
+use crate::view::{Tallies, Viewer};
 
 pub struct Core {
     pub cluster: Cluster,
-    liveness: Liveness,
+    pub(crate) liveness: Liveness,
+    pub(crate) tallies: Tallies,
+    pub(crate) has_last_commit_failed: bool,
     timers: Timers,
     random: StdRng,
+    /// The first event that has not been stored yet.
+    unlogged: Option<u64>,
     /// The revision at which each node's assignment last changed.
     assignments: HashMap<Id, watch::Sender<u64>>,
     /// Changes whenever any view may have.
@@ -36,6 +43,9 @@ impl Core {
             cluster,
             liveness: Liveness::new(config.unreachable_after(), at),
             timers: Timers::new(config, at),
+            tallies: Tallies::default(),
+            has_last_commit_failed: false,
+            unlogged: None,
             assignments: HashMap::default(),
             // A client that outlasts a restart must not take the new run's count for the old one's.
             version: watch::Sender::new(u64::from(random.random::<u16>()) << 32),
@@ -45,6 +55,45 @@ impl Core {
 
     pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
         self.cluster.execute(command, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    pub(crate) fn execute_as(&mut self, role: Role, command: Command<'_>) -> Result<Outcome, ApiError> {
+        self.cluster.execute_as(role, command, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    /// Records an event, which is logged once it is stored.
+    pub(crate) fn note(&mut self, actor: &str, happenings: Vec<Happening>) {
+        let noted = self.cluster.note(now(), actor, happenings).map(|event| event.number);
+        self.unlogged = self.unlogged.or(noted);
+    }
+
+    /// What has become of a node's VMs and volumes since its last report. The first after a silence tells nothing.
+    fn news(&self, node: Id, report: &Report) -> Vec<Happening> {
+        let Some(old) = self.liveness.report(node) else { return Vec::new() };
+        let mut news = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (id, status) in &report.statuses {
+            let was = old.statuses.get(id).map(|status| status.state);
+            let (action, message) = match (was, status.state) {
+                (Some(was), is) if was == is => continue,
+                (_, State::Failed) => ("failed", status.message.as_str()),
+                (_, State::Paused) => ("paused", status.message.as_str()),
+                (Some(State::Unknown), _) => continue,
+                (_, State::Running) => ("running", ""),
+                (Some(State::Running | State::Stopping | State::Paused), State::Stopped | State::Working) => {
+                    ("stopped", "")
+                }
+                _ => continue,
+            };
+            let resource = self.cluster.resource(*id).filter(|resource| {
+                resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node)
+            });
+            news.entry((action, message))
+                .or_default()
+                .extend(resource.map(|resource| format!("{}/{}", resource.kind(), resource.name)));
+        }
+        news.into_iter()
+            .map(|((action, message), objects)| Happening::new(action, objects, message))
+            .collect()
     }
 
     pub fn plan(&mut self, requests: &[Request], options: PlanOptions) -> Result<Plan, ApiError> {
@@ -71,7 +120,9 @@ impl Core {
 
     pub fn heartbeat(&mut self, node: Id, beat: Heartbeat, at: Instant) -> Result<HeartbeatReply, ApiError> {
         let interval_ms = self.liveness.interval().as_millis().try_into().unwrap_or(u64::MAX);
+        let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
         let beat = self.liveness.heard(node, beat, at);
+        let (resend, is_new) = (matches!(beat, Beat::Missing), matches!(beat, Beat::New(_)));
         if let Beat::New(report) = beat {
             self.cluster.execute(
                 Command::Report { node, report },
@@ -79,7 +130,15 @@ impl Core {
             )?;
             self.version.send_modify(|version| *version += 1);
         }
-        Ok(HeartbeatReply { resend: matches!(beat, Beat::Missing), interval_ms, renew: false })
+        if let Some(actor) = self
+            .cluster
+            .node(node)
+            .filter(|_| is_new && !news.is_empty())
+            .map(|node| format!("node/{}", node.name))
+        {
+            self.note(&actor, news);
+        }
+        Ok(HeartbeatReply { resend, interval_ms, renew: false })
     }
 
     pub fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
@@ -128,19 +187,38 @@ impl Core {
 
     fn move_on(&mut self, command: Command<'_>, are_failovers: bool, at: Instant) -> Result<(), ApiError> {
         let moves = self.execute(command)?.moves;
-        for (planned, to) in moves.iter().filter_map(|planned| Some((planned, planned.to.as_ref()?))) {
-            let verb = if are_failovers { "fails over" } else { "migrates" };
-            tracing::info!("{}/{} {verb} from {} to {to}", planned.kind, planned.name, planned.from);
-        }
         self.timers.note(&moves, are_failovers, self.cluster.revision(), at);
         Ok(())
     }
 
     pub fn commit(&mut self, store: &mut dyn Store) -> Result<(), StoreError> {
         self.cluster.follow_up();
+        let (consequences, settled) = (self.cluster.consequences(), self.cluster.settled_moves());
+        let settled: Vec<_> =
+            settled.into_iter().map(|(way, has_moved)| (way.cause.as_str(), has_moved)).collect();
+        self.note("scheduler", consequences);
         let stored =
             self.cluster.batch().and_then(|batch| batch.map(|batch| store.commit(&batch)).transpose());
-        if stored.inspect_err(|_| self.cluster.roll_back())?.is_some() {
+        let unlogged = self.unlogged.take();
+        let failed = |_: &StoreError| {
+            self.cluster.roll_back();
+            (self.has_last_commit_failed, self.tallies.failed_commits) =
+                (true, self.tallies.failed_commits + 1);
+        };
+        if stored.inspect_err(failed)?.is_some() {
+            self.has_last_commit_failed = false;
+            settled.into_iter().for_each(|key| *self.tallies.moves.entry(key).or_default() += 1);
+            for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
+                for Happening { action, objects, message } in &event.happenings {
+                    let detail = Some(message.as_str()).filter(|message| !message.is_empty());
+                    tracing::info!(
+                        actor = event.actor,
+                        detail,
+                        "{action} {}",
+                        hostler_model::problem::list(objects)
+                    );
+                }
+            }
             for watchers in self.cluster.committed().iter().filter_map(|node| self.assignments.get(node)) {
                 watchers.send_replace(self.cluster.revision());
             }

@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::core::Core;
 use crate::owner::Owner;
 use crate::renewal::Renewer;
-use crate::server::{self, Service};
+use crate::server::{self, Gate, Service};
 use crate::state::{Cluster, Command, Settings};
 use crate::store::{Sqlite, Store, StoreError};
 
@@ -41,7 +41,7 @@ pub enum SchedulerError {
     Tls(#[from] TlsError),
     #[error(transparent)]
     Command(#[from] hostler_api::wire::ApiError),
-    #[error("cannot listen on {0}: {1}; free it, or set `listen` in scheduler.toml")]
+    #[error("cannot listen on {0}: {1}; free it, or choose another in scheduler.toml")]
     Listen(SocketAddr, std::io::Error),
     #[error("the thread that owns the store has ended")]
     OwnerEnded,
@@ -50,6 +50,8 @@ pub enum SchedulerError {
 pub struct Scheduler {
     tcp: TcpListener,
     unix: Option<UnixListener>,
+    plain: Option<(TcpListener, Router)>,
+    gate: Arc<Gate>,
     tls: watch::Sender<TlsAcceptor>,
     renewer: Renewer,
     router: Router,
@@ -72,6 +74,12 @@ impl Scheduler {
         let listen_error = |error| SchedulerError::Listen(config.listen, error);
         let tcp = TcpListener::bind(config.listen).await.map_err(listen_error)?;
         let bound = tcp.local_addr().map_err(listen_error)?;
+        let plain = match config.metrics_listen {
+            Some(address) => Some(
+                TcpListener::bind(address).await.map_err(|error| SchedulerError::Listen(address, error))?,
+            ),
+            None => None,
+        };
         let unix = config.socket.as_deref().map(bind_unix).transpose()?;
         let advertise =
             if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
@@ -94,8 +102,10 @@ impl Scheduler {
             drop(ended.send(body()));
         });
         thread.map_err(|_| SchedulerError::OwnerEnded)?;
-        let router = server::router(Service { owner: owner.clone(), authority, advertise });
-        Ok(Self { tcp, unix, tls, renewer, router, owner, owner_ended })
+        let service = Arc::new(Service::new(owner.clone(), authority, advertise));
+        let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
+        let (gate, router) = (Arc::new(Gate::new(config.max_connections)), server::router(service));
+        Ok(Self { tcp, unix, plain, gate, tls, renewer, router, owner, owner_ended })
     }
 
     /// Returns only when the scheduler cannot go on.
@@ -104,8 +114,15 @@ impl Scheduler {
         let unix = async {
             match self.unix {
                 Some(listener) => {
-                    server::serve_unix(listener, self.tls.subscribe(), self.router.clone()).await
+                    server::serve_unix(listener, self.tls.subscribe(), self.router.clone(), self.gate.clone())
+                        .await
                 }
+                None => std::future::pending().await,
+            }
+        };
+        let plain = async {
+            match self.plain {
+                Some((listener, router)) => server::serve_plain(listener, router, self.gate.clone()).await,
                 None => std::future::pending().await,
             }
         };
@@ -118,8 +135,9 @@ impl Scheduler {
             }
         };
         tokio::select! {
-            never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone()) => match never {},
+            never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone(), self.gate.clone()) => match never {},
             never = unix => match never {},
+            never = plain => match never {},
             never = tick => never,
             never = self.renewer.keep(&self.tls) => never,
             ended = self.owner_ended => ended.ok().and_then(Result::err).map_or(SchedulerError::OwnerEnded, Into::into),

@@ -2,7 +2,7 @@
 //!
 //! | Task | Takes | Gives |
 //! |---|---|---|
-//! | `server`, one task a connection | TLS and HTTP | jobs for the owner |
+//! | `server`, one task a connection | TLS and HTTP | jobs for the owner, and streams between clients and nodes |
 //! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls |
 //! | `renewal` | time | new certificates for the server and the admin |
 //! | the tick | time | a job that marks silent nodes and evicts, and then food for the watchdog |
@@ -26,3 +26,4 @@ mod view;
 pub use config::{Config, MigrationLimits, VlanOverVxlan};
 pub use core::Core;
 pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError};
+pub use server::openapi;

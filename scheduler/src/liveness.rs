@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use hostler_api::wire::{Heartbeat, Report};
+use hostler_api::wire::{Heartbeat, Report, Usage};
 use hostler_model::value::Id;
 
 /// How many heartbeats a node sends in the time that makes it unreachable.
@@ -14,6 +14,8 @@ struct Heard {
     run: Id,
     sequence: u64,
     report: Option<Report>,
+    usage: Option<Usage>,
+    certificate_expiry: Option<u64>,
 }
 
 pub struct Liveness {
@@ -44,17 +46,38 @@ impl Liveness {
         self.nodes.get(&node)?.report.as_ref()
     }
 
+    pub fn usage(&self, node: Id) -> Option<&Usage> {
+        self.nodes.get(&node).filter(|heard| heard.report.is_some())?.usage.as_ref()
+    }
+
+    /// Of the one that it showed last.
+    pub fn certificate_expiry(&self, node: Id) -> Option<u64> {
+        self.nodes.get(&node)?.certificate_expiry
+    }
+
+    pub fn saw_certificate(&mut self, node: Id, expires_at: u64) {
+        self.nodes.entry(node).and_modify(|heard| heard.certificate_expiry = Some(expires_at));
+    }
+
     pub fn forget(&mut self, node: Id) {
         self.nodes.remove(&node);
     }
 
     fn entry(&mut self, node: Id, now: Instant) -> &mut Heard {
-        self.nodes.entry(node).or_insert(Heard { at: now, run: node, sequence: 0, report: None })
+        self.nodes.entry(node).or_insert(Heard {
+            at: now,
+            run: node,
+            sequence: 0,
+            report: None,
+            usage: None,
+            certificate_expiry: None,
+        })
     }
 
     pub fn heard(&mut self, node: Id, beat: Heartbeat, now: Instant) -> Beat<'_> {
         let heard = self.entry(node, now);
         heard.at = now;
+        heard.usage = beat.usage.or(heard.usage.take());
         let same_run = heard.run == beat.run && heard.report.is_some();
         match beat.report {
             _ if same_run && beat.sequence < heard.sequence => Beat::Known,
@@ -97,11 +120,11 @@ mod tests {
     const LIMIT: Duration = Duration::from_secs(40);
 
     fn beat(sequence: u64, revision: Option<u64>) -> Heartbeat {
-        Heartbeat {
-            run: Id::from_random(9),
+        Heartbeat::new(
+            Id::from_random(9),
             sequence,
-            report: revision.map(|revision| Report { revision, ..Report::default() }),
-        }
+            revision.map(|revision| Report { revision, ..Report::default() }),
+        )
     }
 
     /// The first of the given seconds at which the node counts as silent.

@@ -45,7 +45,7 @@ impl Journal {
     /// Makes this run its only user.
     pub fn open(path: PathBuf) -> Result<Self> {
         let lock = path.with_added_extension("lock");
-        let lock = durable::private_file(&lock).with_context(|| {
+        let lock = durable::private_file(&lock, true).with_context(|| {
             format!("cannot create {}; choose another place with --journal", lock.display())
         })?;
         if lock.try_lock().is_err() {

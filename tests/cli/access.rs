@@ -4,28 +4,12 @@ use std::sync::Arc;
 
 use hostler_api::tls::{self, Fingerprint};
 use hostler_api::{ClientConfig, JoinToken};
-use reqwest::Method;
-use serde_json::Value;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::api::call;
 use crate::host::Host;
 use crate::scheduler::Scheduler;
 use crate::support::{files, holds_text, until};
-
-/// Makes one call with any certificate or none. `None` if the handshake is refused.
-fn call(scheduler: &Scheduler, who: Option<&ClientConfig>, route: &str, body: &str) -> Option<(u16, Value)> {
-    let admin = scheduler.admin();
-    let own = who.map(|who| (who.certificate.as_str(), &who.key));
-    let tls = tls::client_config(Fingerprint::of_certificate(&admin.ca).unwrap(), own).unwrap();
-    let (method, path) = route.split_once(' ').unwrap();
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
-        let request =
-            client.request(method.parse::<Method>().unwrap(), format!("https://{}{path}", admin.servers[0]));
-        let response = request.body(body.to_owned()).send().await.ok()?;
-        Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
-    })
-}
 
 #[test]
 fn a_node_joins_with_its_labels_and_taints_and_keeps_its_key() {
@@ -88,47 +72,6 @@ fn the_secret_is_never_sent_to_a_server_with_another_ca() {
         "the other server got a request"
     );
     Host::new().join(token.encode().expose(), "hv1", &[]).ok();
-}
-
-#[test]
-fn no_request_is_served_without_the_right_identity() {
-    let (scheduler, other) = (Scheduler::start(), Scheduler::start());
-    let ((node, own), (_, neighbour)) = (Host::joined(&scheduler, "hv1"), Host::joined(&scheduler, "hv2"));
-    let beat = format!(r#"{{"run": "{own}", "sequence": 1}}"#);
-    // The statuses for nobody, the node and the admin.
-    for (route, body, expected) in [
-        (format!("GET /v1/nodes/{own}/assignment").as_str(), "", [401, 200, 403]),
-        (&format!("POST /v1/nodes/{own}/heartbeat"), &beat, [401, 200, 403]),
-        (&format!("GET /v1/nodes/{neighbour}/assignment"), "", [401, 403, 403]),
-        (&format!("POST /v1/nodes/{neighbour}/heartbeat"), &beat, [401, 403, 403]),
-        (&format!("POST /v1/nodes/{neighbour}/certificate"), "", [401, 403, 403]),
-        (&format!("GET /v1/nodes/{own}/status"), "", [401, 200, 403]),
-        (&format!("GET /v1/nodes/{neighbour}/status"), "", [401, 403, 403]),
-        ("GET /v1/nodes/hv2/assignment", "", [401, 403, 403]),
-        ("GET /v1/nodes", "", [401, 403, 200]),
-        ("DELETE /v1/nodes/none", "", [401, 403, 404]),
-        ("GET /v1/vms/none", "", [401, 403, 404]),
-        ("POST /v1/requests", "{id: a, spec: []}", [401, 403, 200]),
-        ("POST /v1/plans", "{id: a, spec: []}", [401, 403, 200]),
-        ("PATCH /v1/nodes", r#"{"selector": {}}"#, [401, 403, 200]),
-        ("GET /v1/vms?selector=a+b", "", [401, 403, 422]),
-        ("POST /v1/deletions", r#"{"targets": []}"#, [401, 403, 200]),
-        ("POST /v1/progress", "{}", [401, 403, 200]),
-        ("POST /v1/losses", "", [401, 403, 200]),
-        ("POST /v1/migrations", r#"{"kind": "nic", "name": "a"}"#, [401, 403, 422]),
-        ("POST /v1/cancellations", r#"{"kind": "vm", "name": "none"}"#, [401, 403, 404]),
-        ("POST /v1/drains", r#"{"node": "none"}"#, [401, 403, 404]),
-        ("GET /v1/tokens", "", [401, 403, 200]),
-        ("POST /v1/tokens", "{}", [401, 403, 200]),
-        ("DELETE /v1/tokens/none", "", [401, 403, 404]),
-        ("POST /v1/join", "", [401, 401, 401]),
-        ("GET /", "", [401, 403, 404]),
-    ] {
-        let statuses = [None, Some(&node), Some(&scheduler.admin())]
-            .map(|who| call(&scheduler, who, route, body).unwrap().0);
-        assert_eq!(statuses, expected, "{route}");
-    }
-    assert_eq!(call(&scheduler, Some(&other.admin()), "GET /v1/nodes", ""), None, "another cluster's admin");
 }
 
 #[test]

@@ -2,12 +2,15 @@
 #![cfg(test)]
 
 mod access;
+mod api;
 mod commands;
 mod durability;
 mod host;
+mod monitoring;
 mod nodes;
 mod params;
 mod plans;
+mod roles;
 mod runbooks;
 mod scheduler;
 #[path = "../support/mod.rs"]

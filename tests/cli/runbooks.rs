@@ -216,6 +216,13 @@ fn a_fault_in_the_runbook_is_refused_with_its_line_before_any_step_runs() {
         ("run: [echo, '${{ infra.vms.web-1.adresses }}']", "did you mean `addresses`"),
         ("run: [echo, '${{ infra.vms.web-1.addresses[0] }}']", "has no NIC"),
         ("run: [bash, -ec, 'echo ${{ first.code }}']", "as code"),
+        ("run: [bash, -o, errexit, --norc, -c, 'echo ${{ first.code }}']", "as code"),
+        ("run: [timeout, 5, bash, -s, a], stdin: '${{ first.code }}'", "as code"),
+        ("run: [echo, '${{ first.code.a }}']", "is a single value"),
+        ("run: [echo, '${{ params.any }}']", "it is null"),
+        ("run: [echo, '${{ infra.inventory.hosts }}']", "has no `hosts`"),
+        ("http: 'htp://a/${{ first.code }}'", "not a URL"),
+        ("id: a, once: true, run: [date], capture: {a: stdout}, until: {a: b}", "a step of its own"),
         ("run: [sh], stdin: '${{ first.code }}'", "as code"),
         ("run: ['${{ first.code }}']", "cannot name a program"),
         ("run: echo hello", "write a list"),
@@ -351,6 +358,10 @@ fn no_output_shows_a_secret() {
         (good.clone() + "- http: {url: '${{ params.api }}', xml: '<a b=\"${{ params.token }}\">${{ a.key }}</a>'}", "<a b=\"***\">"),
         (key("wrong: {json: $.none}, key: {json: $.key, secret: true}"), "plain"),
         (key("key: {json: $.kye, secret: true}"), "are not shown"),
+        (key("key: {json: $.kye, secret: true, all: true}, wrong: {json: $.none}"), "are not shown"),
+        (key("key: {json: $.kye, secret: true}").replace(", capture", ", expect: 201, capture"), "are not shown"),
+        ("- {run: [sh, -c, 'echo own secret; false'], capture: {a: {json: $, secret: true}}}".to_owned(), "are not shown"),
+        ("- run: [date]\noutputs: {a: {'${{ params.token }}': 1}}".to_owned(), "***"),
         ("- {run: [sh, -c, 'echo own secret | tee /dev/stderr; echo why >&2; false'], capture: {a: {stdout: true, secret: true}}}".to_owned(), "| why"),
     ] {
         for flags in [&[][..], &["-o", "json"], &["-o", "yaml"]] {
@@ -359,6 +370,23 @@ fn no_output_shows_a_secret() {
             assert!(all.contains(shown) && !all.contains("hunter2") && !all.contains("secret"), "{all}");
         }
     }
+}
+
+#[test]
+fn a_secret_url_is_masked_without_its_query_too() {
+    let desk = Desk::new("", "- http: ${{ params.token }}");
+    let said = desk.run(&["--set", &format!("token={}/hooks/hunter2?wait=true", serving("").url)]);
+    assert_eq!((said.code, said.stderr.as_str()), (Some(0), "[1/1] #1: GET ***\n"));
+}
+
+#[test]
+fn a_program_that_times_out_ends_with_its_children() {
+    let desk = Desk::new("", "- {run: [sh, -c, 'sleep 600 & echo $! >child; wait'], timeout: 1s}");
+    desk.run(&[]).fails(1, "timed out");
+    let child = fs::read_to_string(desk.path("child")).unwrap();
+    until("its child has ended", || {
+        fs::read(format!("/proc/{}/cmdline", child.trim())).unwrap_or_default().is_empty()
+    });
 }
 
 #[test]

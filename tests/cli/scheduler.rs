@@ -60,6 +60,23 @@ impl Scheduler {
         ClientConfig::load(&self.terminal.config).unwrap().unwrap()
     }
 
+    /// A new user, named for its role.
+    pub fn user(&self, role: &str) -> Terminal {
+        let config = self.folder.path().join(format!("a-{role}.toml"));
+        self.terminal
+            .run(&[
+                "user",
+                "create",
+                &format!("a-{role}"),
+                "--role",
+                role,
+                "--file",
+                config.to_str().unwrap(),
+            ])
+            .ok();
+        Terminal { binary: BINARY.into(), config }
+    }
+
     pub fn token(&self, flags: &[&str]) -> String {
         self.terminal.run(&[&["token", "create"], flags].concat()).ok().trim().to_owned()
     }

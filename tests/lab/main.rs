@@ -1,9 +1,11 @@
 //! End-to-end tests on the lab: the built binary, real libvirtd, and booted guests. They need root.
 #![cfg(test)]
 
+mod access;
 mod cloud_init;
 #[path = "../support/console.rs"]
 mod console;
+mod disks;
 mod drain;
 mod failover;
 mod images;

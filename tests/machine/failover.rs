@@ -34,10 +34,11 @@ fn a_vm_migrates_and_then_fails_over_and_its_old_qemu_writes_nothing_more() {
     let vm = kept.id("vm", "db");
     let (qemu, data) = (lost.qemu_of(&vm), format!("/srv/vms/*/{}.*.qcow2", kept.id("volume", "db-disk1")));
     lost.until_guest_says(&vm, "built-in shell", 1);
-    // Only this boot ever writes to that disk. A line that is typed too early is lost, so it is typed until it works.
+    // Only this boot ever writes to that disk. QEMU looks once a second whether the terminal is open, and
+    // what is typed before is lost.
     let writer = "while n=$((n + 1)); do echo written $n | dd of=/dev/vdb conv=fsync status=none; done";
     eventually("the guest writes", || {
-        lost.sh(&format!("printf '\\n%s\\n' '{writer}' >$(virsh ttyconsole {vm})"));
+        lost.sh(&format!("{{ printf '\\n%s\\n' '{writer}'; sleep 3; }} >$(virsh ttyconsole {vm})"));
         (kept.run(&format!("grep -qaE 'written [0-9]{{2}}' {data}")).code == Some(0)).then_some(())
     });
 

@@ -87,7 +87,7 @@ impl Agent {
             must_plan: true,
             is_watching: false,
             wake_at: Some(now + ASK_FIRST),
-            beat: Heartbeat { run, sequence: 0, report: None },
+            beat: Heartbeat::new(run, 0, None),
             must_send: true,
         }
     }
@@ -237,6 +237,7 @@ impl Agent {
             problem,
             statuses: plan.statuses,
             moves: plan.moves,
+            tasks: plan.tasks,
         });
         if report != self.beat.report {
             (self.beat.report, self.beat.sequence, self.must_send) = (report, self.beat.sequence + 1, true);

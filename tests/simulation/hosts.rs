@@ -250,6 +250,7 @@ impl Hosts {
             vcpus: vm.vcpus,
             memory: vm.memory,
             disks,
+            drives: Vec::new(),
             interfaces: Vec::new(),
         };
         self.all[host].qemus.insert(

@@ -289,7 +289,7 @@ impl World {
             // Without an answer, it sends the whole report each time.
             let report = agent.beat.report.as_ref().filter(|_| agent.must_send || !hears);
             self.post(number, || {
-                Message::Beat(Box::new(Heartbeat { report: report.cloned(), ..agent.beat }))
+                Message::Beat(Box::new(Heartbeat::new(agent.beat.run, agent.beat.sequence, report.cloned())))
             });
             agent.must_send = false;
         }

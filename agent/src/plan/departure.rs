@@ -120,7 +120,14 @@ impl Planner<'_> {
             let (path, _) = self.disks.get(&volume.id).cloned().ok_or_else(Hold::quietly)??;
             let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
             match hypervisor.holder(&path) {
-                Some(holder) if holder.id != way.subject() => return Err(self.in_use(holder)),
+                Some(holder) if holder.id != way.subject() => return Err(self.in_use(holder, None)),
+                Some(_) if volume.share.is_none() && volume.has_snapshots => {
+                    return Err(Fault::lasting(format!(
+                        "a live copy would lose the snapshots of volume \"{}\"",
+                        volume.name
+                    ))
+                    .into());
+                }
                 None if volume.share.is_none() => at_rest.push(volume.id),
                 _ => {}
             }

@@ -5,8 +5,10 @@
 
 mod arrival;
 mod departure;
+mod devices;
 mod fence;
 mod network;
+mod snapshot;
 mod storage;
 mod vm;
 
@@ -15,7 +17,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{MoveStatus, State, Status};
+use hostler_api::wire::{MoveStatus, State, Status, TaskEnd};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
@@ -32,6 +34,7 @@ use crate::ledger::Entry;
 
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
+pub use snapshot::SnapshotWork;
 
 /// What is fixed for a run of the agent.
 #[derive(Clone, Debug)]
@@ -109,6 +112,7 @@ pub enum Action {
     Create(Pool, Volume),
     Grow(Pool, Volume),
     Erase(Pool, Volume),
+    Snapshot(Box<SnapshotWork>),
     Mount(Pool),
     MakeFolder(Pool),
     RemoveFolder(Pool),
@@ -160,6 +164,10 @@ pub struct Plan {
     pub mounts: Option<BTreeSet<PathBuf>>,
     pub statuses: BTreeMap<Id, Status>,
     pub moves: BTreeMap<Id, MoveStatus>,
+    /// By volume, the work on snapshots that has ended.
+    pub tasks: BTreeMap<Id, TaskEnd>,
+    /// The VMs that have a domain.
+    pub guests: Vec<Guest>,
     /// The moves whose transfer may go on. Any other is broken off.
     pub sending: BTreeSet<Id>,
     /// The moves to listen for.
@@ -174,6 +182,13 @@ pub struct Plan {
     pub unreserved_use: Capacity,
     /// When to plan again, even if nothing has happened.
     pub wake_at: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guest {
+    pub vm: Id,
+    pub folder: PathBuf,
+    pub taps: Vec<String>,
 }
 
 impl Setup {
@@ -211,6 +226,7 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     planner.volumes.clone().into_iter().for_each(|volume| planner.volume(volume));
     // A departure decides before its VM is touched, and an arrival reports on what was done to its VM.
     assignment.moves.iter().for_each(|way| planner.departure(way));
+    planner.tasks();
     planner.vms.clone().into_iter().for_each(|vm| planner.vm(vm));
     assignment.moves.iter().for_each(|way| planner.arrival(way));
     for way in observed.ledger.keys().filter(|way| observed.is_stored && !desired.is_moving(**way)) {

@@ -137,9 +137,12 @@ impl<'a> Planner<'a> {
         match self.observed.downloads.get(download).ok_or_else(Hold::quietly)? {
             Fetch::Cached => Ok(()),
             Fetch::Failed(fault) => Err(fault.clone().into()),
+            Fetch::Under { .. } if download.is_upload() => {
+                Err(Hold::Waiting("waiting for `hostler volume import`".to_owned()))
+            }
             Fetch::Under { received, length } => {
                 let of = length.map(|length| format!(" of {}", length.human())).unwrap_or_default();
-                Err(Hold::Waiting(format!("downloading {}: {}{of}", download.url, received.human())))
+                Err(Hold::Waiting(format!("downloading {download}: {}{of}", received.human())))
             }
         }
     }
@@ -161,7 +164,7 @@ impl<'a> Planner<'a> {
                         operation: Operation::GrowDisk { path, size: volume.size },
                     }
                 }
-                Some(foreign) => return Err(self.in_use(foreign)),
+                Some(foreign) => return Err(self.in_use(foreign, None)),
             };
             return Err(self.attempt(volume.id, Some(pool), action, "growing"));
         }
@@ -174,8 +177,9 @@ impl<'a> Planner<'a> {
     }
 
     fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Hold> {
-        if let Some(domain) = self.holder(&pool.path_of(volume))? {
-            return Err(self.in_use(domain));
+        let path = pool.path_of(volume);
+        if let Some(domain) = self.holder(&path)? {
+            return Err(self.in_use(domain, Some(&path)));
         }
         let action = Action::Erase(pool.clone(), volume.clone());
         if !is_absent {
@@ -185,11 +189,15 @@ impl<'a> Planner<'a> {
         self.clean_up(volume.id, Some(pool), action).and(reached(State::Gone))
     }
 
-    /// It lasts unless the holder is on its way down.
-    pub(super) fn in_use(&self, holder: &Domain) -> Hold {
+    /// It lasts unless the holder is on its way down, or is letting go of the file.
+    pub(super) fn in_use(&self, holder: &Domain, file: Option<&Path>) -> Hold {
+        let drive = holder.drives.iter().find(|drive| Some(drive.path.as_path()) == file && !drive.is_first);
         match self.vms.iter().find(|vm| vm.id == holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
                 Hold::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
+            }
+            Some(vm) if drive.is_some_and(|drive| !self.lists(vm, &drive.path)) => {
+                Hold::Waiting(format!("waiting for vm \"{}\" to let go of it", vm.name))
             }
             Some(vm) => Fault::lasting(format!(
                 "vm \"{}\" has the disk open until it stops; power it off once",
@@ -210,9 +218,12 @@ impl<'a> Planner<'a> {
     }
 
     /// The domain that has a file open. Until that is certain, the answer is to wait.
-    fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
-        let is_opening =
-            |action: &Action| action.starts().is_some_and(|vm| vm.disks.iter().any(|disk| disk.path == path));
+    pub(super) fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
+        let is_opening = |action: &Action| {
+            let attaches = |part: &Action| matches!(part, Action::Operate { operation: Operation::Attach(disk), .. } if disk.path == path);
+            action.parts().iter().any(attaches)
+                || action.starts().is_some_and(|vm| vm.disks.iter().any(|disk| disk.path == path))
+        };
         if self.history.busy.values().any(is_opening) {
             return Err(Hold::quietly());
         }

@@ -1,12 +1,12 @@
-//! Plans VMs, and the NICs of running ones.
+//! Plans the starts and stops of VMs.
 
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Definition, DiskFile, Domain, Interface, Mark, Operation, RunState, Seed};
+use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunState, Seed};
 use hostler_model::assigned::{Goal, Nic, Vm};
 use hostler_model::node::Capacity;
 
-use super::{Action, Hold, Hypervisor, Planner, reached};
+use super::{Action, Guest, Hold, Hypervisor, Planner, reached};
 
 /// After this many failed starts in a row a VM is `Failed`, though it is still tried.
 const STARTS_BEFORE_FAILED: u32 = 4;
@@ -26,18 +26,24 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn vm(&mut self, vm: &Vm) {
-        let outcome = self.vm_step(vm);
+        let mut is_changing = false;
+        let outcome = self.vm_step(vm, &mut is_changing);
         for nic in &vm.nics {
             let outcome = self.nic_status(vm, nic, &outcome);
             self.report(nic.id, None, outcome);
         }
         self.report(vm.id, Some(vm.creation), outcome);
-        let own = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
-        let outdated = own.is_some_and(|(_, mark)| mark.generation != vm.generation);
-        self.plan.statuses.entry(vm.id).and_modify(|status| status.outdated = outdated);
+        if let Some((domain, mark)) =
+            self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm))
+        {
+            let lag = self.lag(vm, domain, mark, is_changing);
+            self.plan.statuses.entry(vm.id).and_modify(|status| status.lag = lag);
+            let taps = domain.interfaces.iter().map(|interface| interface.tap.clone()).collect();
+            self.plan.guests.push(Guest { vm: vm.id, folder: self.setup.folders.of_vm(vm), taps });
+        }
     }
 
-    fn vm_step(&mut self, vm: &Vm) -> Outcome {
+    fn vm_step(&mut self, vm: &Vm, is_changing: &mut bool) -> Outcome {
         let hypervisor = self.hypervisor().inspect_err(|_| {
             // The deadline goes on running while libvirt is away.
             self.plan.stopping.extend(self.history.stopping.contains_key(&vm.id).then_some(vm.id));
@@ -55,7 +61,11 @@ impl<'a> Planner<'a> {
             ));
         }
         match (vm.goal, own) {
-            (Goal::Run, Some((domain, mark))) => self.keep_running(vm, hypervisor, domain, mark),
+            (Goal::Run, Some((domain, mark)))
+                if mark.boot >= vm.boot.number && !self.has_reverting_disk(domain) =>
+            {
+                self.keep_running(vm, hypervisor, domain, mark, is_changing)
+            }
             (Goal::Run, None) => self.start(vm, hypervisor),
             (_, Some((domain, mark))) => self.stop(vm, domain, mark),
             (_, None) if self.is_starting(vm.id) => Err(Hold::quietly()),
@@ -93,7 +103,18 @@ impl<'a> Planner<'a> {
         Some(hold.message()).filter(|message| !message.is_empty())
     }
 
-    fn may_run(&self, vm: &Vm) -> Result<(), Hold> {
+    fn is_reverting_file(&self, path: &std::path::Path) -> bool {
+        self.disks.iter().any(|(volume, file)| {
+            file.as_ref().is_ok_and(|(own, _)| own == path) && self.is_reverting(*volume)
+        })
+    }
+
+    /// A stored assignment is not believed in this, since the revert may be over.
+    fn has_reverting_disk(&self, domain: &Domain) -> bool {
+        self.observed.cut_off_since.is_none() && domain.disks.iter().any(|path| self.is_reverting_file(path))
+    }
+
+    pub(super) fn may_run(&self, vm: &Vm) -> Result<(), Hold> {
         let why = match self.observed.has_asked {
             false => "asking the scheduler",
             true if self.is_yielded(vm) => "asking whether another node has started it",
@@ -116,8 +137,9 @@ impl<'a> Planner<'a> {
             let name = self.volumes.iter().find(|volume| volume.id == disk.volume).map(|volume| &volume.name);
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
+                _ if self.is_reverting(disk.volume) => holds.push(Hold::Waiting(format!("reverting {what}"))),
                 Some(Ok((path, direct_io))) => {
-                    match hypervisor.holder(&path).map(|holder| self.in_use(holder)) {
+                    match hypervisor.holder(&path).map(|holder| self.in_use(holder, Some(&path))) {
                         Some(Hold::Fault(fault)) => holds.push(fault.of(what).into()),
                         Some(hold) => holds.push(hold),
                         None => disks.push(DiskFile { disk: *disk, path, direct_io }),
@@ -165,7 +187,14 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn keep_running(&mut self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain, mark: Mark) -> Outcome {
+    fn keep_running(
+        &mut self,
+        vm: &Vm,
+        hypervisor: &Hypervisor,
+        domain: &Domain,
+        mark: Mark,
+        is_changing: &mut bool,
+    ) -> Outcome {
         match domain.state {
             RunState::Launching => return Err(Hold::quietly()),
             RunState::Paused if !domain.is_held => {
@@ -187,32 +216,12 @@ impl<'a> Planner<'a> {
                 "its NICs are disconnected until this node is known to own it".to_owned(),
             ));
         }
-        // QEMU cannot be handed a new tap, so a NIC whose tap was removed is unplugged and plugged in again.
-        let is_stale = |interface: &&Interface| {
-            let is_wanted = vm.nics.iter().any(|nic| self.plug(nic).alias() == interface.alias);
-            interface.is_ours() && !(is_wanted && hypervisor.open_taps.contains(&interface.tap))
-        };
-        let is_missing = |nic: &&Nic| !self.is_plugged(nic, hypervisor, domain) && self.wired(nic).is_ok();
-        let operation = match domain.interfaces.iter().find(is_stale) {
-            Some(stale) => Some(Operation::Unplug(stale.mac)),
-            None => vm.nics.iter().find(is_missing).map(|nic| Operation::Plug(self.plug(nic))),
-        };
-        let message = match operation.and_then(|operation| self.operate(vm, mark, operation)) {
-            Some(cause) => format!("{cause}; a restart would apply the change"),
-            None if mark.generation != vm.generation => {
-                "its latest changes take effect when it is next started".to_owned()
-            }
-            None => String::new(),
-        };
+        let message;
+        (message, *is_changing) = self.change_devices(vm, hypervisor, domain, mark);
+        if message.is_empty() && mark.generation != vm.generation {
+            return Ok((State::Running, "its latest changes take effect when it is next started".to_owned()));
+        }
         Ok((State::Running, message))
-    }
-
-    fn is_plugged(&self, nic: &Nic, hypervisor: &Hypervisor, domain: &Domain) -> bool {
-        let alias = self.plug(nic).alias();
-        domain
-            .interfaces
-            .iter()
-            .any(|interface| interface.alias == alias && hypervisor.open_taps.contains(&interface.tap))
     }
 
     fn nic_status(&self, vm: &Vm, nic: &Nic, of_vm: &Outcome) -> Outcome {
@@ -237,7 +246,9 @@ impl<'a> Planner<'a> {
         let deadline = self.history.stopping.get(&vm.id).copied().unwrap_or(self.now) + timeout;
         // A clean shutdown matters only to a disk that is kept, and the domain may have one that its spec has lost.
         let is_doomed = vm.goal == Goal::Delete && domain.disks.iter().all(|path| self.is_to_be_erased(path));
-        if is_doomed || self.now >= deadline {
+        let is_reverted =
+            !domain.disks.is_empty() && domain.disks.iter().all(|path| self.is_reverting_file(path));
+        if is_doomed || is_reverted || mark.boot < vm.boot.forced || self.now >= deadline {
             return Ok((
                 State::Stopping,
                 self.operate(vm, mark, Operation::Destroy).unwrap_or_else(|| "stopping".to_owned()),

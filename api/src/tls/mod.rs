@@ -32,7 +32,7 @@ impl TlsError {
 }
 
 /// A SHA-256 digest: of a certificate, a public key or a token's secret.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Fingerprint([u8; 32]);
 
@@ -83,7 +83,10 @@ impl From<Fingerprint> for String {
 /// Whom a client certificate was issued to: its organizational unit and its common name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
+    /// The scheduler's own `admin.toml`.
     Admin(String),
+    /// It counts only while the store holds a user of that name, with its key.
+    User(String),
     Node(Id),
 }
 
@@ -91,6 +94,7 @@ impl Subject {
     pub fn unit_and_name(&self) -> (&'static str, String) {
         match self {
             Self::Admin(name) => ("admin", name.clone()),
+            Self::User(name) => ("user", name.clone()),
             Self::Node(id) => ("node", id.to_string()),
         }
     }
@@ -111,6 +115,7 @@ impl Identity {
         let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
         let subject = match certificate.subject().iter_organizational_unit().next()?.as_str().ok()? {
             "admin" => Subject::Admin(name.to_owned()),
+            "user" => Subject::User(name.to_owned()),
             "node" => Subject::Node(name.parse().ok()?),
             _ => return None,
         };
@@ -121,6 +126,19 @@ impl Identity {
     pub fn from_pem(pem: &str) -> Option<Self> {
         Self::from_der(&certificate(pem).ok()?)
     }
+}
+
+/// When a certificate ends, in seconds since 1970.
+pub fn expiry(pem: &str) -> Result<u64, TlsError> {
+    let der = certificate(pem)?;
+    x509_parser::parse_x509_certificate(&der)
+        .map_err(TlsError::new)?
+        .1
+        .validity()
+        .not_after
+        .timestamp()
+        .try_into()
+        .map_err(TlsError::new)
 }
 
 pub fn generate_key() -> Result<Secret, TlsError> {

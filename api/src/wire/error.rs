@@ -1,9 +1,10 @@
 //! Why the scheduler refused.
 
 use hostler_model::problem::Problem;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ErrorCode {
     /// The input is wrong, in itself or for this cluster.
@@ -18,6 +19,9 @@ pub enum ErrorCode {
     /// The caller's certificate has run out. A node can still renew it.
     Expired,
     Forbidden,
+    MethodNotAllowed,
+    /// The caller has to pause.
+    TooMany,
     /// Nothing was changed, and trying again may work.
     Unavailable,
     #[serde(other)]
@@ -33,6 +37,8 @@ impl ErrorCode {
             Self::NotFound => 404,
             Self::Unauthenticated | Self::Expired => 401,
             Self::Forbidden => 403,
+            Self::MethodNotAllowed => 405,
+            Self::TooMany => 429,
             Self::Unavailable => 503,
             Self::Other => 500,
         }
@@ -40,7 +46,7 @@ impl ErrorCode {
 }
 
 /// The body of every refusal, sent as `application/problem+json`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{detail}")]
 pub struct ApiError {
     pub code: ErrorCode,
@@ -53,7 +59,7 @@ pub struct ApiError {
 }
 
 /// The data that an operation would erase.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Erasure {
     /// Each volume's name and size.
     pub volumes: Vec<String>,

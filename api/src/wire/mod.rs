@@ -1,21 +1,30 @@
 //! The messages of `/v1`.
 
+mod calls;
 mod error;
+mod events;
 mod moves;
 mod node;
 mod operator;
+mod users;
 mod view;
+mod vm;
 
+pub use calls::{Call, CallAnswer, LogOptions, STREAM_PROTOCOL, Wish};
 pub use error::{ApiError, Erasure, ErrorCode};
+pub use events::{EventOptions, EventView};
 pub use moves::{
     Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit,
 };
 pub use node::{
-    AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, MoveStatus, Renewal, Report, State,
-    Status,
+    AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Lag, MoveStatus, Renewal, Report,
+    State, Status, TaskEnd, Usage, VmUsage,
 };
 pub use operator::{
-    Action, ApplyOptions, Change, Deletion, IssuedToken, ListOptions, NewToken, NodeEdit, Outcome, Plan,
-    PlanOptions, PlannedVm, Progress, ProgressQuery, RemovalOptions, TaintRemoval, Target, TokenView,
+    Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,
+    Outcome, PageOptions, Plan, PlanOptions, PlannedVm, Progress, ProgressQuery, RemovalOptions,
+    TaintRemoval, Target, TokenView,
 };
+pub use users::{IssuedUser, NewUser, Role, UserView};
 pub use view::{Collection, Detail, Phase, View};
+pub use vm::{NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};

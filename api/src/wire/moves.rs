@@ -2,10 +2,11 @@
 
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Id, Name, Reference};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// `POST /v1/migrations`: moves a VM or an unattached file volume, with what `same_host` binds to it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Migration {
     pub kind: Kind,
@@ -21,7 +22,7 @@ pub struct Migration {
 }
 
 /// `POST /v1/cancellations`: calls off a migration, unless it has been handed over.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cancellation {
     pub kind: Kind,
@@ -29,7 +30,7 @@ pub struct Cancellation {
 }
 
 /// `POST /v1/drains`: cordons a node and, unless something cannot move, begins to empty it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DrainRequest {
     pub node: Reference,
@@ -45,7 +46,7 @@ pub struct DrainRequest {
 }
 
 /// The query of `POST /v1/losses`, whose body is empty, or a request file to plan first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LossOptions {
     /// `None` is each node in turn.
@@ -55,7 +56,7 @@ pub struct LossOptions {
     pub brief: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedMove {
     pub kind: Kind,
     pub id: Id,
@@ -69,14 +70,14 @@ pub struct PlannedMove {
 }
 
 /// A move that is under way. The amounts are bytes, and zero until the copy begins.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transit {
     pub to: Name,
     pub done: u64,
     pub total: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DrainView {
     /// The VMs and volumes that have yet to leave, or to stop.
     pub left: Vec<Id>,
@@ -87,7 +88,7 @@ pub struct DrainView {
 }
 
 /// What would become of a VM if its node died now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failover {
     pub possible: bool,
     /// When and where it would restart, or why it would not.

@@ -36,12 +36,16 @@ pub struct Renewal {
     pub signing_request: String,
 }
 
-/// `GET /v1/nodes/{id}/assignment`: answers 200 once there is one newer than `after`, or else 204.
+/// `GET /v1/nodes/{id}/assignment`: answers 200 once there is one newer than `after`, 202 with the calls
+/// that came after `heard`, or else 204.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AssignmentQuery {
     pub after: u64,
     pub wait_ms: u64,
+    /// The number of the last call that the node was told of. `None` from an agent that takes no calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heard: Option<u64>,
 }
 
 /// `POST /v1/nodes/{id}/heartbeat`.
@@ -54,6 +58,36 @@ pub struct Heartbeat {
     /// Left out while the scheduler has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
+    /// Only when it has been measured anew.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+impl Heartbeat {
+    pub fn new(run: Id, sequence: u64, report: Option<Report>) -> Self {
+        Self { run, sequence, report, usage: None }
+    }
+}
+
+/// For the metrics alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The steps that have failed in this run of the agent.
+    pub failures: u64,
+    pub vms: Vec<(Id, VmUsage)>,
+}
+
+/// In bytes, and since its QEMU began, but for the first two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VmUsage {
+    pub cpu_ms: u64,
+    pub resident: u64,
+    pub read: u64,
+    pub written: u64,
+    pub received: u64,
+    pub sent: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -77,6 +111,17 @@ pub struct Report {
     pub statuses: BTreeMap<Id, Status>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub moves: BTreeMap<Id, MoveStatus>,
+    /// By volume.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tasks: BTreeMap<Id, TaskEnd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskEnd {
+    pub number: u64,
+    /// A revert that fails has changed nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 /// How one end of a move stands. The four outcomes are stored on the node before it reports them, and never change.
@@ -115,14 +160,25 @@ pub struct Status {
     /// Which VM or volume of that id this is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub creation: Option<Creation>,
-    /// A VM's domain was started from an earlier generation of its spec.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub outdated: bool,
+    /// How a VM's domain differs from its spec, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<Lag>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lag {
+    /// That of the spec which it was started from.
+    pub generation: u64,
+    /// It has other disks than the spec lists.
+    pub disks: bool,
+    /// A device is being plugged or unplugged, and that has not failed yet.
+    pub is_changing: bool,
 }
 
 impl Status {
     pub fn new(state: State, message: String, creation: Option<Creation>) -> Self {
-        Self { state, message, creation, outdated: false }
+        Self { state, message, creation, lag: None }
     }
 }
 

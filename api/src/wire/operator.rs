@@ -1,17 +1,19 @@
 //! What operators send, and what they get back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use hostler_model::placement::Selector;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Collection, PlannedMove, View};
 
 /// The query of `POST /v1/requests`, whose body is a request file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyOptions {
     /// Deletes what a request owns and no longer lists.
@@ -22,7 +24,7 @@ pub struct ApplyOptions {
 }
 
 /// The query of `POST /v1/plans`, whose body is a request file.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PlanOptions {
     pub prune: bool,
@@ -31,7 +33,7 @@ pub struct PlanOptions {
 }
 
 /// What applying a file would do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Plan {
     /// Every request of the file would be placed.
@@ -39,11 +41,13 @@ pub struct Plan {
     pub vms: Vec<PlannedVm>,
     /// The name and size of each volume that it would erase.
     pub erases: Vec<String>,
+    /// Each field that it would change, of a resource that exists.
+    pub diff: Vec<FieldChange>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedVm {
     pub name: Name,
     pub node: Option<Name>,
@@ -58,17 +62,47 @@ pub struct PlannedVm {
     pub reason: String,
 }
 
+/// The values are as a request spells them, and `null` where the field is left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub kind: Kind,
+    pub name: Name,
+    pub field: String,
+    pub from: serde_json::Value,
+    pub to: serde_json::Value,
+    /// A running guest would not have it until it is restarted.
+    pub needs_restart: bool,
+}
+
+/// A list is given in pages. While there are more, the header `Link` has the next.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PageOptions {
+    /// 500 by default, and at most 5,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<NonZeroU32>,
+    /// Where the page before ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}
+
 /// The query of `GET /v1/<plural>`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListOptions {
     /// As `-l` spells it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
+    /// 500 by default, and at most 5,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<NonZeroU32>,
+    /// The name with which the page before ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
 }
 
 /// `PATCH /v1/nodes`: edits all the nodes that it chooses, or none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeEdit {
     /// Names or ids. Either this or `selector` is given.
@@ -83,7 +117,7 @@ pub struct NodeEdit {
     pub unschedulable: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaintRemoval {
     pub key: String,
@@ -99,7 +133,7 @@ impl TaintRemoval {
 }
 
 /// `POST /v1/deletions`: all of its targets, or none.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deletion {
     pub targets: Vec<Target>,
@@ -107,7 +141,7 @@ pub struct Deletion {
     pub erase: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Target {
     /// One resource, which must exist.
@@ -125,7 +159,7 @@ pub enum Target {
 }
 
 /// The query of `DELETE /v1/nodes/{name}`.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RemovalOptions {
     /// Forgets the node's VMs and file volumes too.
@@ -133,7 +167,7 @@ pub struct RemovalOptions {
 }
 
 /// What an apply or a deletion did. It is stored before it is sent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Outcome {
     pub changes: Vec<Change>,
@@ -145,7 +179,7 @@ pub struct Outcome {
     pub moves: Vec<PlannedMove>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub kind: Collection,
     /// `None` for what was to be deleted and did not exist.
@@ -154,7 +188,7 @@ pub struct Change {
     pub action: Action,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Created,
@@ -180,14 +214,14 @@ impl Action {
 }
 
 /// `POST /v1/progress`: answers once the cluster differs from the `version` seen last, or after a while.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProgressQuery {
     pub ids: Vec<Id>,
     pub seen: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub version: u64,
     /// Those of the ids that exist, of resources or of nodes.
@@ -195,7 +229,7 @@ pub struct Progress {
 }
 
 /// `POST /v1/tokens`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewToken {
     /// `None` never expires.
@@ -211,7 +245,7 @@ impl Default for NewToken {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedToken {
     /// Shown this once: the scheduler keeps only a hash of its secret.
     pub token: Secret,
@@ -219,7 +253,7 @@ pub struct IssuedToken {
     pub view: TokenView,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenView {
     pub id: String,
     /// `Active`, `Used` or `Expired`.

@@ -8,6 +8,7 @@ use hostler_model::placement::Annotations;
 use hostler_model::problem::{Invalid, quote, suggest};
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DrainView, Failover, Transit};
@@ -57,6 +58,16 @@ impl TryFrom<String> for Collection {
     }
 }
 
+impl JsonSchema for Collection {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Collection".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "enum": ([Kind::WORDS, &["node", "request"]].concat())})
+    }
+}
+
 impl FromStr for Collection {
     type Err = Invalid;
 
@@ -71,7 +82,7 @@ impl FromStr for Collection {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Pending,
     Starting,
@@ -88,6 +99,8 @@ pub enum Phase {
     Unreachable,
     Failed,
     Deleting,
+    /// Only a client that watches says this, of what has gone.
+    Deleted,
     #[serde(other)]
     Unknown,
 }
@@ -98,7 +111,7 @@ impl fmt::Display for Phase {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct View {
     pub id: String,
     pub name: Name,
@@ -127,7 +140,7 @@ pub struct View {
     pub spec: serde_json::Map<String, serde_json::Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Detail {
     Vm {
@@ -136,6 +149,9 @@ pub enum Detail {
         addresses: Vec<Ipv4Addr>,
         vcpus: u32,
         memory: ByteSize,
+        /// The fields whose change takes effect at its next restart.
+        #[serde(default)]
+        pending: Vec<String>,
         /// Only when one VM is asked for.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failover: Option<Failover>,
@@ -178,6 +194,7 @@ pub enum Detail {
         facts: Box<Facts>,
     },
     Request {
+        #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
         annotations: Box<Annotations>,
         /// Each as `kind/name`.
         resources: Vec<String>,

@@ -8,7 +8,10 @@ use hostler_model::resource::Firmware;
 use hostler_model::value::{Id, MacAddr};
 
 use super::element::{Element, element};
-use super::{HELD_NAMESPACE, METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE, Seed};
+use super::{
+    DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, Mark, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE,
+    Seed,
+};
 use crate::digest::digest;
 use crate::network::tap_name;
 
@@ -38,6 +41,7 @@ pub struct Definition {
 
 /// In a VM's folder.
 pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
+pub const SERIAL_LOG: &str = "serial.log";
 
 pub(super) fn mark_element(mark: Mark) -> Element {
     element("hostler:vm")
@@ -46,6 +50,7 @@ pub(super) fn mark_element(mark: Mark) -> Element {
         .set("creation", mark.creation)
         .set("generation", mark.generation)
         .set("epoch", mark.epoch)
+        .set("boot", mark.boot)
 }
 
 pub(super) fn held() -> Element {
@@ -119,6 +124,7 @@ impl Definition {
             creation: self.vm.creation,
             generation: self.vm.generation,
             epoch: self.vm.tenure.epoch,
+            boot: self.vm.boot.number,
         }
     }
 
@@ -186,13 +192,18 @@ impl Definition {
             vnc = vnc.set("passwd", password.expose());
         }
         let serial_log =
-            element("log").set("file", self.folder.join("serial.log").display()).set("append", "on");
+            element("log").set("file", self.folder.join(SERIAL_LOG).display()).set("append", "on");
         let random = element("backend").set("model", "random").text("/dev/urandom");
         element("devices")
             .child(element("controller").set("type", "pci").set("index", 0).set("model", "pcie-root"))
             .children((0..self.port_count()).map(port))
             .child(element("controller").set("type", "usb").set("model", "none"))
-            .children(self.disks.iter().enumerate().map(|(index, disk)| disk.element(index)))
+            .children(
+                self.disks
+                    .iter()
+                    .enumerate()
+                    .map(|(index, disk)| disk.element(&device_name(index), Some(index + 1))),
+            )
             .children(self.seed.iter().flat_map(|_| self.seed_devices()))
             .children(self.nics.iter().map(Plug::element))
             .child(element("serial").set("type", "pty").child(serial_log))
@@ -223,6 +234,15 @@ impl Definition {
     }
 }
 
+pub(super) fn device_name(index: usize) -> String {
+    format!("vd{}", char::from(b'a' + (index % 26) as u8))
+}
+
+/// Enough of a disk for libvirt to find it.
+pub(super) fn drive(path: &Path, device: &str) -> Element {
+    disk(element("driver").set("name", "qemu").set("type", "qcow2"), path, device)
+}
+
 fn port(number: u8) -> Element {
     let address = pci(0, FIRST_PORT_SLOT + number / 8, number % 8);
     root_port(number, if number.is_multiple_of(8) { address.set("multifunction", "on") } else { address })
@@ -250,7 +270,8 @@ fn disk(driver: Element, path: &Path, device: &str) -> Element {
 }
 
 impl DiskFile {
-    fn element(&self, index: usize) -> Element {
+    /// One that is plugged in later has no place in the boot order.
+    pub(super) fn element(&self, device: &str, boot_order: Option<usize>) -> Element {
         let driver = element("driver")
             .set("name", "qemu")
             .set("type", "qcow2")
@@ -258,12 +279,13 @@ impl DiskFile {
             .set("discard", "unmap")
             // A full or failing disk pauses the guest, where an error would damage its file systems.
             .set("error_policy", "stop");
-        let letter = char::from(b'a' + (index % 26) as u8);
+
         let id = self.disk.volume.0.simple().to_string();
-        disk(driver, &self.path, &format!("vd{letter}"))
+        disk(driver, &self.path, device)
             // virtio holds 20 bytes: the first and the last group of the id.
             .child(element("serial").text(format!("{}{}", &id[..8], &id[20..])))
-            .child(element("boot").set("order", index + 1))
+            .children(boot_order.map(|order| element("boot").set("order", order)))
+            .child(element("alias").set("name", format!("{DISK_ALIAS_PREFIX}{id}")))
             .child(behind_port(self.disk.slot))
     }
 }

@@ -7,7 +7,9 @@ use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 use roxmltree::{Document, Node};
 use virt::sys;
 
-use super::{HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE};
+use super::{
+    DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE,
+};
 
 /// Hostler's mark, in a domain's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub struct Mark {
     pub generation: u64,
     /// The one under which it was launched here, or arrived.
     pub epoch: Epoch,
+    /// The number of the restart under which it was launched.
+    pub boot: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +49,18 @@ pub struct Domain {
     pub vcpus: u32,
     pub memory: ByteSize,
     pub disks: Vec<PathBuf>,
+    /// Those of the disks that Hostler has attached as volumes.
+    pub drives: Vec<Drive>,
     pub interfaces: Vec<Interface>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Drive {
+    pub path: PathBuf,
+    /// Such as `vdb`.
+    pub device: String,
+    /// The guest was started from it.
+    pub is_first: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,7 +99,7 @@ pub(super) fn child<'a, 'i>(node: Node<'a, 'i>, name: &str) -> Option<Node<'a, '
     node.children().find(|child| child.has_tag_name(name))
 }
 
-fn attribute<'a>(node: Node<'a, '_>, element: &str, name: &str) -> Option<&'a str> {
+pub(super) fn attribute<'a>(node: Node<'a, '_>, element: &str, name: &str) -> Option<&'a str> {
     child(node, element)?.attribute(name)
 }
 
@@ -106,6 +121,12 @@ impl Domain {
                 alias: attribute(node, "alias", "name").unwrap_or_default().to_owned(),
             })
         };
+        let drive = |node| {
+            attribute(node, "alias", "name").filter(|alias| alias.starts_with(DISK_ALIAS_PREFIX))?;
+            let (path, device) =
+                (attribute(node, "source", "file")?.into(), attribute(node, "target", "dev")?.to_owned());
+            Some(Drive { path, device, is_first: attribute(node, "boot", "order") == Some("1") })
+        };
         Some(Self {
             id: Id(text("uuid")?.parse().ok()?),
             mark: child(root, "metadata").and_then(mark),
@@ -121,6 +142,7 @@ impl Domain {
                 .filter_map(|source| source.attribute("file"))
                 .map(PathBuf::from)
                 .collect(),
+            drives: devices("disk").filter_map(drive).collect(),
             interfaces: devices("interface").filter_map(interface).collect(),
         })
     }
@@ -142,6 +164,7 @@ fn mark(metadata: Node<'_, '_>) -> Option<Mark> {
         creation: node.attribute("creation")?.parse().ok()?,
         generation: node.attribute("generation")?.parse().ok()?,
         epoch: Epoch(node.attribute("epoch").unwrap_or("0").parse().ok()?),
+        boot: node.attribute("boot").unwrap_or("0").parse().ok()?,
     })
 }
 

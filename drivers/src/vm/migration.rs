@@ -245,8 +245,13 @@ mod tests {
 
     #[test]
     fn only_the_paths_the_epoch_and_the_hold_change() {
-        let mark =
-            Mark { cluster: Id::from_random(1), creation: Creation(2), generation: 3, epoch: Epoch(4) };
+        let mark = Mark {
+            cluster: Id::from_random(1),
+            creation: Creation(2),
+            generation: 3,
+            epoch: Epoch(4),
+            boot: 5,
+        };
         let xml = format!(
             "<domain><uuid>{}</uuid><metadata>{}</metadata><memory>1</memory><vcpu>1</vcpu><title>/a/vm/x</title>\
              <os><nvram>/a/vm/vars</nvram></os><devices><serial><log file='/a/vm/log'/></serial>\

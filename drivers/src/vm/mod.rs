@@ -2,6 +2,7 @@
 //!
 //! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
 
+mod console;
 mod definition;
 mod domain;
 mod element;
@@ -11,6 +12,8 @@ mod migration;
 mod pace;
 mod raw;
 mod seed;
+mod snapshot;
+mod usage;
 
 use std::sync::{Mutex, PoisonError};
 
@@ -19,17 +22,19 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
-pub use definition::{Definition, DiskFile, Plug, UEFI_VARIABLES, domain_name};
-pub use domain::{Domain, Interface, Mark, RunState};
+pub use definition::{Definition, DiskFile, Plug, SERIAL_LOG, UEFI_VARIABLES, domain_name};
+pub use domain::{Domain, Drive, Interface, Mark, RunState};
 pub use events::changed;
 pub use host::Host;
 pub use migration::{Departure, Relocated, Sockets};
 pub use seed::{SEED_FILE, Seed};
+pub use usage::{Consumption, consumption};
 
 use crate::Fault;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
 const HELD_NAMESPACE: &str = "urn:hostler:held:1";
+const DISK_ALIAS_PREFIX: &str = "ua-disk-";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
 /// The device of the cloud-init disk. No volume gets this far in the alphabet.
 const SEED_DEVICE: &str = "vdz";
@@ -55,6 +60,9 @@ pub enum Operation {
     Plug(Plug),
     /// Needs the guest to let go of the device.
     Unplug(MacAddr),
+    Attach(DiskFile),
+    /// Needs the guest to let go of the device.
+    Detach(Drive),
     GrowDisk {
         path: std::path::PathBuf,
         size: ByteSize,
@@ -207,6 +215,19 @@ impl Libvirt {
             Operation::Unplug(mac) => {
                 ("unplug a NIC", handle.detach_device(&definition::interface(*mac).to_xml()).map(drop))
             }
+            Operation::Attach(file) if domain.disks.contains(&file.path) => return Ok(()),
+            Operation::Attach(file) => {
+                let mut names = (0..hostler_model::limits::VM_VOLUMES + 1).map(definition::device_name);
+                let free = names
+                    .find(|name| domain.drives.iter().all(|drive| drive.device != *name))
+                    .unwrap_or_default();
+                ("plug in a disk", handle.attach_device(&file.element(&free, None).to_xml()).map(drop))
+            }
+            Operation::Detach(drive) if !domain.drives.contains(drive) => return Ok(()),
+            Operation::Detach(drive) => (
+                "unplug a disk",
+                handle.detach_device(&definition::drive(&drive.path, &drive.device).to_xml()).map(drop),
+            ),
             Operation::GrowDisk { path, size } => (
                 "grow it",
                 handle
@@ -222,8 +243,27 @@ impl Libvirt {
             {
                 Err(Fault::passing(format!("the guest has not let go of the NIC {mac}")))
             }
+            (_, Operation::Detach(drive)) if current()?.is_some_and(|now| now.drives.contains(drive)) => {
+                Err(Fault::passing("the guest has not let go of a disk"))
+            }
             _ => Ok(()),
         }
+    }
+
+    /// Works on a VM's running domain, with its XML, if `is_meant` holds for its mark.
+    fn with_domain<T>(
+        &self,
+        id: Id,
+        is_meant: impl Fn(Mark) -> bool,
+        work: impl FnOnce(&virt::domain::Domain, &str) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (connection, gone) = (self.connect()?, || Fault::passing("it is not running"));
+        let handle = virt::domain::Domain::lookup_by_uuid(&connection.connect, id.0);
+        let handle = handle
+            .map_err(|error| if is_gone(&error) { gone() } else { fault("find its domain", &error) })?;
+        let (xml, state) =
+            describe(&handle).map_err(|error| fault("read its domain", &error))?.ok_or_else(gone)?;
+        if read(&xml, state)?.mark.is_some_and(is_meant) { work(&handle, &xml) } else { Err(gone()) }
     }
 }
 

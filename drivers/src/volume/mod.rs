@@ -8,6 +8,7 @@ mod account;
 mod claim;
 mod image;
 mod mount;
+mod snapshot;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
@@ -258,7 +259,11 @@ impl Pool {
 
     /// `qemu-img` opens its input anew, so an image that only root may read is copied first.
     fn readable_by_account(&self, mut image: File, volume: &Volume) -> Result<File, Fault> {
-        if image.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
+        let is_readable = |found: fs::Metadata| {
+            found.permissions().mode() & if found.uid() == self.account.uid.as_raw() { 0o400 } else { 0o004 }
+                != 0
+        };
+        if image.metadata().is_ok_and(is_readable) {
             return Ok(image);
         }
         let (path, mut copy) = self.new_draft(volume)?;
@@ -272,6 +277,7 @@ impl Pool {
     /// Grows a volume that no QEMU has open.
     pub fn grow(&self, volume: &Volume) -> Result<(), Fault> {
         self.qemu_img(&["resize", "-f", "qcow2"], &self.path_of(volume), Some(volume.size), Stdio::null())
+            .map(drop)
     }
 
     pub fn erase(&self, volume: &Volume) -> Result<(), Fault> {
@@ -327,7 +333,7 @@ impl Pool {
         file: &Path,
         size: Option<ByteSize>,
         input: Stdio,
-    ) -> Result<(), Fault> {
+    ) -> Result<Vec<u8>, Fault> {
         let mut command = self.account.command("qemu-img");
         command.args(arguments).arg(file).args(size.map(|size| size.0.to_string())).stdin(input);
         let output = command.output().map_err(|error| match error.kind() {
@@ -335,7 +341,7 @@ impl Pool {
             _ => Fault::passing(format!("cannot run qemu-img: {error}")),
         })?;
         if output.status.success() {
-            return Ok(());
+            return Ok(output.stdout);
         }
         let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr))
             .replace("'/proc/self/fd/0'", "the image");
@@ -387,7 +393,7 @@ fn inspect(path: &Path, is_shared: bool) -> Result<Option<Stored>, Fault> {
     };
     let damaged =
         || Fault::lasting(format!("{} is no longer a qcow2 file; restore it from a backup", path.display()));
-    let size = image::qcow2_size(&head[..length]).ok_or_else(damaged)?;
+    let size = hostler_model::disk_header::qcow2_size(&head[..length]).ok_or_else(damaged)?;
     let claim = if is_shared {
         claim::highest(path).map_err(failed("read the claims on", path))?
     } else {

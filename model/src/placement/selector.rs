@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Invalid, invalid, quote};
@@ -19,7 +20,7 @@ keyword! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -125,7 +126,7 @@ impl FromStr for Requirement {
 }
 
 /// Conditions that must all hold. With none, it matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Selector {
     #[serde(rename = "matchLabels", skip_serializing_if = "Labels::is_empty")]

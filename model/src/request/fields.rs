@@ -252,7 +252,11 @@ pub(super) const VOLUME: Table = &[
 pub(super) const SHARED_VOLUME: Table = &[field("share", Text, "Optional while there is one share.")];
 
 pub(super) const IMAGE: Table = &[
-    field("url", Text, "Where to download it from.").required(),
+    field(
+        "url",
+        Text,
+        "Where to download it from. Without it, the volume waits for `hostler volume import`.",
+    ),
     field("sha256", Text, "Its checksum."),
     field("sha512", Text, "Its checksum."),
 ];

@@ -16,7 +16,7 @@ pub use check::Outside;
 pub(crate) use fields::PARAM;
 pub use fields::{Field, Table};
 pub use read::Fields;
-pub use schema::schema;
+pub use schema::{body_schema, schema};
 
 use crate::document;
 use crate::limits;
@@ -134,6 +134,9 @@ impl RequestFile {
     ) -> Result<Option<Self>, Vec<Problem>> {
         let (documents, size) = document::parse(bytes).map_err(|problem| vec![problem])?;
         let (declared, requests) = resolve::take_declarations(&documents).map_err(|problem| vec![problem])?;
+        if requests.is_empty() {
+            return Self::read(&[], size).map(Some);
+        }
         let missing = declared.required().filter(|_| guess).map(|name| (name.to_owned(), Given::Unknown));
         let settings: Settings = missing.chain(settings.clone()).collect();
         let mut resolver =

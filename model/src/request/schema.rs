@@ -17,6 +17,26 @@ pub fn schema() -> Value {
     schema
 }
 
+/// The same for the API's body, which has no parameters.
+pub fn body_schema() -> Value {
+    fn without_references(schema: &mut Value) {
+        if let Some([plain, other]) = schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
+            && other.get("$ref").is_some()
+        {
+            *schema = plain.clone();
+        }
+        match schema {
+            Value::Array(items) => items.iter_mut().for_each(without_references),
+            Value::Object(entries) => entries.values_mut().for_each(without_references),
+            _ => {}
+        }
+    }
+    let mut request = object(&[fields::REQUEST]);
+    request["properties"].as_object_mut().map(|properties| properties.remove("params"));
+    without_references(&mut request);
+    request
+}
+
 fn object(tables: &[Table]) -> Value {
     let mut properties = Map::new();
     for field in tables.iter().copied().flatten() {

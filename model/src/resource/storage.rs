@@ -37,9 +37,28 @@ pub enum Image {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Download {
+    /// Empty for an image that is uploaded.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub url: String,
     #[serde(flatten)]
     pub checksum: Checksum,
+}
+
+impl Download {
+    pub fn is_upload(&self) -> bool {
+        self.url.is_empty()
+    }
+
+    /// Without its query, which may be a signature that lets anyone fetch it.
+    pub fn public_url(&self) -> String {
+        self.url.split_once('?').map_or_else(|| self.url.clone(), |(plain, _)| format!("{plain}?…"))
+    }
+}
+
+impl fmt::Display for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&if self.is_upload() { "from the upload".to_owned() } else { self.public_url() })
+    }
 }
 
 /// A digest in lower-case hex.
@@ -82,7 +101,7 @@ impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Named(name) => f.write_str(name),
-            Self::Url(download) => f.write_str(&download.url),
+            Self::Url(download) => download.fmt(f),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Virtual machines.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::placement::Annotations;
@@ -101,7 +102,7 @@ impl PortForward {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct HostPort {
     pub number: u16,
     pub protocol: Protocol,

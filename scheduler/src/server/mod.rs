@@ -1,110 +1,100 @@
-//! The HTTP API. Every request passes [`authorize`] first, and no handler touches the cluster but by a job.
+//! The HTTP API. [`routes`] lists it, and no handler touches the cluster but by a job.
 
+mod access;
+mod calls;
 mod connection;
+mod gate;
 mod node;
+mod observer;
+mod openapi;
 mod operator;
+mod people;
+mod routes;
+mod vm;
 
+use std::num::NonZeroU32;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Query, Request};
-use axum::http::{StatusCode, Uri, header};
-use axum::middleware::{self, Next};
+use axum::extract::Query;
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, patch, post};
-use axum::{Json, Router};
+use axum::{Extension, Json};
 use hostler_api::Address;
-use hostler_api::tls::{Identity, Subject};
-use hostler_api::wire::{ApiError, Collection, ErrorCode};
+use hostler_api::wire::{ApiError, ErrorCode, Outcome};
 use hostler_model::limits;
+use hostler_model::problem::Invalid;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use connection::{serve_tcp, serve_unix};
+pub use connection::{serve_plain, serve_tcp, serve_unix};
+pub use gate::Gate;
+pub use openapi::openapi;
+pub use routes::{plain_router, router};
 
 use crate::authority::Authority;
-use crate::owner::{Owner, now};
+use crate::core::Core;
+use crate::owner::Owner;
+use crate::state::{Command, Happening};
+use access::Caller;
 
+const PROBLEM: &str = "application/problem+json";
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest that a long poll is held.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
 pub struct Service {
-    pub owner: Owner,
-    pub authority: Arc<Authority>,
-    pub advertise: Vec<Address>,
+    owner: Owner,
+    authority: Arc<Authority>,
+    advertise: Vec<Address>,
+    switchboard: calls::Switchboard,
+    failed_joins: gate::FailedJoins,
+}
+
+impl Service {
+    pub fn new(owner: Owner, authority: Arc<Authority>, advertise: Vec<Address>) -> Self {
+        Self {
+            owner,
+            authority,
+            advertise,
+            switchboard: calls::Switchboard::new(rand::random()),
+            failed_joins: Default::default(),
+        }
+    }
 }
 
 type State = axum::extract::State<Arc<Service>>;
+type Who = Extension<Caller>;
 
-/// Who is on the other end of a connection.
-#[derive(Clone)]
-struct Peer(Option<Arc<Identity>>);
-
-pub fn router(service: Service) -> Router {
-    let mut router = Router::new()
-        .route("/v1/join", post(node::join))
-        .route("/v1/nodes/{name}/assignment", get(node::assignment))
-        .route("/v1/nodes/{name}/certificate", post(node::renew))
-        .route("/v1/nodes/{name}/heartbeat", post(node::heartbeat))
-        .route("/v1/nodes/{name}/status", get(node::status))
-        .route("/v1/nodes/{name}", delete(operator::remove_node))
-        .route("/v1/requests", post(operator::apply))
-        .route("/v1/plans", post(operator::plan))
-        .route("/v1/losses", post(operator::plan_loss))
-        .route("/v1/migrations", post(operator::migrate))
-        .route("/v1/cancellations", post(operator::cancel))
-        .route("/v1/drains", post(operator::drain))
-        .route("/v1/nodes", patch(operator::edit_nodes))
-        .route("/v1/deletions", post(operator::delete))
-        .route("/v1/progress", post(operator::progress))
-        .route("/v1/tokens", get(operator::tokens).post(operator::create_token))
-        .route("/v1/tokens/{id}", delete(operator::revoke_token));
-    for (plural, collection) in
-        Collection::PLURALS.iter().filter_map(|plural| Some((plural, plural.parse().ok()?)))
-    {
-        router = router
-            .route(&format!("/v1/{plural}"), get(move |state, uri| operator::list(state, collection, uri)))
-            .route(
-                &format!("/v1/{plural}/{{name}}"),
-                get(move |state, name| operator::get(state, collection, name)),
-            );
+impl Caller {
+    /// Carries out a command in this caller's name, and records what `tell` makes of its outcome.
+    fn act(
+        &self,
+        core: &mut Core,
+        command: Command<'_>,
+        tell: impl FnOnce(&Outcome) -> Vec<Happening>,
+    ) -> Result<Outcome, ApiError> {
+        let revision = core.cluster.revision();
+        let outcome = core.execute_as(self.role, command)?;
+        if core.cluster.revision() != revision {
+            core.note(&self.name, tell(&outcome));
+        }
+        Ok(outcome)
     }
-    let no_route = async || Refusal::new(ErrorCode::NotFound, "there is no such route; see docs/api.md");
-    router.fallback(no_route).layer(middleware::from_fn(authorize)).with_state(Arc::new(service))
 }
 
-/// A node has its own routes and no others. Those and `join` check their caller further.
-async fn authorize(request: Request, next: Next) -> Response {
-    let identity = request.extensions().get::<Peer>().and_then(|peer| peer.0.as_deref());
-    let subject = identity.map(|identity| &identity.subject);
-    let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
-    let refusal = match (subject, path.as_slice()) {
-        (_, ["v1", "join"]) => None,
-        (None, _) => {
-            Some(Refusal::new(ErrorCode::Unauthenticated, "this needs a client certificate of the cluster"))
-        }
-        (Some(Subject::Node(own)), ["v1", "nodes", id, "certificate"]) if id.parse() == Ok(*own) => None,
-        _ if identity.is_some_and(|identity| identity.expires_at < now()) => Some(Refusal::new(
-            ErrorCode::Expired,
-            "this client's certificate has expired; a node renews its own, and an admin's is in the scheduler's admin.toml",
-        )),
-        (Some(Subject::Node(own)), ["v1", "nodes", id, "assignment" | "heartbeat" | "status"])
-            if id.parse() == Ok(*own) =>
-        {
-            None
-        }
-        (Some(_), ["v1", "nodes", _, _]) => {
-            Some(Refusal::new(ErrorCode::Forbidden, "only that node may do this"))
-        }
-        (Some(Subject::Node(_)), _) => {
-            Some(Refusal::new(ErrorCode::Forbidden, "a node's certificate cannot do this"))
-        }
-        (Some(Subject::Admin(_)), _) => None,
-    };
-    match refusal {
-        Some(refusal) => refusal.into_response(),
-        None => next.run(request).await,
+/// For [`Caller::act`]: one thing, that has happened to all that has changed.
+fn as_one(action: &str, message: impl std::fmt::Display) -> impl FnOnce(&Outcome) -> Vec<Happening> {
+    move |outcome| {
+        let changed =
+            outcome.changes.iter().filter(|change| change.action != hostler_api::wire::Action::Unchanged);
+        vec![Happening::new(
+            action,
+            changed.map(|change| format!("{}/{}", change.kind, change.name)),
+            message,
+        )]
     }
 }
 
@@ -124,11 +114,28 @@ impl From<ApiError> for Refusal {
     }
 }
 
+/// The body of every refusal, as in RFC 9457.
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Refusal")]
+struct Problem {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    #[serde(flatten)]
+    error: ApiError,
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status =
             StatusCode::from_u16(self.0.code.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(self.0)).into_response()
+        let title = status.canonical_reason().unwrap_or_default();
+        let body = Json(Problem { r#type: "about:blank", title, status: status.as_u16(), error: self.0 });
+        let mut response = (status, [(header::CONTENT_TYPE, PROBLEM)], body).into_response();
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, gate::JOIN_WINDOW.as_secs().into());
+        }
+        response
     }
 }
 
@@ -159,4 +166,40 @@ fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
     Query::try_from_uri(uri)
         .map(|query| query.0)
         .map_err(|error| Refusal::new(ErrorCode::Invalid, error.body_text()))
+}
+
+/// A part of a path or of a query.
+fn read_word<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Refusal> {
+    text.parse().map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))
+}
+
+fn page_size(limit: Option<NonZeroU32>) -> usize {
+    limit.map_or(500, |limit| limit.get().min(5_000) as usize)
+}
+
+/// With `next`, there is more after it.
+fn page<T: Serialize>(uri: &Uri, items: Vec<T>, next: Option<String>) -> Response {
+    let link = next.and_then(|next| {
+        let kept = uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty() && !pair.starts_with("after="));
+        let after = percent_encoding::utf8_percent_encode(&next, percent_encoding::NON_ALPHANUMERIC);
+        HeaderValue::from_str(&format!(
+            "<{}?{}after={after}>; rel=\"next\"",
+            uri.path(),
+            kept.flat_map(|pair| [pair, "&"]).collect::<String>()
+        ))
+        .ok()
+    });
+    (link.map(|link| [(header::LINK, link)]), Json(items)).into_response()
+}
+
+/// `items` are in the order of their keys, and there is one more than the page holds if it is not the last.
+fn cut<T: Serialize>(uri: &Uri, mut items: Vec<T>, size: usize, key: impl Fn(&T) -> String) -> Response {
+    let has_more = items.len() > size;
+    items.truncate(size);
+    let next = items.last().filter(|_| has_more).map(key);
+    page(uri, items, next)
 }

@@ -12,57 +12,75 @@ use hostler_api::wire::{
 };
 use hostler_model::value::{Id, Reference};
 
-use super::{LONGEST_WAIT, Peer, Refusal, Reply, State, read_body, read_json, read_query};
+use super::access::Peer;
+use super::gate::JOIN_WINDOW;
+use super::{LONGEST_WAIT, Refusal, Reply, State, read_json, read_query};
 use crate::authority::ClientKey;
 use crate::owner::now;
-use crate::state::{Cluster, Command, Credential, Node};
+use crate::state::{Command, Credential, Happening};
 
-impl Peer {
-    /// The node that this peer is. A certificate counts only while the store holds its key.
-    fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, ApiError> {
-        let node = self.0.as_ref().and_then(|identity| match identity.subject {
-            Subject::Node(id) => cluster.node(id).filter(|node| node.key == identity.key),
-            Subject::Admin(_) => None,
-        });
-        node.ok_or_else(|| {
-            ApiError::new(
-                ErrorCode::Unauthenticated,
-                "this node is not a member of the cluster; join it again",
-            )
-        })
+/// The credential of a caller who knows a token's secret.
+async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<Credential, ApiError> {
+    if service.failed_joins.is_barred(peer.address, Instant::now()) {
+        let why = format!(
+            "too many wrong tokens have come from this address; try again in {} s",
+            JOIN_WINDOW.as_secs()
+        );
+        return Err(ApiError::new(ErrorCode::TooMany, why));
     }
-}
-
-pub(super) async fn join(service: State, headers: HeaderMap, body: Body) -> Reply<JoinReply> {
     let bearer =
         headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let Some((id, secret)) = bearer.and_then(|bearer| bearer.split_once('.')) else {
-        return Err(Refusal::new(ErrorCode::Unauthenticated, "joining needs a token"));
+        return Err(ApiError::new(ErrorCode::Unauthenticated, "joining needs a token"));
     };
     let credential = Credential::new(id, secret);
-    let known = credential.clone();
-    if let Err(error) = service.owner.run(move |core| core.cluster.recognize(&known).map(drop)).await {
-        tracing::warn!("refused a join: {error}");
-        // Closing over an unread body would reset the connection before the answer is read.
-        drop(read_body(body).await);
-        return Err(error.into());
-    }
+    let known = service
+        .owner
+        .run(move |core| core.cluster.recognize(&credential).map(drop).map(|()| credential))
+        .await;
+    known.inspect_err(|error| {
+        if error.code == ErrorCode::Unauthenticated {
+            service.failed_joins.note(peer.address, Instant::now());
+        }
+        tracing::warn!(address = %peer.address, "refused a join: {error}");
+    })
+}
 
+pub(super) async fn join(
+    service: State,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<JoinReply> {
+    let credential = match recognize(&service, &peer, &headers).await {
+        Ok(credential) => credential,
+        Err(error) => {
+            // Closing over an unread body would reset the connection before the answer is read.
+            drop(tokio::time::timeout(Duration::from_secs(5), axum::body::to_bytes(body, 256 << 10)).await);
+            return Err(error.into());
+        }
+    };
     let request: JoinRequest = read_json(body).await?;
     let key = client_key(&request.signing_request)?;
     let (name, fingerprint) = (request.name.clone(), key.fingerprint());
     let admit = service.owner.run(move |core| {
         core.execute(Command::Join { credential: &credential, request: &request, key: fingerprint })?;
+        let joined = Happening::new(
+            "joined",
+            [format!("node/{}", request.name)],
+            format_args!("from {}", peer.address),
+        );
+        core.note(&format!("token/{}", credential.id), vec![joined]);
         let node = core.cluster.find_node(&Reference::Name(request.name));
         node.map(|node| node.id).ok_or_else(|| ApiError::new(ErrorCode::Other, "the node was not recorded"))
     });
     let id =
         admit.await.inspect_err(|error| tracing::warn!(node = ?name.as_str(), "refused a join: {error}"))?;
-    tracing::info!(node = %name, %id, "node joined");
+
     certify(&service, id, &key)
 }
 
-fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
+pub(super) fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
     ClientKey::from_request(signing_request).map_err(|error| Refusal::new(ErrorCode::Invalid, error))
 }
 
@@ -90,18 +108,28 @@ pub(super) async fn assignment(
     let query: AssignmentQuery = read_query(&uri)?;
     let watcher = peer.clone();
     let first_look = service.owner.run(move |core| {
-        let changed = core.watch_assignment(watcher.node(&core.cluster)?.id);
+        let node = watcher.node(&core.cluster)?.id;
+        let changed = core.watch_assignment(node);
         let is_newer = *changed.borrow() > query.after;
-        Ok(if is_newer { Ok(core.cluster.assignment(watcher.node(&core.cluster)?)) } else { Err(changed) })
+        Ok(if is_newer {
+            Ok(core.cluster.assignment(watcher.node(&core.cluster)?))
+        } else {
+            Err((node, changed))
+        })
     });
-    let mut changed = match first_look.await? {
+    let (node, mut changed) = match first_look.await? {
         Ok(assignment) => return Ok(Json(assignment).into_response()),
-        Err(changed) => changed,
+        Err(unchanged) => unchanged,
     };
     let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
     let is_newer = async { changed.wait_for(|revision| *revision > query.after).await.is_ok() };
-    if tokio::time::timeout(wait, is_newer).await != Ok(true) {
-        return Ok(StatusCode::NO_CONTENT.into_response());
+    let called = async { Some(service.switchboard.after(node, query.heard?).await) };
+    // A call comes after the assignment that it may be about.
+    tokio::select! {
+        biased;
+        true = is_newer => {}
+        Some(calls) = called => return Ok((StatusCode::ACCEPTED, Json(calls)).into_response()),
+        () = tokio::time::sleep(wait) => return Ok(StatusCode::NO_CONTENT.into_response()),
     }
     let assignment =
         service.owner.run(move |core| Ok(core.cluster.assignment(peer.node(&core.cluster)?))).await?;
@@ -114,11 +142,14 @@ pub(super) async fn heartbeat(
     body: Body,
 ) -> Reply<HeartbeatReply> {
     let beat = read_json(body).await?;
-    let renew = peer.0.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
-    let reply = service
-        .owner
-        .run(move |core| core.heartbeat(peer.node(&core.cluster)?.id, beat, Instant::now()))
-        .await?;
+    let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
+    let job = service.owner.run(move |core| {
+        let node = peer.node(&core.cluster)?.id;
+        let reply = core.heartbeat(node, beat, Instant::now());
+        peer.identity.iter().for_each(|identity| core.liveness.saw_certificate(node, identity.expires_at));
+        reply
+    });
+    let reply = job.await?;
     Ok(Json(HeartbeatReply { renew, ..reply }))
 }
 

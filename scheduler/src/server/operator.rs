@@ -1,40 +1,21 @@
-//! The routes of operators.
-
-use std::time::Duration;
+//! The routes that change requests, moves and nodes.
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::Path;
 use axum::http::Uri;
-use hostler_api::JoinToken;
 use hostler_api::wire::{
-    Action, ApiError, ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, ErrorCode, IssuedToken,
-    ListOptions, Migration, NewToken, NodeEdit, Outcome, Plan, Progress, ProgressQuery, RemovalOptions,
-    TokenView, View,
+    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, ErrorCode, Migration, NodeEdit, Outcome,
+    Plan, RemovalOptions,
 };
+use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
-use hostler_model::value::{Id, Name};
 
-use super::{Refusal, Reply, State, read_body, read_json, read_query};
-use crate::owner::now;
-use crate::state::{Command, Credential};
-use crate::view;
-
-const PROGRESS_WAIT: Duration = Duration::from_secs(20);
+use super::{Refusal, Reply, State, Who, as_one, read_body, read_json, read_query, read_word};
+use crate::state::{Command, Happening};
 
 /// Reading one up to this size usually takes less than handing it to another thread.
 const SMALL_BODY: usize = 8 << 10;
-
-fn log(outcome: &Outcome) {
-    for action in [Action::Created, Action::Updated, Action::Deleted] {
-        let changes = outcome.changes.iter().filter(|change| change.action == action);
-        let names =
-            hostler_model::problem::list(changes.map(|change| format!("{}/{}", change.kind, change.name)));
-        if !names.is_empty() {
-            tracing::info!("{} {names}", action.as_str());
-        }
-    }
-}
 
 async fn read_file(body: Body) -> Result<RequestFile, Refusal> {
     parse(read_body(body).await?).await
@@ -55,14 +36,21 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
     error
 }
 
-pub(super) async fn apply(service: State, uri: Uri, body: Body) -> Reply<Outcome> {
+pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
     let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
     // The file comes back, so that the owner spends no time on freeing it.
     let job = service.owner.run(move |core| {
-        Ok((core.execute(Command::Apply { requests: &file.requests, options: &options }), file))
+        Ok((
+            who.act(
+                core,
+                Command::Apply { requests: &file.requests, options: &options },
+                Happening::of_changes,
+            ),
+            file,
+        ))
     });
     let (outcome, file) = job.await?;
-    Ok(Json(outcome.inspect(log).map_err(|error| located(error, &file))?))
+    Ok(Json(outcome.map_err(|error| located(error, &file))?))
 }
 
 pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
@@ -83,115 +71,88 @@ pub(super) async fn plan_loss(service: State, uri: Uri, body: Body) -> Reply<Pla
     Ok(Json(job.await?))
 }
 
-pub(super) async fn migrate(service: State, body: Body) -> Reply<Outcome> {
+fn of_moves(action: &str) -> impl FnOnce(&Outcome) -> Vec<Happening> {
+    |outcome| {
+        vec![Happening::new(
+            action,
+            outcome.moves.iter().map(|planned| format!("{}/{}", planned.kind, planned.name)),
+            "",
+        )]
+    }
+}
+
+pub(super) async fn migrate(service: State, who: Who, body: Body) -> Reply<Outcome> {
     let migration: Migration = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.execute(Command::Migrate(&migration))).await?))
-}
-
-pub(super) async fn cancel(service: State, body: Body) -> Reply<Outcome> {
-    let cancellation: Cancellation = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.execute(Command::Cancel(&cancellation))).await?))
-}
-
-pub(super) async fn drain(service: State, body: Body) -> Reply<Outcome> {
-    let drain: DrainRequest = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.execute(Command::Drain(&drain))).await?))
-}
-
-pub(super) async fn edit_nodes(service: State, body: Body) -> Reply<Outcome> {
-    let edit: NodeEdit = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.execute(Command::EditNodes(&edit))).await.inspect(log)?))
-}
-
-pub(super) async fn delete(service: State, body: Body) -> Reply<Outcome> {
-    let deletion: Deletion = read_json(body).await?;
-    Ok(Json(service.owner.run(move |core| core.execute(Command::Delete(&deletion))).await.inspect(log)?))
-}
-
-pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Reply<Vec<View>> {
-    let ListOptions { selector } = read_query(&uri)?;
-    let selector = selector
-        .map(|text| text.parse())
-        .transpose()
-        .map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
     Ok(Json(
         service
             .owner
-            .run(move |core| Ok(core.viewer().list(collection, &selector.unwrap_or_default())))
+            .run(move |core| who.act(core, Command::Migrate(&migration), of_moves("migrate")))
             .await?,
     ))
 }
 
-pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {
-    let name: Name = name.parse().map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
-    let job = service.owner.run(move |core| {
-        core.viewer().get(collection, &name).ok_or_else(|| {
-            let (kind, plural) = (collection.singular(), collection.plural());
-            ApiError::new(
-                ErrorCode::NotFound,
-                format!("there is no {kind} \"{name}\"; see `hostler get {plural}`"),
-            )
-        })
-    });
-    Ok(Json(job.await?))
+pub(super) async fn cancel(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let cancellation: Cancellation = read_json(body).await?;
+    Ok(Json(
+        service
+            .owner
+            .run(move |core| who.act(core, Command::Cancel(&cancellation), of_moves("cancel")))
+            .await?,
+    ))
 }
 
-pub(super) async fn remove_node(service: State, Path(name): Path<String>, uri: Uri) -> Reply<Outcome> {
-    let RemovalOptions { force } = read_query(&uri)?;
-    let node = name.parse().map_err(|invalid| Refusal::new(ErrorCode::Invalid, invalid))?;
-    let outcome = service.owner.run(move |core| core.remove_node(&node, force)).await.inspect(log)?;
-    tracing::info!(node = name, "node removed");
-    Ok(Json(outcome))
-}
-
-pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
-    let query: ProgressQuery = read_json(body).await?;
-    if let Some(seen) = query.seen {
-        let mut version = service.owner.run(|core| Ok(core.watch_version())).await?;
-        let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
-        let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
-    }
-    let job = service.owner.run(move |core| {
-        let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
-        let view = |id: &Id| {
-            let resource = core.cluster.resource(*id).map(|resource| viewer.resource(resource));
-            resource.or_else(|| core.cluster.node(*id).map(|node| viewer.node(node)))
-        };
-        Ok(Progress { version, resources: query.ids.iter().filter_map(view).collect() })
-    });
-    Ok(Json(job.await?))
-}
-
-pub(super) async fn tokens(service: State) -> Reply<Vec<TokenView>> {
-    let job = service.owner.run(|core| {
-        let mut tokens: Vec<_> = core.cluster.tokens().collect();
-        tokens.sort_by_key(|token| token.created_at);
-        Ok(tokens.into_iter().map(|token| view::token(token, now())).collect())
-    });
-    Ok(Json(job.await?))
-}
-
-pub(super) async fn create_token(service: State, body: Body) -> Reply<IssuedToken> {
-    let options: NewToken = read_json(body).await?;
-    let (credential, secret) = Credential::generate(&mut rand::rng());
-    let job = service.owner.run(move |core| {
-        core.execute(Command::CreateToken { credential: &credential, options: &options })?;
-        Ok(view::token(core.cluster.recognize(&credential)?, now()))
-    });
-    let view = job.await?;
-    tracing::info!(id = view.id, "token created");
-    let token = JoinToken {
-        ca: service.authority.fingerprint,
-        id: view.id.clone(),
-        secret,
-        servers: service.advertise.clone(),
+pub(super) async fn drain(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let drain: DrainRequest = read_json(body).await?;
+    let tell = |outcome: &Outcome| {
+        vec![Happening::new("drain", outcome.changes.iter().map(|node| format!("node/{}", node.name)), "")]
     };
-    Ok(Json(IssuedToken { token: token.encode(), view }))
+    Ok(Json(service.owner.run(move |core| who.act(core, Command::Drain(&drain), tell)).await?))
 }
 
-pub(super) async fn revoke_token(service: State, Path(id): Path<String>) -> Reply<Outcome> {
-    let revoked = id.clone();
-    let outcome = service.owner.run(move |core| core.execute(Command::RevokeToken { id: &revoked })).await?;
-    tracing::info!(id, "token revoked");
-    Ok(Json(outcome))
+pub(super) async fn edit_nodes(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let edit: NodeEdit = read_json(body).await?;
+    let set = edit
+        .labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .chain(edit.taints.iter().map(ToString::to_string));
+    let removed = edit
+        .remove_labels
+        .iter()
+        .chain(edit.remove_taints.iter().map(|taint| &taint.key))
+        .map(|key| format!("{key}-"));
+    let action = edit
+        .unschedulable
+        .map_or("updated", |is_cordoned| if is_cordoned { "cordoned" } else { "uncordoned" });
+    let tell = as_one(action, list(set.chain(removed)));
+    Ok(Json(service.owner.run(move |core| who.act(core, Command::EditNodes(&edit), tell)).await?))
+}
+
+pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let deletion: Deletion = read_json(body).await?;
+    Ok(Json(
+        service
+            .owner
+            .run(move |core| who.act(core, Command::Delete(&deletion), Happening::of_changes))
+            .await?,
+    ))
+}
+
+pub(super) async fn remove_node(
+    service: State,
+    who: Who,
+    Path(name): Path<String>,
+    uri: Uri,
+) -> Reply<Outcome> {
+    let (RemovalOptions { force }, node) = (read_query(&uri)?, read_word(&name)?);
+    let job = service.owner.run(move |core| {
+        let object = core.cluster.find_node(&node).map(|node| format!("node/{}", node.name));
+        let outcome = core.remove_node(&node, force)?;
+        core.note(
+            &who.name,
+            [vec![Happening::new("removed", object, "")], as_one("forgotten", "")(&outcome)].concat(),
+        );
+        Ok(outcome)
+    });
+    Ok(Json(job.await?))
 }

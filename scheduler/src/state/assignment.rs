@@ -89,6 +89,7 @@ impl Cluster {
             tenure: resource.tenure,
             tolerated_seconds: self.tolerates_silence(resource),
             generation: hardware.generation,
+            boot: hardware.boot,
             vcpus: vm.vcpus,
             memory: vm.memory,
             machine: hardware.machine.clone().unwrap_or_else(|| "q35".to_owned()),
@@ -134,6 +135,16 @@ impl Cluster {
         })
     }
 
+    /// A volume, with its share, as its node needs them to find its file.
+    pub fn whereabouts(
+        &self,
+        volume: &Resource,
+        node: &Node,
+    ) -> Option<(assigned::Volume, Option<assigned::Share>)> {
+        let share = volume.volume()?.share.and_then(|share| self.assigned_share(node, self.resource(share)?));
+        Some((assigned_volume(volume)?, share))
+    }
+
     fn assigned_share(&self, node: &Node, resource: &Resource) -> Option<assigned::Share> {
         let duty = match resource.node == Some(node.id) {
             true if resource.deleting && self.users_of(resource.id).next().is_none() => {
@@ -163,5 +174,7 @@ pub(super) fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         copy: if resource.is_local() { resource.tenure.since } else { Epoch::default() },
         made: resource.made,
         erase: resource.deleting,
+        has_snapshots: resource.snapshots.is_some(),
+        task: resource.task(),
     })
 }

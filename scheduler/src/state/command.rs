@@ -2,14 +2,14 @@
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, JoinRequest, Migration, NewToken, NodeEdit,
-    Outcome, Report,
+    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, JoinRequest, Migration, NewSnapshot,
+    NewToken, NodeEdit, Outcome, PowerChange, Report,
 };
 use hostler_model::request::Request;
-use hostler_model::value::{Id, Reference};
+use hostler_model::value::{Id, Name, Reference};
 use rand::rngs::StdRng;
 
-use super::{Cluster, Credential, Settings, Timestamp};
+use super::{Cluster, Credential, Settings, Timestamp, User};
 use crate::config::Config;
 
 pub enum Command<'a> {
@@ -43,6 +43,25 @@ pub enum Command<'a> {
     },
     Silent {
         node: Id,
+    },
+    CreateUser(&'a User),
+    RevokeUser(&'a Name),
+    Power {
+        vm: &'a Reference,
+        change: PowerChange,
+    },
+    TakeSnapshot {
+        vm: &'a Reference,
+        options: &'a NewSnapshot,
+    },
+    Revert {
+        vm: &'a Reference,
+        snapshot: &'a Name,
+        consent: Option<&'a str>,
+    },
+    DeleteSnapshot {
+        vm: &'a Reference,
+        snapshot: &'a Name,
     },
     Migrate(&'a Migration),
     Cancel(&'a Cancellation),
@@ -116,6 +135,12 @@ impl Cluster {
                 return self.rehearsed(migration.dry_run, |cluster| cluster.migrate(migration));
             }
             Command::Drain(drain) => return self.rehearsed(drain.dry_run, |cluster| cluster.drain(drain)),
+            Command::Power { vm, change } => return self.power(vm, change),
+            Command::TakeSnapshot { vm, options } => return self.take_snapshot(vm, options, context.now),
+            Command::Revert { vm, snapshot, consent } => return self.revert(vm, snapshot, consent),
+            Command::DeleteSnapshot { vm, snapshot } => return self.delete_snapshot(vm, snapshot),
+            Command::CreateUser(user) => self.create_user(user)?,
+            Command::RevokeUser(name) => self.revoke_user(name)?,
             Command::Cancel(cancellation) => return self.cancel(cancellation),
             Command::Evict { node, vms, tainted, failovers } => {
                 return Ok(self.evict(node, vms, tainted, failovers));

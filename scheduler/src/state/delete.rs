@@ -20,6 +20,12 @@ pub(super) struct Erasing {
 }
 
 impl Erasing {
+    /// `mark` tells this loss from any other.
+    pub fn add(&mut self, what: String, mark: u64) {
+        self.volumes.push(what);
+        self.creations.insert(mark);
+    }
+
     pub fn into_volumes(self) -> Vec<String> {
         self.volumes
     }
@@ -77,7 +83,7 @@ impl Cluster {
         for target in &deletion.targets {
             match target {
                 Target::Resource { kind, name } => {
-                    doomed.insert(self.find(*kind, name).ok_or_else(|| missing(kind.as_str(), name))?.id);
+                    doomed.insert(self.need(*kind, name)?.id);
                 }
                 Target::Request { id } => {
                     let withdrawn = self.withdraw(id, |_| true);
@@ -139,8 +145,13 @@ impl Cluster {
                     return blocked(format!("{resource} is protected; apply it with `protect: false` first"));
                 }
                 if resource.node.is_some() {
-                    erasing.volumes.push(format!("{resource} ({})", volume.size.human()));
-                    erasing.creations.insert(resource.creation.0);
+                    let snapshots = resource.snapshots.as_ref().map(|snapshots| {
+                        format!(", with the snapshots {}", list(snapshots.all.iter().map(|own| &own.name)))
+                    });
+                    erasing.add(
+                        format!("{resource} ({}{})", volume.size.human(), snapshots.unwrap_or_default()),
+                        resource.creation.0,
+                    );
                 }
             }
             let kept: Vec<_> = self.all(resource.spec.targets().copied()).filter(stays).collect();

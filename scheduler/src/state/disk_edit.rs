@@ -54,7 +54,11 @@ impl Cluster {
                     format!("the entry of {dropped} has moved up, and would now mean {other}; {remedy}"),
                 ));
             }
-            if dropped.deleting && dropped.made && is.status == Power::Running {
+            if dropped.deleting
+                && dropped.made
+                && was.volumes.first() == Some(&dropped.id)
+                && is.status == Power::Running
+            {
                 let remedy = "make this change with `status: poweroff`";
                 return Err((
                     "volumes",

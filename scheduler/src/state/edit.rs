@@ -82,7 +82,9 @@ pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
     match (&resource.spec, &spec) {
         (Spec::Vm(old), Spec::Vm(new)) => {
             let mut hardware = resource.hardware.take().unwrap_or_default();
-            hardware.generation += u64::from(needs_restart(old, new));
+            let fields = needing_restart(old, new);
+            hardware.generation += u64::from(!fields.is_empty());
+            hardware.changes.extend(fields.into_iter().map(|field| (field.to_owned(), hardware.generation)));
             hardware.slots = slots(new, &hardware.slots);
             if old.volumes != new.volumes && resource.node.is_some() {
                 hardware
@@ -116,9 +118,20 @@ pub(super) fn new_hardware(spec: &Spec<Id>) -> Option<Hardware> {
     Some(Hardware { slots: slots(vm, &BTreeMap::new()), ..Hardware::default() })
 }
 
-fn needs_restart(old: &Vm<Id>, new: &Vm<Id>) -> bool {
-    (old.vcpus, old.memory, &old.cpu_model, &old.vnc_password, &old.volumes, &old.cloud_init)
-        != (new.vcpus, new.memory, &new.cpu_model, &new.vnc_password, &new.volumes, &new.cloud_init)
+/// The changed fields that a running guest cannot follow. Of its volumes, that is which boots, and their order.
+pub(super) fn needing_restart(old: &Vm<Id>, new: &Vm<Id>) -> Vec<&'static str> {
+    let kept = old.volumes.iter().filter(|id| new.volumes.contains(id));
+    let is_reordered =
+        old.volumes.first() != new.volumes.first() || !kept.clone().eq(new.volumes.iter().take(kept.count()));
+    let fields = [
+        ("vcpus", old.vcpus != new.vcpus),
+        ("memory", old.memory != new.memory),
+        ("cpu_model", old.cpu_model != new.cpu_model),
+        ("vnc_password", old.vnc_password != new.vnc_password),
+        ("cloud_init", old.cloud_init != new.cloud_init),
+        ("volumes", is_reordered),
+    ];
+    fields.into_iter().filter(|(_, differs)| *differs).map(|(field, _)| field).collect()
 }
 
 /// A device keeps its port, and so its name in the guest. A port that this change frees is used last, since

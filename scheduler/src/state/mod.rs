@@ -14,8 +14,10 @@ mod apply;
 mod assignment;
 mod command;
 mod delete;
+mod diff;
 mod disk_edit;
 mod edit;
+mod events;
 mod index;
 mod join;
 mod leave;
@@ -24,9 +26,12 @@ mod moves;
 mod neighbours;
 mod observe;
 mod plan;
+mod power;
 mod queue;
 mod record;
 mod schedule;
+mod snapshots;
+mod users;
 mod wake;
 
 use std::cell::OnceCell;
@@ -34,17 +39,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use hostler_api::wire::{ApiError, ErrorCode};
 use hostler_model::node::Capacity;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference};
 
 pub use command::{Command, Context};
+pub(crate) use diff::fields;
+pub use events::{Event, Happening};
 pub use join::Credential;
 pub use moves::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
 pub use plan::{OfflineError, plan_offline};
 pub use record::{
     Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement, Timestamp, Token,
 };
+pub use snapshots::{Snapshot as VolumeSnapshot, Snapshots};
+pub use users::User;
 
 use crate::placement::Fleet;
 use crate::store::{Batch, Snapshot, StoreError};
@@ -63,6 +73,8 @@ pub struct Cluster {
     requests: HashMap<Name, Arc<Request>>,
     resources: HashMap<Id, Arc<Resource>>,
     moves: BTreeMap<Id, Arc<Move>>,
+    users: BTreeMap<Name, Arc<User>>,
+    events: BTreeMap<u64, Arc<Event>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
@@ -106,6 +118,8 @@ impl Cluster {
             requests: HashMap::default(),
             resources: HashMap::default(),
             moves: BTreeMap::new(),
+            users: BTreeMap::new(),
+            events: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
             retry: Retry::None,
@@ -223,6 +237,16 @@ impl Cluster {
         self.resource(*id).filter(|resource| resource.kind() == kind)
     }
 
+    pub fn need(&self, kind: Kind, name: &Reference) -> Result<&Resource, ApiError> {
+        let missing = || {
+            ApiError::new(
+                ErrorCode::NotFound,
+                format!("there is no {kind} \"{name}\"; see `hostler get {kind}s`"),
+            )
+        };
+        self.find(kind, name).ok_or_else(missing)
+    }
+
     fn all(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = &Resource> {
         ids.into_iter().filter_map(|id| self.resource(id))
     }
@@ -265,6 +289,8 @@ impl Cluster {
             Key::Request(id) => self.requests.get(id).cloned().map(Record::Request),
             Key::Resource(id) => self.resources.get(id).cloned().map(Record::Resource),
             Key::Move(id) => self.moves.get(id).cloned().map(Record::Move),
+            Key::User(name) => self.users.get(name).cloned().map(Record::User),
+            Key::Event(number) => self.events.get(number).cloned().map(Record::Event),
         }
     }
 
@@ -286,7 +312,8 @@ impl Cluster {
         }
         if (&new.name, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
             != (&old.name, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
-            || (new.tenure, new.bound, new.halt) != (old.tenure, old.bound, old.halt)
+            || (new.tenure, new.bound, new.halt, &new.snapshots)
+                != (old.tenure, old.bound, old.halt, &old.snapshots)
         {
             new.changed = self.revision + 1;
         }
@@ -344,10 +371,14 @@ impl Cluster {
                 self.moves.remove(&way.id);
                 self.index.update_move(way, false);
             }
+            Some(Record::User(user)) => drop(self.users.remove(&user.name)),
+            Some(Record::Event(event)) => drop(self.events.remove(&event.number)),
             Some(Record::Cluster(_)) | None => {}
         }
         match new {
             Some(Record::Cluster(settings)) => self.settings = settings,
+            Some(Record::User(user)) => drop(self.users.insert(user.name.clone(), user)),
+            Some(Record::Event(event)) => drop(self.events.insert(event.number, event)),
             Some(Record::Node(node)) => {
                 self.node_names.insert(node.name.clone(), node.id);
                 self.nodes.insert(node.id, node);

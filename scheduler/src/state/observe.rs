@@ -24,6 +24,7 @@ impl Cluster {
         gained.into_iter().for_each(|share| self.adopt(share));
 
         self.follow_moves(id, report);
+        report.tasks.iter().for_each(|(volume, end)| self.end_task(id, *volume, end));
         let mut gone = Vec::new();
         for (&reported, status) in &report.statuses {
             let Some(resource) = self.resource(reported) else { continue };
@@ -45,7 +46,9 @@ impl Cluster {
                     gone.push((resource.kind(), reported))
                 }
                 State::Running | State::Stopped
-                    if has_other_locks && !status.outdated && report.revision >= resource.changed =>
+                    if has_other_locks
+                        && status.lag.is_none_or(|lag| !lag.disks)
+                        && report.revision >= resource.changed =>
                 {
                     self.edit(reported, |vm| {
                         vm.hardware.iter_mut().for_each(|hardware| hardware.locked = None)

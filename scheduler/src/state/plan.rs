@@ -130,7 +130,13 @@ impl Cluster {
                 .iter_mut()
                 .filter(|change| change.action == Action::Created)
                 .for_each(|change| change.id = None);
-            Plan { placed: outcome.waiting.is_empty(), vms, erases: erasing.into_volumes(), outcome }
+            Plan {
+                placed: outcome.waiting.is_empty(),
+                vms,
+                erases: erasing.into_volumes(),
+                diff: self.diff(mark),
+                outcome,
+            }
         });
         self.undo_to(mark);
         plan

@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
-use hostler_model::assigned::Tenure;
+use hostler_api::wire::Phase;
+use hostler_model::assigned::{Boot, Tenure};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::{
     ARCH_LABEL, Annotations, HOSTNAME_LABEL, NOT_READY_TAINT, Strategy, UNREACHABLE_TAINT,
@@ -16,6 +17,7 @@ use hostler_model::value::{Creation, Effect, Id, Labels, MacAddr, Name, Secret, 
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Bound, Drain, Halt, Move, Setback};
+use super::{Event, Snapshots, User};
 use crate::config::{MigrationLimits, VlanOverVxlan};
 
 /// Seconds since 1970 by the scheduler's clock. No other host's clock is ever compared with it.
@@ -29,6 +31,8 @@ pub enum Key {
     Request(Name),
     Resource(Id),
     Move(Id),
+    User(Name),
+    Event(u64),
 }
 
 impl fmt::Display for Key {
@@ -40,6 +44,8 @@ impl fmt::Display for Key {
             Self::Request(id) => write!(f, "request/{id}"),
             Self::Resource(id) => write!(f, "resource/{id}"),
             Self::Move(id) => write!(f, "move/{id}"),
+            Self::User(name) => write!(f, "user/{name}"),
+            Self::Event(number) => write!(f, "event/{number}"),
         }
     }
 }
@@ -53,6 +59,8 @@ pub enum Record {
     Request(Arc<Request>),
     Resource(Arc<Resource>),
     Move(Arc<Move>),
+    User(Arc<User>),
+    Event(Arc<Event>),
 }
 
 impl Record {
@@ -68,6 +76,8 @@ impl Record {
             Self::Request(request) => Key::Request(request.id.clone()),
             Self::Resource(resource) => Key::Resource(resource.id),
             Self::Move(way) => Key::Move(way.id),
+            Self::User(user) => Key::User(user.name.clone()),
+            Self::Event(event) => Key::Event(event.number),
         }
     }
 }
@@ -81,7 +91,7 @@ macro_rules! into_record {
         })+
     };
 }
-into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move);
+into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move, User => User, Event => Event);
 
 /// What holds for the whole cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,6 +177,14 @@ impl Node {
         self.taints.iter().filter(|taint| taint.effect == Effect::NoExecute)
     }
 
+    pub fn phase(&self) -> Phase {
+        match self.condition {
+            Condition::Ready => Phase::Ready,
+            Condition::NotReady(_) => Phase::NotReady,
+            Condition::Unreachable => Phase::Unreachable,
+        }
+    }
+
     pub fn is_silent(&self) -> bool {
         self.condition == Condition::Unreachable
     }
@@ -250,6 +268,9 @@ pub struct Resource {
     /// A VM that is kept shut down, whatever its `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
+    /// A volume's. They are in its file, and go wherever that does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<Box<Snapshots>>,
 }
 
 fn is_first(tenure: &Tenure) -> bool {
@@ -265,7 +286,12 @@ pub struct Hardware {
     pub slots: BTreeMap<Id, u8>,
     /// Rises with each change that only a restart can apply.
     pub generation: u64,
-    /// After a change of its volumes, those that its domain is sure to have open until it is next started.
+    /// The generation at which each such field last changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub changes: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Boot::is_first")]
+    pub boot: Boot,
+    /// After a change of its volumes, those that its domain is sure to have open, until its node says that it has all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub locked: Option<Vec<Id>>,
 }

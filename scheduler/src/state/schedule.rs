@@ -58,6 +58,9 @@ impl Cluster {
     fn check_at_rest(&self, resource: &Resource) -> Result<(), String> {
         match resource.bound.and_then(|bound| self.node(bound.to)) {
             Some(to) => Err(format!("{resource} is on its way to {}; apply again when it is there", to.name)),
+            None if resource.task().is_some() => {
+                Err(format!("{resource} is busy with a snapshot; apply again when that is done"))
+            }
             None => Ok(()),
         }
     }

@@ -65,7 +65,7 @@ impl Cluster {
                 {
                     nodes.extend(self.owned_by(id).filter_map(|owned| owned.node));
                 }
-                (Key::Token(_) | Key::Request(_), _) => {}
+                (Key::Token(_) | Key::Request(_) | Key::User(_) | Key::Event(_), _) => {}
             }
         }
         if everyone {

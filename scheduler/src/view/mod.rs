@@ -1,20 +1,22 @@
 //! Builds what `get` shows, from the records and the nodes' latest reports.
 
+mod metrics;
 mod moves;
+mod snapshots;
 mod standing;
 
-use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
-use hostler_api::wire::{Collection, Detail, Phase, TokenView, View};
+use hostler_api::wire::{Collection, Detail, Phase, TokenView, UserView, View};
 use hostler_model::placement::Selector;
-use hostler_model::request::spec_fields;
 use hostler_model::resource::{Kind, Spec};
 use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
-use serde_json::{Map, Value};
+use serde_json::Map;
+
+pub use metrics::{Metrics, Tallies};
 
 use crate::liveness::Liveness;
-use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token};
+use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token, User, fields};
 
 pub struct Viewer<'a> {
     pub cluster: &'a Cluster,
@@ -23,7 +25,7 @@ pub struct Viewer<'a> {
     pub paused: std::cell::OnceCell<bool>,
 }
 
-fn rfc3339(time: Timestamp) -> String {
+pub fn rfc3339(time: Timestamp) -> String {
     humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(time)).to_string()
 }
 
@@ -42,25 +44,60 @@ pub fn token(token: &Token, now: Timestamp) -> TokenView {
     }
 }
 
+pub fn user(user: &User) -> UserView {
+    UserView {
+        name: user.name.clone(),
+        role: user.role,
+        created_at: rfc3339(user.created_at),
+        expires_at: rfc3339(user.expires_at),
+    }
+}
+
+/// The first `limit` of those whose name comes after `after`, in order. Only those are viewed.
+fn page<'a, T>(
+    all: impl Iterator<Item = (&'a Name, T)>,
+    after: Option<&Name>,
+    limit: usize,
+    view: impl Fn(T) -> View,
+) -> Vec<View> {
+    let after = after.map(Name::natural_order);
+    let mut keyed: Vec<_> = all
+        .map(|(name, item)| (name.natural_order(), item))
+        .filter(|(key, _)| Some(key) > after.as_ref())
+        .collect();
+    if keyed.len() > limit {
+        keyed.select_nth_unstable_by(limit, |a, b| a.0.cmp(&b.0));
+        keyed.truncate(limit);
+    }
+    keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    keyed.into_iter().map(|(_, item)| view(item)).collect()
+}
+
 impl Viewer<'_> {
-    pub fn list(&self, collection: Collection, selector: &Selector) -> Vec<View> {
+    pub fn list(
+        &self,
+        collection: Collection,
+        selector: &Selector,
+        after: Option<&Name>,
+        limit: usize,
+    ) -> Vec<View> {
         let cluster = self.cluster;
-        let mut views: Vec<_> = match collection {
-            Collection::Resources(kind) => cluster
-                .of_kind(kind)
-                .filter(|found| selector.matches(&found.labels))
-                .map(|found| self.resource(found))
-                .collect(),
-            Collection::Nodes => cluster
-                .nodes()
-                .filter(|node| selector.matches(&node.labels))
-                .map(|node| self.node(node))
-                .collect(),
+        match collection {
+            Collection::Resources(kind) => {
+                let matching = cluster.of_kind(kind).filter(|found| selector.matches(&found.labels));
+                page(matching.map(|found| (&found.name, found)), after, limit, |found| self.resource(found))
+            }
+            Collection::Nodes => {
+                let matching = cluster.nodes().filter(|node| selector.matches(&node.labels));
+                page(matching.map(|node| (&node.name, node)), after, limit, |node| self.node(node))
+            }
             Collection::Requests if !selector.matches(&Labels::new()) => Vec::new(),
-            Collection::Requests => cluster.requests().map(|request| self.request(request)).collect(),
-        };
-        views.sort_by_cached_key(|view| view.name.natural_order());
-        views
+            Collection::Requests => {
+                page(cluster.requests().map(|request| (&request.id, request)), after, limit, |request| {
+                    self.request(request)
+                })
+            }
+        }
     }
 
     pub fn get(&self, collection: Collection, name: &Name) -> Option<View> {
@@ -99,17 +136,8 @@ impl Viewer<'_> {
             transit: self.transit(resource),
             setback: resource.setback.as_ref().map(|setback| setback.why.clone()),
             detail: self.detail(resource),
-            spec: self.public_spec(resource),
+            spec: fields(resource, |id| self.name_of(id), |_| None),
         }
-    }
-
-    fn public_spec(&self, resource: &Resource) -> Map<String, Value> {
-        let Ok(mut spec) = resource.spec.resolve(|used| Ok::<_, Infallible>(self.name_of(*used.target)));
-        if let Spec::Vm(vm) = &mut spec {
-            vm.vnc_password = None;
-            vm.cloud_init.iter_mut().for_each(|cloud_init| cloud_init.user_data = None);
-        }
-        spec_fields(&spec)
     }
 
     fn detail(&self, resource: &Resource) -> Detail {
@@ -121,7 +149,14 @@ impl Viewer<'_> {
                 let attached =
                     nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
                 let addresses = attached.flat_map(Resource::addresses).copied().collect();
-                Detail::Vm { node, addresses, vcpus: vm.vcpus, memory: vm.memory, failover: None }
+                Detail::Vm {
+                    node,
+                    addresses,
+                    vcpus: vm.vcpus,
+                    memory: vm.memory,
+                    pending: self.pending(resource),
+                    failover: None,
+                }
             }
             Spec::Volume(volume) => Detail::Volume {
                 node: node.filter(|_| resource.is_local()),
@@ -153,14 +188,17 @@ impl Viewer<'_> {
 
     pub fn node(&self, node: &Node) -> View {
         let drain = self.drain(node);
-        let (phase, message) = match &node.condition {
-            Condition::Ready => (Phase::Ready, drain.as_ref().map(moves::drain_message).unwrap_or_default()),
-            Condition::NotReady(why) => (Phase::NotReady, why.clone()),
-            Condition::Unreachable if self.is_paused() => {
-                (Phase::Unreachable, format!("its agent is not reporting; {}", moves::PAUSED))
-            }
-            Condition::Unreachable => (Phase::Unreachable, "its agent is not reporting".to_owned()),
-        };
+        let (phase, message) = (
+            node.phase(),
+            match &node.condition {
+                Condition::Ready => drain.as_ref().map(moves::drain_message).unwrap_or_default(),
+                Condition::NotReady(why) => why.clone(),
+                Condition::Unreachable if self.is_paused() => {
+                    format!("its agent is not reporting; {}", moves::PAUSED)
+                }
+                Condition::Unreachable => "its agent is not reporting".to_owned(),
+            },
+        );
         View {
             id: node.id.to_string(),
             name: node.name.clone(),

@@ -83,8 +83,33 @@ impl Viewer<'_> {
         if resource.deleting {
             Standing { phase: Phase::Deleting, settled: false, ..standing }
         } else {
-            self.with_moves(resource, standing)
+            self.with_moves(resource, self.with_tasks(resource, standing))
         }
+    }
+
+    pub(super) fn status_of(&self, resource: &Resource) -> Option<&Status> {
+        self.liveness.report(resource.node?)?.statuses.get(&resource.id)
+    }
+
+    /// The fields in which a VM's domain is behind its spec, and will be until it is restarted.
+    pub(super) fn pending(&self, vm: &Resource) -> Vec<String> {
+        let Some((lag, hardware)) =
+            self.status_of(vm).and_then(|status| status.lag).zip(vm.hardware.as_ref())
+        else {
+            return Vec::new();
+        };
+        let changed = hardware
+            .changes
+            .iter()
+            .filter(|(_, generation)| **generation > lag.generation)
+            .map(|(field, _)| field.as_str());
+        let stuck = (lag.disks && !lag.is_changing).then_some("volumes");
+        changed
+            .chain(stuck)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// For a resource on one node. `reached` gives a state's phase, and whether that is the goal.
@@ -117,7 +142,12 @@ impl Viewer<'_> {
                     State::Unknown => (Phase::Unknown, false),
                     state => reached(state),
                 };
-                Standing { phase, message: status.message.clone(), settled: is_goal && current, current }
+                Standing {
+                    phase,
+                    message: status.message.clone(),
+                    settled: is_goal && current && !status.lag.is_some_and(|lag| lag.is_changing),
+                    current,
+                }
             }
         }
     }

@@ -16,3 +16,4 @@ mod search;
 mod sequences;
 mod stored;
 mod timers;
+mod upkeep;

@@ -209,7 +209,8 @@ fn a_vm_whose_disks_were_all_swapped_does_not_fail_over_until_it_has_restarted()
     for (names, can_fail_over) in [(&["old", "new"][..], true), (&["new"], false)] {
         rig.apply("a", &[&with(names)]).unwrap();
         let mut report = rig.obedient_report("hv1");
-        report.statuses.get_mut(&rig.get("vm/db").id).unwrap().outdated = true;
+        report.statuses.get_mut(&rig.get("vm/db").id).unwrap().lag =
+            Some(hostler_api::wire::Lag { disks: true, ..Default::default() });
         rig.report("hv1", &report);
         assert_eq!(obstacle(&rig).is_none(), can_fail_over);
     }

@@ -44,13 +44,7 @@ impl Clocked {
         (1..=seconds).find(|_| {
             self.now += Duration::from_secs(1);
             for (_, id, report) in &self.heard {
-                self.core
-                    .heartbeat(
-                        *id,
-                        Heartbeat { run: *id, sequence: 0, report: Some(report.clone()) },
-                        self.now,
-                    )
-                    .unwrap();
+                self.core.heartbeat(*id, Heartbeat::new(*id, 0, Some(report.clone())), self.now).unwrap();
             }
             self.core.tick(self.now).unwrap();
             self.core.cluster.follow_up();

@@ -51,7 +51,7 @@ fn image(node: &Node) -> Result<Image> {
         (None, Some(digest)) => Checksum::Sha512(hex_digest(digest, 128)?),
         _ => return Err(node.problem("an image by URL needs one checksum; give `sha256` or `sha512`")),
     };
-    Ok(Image::Url(Download { url: image_url(fields.need("url")?)?, checksum }))
+    Ok(Image::Url(Download { url: fields.read("url", image_url)?.unwrap_or_default(), checksum }))
 }
 
 fn image_url(node: &Node) -> Result<String> {

@@ -96,6 +96,7 @@ impl Application<'_> {
                 bound: None,
                 setback: None,
                 halt: None,
+                snapshots: None,
             });
             self.positions.insert(id, position);
             self.listed.push(Listed { id, before: None, reused: false });

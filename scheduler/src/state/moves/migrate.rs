@@ -21,13 +21,7 @@ impl Cluster {
                 format!("a {kind} does not move; name a VM or a volume"),
             ));
         }
-        let missing = || {
-            ApiError::new(
-                ErrorCode::NotFound,
-                format!("there is no {kind} \"{name}\"; see `hostler get {kind}s`"),
-            )
-        };
-        let subject = self.find(kind, name).ok_or_else(missing)?;
+        let subject = self.need(kind, name)?;
         match (subject.node.and_then(|node| self.node(node)), self.users_of(subject.id).next()) {
             _ if subject.deleting => Err(refused(format!("{subject} is being deleted"))),
             (_, Some(vm)) => Err(refused(format!("{subject} goes where {vm} goes; migrate that"))),

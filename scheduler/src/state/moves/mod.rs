@@ -90,7 +90,12 @@ impl Cluster {
             cause,
             stage: if cause == Cause::Failover { Stage::TakingOver } else { Stage::Queued },
             vm: self.assigned_vm(resource),
-            volumes: self.members(resource).filter_map(assigned_volume).collect(),
+            // Work on a snapshot waits until the volume is its destination's own.
+            volumes: self
+                .members(resource)
+                .filter_map(assigned_volume)
+                .map(|volume| assigned::Volume { task: None, ..volume })
+                .collect(),
             bandwidth: bandwidth.or(self.settings.migration.bandwidth).filter(|limit| limit.0 > 0),
             has_arrived: false,
         });

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use hostler_api::wire::PlannedMove;
-use hostler_model::assigned::{Goal, PORTABLE_CPU};
+use hostler_model::assigned::{Goal, PORTABLE_CPU, Verb};
+use hostler_model::problem::list;
 use hostler_model::resource::{Firmware, Image};
 use hostler_model::value::{ByteSize, Id};
 
 use super::Cause;
 use crate::placement::{self, Guest, Known, Origin, Pin, Processor, Rules, ShareNeed, Verdict, Work};
-use crate::state::{Cluster, Node, Resource};
+use crate::state::{Cluster, Node, Resource, Snapshots};
 
 /// What moves as one, and where it can go.
 pub(super) struct Route {
@@ -56,12 +57,7 @@ impl Cluster {
                 .into_iter()
                 .partition(|fellow| fellow.node == subject.node && fellow.bound.is_none());
             movers.sort_by_cached_key(|mover| (mover.id != subject.id, mover.name.natural_order()));
-            if let Some((volume, vm)) =
-                movers.iter().find_map(|mover| Some((mover, self.users_of(mover.id).next()?)))
-            {
-                let why = format!(
-                    "{vm} lists {volume}, and is waiting for a place beside it; take it out of that VM first"
-                );
+            if let Some(why) = movers.iter().find_map(|mover| self.anchor(mover, origin.is_failover)) {
                 seen.extend(movers.iter().map(|mover| mover.id));
                 routes.push(Route {
                     subjects: movers.iter().map(|mover| mover.id).collect(),
@@ -104,6 +100,24 @@ impl Cluster {
             works.remove(misfit.work);
         }
         routes
+    }
+
+    /// What keeps it where it is, wherever there is room.
+    fn anchor(&self, subject: &Resource, is_failover: bool) -> Option<String> {
+        if let Some(vm) = self.users_of(subject.id).next() {
+            return Some(format!(
+                "{vm} lists {subject}, and is waiting for a place beside it; take it out of that VM first"
+            ));
+        }
+        let is_live = subject.goal() == Some(Goal::Run);
+        self.members(subject).find_map(|volume| match volume.snapshots.as_deref()? {
+            Snapshots { task: Some(task), .. } if !is_failover || task.verb == Verb::Revert => Some(format!("{volume} is busy with a snapshot")),
+            Snapshots { all, .. } if is_live && volume.is_local() => Some(format!(
+                "a live copy of {volume} would lose its snapshots ({}); delete those, or stop the VM, which then moves with them",
+                list(all.iter().map(|snapshot| &snapshot.name))
+            )),
+            _ => None,
+        })
     }
 
     /// As [`Self::route`], but what has just failed to reach a node tries the others first.

@@ -1,5 +1,8 @@
 //! The typed client of `/v1`.
 
+mod node;
+mod operator;
+
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -7,26 +10,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use hostler_model::assigned::Assignment;
-use hostler_model::placement::Selector;
-use hostler_model::value::{Id, Name};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header};
 use serde::de::DeserializeOwned;
 
 use crate::tls::{self, Fingerprint, TlsError};
-use crate::wire::{
-    ApiError, ApplyOptions, AssignmentQuery, Cancellation, Collection, Deletion, DrainRequest, ErrorCode,
-    Heartbeat, HeartbeatReply, IssuedToken, JoinReply, JoinRequest, ListOptions, LossOptions, Migration,
-    NewToken, NodeEdit, Outcome, Plan, PlanOptions, Progress, ProgressQuery, RemovalOptions, Renewal,
-    TokenView, View,
-};
+use crate::wire::{ApiError, ErrorCode, JoinReply, JoinRequest, STREAM_PROTOCOL};
 use crate::{Address, ClientConfig, JoinToken};
+
+pub use node::Polled;
+
+/// A connection that has left HTTP.
+pub type Stream = reqwest::Upgraded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long past its wait a long poll may take before the connection counts as dead.
-const POLL_GRACE: Duration = Duration::from_secs(5);
-
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(transparent)]
@@ -144,131 +141,15 @@ impl Client {
         Ok(Self { endpoints, preferred: Arc::default() })
     }
 
+    pub fn addresses(&self) -> Vec<Address> {
+        self.endpoints.iter().map(|endpoint| endpoint.address.clone()).collect()
+    }
+
     /// Trades a token for a certificate. The handshake checks the CA before the secret is sent.
     pub async fn join(token: &JoinToken, request: &JoinRequest) -> Result<JoinReply, ClientError> {
         let client = Self::with_tls(&token.servers, &tls::client_config(token.ca, None)?)?;
         let bearer = format!("{}.{}", token.id, token.secret.expose());
         client.call(Method::POST, &["join"], |http| http.bearer_auth(&bearer).json(request)).await
-    }
-
-    /// Applies a request file.
-    pub async fn apply(&self, body: &str, options: &ApplyOptions) -> Result<Outcome, ClientError> {
-        self.call(Method::POST, &["requests"], |http| http.query(options).body(body.to_owned())).await
-    }
-
-    pub async fn delete(&self, deletion: &Deletion) -> Result<Outcome, ClientError> {
-        self.call(Method::POST, &["deletions"], |http| http.json(deletion)).await
-    }
-
-    pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {
-        self.call(Method::POST, &["plans"], |http| http.query(&options).body(body.to_owned())).await
-    }
-
-    pub async fn plan_loss(&self, body: &str, options: &LossOptions) -> Result<Plan, ClientError> {
-        self.call(Method::POST, &["losses"], |http| http.query(options).body(body.to_owned())).await
-    }
-
-    pub async fn migrate(&self, migration: &Migration) -> Result<Outcome, ClientError> {
-        self.call(Method::POST, &["migrations"], |http| http.json(migration)).await
-    }
-
-    pub async fn cancel(&self, cancellation: &Cancellation) -> Result<Outcome, ClientError> {
-        self.call(Method::POST, &["cancellations"], |http| http.json(cancellation)).await
-    }
-
-    pub async fn drain(&self, drain: &DrainRequest) -> Result<Outcome, ClientError> {
-        self.call(Method::POST, &["drains"], |http| http.json(drain)).await
-    }
-
-    pub async fn edit_nodes(&self, edit: &NodeEdit) -> Result<Outcome, ClientError> {
-        self.call(Method::PATCH, &["nodes"], |http| http.json(edit)).await
-    }
-
-    pub async fn list(&self, collection: Collection) -> Result<Vec<View>, ClientError> {
-        self.select(collection, None).await
-    }
-
-    pub async fn select(
-        &self,
-        collection: Collection,
-        selector: Option<&Selector>,
-    ) -> Result<Vec<View>, ClientError> {
-        let options = ListOptions { selector: selector.map(ToString::to_string) };
-        self.call(Method::GET, &[&collection.plural()], |http| http.query(&options)).await
-    }
-
-    /// Finds one by its name or id.
-    pub async fn get(&self, collection: Collection, name: &Name) -> Result<View, ClientError> {
-        self.call(Method::GET, &[&collection.plural(), name.as_str()], |http| http).await
-    }
-
-    pub async fn remove_node(&self, name: &Name, options: RemovalOptions) -> Result<Outcome, ClientError> {
-        self.call(Method::DELETE, &["nodes", name.as_str()], |http| http.query(&options)).await
-    }
-
-    pub async fn progress(&self, query: &ProgressQuery) -> Result<Progress, ClientError> {
-        self.call(Method::POST, &["progress"], |http| http.json(query)).await
-    }
-
-    pub async fn create_token(&self, token: &NewToken) -> Result<IssuedToken, ClientError> {
-        self.call(Method::POST, &["tokens"], |http| http.json(token)).await
-    }
-
-    pub async fn tokens(&self) -> Result<Vec<TokenView>, ClientError> {
-        self.call(Method::GET, &["tokens"], |http| http).await
-    }
-
-    pub async fn revoke_token(&self, id: &str) -> Result<Outcome, ClientError> {
-        self.call(Method::DELETE, &["tokens", id], |http| http).await
-    }
-
-    /// Waits up to `wait` for an assignment whose revision is above `after`.
-    pub async fn assignment(
-        &self,
-        node: Id,
-        after: u64,
-        wait: Duration,
-    ) -> Result<Option<Assignment>, ClientError> {
-        let query = AssignmentQuery { after, wait_ms: wait.as_millis().try_into().unwrap_or(u64::MAX) };
-        let path = ["nodes", &node.to_string(), "assignment"];
-        let (endpoint, response) =
-            self.send(Method::GET, &path, |http| http.query(&query).timeout(wait + POLL_GRACE)).await?;
-        if response.status() == StatusCode::NO_CONTENT {
-            return Ok(None);
-        }
-        response.json().await.map_err(|error| endpoint.failure(&error))
-    }
-
-    /// What `get node` shows, for that node itself.
-    pub async fn node_status(&self, node: Id) -> Result<View, ClientError> {
-        self.call(Method::GET, &["nodes", &node.to_string(), "status"], |http| {
-            http.timeout(CONNECT_TIMEOUT * 2)
-        })
-        .await
-    }
-
-    pub async fn renew(
-        &self,
-        node: Id,
-        renewal: &Renewal,
-        timeout: Duration,
-    ) -> Result<JoinReply, ClientError> {
-        self.call(Method::POST, &["nodes", &node.to_string(), "certificate"], |http| {
-            http.json(renewal).timeout(timeout)
-        })
-        .await
-    }
-
-    pub async fn heartbeat(
-        &self,
-        node: Id,
-        beat: &Heartbeat,
-        timeout: Duration,
-    ) -> Result<HeartbeatReply, ClientError> {
-        self.call(Method::POST, &["nodes", &node.to_string(), "heartbeat"], |http| {
-            http.json(beat).timeout(timeout)
-        })
-        .await
     }
 
     async fn call<T: DeserializeOwned>(
@@ -279,6 +160,39 @@ impl Client {
     ) -> Result<T, ClientError> {
         let (endpoint, response) = self.send(method, path, build).await?;
         response.json().await.map_err(|error| endpoint.failure(&error))
+    }
+
+    /// Every page of a list.
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl serde::Serialize,
+    ) -> Result<Vec<T>, ClientError> {
+        let (mut all, mut next) = (Vec::new(), None::<Url>);
+        loop {
+            let build = |http: RequestBuilder| match &next {
+                Some(next) => http.query(&next.query_pairs().collect::<Vec<_>>()),
+                None => http.query(query).query(&[("limit", 5_000)]),
+            };
+            let (endpoint, response) = self.send(Method::GET, path, build).await?;
+            let link = response
+                .headers()
+                .get(header::LINK)
+                .and_then(|link| link.to_str().ok()?.strip_prefix('<')?.split('>').next());
+            next = link.and_then(|link| endpoint.base.join(link).ok());
+            all.extend(response.json::<Vec<T>>().await.map_err(|error| endpoint.failure(&error))?);
+            if next.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn stream(&self, path: &[&str], query: &impl serde::Serialize) -> Result<Stream, ClientError> {
+        let upgrade = |http: RequestBuilder| {
+            http.query(query).header(header::CONNECTION, "upgrade").header(header::UPGRADE, STREAM_PROTOCOL)
+        };
+        let (endpoint, response) = self.send(Method::GET, path, upgrade).await?;
+        response.upgrade().await.map_err(|error| endpoint.failure(&error))
     }
 
     /// Moves on to the next server only when nothing was sent, so that no call is made twice.
@@ -312,7 +226,7 @@ impl Client {
 
 async fn accepted(response: Response) -> Result<Response, ApiError> {
     let status = response.status();
-    if status.is_success() {
+    if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response);
     }
     Err(response

@@ -1,0 +1,33 @@
+//! Measures what the guests use, and keeps their logs bounded.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use hostler_api::wire::{Usage, VmUsage};
+use hostler_drivers::vm::{Consumption, consumption};
+use tokio::sync::watch;
+
+use crate::calls::bound_log;
+use crate::daemon::Host;
+use crate::plan::Guest;
+use crate::probe::blocking;
+
+const EVERY: Duration = Duration::from_secs(15);
+
+pub async fn keep(host: &Host, guests: watch::Receiver<Vec<Guest>>, usage: watch::Sender<Usage>) {
+    loop {
+        tokio::time::sleep(EVERY).await;
+        let guests = guests.borrow().clone();
+        if let Ok(vms) = blocking(move || Ok(guests.iter().filter_map(measure).collect())).await {
+            usage.send_replace(Usage { failures: host.failures.load(Ordering::Relaxed), vms });
+        }
+    }
+}
+
+fn measure(guest: &Guest) -> Option<(hostler_model::value::Id, VmUsage)> {
+    if let Err(error) = bound_log(&guest.folder) {
+        tracing::warn!(vm = %guest.vm, "cannot shorten its serial log: {error}");
+    }
+    let Consumption { cpu_ms, resident, read, written, received, sent } = consumption(guest.vm, &guest.taps)?;
+    Some((guest.vm, VmUsage { cpu_ms, resident, read, written, received, sent }))
+}

@@ -1,0 +1,113 @@
+//! Plans the NICs and disks of a running VM, one at a time, and what goes before what comes.
+
+use hostler_api::wire::Lag;
+use hostler_drivers::vm::{DiskFile, Domain, Interface, Mark, Operation};
+use hostler_model::assigned::{Disk, Nic, Vm};
+
+use super::{Action, Hold, Hypervisor, Planner};
+
+impl Planner<'_> {
+    fn path_of(&self, disk: &Disk) -> Option<std::path::PathBuf> {
+        let volume = self.volumes.iter().find(|volume| volume.id == disk.volume)?;
+        Some(self.setup.pool(&self.desired.assignment, volume.share).ok()?.path_of(volume))
+    }
+
+    pub(super) fn lists(&self, vm: &Vm, path: &std::path::Path) -> bool {
+        vm.disks.iter().any(|disk| self.path_of(disk).is_none_or(|own| own == path))
+    }
+
+    pub(super) fn is_plugged(&self, nic: &Nic, hypervisor: &Hypervisor, domain: &Domain) -> bool {
+        let alias = self.plug(nic).alias();
+        domain
+            .interfaces
+            .iter()
+            .any(|interface| interface.alias == alias && hypervisor.open_taps.contains(&interface.tap))
+    }
+
+    fn nic_change(&self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain) -> Option<Operation> {
+        // QEMU cannot be handed a new tap, so a NIC whose tap was removed is unplugged and plugged in again.
+        let is_stale = |interface: &&Interface| {
+            let is_wanted = vm.nics.iter().any(|nic| self.plug(nic).alias() == interface.alias);
+            interface.is_ours() && !(is_wanted && hypervisor.open_taps.contains(&interface.tap))
+        };
+        let is_missing = |nic: &&Nic| !self.is_plugged(nic, hypervisor, domain) && self.wired(nic).is_ok();
+        match domain.interfaces.iter().find(is_stale) {
+            Some(stale) => Some(Operation::Unplug(stale.mac)),
+            None => vm.nics.iter().find(is_missing).map(|nic| Operation::Plug(self.plug(nic))),
+        }
+    }
+
+    /// The disk that the guest was started from stays until it stops, and its successor waits for that too.
+    fn disk_change(
+        &self,
+        vm: &Vm,
+        hypervisor: &Hypervisor,
+        domain: &Domain,
+    ) -> Result<Option<Operation>, Hold> {
+        let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.path));
+        if let Some(drive) = stale.clone().find(|drive| !drive.is_first) {
+            return Ok(Some(Operation::Detach(drive.clone())));
+        }
+        let mut missing = vm.disks.iter().skip(stale.next().is_some().into());
+        let Some(disk) =
+            missing.find(|disk| self.path_of(disk).is_some_and(|path| !domain.disks.contains(&path)))
+        else {
+            return Ok(None);
+        };
+        let (path, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Hold::quietly)??;
+        match hypervisor.holder(&path) {
+            _ if self.is_reverting(disk.volume) => Err(Hold::quietly()),
+            Some(holder) => Err(self.in_use(holder, Some(&path))),
+            None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, path, direct_io }))),
+        }
+    }
+
+    /// Returns what is worth saying, and whether a change is under way that has not failed.
+    pub(super) fn change_devices(
+        &mut self,
+        vm: &Vm,
+        hypervisor: &Hypervisor,
+        domain: &Domain,
+        mark: Mark,
+    ) -> (String, bool) {
+        let change = self
+            .nic_change(vm, hypervisor, domain)
+            .map_or_else(|| self.disk_change(vm, hypervisor, domain), |nic| Ok(Some(nic)));
+        let hold = match change {
+            Ok(None) => return (String::new(), false),
+            Ok(Some(_)) if !self.observed.has_asked => Hold::quietly(),
+            Ok(Some(operation @ Operation::Attach(_))) => match self
+                .may_run(vm)
+                .and_then(|()| self.claims(vm))
+            {
+                Ok(claims) => self.attempt(
+                    vm.id,
+                    None,
+                    Action::InOrder([claims, vec![Action::Operate { vm: vm.id, mark, operation }]].concat()),
+                    "",
+                ),
+                Err(hold) => hold,
+            },
+            Ok(Some(operation)) => {
+                self.attempt(vm.id, None, Action::Operate { vm: vm.id, mark, operation }, "")
+            }
+            Err(Hold::Fault(fault)) => return (fault.of("a volume cannot be attached").message, false),
+            Err(hold) => hold,
+        };
+        match hold {
+            Hold::Fault(cause) => (format!("{cause}; a restart would apply the change"), false),
+            waiting => (waiting.message(), true),
+        }
+    }
+
+    pub(super) fn lag(&self, vm: &Vm, domain: &Domain, mark: Mark, is_changing: bool) -> Option<Lag> {
+        let is_open = |disk: &Disk| self.path_of(disk).is_some_and(|path| domain.disks.contains(&path));
+        let disks =
+            !vm.disks.iter().all(is_open) || domain.drives.iter().any(|drive| !self.lists(vm, &drive.path));
+        (disks || is_changing || mark.generation != vm.generation).then_some(Lag {
+            generation: mark.generation,
+            disks,
+            is_changing,
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Plans the work on snapshots. Each piece can be repeated, and is until the scheduler has heard that it has ended.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hostler_api::wire::TaskEnd;
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Domain, Mark, RunState};
+use hostler_drivers::volume::Pool;
+use hostler_model::assigned::{Task, Verb, Vm, Volume};
+use hostler_model::value::Id;
+
+use super::{Action, Hold, Planner};
+
+/// After this many failures in a row, all but a revert is given up.
+const TRIES: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SnapshotWork {
+    pub task: Task,
+    /// A domain, and the files that it has open.
+    pub open: Option<((Id, Mark), Vec<PathBuf>)>,
+    pub closed: Vec<(Pool, Volume)>,
+}
+
+impl<'a> Planner<'a> {
+    /// Whether the file is to go back to a snapshot.
+    pub(super) fn is_reverting(&self, volume: Id) -> bool {
+        self.volumes
+            .iter()
+            .any(|own| own.id == volume && own.task.is_some_and(|task| task.verb == Verb::Revert))
+    }
+
+    pub(super) fn tasks(&mut self) {
+        // A stored assignment may hold a revert that the guest has long since written past.
+        if self.observed.cut_off_since.is_some() {
+            return;
+        }
+        let mut groups = BTreeMap::<_, Vec<&'a Volume>>::new();
+        for volume in self.volumes.iter().filter(|volume| !volume.erase) {
+            // What is being deleted may have gone to several VMs since, and needs no common instant.
+            let key = volume.task.map(|task| (task, (task.verb == Verb::Delete).then_some(volume.id)));
+            key.into_iter().for_each(|key| groups.entry(key).or_default().push(volume));
+        }
+        for ((task, _), volumes) in groups {
+            let failure = match self.task(task, &volumes) {
+                Ok(()) => None,
+                Err(Hold::Fault(fault)) if fault.lasting => Some(fault.message),
+                Err(hold) => {
+                    let why = hold.message();
+                    for volume in volumes.iter().filter(|_| !why.is_empty()) {
+                        self.plan
+                            .statuses
+                            .entry(volume.id)
+                            .and_modify(|status| status.message.clone_from(&why));
+                    }
+                    continue;
+                }
+            };
+            self.plan.tasks.extend(
+                volumes
+                    .iter()
+                    .map(|volume| (volume.id, TaskEnd { number: task.number, failure: failure.clone() })),
+            );
+        }
+    }
+
+    fn task(&mut self, task: Task, volumes: &[&'a Volume]) -> Result<(), Hold> {
+        // One whose volumes are reverted in part must never be given up, whatever has gone wrong.
+        let is_final = |hold| match hold {
+            Hold::Fault(fault) if task.verb == Verb::Revert => Hold::Waiting(fault.message),
+            hold => hold,
+        };
+        let (mut holder, mut open, mut closed) = (None::<&Domain>, Vec::new(), Vec::new());
+        for volume in volumes {
+            let (path, _) =
+                self.disks.get(&volume.id).cloned().ok_or_else(Hold::quietly)?.map_err(is_final)?;
+            match self.holder(&path)? {
+                None => {
+                    closed.push((self.setup.pool(&self.desired.assignment, volume.share)?, (*volume).clone()))
+                }
+                Some(domain) if holder.replace(domain).is_none_or(|other| other.id == domain.id) => {
+                    open.push(path)
+                }
+                Some(_) => {
+                    return Err(Hold::Waiting("waiting for another VM to let go of a volume".to_owned()));
+                }
+            }
+        }
+        let lists =
+            |vm: &&&Vm| vm.disks.iter().any(|disk| volumes.iter().any(|volume| volume.id == disk.volume));
+        let user = self.vms.iter().find(lists).copied();
+        let open = match holder {
+            None => None,
+            Some(domain) => {
+                let own = self
+                    .vms
+                    .iter()
+                    .find(|vm| vm.id == domain.id)
+                    .and_then(|vm| self.own_domain(self.hypervisor().ok()?, vm));
+                let Some((_, mark)) = own else { return Err(is_final(self.in_use(domain, None))) };
+                if task.verb == Verb::Revert
+                    || domain.is_held
+                    || !matches!(domain.state, RunState::Running | RunState::Paused | RunState::PausedByDisk)
+                {
+                    return Err(Hold::quietly());
+                }
+                Some(((domain.id, mark), open))
+            }
+        };
+        let subject = holder
+            .map(|domain| domain.id)
+            .or(user.map(|vm| vm.id))
+            .or(volumes.first().map(|volume| volume.id))
+            .ok_or_else(Hold::quietly)?;
+        if self.is_frozen(subject) || user.is_some_and(|vm| self.is_yielded(vm)) {
+            return Err(Hold::quietly());
+        }
+        let mut actions =
+            user.filter(|_| open.is_none()).map(|vm| self.claims(vm)).transpose()?.unwrap_or_default();
+        actions.push(Action::Snapshot(Box::new(SnapshotWork { task, open, closed })));
+        let action = Action::InOrder(actions);
+        match self.history.past(subject, &action).map(|past| (past.result.clone(), past.times)) {
+            Some((Ok(()), _)) => Ok(()),
+            Some((Err(fault), times)) if fault.lasting || (task.verb != Verb::Revert && times >= TRIES) => {
+                Err(Fault::lasting(fault).into())
+            }
+            _ => Err(self.attempt(subject, None, action, "")),
+        }
+    }
+}

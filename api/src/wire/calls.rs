@@ -1,0 +1,69 @@
+//! Streams between a client and a node. The scheduler tells the node of a call, the node dials in, and the scheduler
+//! joins the two connections.
+
+use hostler_model::assigned::{Share, Volume};
+use hostler_model::resource::Checksum;
+use hostler_model::value::{Creation, Id};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The value of `Upgrade`, with which both ends ask for a stream.
+pub const STREAM_PROTOCOL: &str = "hostler-stream";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// It rises within a run of the scheduler, whose own mark is in the upper half.
+    pub number: u64,
+    pub wish: Wish,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Wish {
+    /// The serial port's bytes, both ways.
+    Console {
+        vm: Id,
+        creation: Creation,
+    },
+    Vnc {
+        vm: Id,
+        creation: Creation,
+    },
+    /// The log's bytes, from the node.
+    Logs {
+        vm: Id,
+        creation: Creation,
+        options: LogOptions,
+    },
+    /// The volume's file, from the node, as a [parcel](crate::parcel).
+    Export {
+        volume: Box<Volume>,
+        share: Option<Share>,
+    },
+    /// An image for the cache, as a parcel, which the node answers with its own verdict.
+    Import {
+        checksum: Checksum,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+/// The query of `GET /v1/vms/{name}/logs`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogOptions {
+    /// Goes on with what the guest writes.
+    pub follow: bool,
+    /// Begins with only so many lines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail: Option<u32>,
+}
+
+/// The query of `GET /v1/nodes/{id}/calls/{number}`, by which a node answers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallAnswer {
+    /// Why there is no stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+}

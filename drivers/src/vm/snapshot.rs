@@ -1,0 +1,77 @@
+//! Snapshots inside the qcow2 files that a running QEMU has open.
+//!
+//! libvirt's own snapshots of a running domain hold its memory too, and end with a transient domain. So these go to
+//! QEMU's monitor. They change nothing of what libvirt knows.
+
+use std::path::{Path, PathBuf};
+
+use hostler_model::value::Id;
+use serde_json::{Value, json};
+
+use super::{Libvirt, Mark, fault};
+use crate::Fault;
+
+fn ask(handle: &virt::domain::Domain, command: &str, arguments: &Value) -> Result<Value, Fault> {
+    let request = json!({"execute": command, "arguments": arguments}).to_string();
+    let answer = handle.qemu_monitor_command(&request, 0).map_err(|error| fault("ask QEMU", &error))?;
+    let mut answer: Value = serde_json::from_str(&answer).map_err(Fault::passing)?;
+    match answer["error"]["desc"].as_str() {
+        Some(why) => Err(Fault::passing(Fault::one_line(why))),
+        None => Ok(answer["return"].take()),
+    }
+}
+
+/// For each file, the arguments that name that snapshot of it, and whether it has the snapshot.
+fn find(handle: &virt::domain::Domain, files: &[PathBuf], name: &str) -> Result<Vec<(Value, bool)>, Fault> {
+    let blocks = ask(handle, "query-block", &json!({}))?;
+    let open = || blocks.as_array().into_iter().flatten().map(|block| &block["inserted"]);
+    let find = |file: &PathBuf| {
+        let node = open().find(|node| node["image"]["filename"].as_str().map(Path::new) == Some(file));
+        let node =
+            node.ok_or_else(|| Fault::passing(format!("its QEMU does not have {} open", file.display())))?;
+        let has_it = node["image"]["snapshots"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|snapshot| snapshot["name"] == name);
+        Ok((json!({"device": node["node-name"], "name": name}), has_it))
+    };
+    files.iter().map(find).collect()
+}
+
+impl Libvirt {
+    pub fn has_snapshot(&self, (vm, mark): (Id, Mark), files: &[PathBuf], name: &str) -> Result<bool, Fault> {
+        self.with_domain(
+            vm,
+            |own| own == mark,
+            |handle, _| Ok(find(handle, files, name)?.iter().all(|(_, has_it)| *has_it)),
+        )
+    }
+
+    /// Of all the files at one instant, or of none.
+    pub fn take_snapshot(&self, (vm, mark): (Id, Mark), files: &[PathBuf], name: &str) -> Result<(), Fault> {
+        self.with_domain(vm, |own| own == mark, |handle, _| {
+            let action = |(data, _)| json!({"type": "blockdev-snapshot-internal-sync", "data": data});
+            ask(handle, "transaction", &json!({"actions": find(handle, files, name)?.into_iter().map(action).collect::<Value>()})).map(drop)
+        })
+    }
+
+    /// From those files that have it.
+    pub fn delete_snapshot(
+        &self,
+        (vm, mark): (Id, Mark),
+        files: &[PathBuf],
+        name: &str,
+    ) -> Result<(), Fault> {
+        self.with_domain(
+            vm,
+            |own| own == mark,
+            |handle, _| {
+                let mut having = find(handle, files, name)?.into_iter().filter(|(_, has_it)| *has_it);
+                having.try_for_each(|(data, _)| {
+                    ask(handle, "blockdev-snapshot-delete-internal-sync", &data).map(drop)
+                })
+            },
+        )
+    }
+}

@@ -1,0 +1,54 @@
+groups:
+  - name: hostler
+    rules:
+      - alert: HostlerSchedulerDown
+        expr: up{job="hostler"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The scheduler does not answer. VMs run on, but nothing fails over."}
+      - alert: HostlerStoreFailing
+        expr: increase(hostler_store_errors_total[5m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "The scheduler cannot store changes. Check its disk."}
+      - alert: HostlerFailoverPaused
+        expr: hostler_failover_paused == 1
+        labels: {severity: critical}
+        annotations: {summary: "Over half of the nodes are silent."}
+      - alert: HostlerNodeNotReady
+        expr: hostler_node_ready == 0 unless hostler_node_cordoned == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Node {{ $labels.node }} is not ready."}
+      - alert: HostlerVmDown
+        expr: hostler_vm_phase{phase=~"Failed|Unknown|Paused"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "VM {{ $labels.vm }} is {{ $labels.phase }}."}
+      - alert: HostlerResourceFailed
+        expr: hostler_resources_failed > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A {{ $labels.kind }} has failed."}
+      - alert: HostlerRequestsWaiting
+        expr: hostler_requests_waiting > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A request does not fit. See `hostler get requests`."}
+      - alert: HostlerNodeKeepsFailing
+        expr: increase(hostler_node_reconcile_errors_total[10m]) > 10
+        labels: {severity: warning}
+        annotations: {summary: "Steps keep failing on {{ $labels.node }}."}
+      - alert: HostlerMigrationsFailing
+        expr: increase(hostler_migrations_total{outcome="stayed"}[30m]) > 2
+        labels: {severity: warning}
+        annotations: {summary: "Moves are being called off. See `hostler events vm`."}
+      - alert: HostlerMemoryAlmostReserved
+        expr: sum(hostler_node_reserved_memory_bytes) / sum(hostler_node_capacity_memory_bytes) > 0.85
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Little room is left to fail over. See `hostler plan --lose-any`."}
+      - alert: HostlerCertificateExpiring
+        expr: hostler_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "The certificate of {{ $labels.kind }} {{ $labels.name }} ends within two weeks."}

@@ -1,0 +1,122 @@
+//! Who a caller is, and whether a route is for them. Every route states its [`Access`].
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use hostler_api::tls::{Identity, Subject};
+use hostler_api::wire::{ApiError, ErrorCode, Role};
+
+use super::{Refusal, Service};
+use crate::owner::now;
+use crate::state::{Cluster, Node};
+
+/// Who is on the other end of a connection.
+#[derive(Clone)]
+pub(super) struct Peer {
+    pub identity: Option<Arc<Identity>>,
+    pub address: IpAddr,
+}
+
+/// The person or the script that a request is from.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub name: String,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    /// It says nothing of the cluster, or checks a token itself.
+    Anyone,
+    /// This role, or a higher one.
+    Role(Role),
+    /// The node whose id is in the path.
+    Node,
+    /// The same, even with a certificate that has run out.
+    ExpiredNode,
+}
+
+fn unknown(why: &str) -> ApiError {
+    ApiError::new(ErrorCode::Unauthenticated, why)
+}
+
+impl Peer {
+    /// The node that this peer is. A certificate counts only while the store holds its key.
+    pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, ApiError> {
+        let node = self.identity.as_ref().and_then(|identity| match identity.subject {
+            Subject::Node(id) => cluster.node(id).filter(|node| node.key == identity.key),
+            Subject::Admin(_) | Subject::User(_) => None,
+        });
+        node.ok_or_else(|| unknown("this node is not a member of the cluster; join it again"))
+    }
+
+    fn identity(&self, may_have_expired: bool) -> Result<&Arc<Identity>, ApiError> {
+        let identity = self
+            .identity
+            .as_ref()
+            .ok_or_else(|| unknown("this needs a client certificate of the cluster"))?;
+        if identity.expires_at < now() && !may_have_expired {
+            let remedy = "a node renews its own, a user needs `hostler user create`, and the admin's is in the scheduler's admin.toml";
+            return Err(ApiError::new(
+                ErrorCode::Expired,
+                format!("this client's certificate has expired; {remedy}"),
+            ));
+        }
+        Ok(identity)
+    }
+
+    /// As the store has it now, so that a revocation counts at once, on open connections too.
+    pub async fn caller(&self, service: &Service) -> Result<Caller, ApiError> {
+        let identity = self.identity(false)?;
+        let (name, key) = match &identity.subject {
+            Subject::Admin(name) => return Ok(Caller { name: name.clone(), role: Role::Admin }),
+            Subject::Node(_) => {
+                return Err(ApiError::new(ErrorCode::Forbidden, "a node's certificate cannot do this"));
+            }
+            Subject::User(name) => (name.clone(), identity.key),
+        };
+        let look = service.owner.run(move |core| {
+            let user =
+                name.parse().ok().and_then(|name| core.cluster.user(&name)).filter(|user| user.key == key);
+            user.map(|user| Caller { name, role: user.role })
+                .ok_or_else(|| unknown("this user has been revoked"))
+        });
+        look.await
+    }
+}
+
+pub(super) async fn authorize(
+    access: Access,
+    service: Arc<Service>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let peer = request.extensions().get::<Peer>().ok_or_else(|| unknown("the connection has no peer"))?;
+    match access {
+        Access::Anyone => {}
+        Access::Node | Access::ExpiredNode => {
+            let named =
+                request.uri().path().split('/').nth(3).and_then(|id| id.parse().ok()).map(Subject::Node);
+            if named.as_ref() != Some(&peer.identity(access == Access::ExpiredNode)?.subject) {
+                return Err(Refusal::new(ErrorCode::Forbidden, "only that node may do this"));
+            }
+        }
+        Access::Role(least) => {
+            let caller = peer.caller(&service).await?;
+            if caller.role < least {
+                let why = format!(
+                    "this needs the role {}, and \"{}\" has the role {}",
+                    least.as_str(),
+                    caller.name,
+                    caller.role.as_str()
+                );
+                return Err(Refusal::new(ErrorCode::Forbidden, why));
+            }
+            request.extensions_mut().insert(caller);
+        }
+    }
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,124 @@
+//! The routes that only look.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{Uri, header};
+use axum::response::{IntoResponse, Response};
+use hostler_api::wire::{
+    ApiError, Collection, ErrorCode, EventOptions, EventView, ListOptions, Progress, ProgressQuery, View,
+};
+use hostler_model::value::{Id, Name};
+
+use super::{Refusal, Reply, State, cut, page, page_size, read_json, read_query, read_word};
+use crate::state::{Event, Happening};
+use crate::view::{Metrics, rfc3339};
+
+const PROGRESS_WAIT: Duration = Duration::from_secs(20);
+/// Several of the largest requests.
+const MOST_IDS: usize = 50_000;
+const READY_WITHIN: Duration = Duration::from_secs(5);
+
+pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Result<Response, Refusal> {
+    let ListOptions { selector, limit, after } = read_query(&uri)?;
+    let (selector, size) =
+        (selector.as_deref().map(read_word).transpose()?.unwrap_or_default(), page_size(limit));
+    let after: Option<Name> = after.as_deref().map(read_word).transpose()?;
+    let views = service
+        .owner
+        .run(move |core| Ok(core.viewer().list(collection, &selector, after.as_ref(), size + 1)))
+        .await?;
+    Ok(cut(&uri, views, size, |view| view.name.to_string()))
+}
+
+pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {
+    let name: Name = read_word(&name)?;
+    let job = service.owner.run(move |core| {
+        core.viewer().get(collection, &name).ok_or_else(|| {
+            let (kind, plural) = (collection.singular(), collection.plural());
+            ApiError::new(
+                ErrorCode::NotFound,
+                format!("there is no {kind} \"{name}\"; see `hostler get {plural}`"),
+            )
+        })
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
+    let query: ProgressQuery = read_json(body).await?;
+    if query.ids.len() > MOST_IDS {
+        return Err(Refusal::new(ErrorCode::TooLarge, format!("this is past the limit of {MOST_IDS} ids")));
+    }
+    if let Some(seen) = query.seen {
+        let mut version = service.owner.run(|core| Ok(core.watch_version())).await?;
+        let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
+        let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
+    }
+    let job = service.owner.run(move |core| {
+        let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
+        let view = |id: &Id| {
+            let resource = core.cluster.resource(*id).map(|resource| viewer.resource(resource));
+            resource.or_else(|| core.cluster.node(*id).map(|node| viewer.node(node)))
+        };
+        Ok(Progress { version, resources: query.ids.iter().filter_map(view).collect() })
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn events(service: State, uri: Uri) -> Result<Response, Refusal> {
+    let EventOptions { object, after, limit } = read_query(&uri)?;
+    let job = service.owner.run(move |core| {
+        let is_meant = |own: &&String| {
+            object.as_deref().is_none_or(|object| *own == object || own.split('/').next() == Some(object))
+        };
+        let rows = |event: &Event| {
+            let rows = event.happenings.iter().flat_map(|Happening { action, objects, message }| {
+                objects.iter().filter(is_meant).map(|object| EventView {
+                    number: event.number,
+                    time: rfc3339(event.at),
+                    actor: event.actor.clone(),
+                    action: action.clone(),
+                    object: object.clone(),
+                    message: message.clone(),
+                })
+            });
+            Some(rows.collect::<Vec<_>>()).filter(|rows| !rows.is_empty())
+        };
+        let mut matching = core.cluster.events_after(after).filter_map(rows);
+        let rows: Vec<_> = matching.by_ref().take(page_size(limit)).flatten().collect();
+        let next = rows.last().filter(|_| matching.next().is_some()).map(|last| last.number.to_string());
+        Ok((rows, next))
+    });
+    let (rows, next) = job.await?;
+    Ok(page(&uri, rows, next))
+}
+
+pub(super) async fn openapi() -> Json<serde_json::Value> {
+    Json(super::openapi())
+}
+
+pub(super) async fn metrics(service: State) -> Result<Response, Refusal> {
+    let mut metrics = service.owner.run(|core| Ok(core.viewer().metrics(&core.tallies))).await?;
+    metrics.certificates.extend(service.authority.expiries().map(|(kind, end)| (kind, kind.to_owned(), end)));
+    let text = tokio::task::spawn_blocking(move || metrics.into_text()).await.ok().and_then(Result::ok);
+    let text = text.ok_or_else(|| Refusal::new(ErrorCode::Other, "the metrics could not be written"))?;
+    Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], text).into_response())
+}
+
+pub(super) async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// It says no more than yes or no, since anyone may ask.
+pub(super) async fn readiness(service: State) -> Result<&'static str, Refusal> {
+    match tokio::time::timeout(READY_WITHIN, service.owner.run(|core| Ok(!core.has_last_commit_failed))).await
+    {
+        Ok(Ok(true)) => Ok("ok\n"),
+        _ => {
+            Err(Refusal::new(ErrorCode::Unavailable, "the store is failing or slow; see the scheduler's log"))
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The routes of join tokens and of users.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::Uri;
+use axum::response::Response;
+use hostler_api::JoinToken;
+use hostler_api::tls::Subject;
+use hostler_api::wire::{ErrorCode, IssuedToken, IssuedUser, NewToken, NewUser, Outcome, PageOptions};
+use hostler_model::value::Name;
+
+use super::node::client_key;
+use super::{Refusal, Reply, State, Who, cut, page_size, read_json, read_query, read_word};
+use crate::authority::ADMIN_LIFETIME;
+use crate::owner::now;
+use crate::state::{Command, Credential, Happening, User};
+use crate::view;
+
+fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) -> Vec<Happening> + use<> {
+    let happening = Happening::new(action, [object], message);
+    |_| vec![happening]
+}
+
+pub(super) async fn tokens(service: State, uri: Uri) -> Result<Response, Refusal> {
+    let PageOptions { limit, after } = read_query(&uri)?;
+    let job = service.owner.run(move |core| {
+        let later = core.cluster.tokens().filter(|token| Some(&token.id) > after.as_ref());
+        Ok(later.take(page_size(limit) + 1).map(|token| view::token(token, now())).collect())
+    });
+    Ok(cut(&uri, job.await?, page_size(limit), |token| token.id.clone()))
+}
+
+pub(super) async fn create_token(service: State, who: Who, body: Body) -> Reply<IssuedToken> {
+    let options: NewToken = read_json(body).await?;
+    let (credential, secret) = Credential::generate(&mut rand::rng());
+    let job = service.owner.run(move |core| {
+        let tell = told("created", format!("token/{}", credential.id), &options.description);
+        who.act(core, Command::CreateToken { credential: &credential, options: &options }, tell)?;
+        Ok(view::token(core.cluster.recognize(&credential)?, now()))
+    });
+    let view = job.await?;
+    let token = JoinToken {
+        ca: service.authority.fingerprint,
+        id: view.id.clone(),
+        secret,
+        servers: service.advertise.clone(),
+    };
+    Ok(Json(IssuedToken { token: token.encode(), view }))
+}
+
+pub(super) async fn revoke_token(service: State, who: Who, Path(id): Path<String>) -> Reply<Outcome> {
+    Ok(Json(
+        service
+            .owner
+            .run(move |core| {
+                who.act(core, Command::RevokeToken { id: &id }, told("revoked", format!("token/{id}"), ""))
+            })
+            .await?,
+    ))
+}
+
+pub(super) async fn users(service: State, uri: Uri) -> Result<Response, Refusal> {
+    let PageOptions { limit, after } = read_query(&uri)?;
+    let job = service.owner.run(move |core| {
+        let later = core.cluster.users().filter(|user| Some(user.name.as_str()) > after.as_deref());
+        Ok(later.take(page_size(limit) + 1).map(view::user).collect())
+    });
+    Ok(cut(&uri, job.await?, page_size(limit), |user| user.name.to_string()))
+}
+
+pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<IssuedUser> {
+    let NewUser { name, role, signing_request, ttl_seconds } = read_json(body).await?;
+    let (name, key) = (read_word::<Name>(name.as_str())?, client_key(&signing_request)?);
+    let lifetime = Some(ttl_seconds.map_or(ADMIN_LIFETIME, Duration::from_secs))
+        .filter(|ttl| !ttl.is_zero() && *ttl <= ADMIN_LIFETIME);
+    let lifetime = lifetime.ok_or_else(|| {
+        Refusal::new(ErrorCode::Invalid, "a user's certificate lasts from one second to 3,650 days")
+    })?;
+    // First, so that no user is left without one. It is worth nothing until the store has its key.
+    let certificate = service.authority.issue_for(lifetime, &Subject::User(name.to_string()), &key);
+    let certificate = certificate.map_err(|error| Refusal::new(ErrorCode::Invalid, error))?;
+    let user = User {
+        name,
+        role,
+        key: key.fingerprint(),
+        created_at: now(),
+        expires_at: now() + lifetime.as_secs(),
+    };
+    let (view, tell) = (view::user(&user), told("created", format!("user/{}", user.name), role.as_str()));
+    service.owner.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
+    let servers = service.advertise.iter().map(ToString::to_string).collect();
+    Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
+}
+
+pub(super) async fn revoke_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
+    let name: Name = read_word(&name)?;
+    Ok(Json(
+        service
+            .owner
+            .run(move |core| {
+                who.act(core, Command::RevokeUser(&name), told("revoked", format!("user/{name}"), ""))
+            })
+            .await?,
+    ))
+}

@@ -1,0 +1,197 @@
+//! Every route, with who may use it and what it takes and gives. The router and the OpenAPI document both follow this.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::{from_fn, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, MethodRouter, get, on};
+use hostler_api::wire::{self, Collection, ErrorCode, Outcome, Role, View};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::access::{Access, authorize};
+use super::{PROBLEM, Refusal, Service, calls, node, observer, operator, people, vm};
+
+const VIEWER: Access = Access::Role(Role::Viewer);
+const OPERATOR: Access = Access::Role(Role::Operator);
+const ADMIN: Access = Access::Role(Role::Admin);
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Json(Describe),
+    /// A request file.
+    File {
+        is_required: bool,
+    },
+    Text(&'static str),
+    /// The connection leaves HTTP.
+    Stream,
+}
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: String,
+    pub access: Access,
+    pub summary: String,
+    pub query: Option<Describe>,
+    pub body: Option<Content>,
+    /// `None` for what only agents speak, which the document leaves out.
+    pub reply: Option<Content>,
+    handler: MethodRouter<Arc<Service>>,
+}
+
+fn route<T: 'static>(
+    line: &str,
+    access: Access,
+    handler: impl Handler<T, Arc<Service>>,
+    summary: &str,
+) -> Route {
+    let (method, path) = line.split_once(' ').unwrap_or_default();
+    let method: Method = method.parse().unwrap_or_default();
+    let handler = on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler);
+    Route {
+        method,
+        path: path.to_owned(),
+        access,
+        summary: summary.to_owned(),
+        query: None,
+        body: None,
+        reply: None,
+        handler,
+    }
+}
+
+impl Route {
+    fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    fn takes<T: JsonSchema>(self) -> Self {
+        Self { body: Some(Content::Json(SchemaGenerator::subschema_for::<T>)), ..self }
+    }
+
+    fn takes_file(self, is_required: bool) -> Self {
+        Self { body: Some(Content::File { is_required }), ..self }
+    }
+
+    fn gives<T: JsonSchema>(self) -> Self {
+        self.answers(Content::Json(SchemaGenerator::subschema_for::<T>))
+    }
+
+    fn answers(self, reply: Content) -> Self {
+        Self { reply: Some(reply), ..self }
+    }
+}
+
+#[rustfmt::skip]
+pub(super) fn all() -> Vec<Route> {
+    let (text, metrics) = (Content::Text("text/plain"), Content::Text("application/openmetrics-text"));
+    let mut routes = vec![
+        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node or a share")
+            .query::<wire::ApplyOptions>().takes_file(true).gives::<Outcome>(),
+        route("POST /v1/plans", OPERATOR, operator::plan, "Say what applying a request file would do")
+            .query::<wire::PlanOptions>().takes_file(true).gives::<wire::Plan>(),
+        route("POST /v1/losses", OPERATOR, operator::plan_loss, "Say what losing a node would do")
+            .query::<wire::LossOptions>().takes_file(false).gives::<wire::Plan>(),
+        route("POST /v1/deletions", OPERATOR, operator::delete, "Delete resources or requests")
+            .takes::<wire::Deletion>().gives::<Outcome>(),
+        route("POST /v1/migrations", OPERATOR, operator::migrate, "Move a VM or a file volume")
+            .takes::<wire::Migration>().gives::<Outcome>(),
+        route("POST /v1/cancellations", OPERATOR, operator::cancel, "Call off a migration")
+            .takes::<wire::Cancellation>().gives::<Outcome>(),
+        route("POST /v1/drains", ADMIN, operator::drain, "Cordon a node, and empty it")
+            .takes::<wire::DrainRequest>().gives::<Outcome>(),
+        route("PATCH /v1/nodes", ADMIN, operator::edit_nodes, "Label, taint or cordon nodes")
+            .takes::<wire::NodeEdit>().gives::<Outcome>(),
+        route("DELETE /v1/nodes/{name}", ADMIN, operator::remove_node, "Remove a node")
+            .query::<wire::RemovalOptions>().gives::<Outcome>(),
+
+        route("POST /v1/vms/{name}/power", OPERATOR, vm::power, "Start, stop or restart a VM")
+            .takes::<wire::PowerChange>().gives::<Outcome>(),
+        route("GET /v1/vms/{name}/snapshots", VIEWER, vm::snapshots, "List a VM's snapshots, oldest first")
+            .gives::<Vec<wire::SnapshotView>>(),
+        route("POST /v1/vms/{name}/snapshots", OPERATOR, vm::take_snapshot, "Begin a snapshot of all a VM's volumes")
+            .takes::<wire::NewSnapshot>().gives::<wire::SnapshotView>(),
+        route("POST /v1/vms/{name}/snapshots/{snapshot}/revert", OPERATOR, vm::revert, "Begin a revert to a snapshot")
+            .query::<wire::RevertOptions>().gives::<Outcome>(),
+        route("DELETE /v1/vms/{name}/snapshots/{snapshot}", OPERATOR, vm::delete_snapshot, "Begin to delete a snapshot")
+            .gives::<Outcome>(),
+        route("GET /v1/vms/{name}/console", OPERATOR, vm::console, "Open a VM's serial port").answers(Content::Stream),
+        route("GET /v1/vms/{name}/vnc", OPERATOR, vm::vnc, "Reach a VM's VNC server").answers(Content::Stream),
+        route("GET /v1/vms/{name}/logs", OPERATOR, vm::logs, "Read a VM's serial log")
+            .query::<wire::LogOptions>().answers(Content::Stream),
+        route("GET /v1/volumes/{name}/export", OPERATOR, vm::export, "Fetch a volume's qcow2 file").answers(Content::Stream),
+        route("GET /v1/volumes/{name}/import", OPERATOR, vm::import, "Send the image that a volume waits for").answers(Content::Stream),
+
+        route("GET /v1/tokens", ADMIN, people::tokens, "List join tokens").query::<wire::PageOptions>().gives::<Vec<wire::TokenView>>(),
+        route("POST /v1/tokens", ADMIN, people::create_token, "Create a join token").takes::<wire::NewToken>().gives::<wire::IssuedToken>(),
+        route("DELETE /v1/tokens/{id}", ADMIN, people::revoke_token, "Revoke a join token").gives::<Outcome>(),
+        route("GET /v1/users", ADMIN, people::users, "List users").query::<wire::PageOptions>().gives::<Vec<wire::UserView>>(),
+        route("POST /v1/users", ADMIN, people::create_user, "Create a user").takes::<wire::NewUser>().gives::<wire::IssuedUser>(),
+        route("DELETE /v1/users/{name}", ADMIN, people::revoke_user, "Revoke a user").gives::<Outcome>(),
+
+        route("POST /v1/progress", VIEWER, observer::progress, "Wait up to 20 s for any change, and show these resources")
+            .takes::<wire::ProgressQuery>().gives::<wire::Progress>(),
+        route("GET /v1/events", VIEWER, observer::events, "List events, oldest first").query::<wire::EventOptions>().gives::<Vec<wire::EventView>>(),
+        route("GET /v1/openapi.json", VIEWER, observer::openapi, "This document").gives::<serde_json::Value>(),
+        route("GET /v1/metrics", VIEWER, observer::metrics, "The metrics").answers(metrics),
+        route("GET /metrics", VIEWER, observer::metrics, "The metrics, where Prometheus looks for them").answers(metrics),
+        route("GET /healthz", Access::Anyone, observer::health, "Whether the scheduler runs").answers(text),
+        route("GET /readyz", Access::Anyone, observer::readiness, "Whether it can store a change").answers(text),
+
+        route("POST /v1/join", Access::Anyone, node::join, ""),
+        route("GET /v1/nodes/{name}/assignment", Access::Node, node::assignment, ""),
+        route("POST /v1/nodes/{name}/heartbeat", Access::Node, node::heartbeat, ""),
+        route("GET /v1/nodes/{name}/status", Access::Node, node::status, ""),
+        route("GET /v1/nodes/{name}/calls/{number}", Access::Node, calls::answer, ""),
+        route("POST /v1/nodes/{name}/certificate", Access::ExpiredNode, node::renew, ""),
+    ];
+    for (plural, kind) in Collection::PLURALS.iter().filter_map(|plural| Some((plural, plural.parse::<Collection>().ok()?))) {
+        let list = route(&format!("GET /v1/{plural}"), VIEWER, move |state, uri| observer::list(state, kind, uri), &format!("List {plural}"));
+        let one = route(&format!("GET /v1/{plural}/{{name}}"), VIEWER, move |state, name| observer::get(state, kind, name), &format!("Show one {kind}, by its name or id"));
+        routes.extend([list.query::<wire::ListOptions>().gives::<Vec<View>>(), one.gives::<View>()]);
+    }
+    routes
+}
+
+pub fn router(service: Arc<Service>) -> Router {
+    let guard = |access| {
+        let service = service.clone();
+        from_fn(move |request, next| authorize(access, service.clone(), request, next))
+    };
+    let no_route = async || Refusal::new(ErrorCode::NotFound, "there is no such route; see /v1/openapi.json");
+    let router = all().into_iter().fold(Router::new(), |router, route| {
+        router.route(&route.path, route.handler.route_layer(guard(route.access)))
+    });
+    router.fallback(no_route.layer(guard(VIEWER))).layer(map_response(as_problem)).with_state(service)
+}
+
+/// For `metrics_listen`.
+pub fn plain_router(service: Arc<Service>) -> Router {
+    let router = Router::new().route("/metrics", get(observer::metrics));
+    router
+        .route("/healthz", get(observer::health))
+        .route("/readyz", get(observer::readiness))
+        .with_state(service)
+}
+
+/// Gives the framework's own refusals the body that all have.
+async fn as_problem(response: Response) -> Response {
+    if !response.status().is_client_error()
+        || response.headers().get(header::CONTENT_TYPE).is_some_and(|own| own == PROBLEM)
+    {
+        return response;
+    }
+    let refusal = match response.status() {
+        StatusCode::METHOD_NOT_ALLOWED => {
+            Refusal::new(ErrorCode::MethodNotAllowed, "this route does not take that method")
+        }
+        _ => Refusal::new(ErrorCode::Invalid, "the path cannot be read"),
+    };
+    (response.headers().get(header::ALLOW).map(|allowed| [(header::ALLOW, allowed.clone())]), refusal)
+        .into_response()
+}

@@ -1,0 +1,178 @@
+//! The record of what has happened. An event is stored in the same batch as what it tells of.
+
+use std::collections::BTreeMap;
+
+use hostler_api::wire::{Action, Outcome};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Cluster, Condition, Key, Move, Record, Stage, Timestamp};
+
+/// The oldest is dropped to make room.
+const KEPT: usize = 10_000;
+/// The objects that one event names. More are only counted.
+const NAMED: usize = 50;
+const MESSAGE_CHARS: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub number: u64,
+    pub at: Timestamp,
+    pub actor: String,
+    pub happenings: Vec<Happening>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Happening {
+    pub action: String,
+    /// Each as `kind/name`.
+    pub objects: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl Happening {
+    pub fn new(
+        action: &str,
+        objects: impl IntoIterator<Item = String>,
+        message: impl std::fmt::Display,
+    ) -> Self {
+        let mut all = objects.into_iter();
+        let mut objects: Vec<_> = all.by_ref().take(NAMED).collect();
+        objects.extend(Some(all.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+        Self {
+            action: action.to_owned(),
+            objects,
+            message: message.to_string().chars().take(MESSAGE_CHARS).collect(),
+        }
+    }
+
+    /// What an apply or a deletion has changed, its VMs first.
+    pub fn of_changes(outcome: &Outcome) -> Vec<Self> {
+        let of = |action: Action| {
+            let changes = outcome.changes.iter().filter(|change| change.action == action);
+            let (vms, rest): (Vec<_>, Vec<_>) = changes.partition(|change| change.kind.singular() == "vm");
+            Self::new(
+                action.as_str(),
+                vms.into_iter().chain(rest).map(|change| format!("{}/{}", change.kind, change.name)),
+                "",
+            )
+        };
+        [Action::Created, Action::Updated, Action::Deleted].map(of).into()
+    }
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Operator => "operator",
+            Self::Drain => "drain",
+            Self::Eviction => "eviction",
+            Self::Reunion => "same_host",
+            Self::Failover => "failover",
+        }
+    }
+}
+
+impl Cluster {
+    pub fn events_after(&self, number: u64) -> impl Iterator<Item = &Event> {
+        self.events.range(number.saturating_add(1)..).map(|(_, event)| &**event)
+    }
+
+    /// Leaves out what has no object. Returns the event, if there is one.
+    pub fn note(&mut self, at: Timestamp, actor: &str, mut happenings: Vec<Happening>) -> Option<&Event> {
+        happenings.retain(|happening| !happening.objects.is_empty());
+        if happenings.is_empty() {
+            return None;
+        }
+        let number = self.events.last_key_value().map_or(1, |(last, _)| last + 1);
+        self.put(Event { number, at, actor: actor.to_owned(), happenings });
+        if let Some(oldest) =
+            self.events.first_key_value().map(|(oldest, _)| *oldest).filter(|_| self.events.len() > KEPT)
+        {
+            self.write(Key::Event(oldest), None);
+        }
+        // Every batch has a revision of its own.
+        self.revision = self.revision.max(self.stored_revision + 1);
+        self.events.get(&number).map(AsRef::as_ref)
+    }
+
+    /// The moves that the uncommitted records settle, each with whether it has succeeded.
+    pub fn settled_moves(&self) -> Vec<(&Move, bool)> {
+        let was_open = |(key, old): (&Key, Option<&Record>)| match (key, old) {
+            (Key::Move(id), Some(Record::Move(old))) if old.stage.is_open() => {
+                self.moves.get(id).filter(|now| !now.stage.is_open())
+            }
+            _ => None,
+        };
+        if self.moves.is_empty() {
+            return Vec::new();
+        }
+        let mut settled: Vec<_> = self
+            .before(0)
+            .into_iter()
+            .filter_map(was_open)
+            .map(|way| (&**way, way.stage != Stage::Discarding))
+            .collect();
+        settled.sort_by_key(|(way, _)| way.id);
+        settled
+    }
+
+    /// What the uncommitted records tell of that nobody has asked for in just those words.
+    pub fn consequences(&self) -> Vec<Happening> {
+        let name = |node| self.node(node).map(|node| node.name.to_string()).unwrap_or_default();
+        let title = |way: &Move| {
+            self.resource(way.subject).map(|subject| format!("{}/{}", subject.kind(), subject.name))
+        };
+        let mut found = BTreeMap::<(&str, String), Vec<String>>::new();
+        let mut tell = |action, object: Option<String>, message: String| {
+            found.entry((action, message)).or_default().extend(object)
+        };
+        let before: BTreeMap<_, _> = self
+            .journal
+            .iter()
+            .rev()
+            .filter(|(key, old)| old.is_some() || matches!(key, Key::Move(_)))
+            .filter(|(key, _)| !matches!(key, Key::Resource(_)))
+            .map(|(key, old)| (key, old))
+            .collect();
+        for (key, old) in before {
+            match (old, self.record(key)) {
+                (Some(Record::Node(old)), Some(Record::Node(node))) if old.condition != node.condition => {
+                    let (action, why) = match &node.condition {
+                        Condition::Ready => ("ready", ""),
+                        Condition::NotReady(why) => ("not-ready", why.as_str()),
+                        Condition::Unreachable => ("unreachable", ""),
+                    };
+                    tell(action, Some(format!("node/{}", node.name)), why.to_owned());
+                }
+                (Some(Record::Request(old)), Some(Record::Request(request)))
+                    if old.waiting.is_some() && request.waiting.is_none() =>
+                {
+                    tell("placed", Some(format!("request/{}", request.id)), String::new());
+                }
+                (None, Some(Record::Move(way))) => tell(
+                    "moving",
+                    title(&way),
+                    format!("from {} to {} ({})", name(way.from), name(way.to), way.cause.as_str()),
+                ),
+                _ => {}
+            }
+        }
+        for (way, has_moved) in self.settled_moves() {
+            let why = || {
+                self.resource(way.subject)
+                    .and_then(|subject| Some(subject.setback.as_ref()?.why.clone()))
+                    .unwrap_or_default()
+            };
+            match way.cause {
+                _ if !has_moved => tell("stayed", title(way), why()),
+                Cause::Failover => tell("failed-over", title(way), format!("to {}", name(way.to))),
+                _ => tell("moved", title(way), format!("to {}", name(way.to))),
+            }
+        }
+        found
+            .into_iter()
+            .map(|((action, message), objects)| Happening::new(action, objects, message))
+            .collect()
+    }
+}

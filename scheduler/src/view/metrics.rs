@@ -1,0 +1,254 @@
+//! The cluster in numbers. They are gathered on the owner's thread, and turned into text on another.
+
+use std::collections::BTreeMap;
+
+use hostler_api::wire::{Phase, VmUsage};
+use hostler_model::node::Capacity;
+use hostler_model::resource::Kind;
+use hostler_model::value::Name;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::Viewer;
+use crate::state::Stage;
+
+/// What has been counted since the scheduler started.
+#[derive(Clone, Debug, Default)]
+pub struct Tallies {
+    /// By cause, and by whether it has succeeded.
+    pub moves: BTreeMap<(&'static str, bool), u64>,
+    pub failed_commits: u64,
+}
+
+#[derive(Debug)]
+struct NodeRow {
+    name: Name,
+    phase: Phase,
+    is_cordoned: bool,
+    capacity: Capacity,
+    reserved: Capacity,
+    failures: Option<u64>,
+}
+
+#[derive(Debug)]
+struct VmRow {
+    name: Name,
+    node: Option<Name>,
+    phase: Phase,
+    needs: Capacity,
+    is_pending: bool,
+    usage: Option<VmUsage>,
+}
+
+#[derive(Debug)]
+pub struct Metrics {
+    nodes: Vec<NodeRow>,
+    vms: Vec<VmRow>,
+    failed: Vec<(Kind, usize)>,
+    waiting: usize,
+    moving: [(&'static str, usize); 2],
+    is_paused: bool,
+    tallies: Tallies,
+    /// The kind, the name, and when it ends.
+    pub certificates: Vec<(&'static str, String, u64)>,
+}
+
+impl Viewer<'_> {
+    pub fn metrics(&self, tallies: &Tallies) -> Metrics {
+        let cluster = self.cluster;
+        let usage: foldhash::HashMap<_, _> = cluster
+            .nodes()
+            .filter_map(|node| Some((node.id, self.liveness.usage(node.id)?)))
+            .flat_map(|(node, usage)| usage.vms.iter().map(move |(vm, used)| ((node, *vm), *used)))
+            .collect();
+        let nodes = cluster.nodes().map(|node| NodeRow {
+            name: node.name.clone(),
+            phase: node.phase(),
+            is_cordoned: node.unschedulable,
+            capacity: node.facts.capacity,
+            reserved: cluster.reserved(node.id) + node.facts.unreserved_use,
+            failures: self.liveness.usage(node.id).map(|usage| usage.failures),
+        });
+        let vms = cluster.of_kind(Kind::Vm).map(|vm| VmRow {
+            name: vm.name.clone(),
+            node: vm.node.and_then(|node| cluster.node(node)).map(|node| node.name.clone()),
+            phase: self.standing(vm).phase,
+            needs: vm.needs(),
+            is_pending: !self.pending(vm).is_empty(),
+            usage: vm.node.and_then(|node| usage.get(&(node, vm.id)).copied()),
+        });
+        let failed = |kind| {
+            (
+                kind,
+                cluster
+                    .of_kind(kind)
+                    .filter(|resource| self.standing(resource).phase == Phase::Failed)
+                    .count(),
+            )
+        };
+        let queued = cluster.moves().filter(|way| way.stage == Stage::Queued).count();
+        let of_nodes = cluster.nodes().filter_map(|node| {
+            Some(("node", node.name.to_string(), self.liveness.certificate_expiry(node.id)?))
+        });
+        Metrics {
+            nodes: nodes.collect(),
+            vms: vms.collect(),
+            failed: [Kind::Volume, Kind::Network, Kind::Share].map(failed).into(),
+            waiting: cluster.requests().filter(|request| request.waiting.is_some()).count(),
+            moving: [
+                ("queued", queued),
+                ("active", cluster.moves().filter(|way| way.stage.is_open()).count() - queued),
+            ],
+            is_paused: self.is_paused(),
+            tallies: tallies.clone(),
+            certificates: of_nodes
+                .chain(cluster.users().map(|user| ("user", user.name.to_string(), user.expires_at)))
+                .collect(),
+        }
+    }
+}
+
+type Sample = (Vec<(&'static str, String)>, f64);
+
+fn label(name: &'static str, value: impl std::fmt::Display) -> (&'static str, String) {
+    (name, value.to_string())
+}
+
+fn family(
+    encoder: &mut DescriptorEncoder<'_>,
+    kind: MetricType,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = Sample>,
+) -> std::fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+    samples.into_iter().try_for_each(|(labels, value)| match kind {
+        _ if labels.is_empty() && matches!(kind, Counter) => {
+            family.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        }
+        _ if labels.is_empty() => family.encode_gauge(&value),
+        Counter => family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None),
+        _ => family.encode_family(&labels)?.encode_gauge(&value),
+    })
+}
+
+type Column<Row> = (MetricType, &'static str, &'static str, fn(&Row) -> Option<u64>);
+
+const OF_NODES: &[Column<NodeRow>] = &[
+    (Gauge, "node_ready", "1 if it is Ready.", |node| Some((node.phase == Phase::Ready).into())),
+    (Gauge, "node_cordoned", "1 if it is cordoned.", |node| Some(node.is_cordoned.into())),
+    (Gauge, "node_capacity_cpus", "The CPUs that it offers.", |node| Some(node.capacity.cpus)),
+    (Gauge, "node_capacity_memory_bytes", "The memory that it offers.", |node| Some(node.capacity.memory.0)),
+    (Gauge, "node_capacity_disk_bytes", "The room that it offers to file volumes.", |node| {
+        Some(node.capacity.disk.0)
+    }),
+    (Gauge, "node_reserved_cpus", "The CPUs that are taken.", |node| Some(node.reserved.cpus)),
+    (Gauge, "node_reserved_memory_bytes", "The memory that is taken.", |node| Some(node.reserved.memory.0)),
+    (Gauge, "node_reserved_disk_bytes", "The room that is taken.", |node| Some(node.reserved.disk.0)),
+    (Counter, "node_reconcile_errors", "Its agent's steps that have failed.", |node| node.failures),
+];
+
+const OF_VMS: &[Column<VmRow>] = &[
+    (Gauge, "vm_vcpus", "As its spec asks.", |vm| Some(vm.needs.cpus)),
+    (Gauge, "vm_memory_bytes", "As its spec asks.", |vm| Some(vm.needs.memory.0)),
+    (Gauge, "vm_restart_pending", "1 if a change waits for its restart.", |vm| Some(vm.is_pending.into())),
+    (Gauge, "vm_resident_bytes", "The memory that its QEMU holds.", |vm| Some(vm.usage?.resident)),
+    (Counter, "vm_disk_read_bytes", "What its QEMU has read from storage.", |vm| Some(vm.usage?.read)),
+    (Counter, "vm_disk_written_bytes", "What its QEMU has written to storage.", |vm| Some(vm.usage?.written)),
+    (Counter, "vm_network_received_bytes", "What the guest has been sent.", |vm| Some(vm.usage?.received)),
+    (Counter, "vm_network_sent_bytes", "What the guest has sent.", |vm| Some(vm.usage?.sent)),
+];
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
+        let out = &mut encoder;
+        let of_vm = |vm: &VmRow| {
+            vec![label("vm", &vm.name), label("node", vm.node.as_ref().map_or("", Name::as_str))]
+        };
+        for (kind, name, help, value) in OF_NODES {
+            family(
+                out,
+                *kind,
+                name,
+                help,
+                self.nodes
+                    .iter()
+                    .filter_map(|node| Some((vec![label("node", &node.name)], value(node)? as f64))),
+            )?;
+        }
+        let phases =
+            self.nodes.iter().map(|node| (vec![label("node", &node.name), label("phase", node.phase)], 1.0));
+        family(out, Gauge, "node_phase", "1 for the phase that it is in.", phases)?;
+        for (kind, name, help, value) in OF_VMS {
+            family(
+                out,
+                *kind,
+                name,
+                help,
+                self.vms.iter().filter_map(|vm| Some((of_vm(vm), value(vm)? as f64))),
+            )?;
+        }
+        let times = self.vms.iter().filter_map(|vm| Some((of_vm(vm), vm.usage?.cpu_ms as f64 / 1000.0)));
+        family(out, Counter, "vm_cpu_seconds", "The CPU time of its QEMU.", times)?;
+        let phases = self.vms.iter().map(|vm| ([of_vm(vm), vec![label("phase", vm.phase)]].concat(), 1.0));
+        family(out, Gauge, "vm_phase", "1 for the phase that it is in.", phases)?;
+        let failed = self.failed.iter().map(|(kind, count)| (vec![label("kind", kind)], *count as f64));
+        family(out, Gauge, "resources_failed", "The volumes, networks and shares that are Failed.", failed)?;
+        family(
+            out,
+            Gauge,
+            "requests_waiting",
+            "The requests that do not fit.",
+            [(Vec::new(), self.waiting as f64)],
+        )?;
+        let moving = self.moving.map(|(state, count)| (vec![label("state", state)], count as f64));
+        family(
+            out,
+            Gauge,
+            "migrations_in_progress",
+            "The migrations and failovers that are not settled.",
+            moving,
+        )?;
+        let moves = ["operator", "drain", "eviction", "same_host", "failover"]
+            .into_iter()
+            .flat_map(|cause| [(cause, true), (cause, false)])
+            .map(|key| {
+                (
+                    vec![label("cause", key.0), label("outcome", if key.1 { "moved" } else { "stayed" })],
+                    self.tallies.moves.get(&key).copied().unwrap_or(0) as f64,
+                )
+            });
+        family(out, Counter, "migrations", "The migrations and failovers that have been settled.", moves)?;
+        family(
+            out,
+            Gauge,
+            "failover_paused",
+            "1 while too many nodes are silent.",
+            [(Vec::new(), f64::from(u8::from(self.is_paused)))],
+        )?;
+        family(
+            out,
+            Counter,
+            "store_errors",
+            "The commits that have failed.",
+            [(Vec::new(), self.tallies.failed_commits as f64)],
+        )?;
+        let ends = self
+            .certificates
+            .iter()
+            .map(|(kind, name, end)| (vec![label("kind", kind), label("name", name)], *end as f64));
+        family(out, Gauge, "certificate_expiry_timestamp_seconds", "When it runs out.", ends)
+    }
+}
+
+impl Metrics {
+    pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    pub fn into_text(self) -> Result<String, std::fmt::Error> {
+        let (mut registry, mut text) = (Registry::with_prefix("hostler"), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+    }
+}
