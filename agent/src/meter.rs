@@ -1,4 +1,4 @@
-//! Measures what the guests use, and keeps their logs bounded.
+//! Measures what the guests use, and keeps their logs and the agent's own heap small.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,6 +21,7 @@ pub async fn keep(host: &Host, guests: watch::Receiver<Vec<Guest>>, usage: watch
         if let Ok(vms) = blocking(move || Ok(guests.iter().filter_map(measure).collect())).await {
             usage.send_replace(Usage { failures: host.failures.load(Ordering::Relaxed), vms });
         }
+        hostler_drivers::heap::trim();
     }
 }
 

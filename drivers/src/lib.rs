@@ -5,6 +5,7 @@
 
 mod digest;
 mod fault;
+pub mod heap;
 pub mod network;
 pub mod vm;
 pub mod volume;
