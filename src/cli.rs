@@ -7,8 +7,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    apply, console, events, input, inventory, look, moves, node, output, plan, power, runbook, snapshot,
-    token, user, volume,
+    apply, backup, console, events, input, inventory, look, moves, node, output, plan, power, runbook,
+    snapshot, token, user, volume,
 };
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
@@ -88,6 +88,10 @@ pub enum Command {
     /// Check this host, and say how to mend what is wrong
     #[cfg(feature = "agent")]
     Doctor(crate::doctor::Args),
+    /// Save all that the scheduler knows, its certificate authority included, while it runs
+    Backup(backup::BackupArgs),
+    /// Put a backup into this host's store while no scheduler runs, and list what has changed since
+    Restore(backup::RestoreArgs),
     /// Run the scheduler; an empty state folder becomes a new cluster
     Scheduler,
     /// Run this node's agent

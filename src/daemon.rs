@@ -15,7 +15,7 @@ pub fn prepare() {
 }
 
 pub fn scheduler() -> Result<()> {
-    let config = paths::settings(paths::SCHEDULER_SETTINGS)?;
+    let config = paths::scheduler_settings()?;
     prepare();
     tokio::runtime::Runtime::new().context("cannot start the runtime")?.block_on(async {
         let scheduler = Scheduler::open(&config, &paths::state_folder().join(paths::SCHEDULER_STATE)).await?;

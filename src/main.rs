@@ -1,6 +1,7 @@
 //! The `hostler` command: client, daemons and lab in one binary.
 
 mod apply;
+mod backup;
 mod cli;
 mod console;
 mod daemon;
@@ -73,6 +74,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Token(command) => block_on(token::run(&command)),
         Command::Completion { shell } => cli::completion(shell),
         Command::ManPages { folder } => cli::man_pages(&folder),
+        Command::Backup(args) => block_on(backup::backup(&args)),
+        Command::Restore(args) => backup::restore(&args),
         Command::Scheduler => daemon::scheduler(),
         #[cfg(feature = "agent")]
         Command::Agent => daemon::agent(),

@@ -36,6 +36,12 @@ pub fn settings<T: DeserializeOwned + Default>(file: &str) -> Result<T> {
     Ok(durable::read_toml(&settings_folder().join(file)).map_err(bad_input)?.unwrap_or_default())
 }
 
+pub fn scheduler_settings() -> Result<hostler_scheduler::Config> {
+    let config: hostler_scheduler::Config = settings(SCHEDULER_SETTINGS)?;
+    let located = |why| bad_input(format!("{}: {why}", settings_folder().join(SCHEDULER_SETTINGS).display()));
+    config.check().map_err(located).map(|()| config)
+}
+
 pub fn client_from(path: &Path) -> Result<Client> {
     let missing = || {
         bad_input(format!(

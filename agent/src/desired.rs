@@ -1,11 +1,15 @@
 //! What the agent works towards, and keeps on disk so that it needs no scheduler after a reboot.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
+use hostler_api::wire::Holdings;
 use hostler_model::assigned::{Assignment, Goal, Move, Network, Vm, Volume};
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
+
+use crate::ledger::Entry;
 
 /// The format of the stored file. One with a higher number is refused and left untouched.
 pub const FORMAT: u32 = 1;
@@ -17,6 +21,9 @@ pub struct Desired {
     /// VMs that left the assignment without a deletion. While they run, they keep their network.
     #[serde(default)]
     pub unclaimed: Vec<Unclaimed>,
+    /// The assignment is empty since the node has been removed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_disowned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,9 +54,28 @@ fn volumes_mut(assignment: &mut Assignment) -> impl Iterator<Item = &mut Volume>
     assignment.volumes.iter_mut().chain(assignment.moves.iter_mut().flat_map(|way| &mut way.volumes))
 }
 
+/// What a restored scheduler is told.
+pub fn holdings(desired: Option<&Desired>, ledger: &BTreeMap<Id, Entry>) -> Holdings {
+    let with = |meant: &[Entry]| {
+        ledger.iter().filter(|(_, entry)| meant.contains(entry)).map(|(way, _)| *way).collect()
+    };
+    Holdings {
+        assignment: desired.map(|desired| desired.assignment.clone()),
+        handed_over: with(&[Entry::HandedOver, Entry::Unreadable]),
+        received: with(&[Entry::Received]),
+        is_disowned: desired.is_some_and(|desired| desired.is_disowned),
+    }
+}
+
 impl Desired {
     pub fn new(assignment: Assignment) -> Self {
-        Self { format: FORMAT, assignment, unclaimed: Vec::new() }
+        Self { format: FORMAT, assignment, unclaimed: Vec::new(), is_disowned: false }
+    }
+
+    /// As for any empty assignment, what runs is left running, and nothing is started again.
+    pub fn disowned(&self) -> Result<Self, Ignored> {
+        let Assignment { cluster, node, revision, .. } = self.assignment;
+        Ok(Self { is_disowned: true, ..self.accepting(Assignment::empty(cluster, node, revision))? })
     }
 
     /// The state after taking `new`, which forgets neither a VM that may be running nor that a volume was made.
@@ -74,7 +100,7 @@ impl Desired {
         let is_claimed = |old: &Vm| new.vms.iter().any(|vm| (vm.id, vm.creation) == (old.id, old.creation));
         let unclaimed =
             self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
-        Ok(Self { format: FORMAT, assignment: new, unclaimed })
+        Ok(Self { format: FORMAT, assignment: new, unclaimed, is_disowned: false })
     }
 
     pub fn note_made(&mut self, volumes: &[Id]) {

@@ -127,6 +127,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_stored_words_keep_their_meaning() {
+        let words = r#"["begun", "handed_over", {"aborted": "why"}, "received", "refused"]"#;
+        let meant = [
+            Entry::Begun,
+            Entry::HandedOver,
+            Entry::Aborted("why".to_owned()),
+            Entry::Received,
+            Entry::Refused,
+        ];
+        assert_eq!(serde_json::from_str::<[Entry; 5]>(words).unwrap(), meant);
+    }
+
+    #[test]
     fn the_first_outcome_stands_through_a_restart_and_a_damaged_one_allows_no_other() {
         let (folder, way) = (tempfile::tempdir().unwrap(), Id::from_random(1));
         let open = || Ledger::open(folder.path().to_owned()).unwrap();

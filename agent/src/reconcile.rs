@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_api::supervisor;
-use hostler_api::wire::{Report, State};
+use hostler_api::wire::{Holdings, Report, State};
 use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::volume::{Pool, Survey};
 use hostler_drivers::{Fault, vm};
@@ -14,10 +14,10 @@ use hostler_model::assigned::Assignment;
 use hostler_model::node::Facts;
 use hostler_model::resource::{HostPort, Protocol};
 use hostler_model::value::Id;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::daemon::Host;
-use crate::desired::Desired;
+use crate::desired::{Desired, Ignored, holdings};
 use crate::download::Downloads;
 use crate::history::History;
 use crate::migration::Arrivals;
@@ -54,6 +54,8 @@ pub enum Event {
     Assigned(Box<Assignment>),
     /// The scheduler does not know this node. Its shared disks may be another VM's by now.
     Disowned,
+    /// A restored scheduler asks what the node holds.
+    Surveyed(oneshot::Sender<Holdings>),
     /// A look has ended, or is overdue and goes on.
     Seen {
         source: Source,
@@ -164,19 +166,20 @@ impl Reconciler {
     fn take(&mut self, event: Event) {
         match event {
             Event::Disowned => {
-                // As for any empty assignment, what runs is left running, and nothing is started again.
-                if let Some(Assignment { cluster, node, revision, .. }) =
-                    self.desired.as_ref().map(|desired| &desired.assignment)
-                {
-                    self.accept(Assignment::empty(*cluster, *node, *revision));
-                }
+                self.desired.as_ref().map(Desired::disowned).into_iter().for_each(|new| self.accept(new))
+            }
+            Event::Surveyed(answer) => {
+                drop(answer.send(holdings(self.desired.as_ref(), &self.host.ledger.entries())))
             }
             Event::Reached => self.observed.cut_off_since = None,
             Event::CutOff { since } => drop(self.observed.cut_off_since.get_or_insert(since)),
             Event::Listening(moves) => self.observed.listening = Some(moves),
             Event::Told(way) => drop(self.observed.told.insert(way)),
             Event::Sent { way, done, total } => drop(self.observed.sent.insert(way, (done, total))),
-            Event::Assigned(assignment) => self.accept(*assignment),
+            Event::Assigned(assignment) => self.accept(match &self.desired {
+                Some(old) => old.accepting(*assignment),
+                None => Ok(Desired::new(*assignment)),
+            }),
             Event::Seen { source, seen, has_ended } => self.see(source, seen.map(|seen| *seen), has_ended),
             Event::Ended { step, result, took } => {
                 let before = self.history.past(step.subject, &step.action).map(|past| &past.result);
@@ -209,12 +212,8 @@ impl Reconciler {
         }
     }
 
-    fn accept(&mut self, assignment: Assignment) {
+    fn accept(&mut self, new: Result<Desired, Ignored>) {
         self.observed.has_asked = true;
-        let new = match &self.desired {
-            Some(old) => old.accepting(assignment),
-            None => Ok(Desired::new(assignment)),
-        };
         match new {
             Ok(new) => {
                 // A higher number on the same contents is not worth a sync.

@@ -8,7 +8,7 @@ use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report, Usage};
 use hostler_api::{Client, ClientConfig, ClientError, Polled, tls};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::sleep;
 
 use crate::calls;
@@ -24,7 +24,7 @@ const BEATS_PER_POLL: u32 = 4;
 
 pub struct Uplink {
     client: watch::Sender<Client>,
-    credentials: ClientConfig,
+    credentials: watch::Sender<ClientConfig>,
     /// Where they are stored.
     file: PathBuf,
     node: Id,
@@ -63,10 +63,10 @@ impl Outage {
 
 impl Uplink {
     pub fn new(credentials: ClientConfig, file: PathBuf, node: Id) -> Result<Self, ClientError> {
-        let client = watch::Sender::new(Client::new(&credentials)?);
+        let client = watch::Sender::new(Client::new(&credentials)?.impatient());
         Ok(Self {
             client,
-            credentials,
+            credentials: watch::Sender::new(credentials),
             file,
             node,
             interval: watch::Sender::new(FIRST_INTERVAL),
@@ -82,15 +82,41 @@ impl Uplink {
 
     /// The key stays, so the stored certificate is good for another renewal whether or not this one is stored.
     async fn renew(&self) -> Result<(), ClientError> {
-        let renewal = Renewal { signing_request: tls::signing_request(&self.credentials.key)? };
+        let credentials = self.credentials.borrow().clone();
+        let renewal = Renewal { signing_request: tls::signing_request(&credentials.key)? };
         let certificate = self.client().renew(self.node, &renewal, self.interval()).await?.certificate;
-        let (renewed, file) = (ClientConfig { certificate, ..self.credentials.clone() }, self.file.clone());
-        self.client.send_replace(Client::new(&renewed)?);
-        match blocking(move || renewed.save(&file).map_err(Fault::passing)).await {
-            Ok(()) => tracing::info!("renewed this node's certificate"),
+        let renewed = ClientConfig { certificate, servers: self.client().addresses(), ..credentials };
+        self.client.send_replace(Client::new(&renewed)?.impatient());
+        self.keep(renewed, "renewed this node's certificate").await;
+        Ok(())
+    }
+
+    async fn keep(&self, credentials: ClientConfig, news: &str) {
+        self.credentials.send_replace(credentials.clone());
+        let file = self.file.clone();
+        match blocking(move || credentials.save(&file).map_err(Fault::passing)).await {
+            Ok(()) => tracing::info!("{news}"),
             Err(fault) => tracing::warn!("{fault}"),
         }
-        Ok(())
+    }
+
+    /// So that the node finds them after a restart too.
+    async fn keep_new_servers(&self) {
+        let servers = self.client().addresses();
+        if servers != self.credentials.borrow().servers {
+            let credentials = ClientConfig { servers, ..self.credentials.borrow().clone() };
+            self.keep(credentials, "stored the addresses of more schedulers").await;
+        }
+    }
+
+    async fn tell_holdings(&self, events: &mpsc::UnboundedSender<Event>) {
+        let (sender, holdings) = oneshot::channel();
+        drop(events.send(Event::Surveyed(sender)));
+        let Ok(holdings) = holdings.await else { return };
+        match self.client().tell_holdings(self.node, &holdings).await {
+            Ok(()) => tracing::info!("told the restored scheduler what this node holds"),
+            Err(error) => tracing::warn!("cannot tell the restored scheduler what this node holds: {error}"),
+        }
     }
 
     fn interval(&self) -> Duration {
@@ -138,6 +164,9 @@ impl Uplink {
                         after = 0;
                         drop(events.send(Event::Disowned));
                     }
+                    if error.code() == Some(ErrorCode::NeedsHoldings) {
+                        self.tell_holdings(events).await;
+                    }
                     outage.wait(&error, self.interval() / 2).await;
                 }
             }
@@ -168,6 +197,7 @@ impl Uplink {
             match answer {
                 Ok(reply) => {
                     outage.end();
+                    self.keep_new_servers().await;
                     self.last_heard.send_replace(Instant::now());
                     self.interval.send_replace(Duration::from_millis(reply.interval_ms.clamp(100, 60_000)));
                     must_send = reply.resend;

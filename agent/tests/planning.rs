@@ -63,7 +63,12 @@ impl Node {
             domains: [(vm.id, domain)].into(),
             open_taps: [tap].into(),
         };
-        let observed = Observed { hypervisor: Some(Ok(hypervisor)), has_asked: true, ..Observed::default() };
+        let observed = Observed {
+            hypervisor: Some(Ok(hypervisor)),
+            has_asked: true,
+            is_stored: true,
+            ..Observed::default()
+        };
         let mut node = Self { setup, desired, observed, history: History::default(), now: Instant::now() };
         node.see_volume(Some(ByteSize::gib(1)));
         node.rewire();
@@ -346,6 +351,31 @@ fn a_stored_assignment_opens_a_damaged_one_is_none_and_a_newer_one_is_refused() 
     );
     assert_eq!(load(&STORED[..100]).unwrap(), None);
     assert!(matches!(load("{\"format\": 2}"), Err(LoadError::TooNew(2))));
+}
+
+#[test]
+fn format_1_keeps_all_that_a_restore_needs() {
+    // Never edit it.
+    let stored = include_str!("fixtures/assignment-v1-origins.json");
+    let assignment = serde_json::from_str::<Desired>(stored).unwrap().assignment;
+    let origin = |id| &assignment.origins[&id];
+    let (vm, volumes) = (&assignment.vms[0], &assignment.volumes);
+    assert_eq!((origin(vm.id).request.as_str(), origin(vm.id).labels["tier"].as_str()), ("wiki", "web"));
+    assert_eq!(origin(vm.nics[0].id).name.as_ref().unwrap().as_str(), "wiki-nic0");
+    assert!(
+        volumes.len() == 2
+            && volumes.iter().all(|volume| volume.made && origin(volume.id).snapshots.is_some())
+    );
+}
+
+#[test]
+fn no_volume_is_made_for_an_assignment_that_is_not_stored() {
+    let mut node = Node::stopped();
+    node.assignment().volumes[0].made = false;
+    node.see_volume(None);
+    assert_eq!(node.steps(), "Create");
+    node.observed.is_stored = false;
+    assert_eq!(node.steps(), "");
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn volume(image: Option<&str>) -> Volume {
         erase: false,
         has_snapshots: false,
         task: None,
+        may_be_gone: false,
     }
 }
 

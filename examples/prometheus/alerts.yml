@@ -5,7 +5,12 @@ groups:
         expr: up{job="hostler"} == 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The scheduler does not answer. VMs run on, but nothing fails over."}
+        annotations: {summary: "A scheduler does not answer. VMs run on, but without any, nothing fails over."}
+      - alert: HostlerNoLeader
+        expr: max(hostler_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "No scheduler leads. Check etcd."}
       - alert: HostlerStoreFailing
         expr: increase(hostler_store_errors_total[5m]) > 0
         labels: {severity: critical}

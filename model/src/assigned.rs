@@ -1,14 +1,15 @@
 //! Resolved specs: what the scheduler tells a node to realize.
 //!
-//! Nothing is left to decide, and nothing refers to a request or an annotation. Absence from a list means
+//! Nothing is left to decide, and no annotation is among them. Absence from a list means
 //! nothing: only [`Goal::Delete`] or an `erase` mark, on the same [`Creation`], lets an agent destroy something.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::resource::{CloudInit, Firmware, Image, PortForward, ShareSource, Subnet};
-use crate::value::{ByteSize, Creation, Id, MacAddr, Name, Secret};
+use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, Secret};
 
 /// The CPU model of a VM that names none: the x86-64-v2 level with AES, which servers have had since about
 /// 2011, so that the VM can move between any of them.
@@ -34,6 +35,26 @@ pub struct Assignment {
     pub shares: Vec<Share>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
+    /// The node's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub origins: BTreeMap<Id, Origin>,
+}
+
+/// What a restored scheduler needs in order to record a resource again. A node only keeps it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub request: Name,
+    /// A NIC's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protect: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<Box<serde_json::Value>>,
 }
 
 impl Assignment {
@@ -47,6 +68,8 @@ impl Assignment {
             networks: Vec::new(),
             shares: Vec::new(),
             moves: Vec::new(),
+            name: None,
+            origins: BTreeMap::new(),
         }
     }
 }
@@ -197,6 +220,9 @@ pub struct Volume {
     pub has_snapshots: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<Task>,
+    /// It may have been erased since the backup that it is known from, so a missing file is no fault.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_gone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,6 +284,11 @@ pub struct Move {
     /// This end's copies.
     pub volumes: Vec<Volume>,
     pub duty: Duty,
+    /// The other end. As the next, it is only for a restore.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Id>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_failover: bool,
 }
 
 impl Move {

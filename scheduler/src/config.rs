@@ -20,7 +20,7 @@ pub struct Config {
     pub metrics_listen: Option<SocketAddr>,
     /// One address, node or user may hold a quarter of them.
     pub max_connections: NonZeroU32,
-    /// The addresses that tokens carry. The default is the host's own.
+    /// The addresses that tokens carry. The default is the host's own. With etcd, those of all schedulers.
     pub advertise: Vec<Address>,
     /// How long a node may be silent before it is `Unreachable`.
     pub unreachable_after_seconds: NonZeroU32,
@@ -32,6 +32,37 @@ pub struct Config {
     pub migration: MigrationLimits,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    /// Keeps the store in etcd, and not in the state folder.
+    pub etcd: Option<EtcdConfig>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EtcdConfig {
+    pub endpoints: Vec<String>,
+    /// Files in PEM: the authority of etcd's certificates, and this scheduler's own certificate and key.
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub prefix: String,
+    /// How long a leader may be silent before another takes over.
+    pub lease_seconds: NonZeroU32,
+    /// Whether the leader drops etcd's history, which is that of all its users.
+    pub compact: bool,
+}
+
+impl Default for EtcdConfig {
+    fn default() -> Self {
+        Self {
+            endpoints: Vec::new(),
+            ca: None,
+            certificate: None,
+            key: None,
+            prefix: "/hostler".to_owned(),
+            lease_seconds: NonZeroU32::MIN.saturating_add(3),
+            compact: true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,11 +106,47 @@ impl Default for Config {
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
             vlan_over_vxlan: None,
+            etcd: None,
         }
     }
 }
 
 impl Config {
+    /// What is wrong with the settings taken together.
+    pub fn check(&self) -> Result<(), String> {
+        let Some(etcd) = &self.etcd else { return Ok(()) };
+        let scheme = if etcd.ca.is_some() { "https://" } else { "http://" };
+        let is_sound = |url: &&String| {
+            url.strip_prefix(scheme).is_some_and(|rest| rest.parse::<Address>().is_ok() && rest.contains(':'))
+        };
+        let why = match etcd.endpoints.iter().find(|url| !is_sound(url)) {
+            _ if !cfg!(feature = "etcd") => {
+                "this build has no etcd store; install the .deb, or build with `--features etcd`"
+            }
+            _ if etcd.endpoints.is_empty() => {
+                "`etcd.endpoints` is empty; list etcd's members, as \"https://HOST:2379\""
+            }
+            Some(url) if url.starts_with("https://") && etcd.ca.is_none() => {
+                "an https endpoint needs `etcd.ca`"
+            }
+            Some(url) => {
+                return Err(format!("the etcd endpoint {url:?} is not of the form \"{scheme}HOST:PORT\""));
+            }
+            _ if etcd.certificate.is_some() != etcd.key.is_some() => {
+                "`etcd.certificate` and `etcd.key` go together"
+            }
+            _ if etcd.key.is_some() && etcd.ca.is_none() => {
+                "`etcd.certificate` needs `etcd.ca`, and https endpoints"
+            }
+            _ if !(2..=3600).contains(&etcd.lease_seconds.get()) => "`etcd.lease_seconds` is from 2 to 3600",
+            _ if self.advertise.is_empty() => {
+                "with etcd, `advertise` has to list the address of every scheduler"
+            }
+            _ => return Ok(()),
+        };
+        Err(why.to_owned())
+    }
+
     pub fn certificate_lifetime(&self) -> Duration {
         Duration::from_secs(self.certificate_lifetime_seconds.get().into())
     }

@@ -17,8 +17,9 @@ use tokio::sync::watch;
 use crate::config::Config;
 use crate::liveness::{Beat, Liveness};
 use crate::owner::now;
-use crate::state::{Cluster, Command, Context, Happening};
+use crate::state::{Cluster, Command, Context, Happening, Node};
 use crate::store::{Store, StoreError};
+use crate::survey::Survey;
 use crate::timers::Timers;
 use crate::view::{Tallies, Viewer};
 
@@ -27,6 +28,7 @@ pub struct Core {
     pub(crate) liveness: Liveness,
     pub(crate) tallies: Tallies,
     pub(crate) has_last_commit_failed: bool,
+    pub(crate) survey: Survey,
     timers: Timers,
     random: StdRng,
     /// The first event that has not been stored yet.
@@ -42,6 +44,7 @@ impl Core {
         Self {
             cluster,
             liveness: Liveness::new(config.unreachable_after(), at),
+            survey: Survey::new(at),
             timers: Timers::new(config, at),
             tallies: Tallies::default(),
             has_last_commit_failed: false,
@@ -118,8 +121,15 @@ impl Core {
         self.assignments.entry(node).or_insert_with(|| watch::Sender::new(revision)).subscribe()
     }
 
-    pub fn heartbeat(&mut self, node: Id, beat: Heartbeat, at: Instant) -> Result<HeartbeatReply, ApiError> {
+    pub fn heartbeat(
+        &mut self,
+        node: Id,
+        mut beat: Heartbeat,
+        at: Instant,
+    ) -> Result<HeartbeatReply, ApiError> {
         let interval_ms = self.liveness.interval().as_millis().try_into().unwrap_or(u64::MAX);
+        // It is of an assignment that the records know nothing of.
+        beat.report.take_if(|_| self.cluster.node(node).is_some_and(Node::is_awaited));
         let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
         let beat = self.liveness.heard(node, beat, at);
         let (resend, is_new) = (matches!(beat, Beat::Missing), matches!(beat, Beat::New(_)));
@@ -138,7 +148,7 @@ impl Core {
         {
             self.note(&actor, news);
         }
-        Ok(HeartbeatReply { resend, interval_ms, renew: false })
+        Ok(HeartbeatReply { resend, interval_ms, renew: false, servers: Vec::new() })
     }
 
     pub fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
@@ -163,7 +173,13 @@ impl Core {
         if self.cluster.is_failover_paused() && !was_paused {
             tracing::warn!("failover is paused while over half of the nodes are silent");
         }
-        for (node, due) in self.timers.due(&self.cluster, was_deaf, at) {
+        let was_restoring = self.cluster.is_restoring();
+        self.settle_if_due(at)?;
+        for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
+            // Nothing is taken from a node of which it is not known what it has.
+            if self.cluster.node(node).is_some_and(Node::is_awaited) {
+                continue;
+            }
             for failover in due.conceded {
                 self.execute(Command::Concede { failover })?;
             }

@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,23 +11,21 @@ use axum::Router;
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::TlsError;
 use hostler_api::{Address, local, supervisor};
-use hostler_model::value::Id;
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
 
 use crate::authority::Authority;
 use crate::config::Config;
-use crate::core::Core;
+use crate::leadership::Leadership;
 use crate::owner::Owner;
 use crate::renewal::Renewer;
 use crate::server::{self, Gate, Service};
-use crate::state::{Cluster, Command, Settings};
-use crate::store::{Sqlite, Store, StoreError};
+use crate::store::StoreError;
 
 /// The client configuration that the scheduler writes into its state folder, for root on its host.
 pub const ADMIN_CONFIG: &str = "admin.toml";
-const STORE: &str = "store.db";
+pub(crate) const STORE: &str = "store.db";
 /// How often the timers are looked at, which also feeds the watchdog.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -45,6 +43,16 @@ pub enum SchedulerError {
     Listen(SocketAddr, std::io::Error),
     #[error("the thread that owns the store has ended")]
     OwnerEnded,
+    #[error("scheduler.toml: {0}")]
+    Settings(String),
+    #[error("etcd holds no cluster, but {} is of one; put a backup into etcd with `hostler restore`, or move that folder away to begin anew", .0.display())]
+    EmptyEtcd(PathBuf),
+    #[error("etcd now holds another cluster than this scheduler has served; start it again")]
+    OtherCluster,
+    #[error(
+        "a scheduler is running; stop all of them first, with `systemctl stop hostler-scheduler`, which stops no VM"
+    )]
+    Running,
 }
 
 pub struct Scheduler {
@@ -56,23 +64,34 @@ pub struct Scheduler {
     renewer: Renewer,
     router: Router,
     owner: Owner,
-    owner_ended: oneshot::Receiver<Result<(), StoreError>>,
+    owner_ended: oneshot::Receiver<Result<(), SchedulerError>>,
 }
 
 impl Scheduler {
     /// Opens the store and binds the sockets. Connections queue until [`Self::serve`].
     pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
+        config.check().map_err(SchedulerError::Settings)?;
         let lock = durable::lock_folder(folder)?;
-        let mut store = Sqlite::open(&folder.join(STORE))?;
-        let mut core = Core::new(load_or_found(&mut store)?, config, rand::make_rng(), Instant::now());
-        core.execute(Command::Configure(config))?;
-        core.commit(&mut store)?;
-        let settings = core.cluster.settings();
+        let fellows = if config.etcd.is_some() { config.advertise.clone() } else { Vec::new() };
+        let (owner, (known, settings), (ended, owner_ended)) =
+            (Owner::new(&fellows), oneshot::channel(), oneshot::channel());
+        let leadership = Leadership {
+            config: config.clone(),
+            folder: folder.to_owned(),
+            owner: owner.clone(),
+            known: Some(known),
+        };
+        let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
+            let _lock: File = lock;
+            drop(ended.send(leadership.run()));
+        });
+        thread.map_err(|_| SchedulerError::OwnerEnded)?;
+        let Ok(settings) = settings.await else { return Err(why_ended(owner_ended).await) };
         let lifetime = config.certificate_lifetime();
         let authority = Arc::new(Authority::open(&settings.ca_certificate, &settings.ca_key, lifetime)?);
 
         let listen_error = |error| SchedulerError::Listen(config.listen, error);
-        let tcp = TcpListener::bind(config.listen).await.map_err(listen_error)?;
+        let tcp = listen(config.listen).map_err(listen_error)?;
         let bound = tcp.local_addr().map_err(listen_error)?;
         let plain = match config.metrics_listen {
             Some(address) => Some(
@@ -89,19 +108,13 @@ impl Scheduler {
             lifetime,
             advertise: advertise.clone(),
             bound,
+            fellows,
             admin_config,
         };
         renewer.write_admin_config()?;
         let tls = watch::Sender::new(renewer.acceptor()?);
-        tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "listening on {bound}");
+        tracing::info!("listening on {bound}");
 
-        let (owner, body) = Owner::new(core, Box::new(store));
-        let (ended, owner_ended) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
-            let _lock: File = lock;
-            drop(ended.send(body()));
-        });
-        thread.map_err(|_| SchedulerError::OwnerEnded)?;
         let service = Arc::new(Service::new(owner.clone(), authority, advertise));
         let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
         let (gate, router) = (Arc::new(Gate::new(config.max_connections)), server::router(service));
@@ -140,19 +153,21 @@ impl Scheduler {
             never = plain => match never {},
             never = tick => never,
             never = self.renewer.keep(&self.tls) => never,
-            ended = self.owner_ended => ended.ok().and_then(Result::err).map_or(SchedulerError::OwnerEnded, Into::into),
+            error = why_ended(self.owner_ended) => error,
         }
     }
 }
 
-fn load_or_found(store: &mut dyn Store) -> Result<Cluster, SchedulerError> {
-    if let Some(cluster) = Cluster::load(store.load()?)? {
-        return Ok(cluster);
-    }
-    let id = Id::from_random(rand::random());
-    let (ca_certificate, ca_key) = Authority::create(id)?;
-    tracing::info!(cluster = %id, "the store is empty, so this is a new cluster");
-    Ok(Cluster::new(Settings::new(id, ca_certificate, ca_key)))
+async fn why_ended(owner: oneshot::Receiver<Result<(), SchedulerError>>) -> SchedulerError {
+    owner.await.ok().and_then(Result::err).unwrap_or(SchedulerError::OwnerEnded)
+}
+
+/// With as long a queue as the kernel allows, since after a restart every node calls at once.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(u16::MAX.into())
 }
 
 fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {

@@ -22,6 +22,8 @@ pub struct Renewer {
     pub lifetime: Duration,
     pub advertise: Vec<Address>,
     pub bound: SocketAddr,
+    /// Where there are several schedulers, their addresses.
+    pub fellows: Vec<Address>,
     pub admin_config: PathBuf,
 }
 
@@ -44,7 +46,9 @@ impl Renewer {
     pub fn write_admin_config(&self) -> Result<(), SchedulerError> {
         let Self { authority, bound, admin_config: path, .. } = self;
         let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
-        let servers = vec![Address::Tcp { host: host.to_string(), port: bound.port() }];
+        let own = Address::Tcp { host: host.to_string(), port: bound.port() };
+        let others = self.fellows.iter().filter(|fellow| **fellow != own).cloned();
+        let servers: Vec<_> = std::iter::once(own.clone()).chain(others).collect();
         let is_good = |old: &ClientConfig| {
             old.ca == authority.certificate
                 && Identity::from_pem(&old.certificate)

@@ -164,8 +164,21 @@ impl Host<'_> {
         self.wait_until("stop its daemon", || Ok(self.init().is_none() || !self.path(file::RUNNING).exists()))
     }
 
+    pub fn freeze_daemon(&self) -> Result<()> {
+        let init = self.init().context("the host is down; heal it first")?;
+        let pid =
+            fs::read_to_string(self.path(file::RUNNING)).context("its daemon is down; heal it first")?;
+        fs::write(self.path(file::FROZEN), "")?;
+        self.signal(Signal::SIGUSR1);
+        self.wait_until("freeze its daemon", || {
+            Ok(fs::read_to_string(format!("/proc/{init}/root/proc/{pid}/status"))?.contains("T (stopped)"))
+        })
+    }
+
     pub fn release_daemon(&self) -> Result<()> {
-        ignore_missing(fs::remove_file(self.path(file::HELD)))?;
+        for mark in [file::HELD, file::FROZEN] {
+            ignore_missing(fs::remove_file(self.path(mark)))?;
+        }
         self.signal(Signal::SIGUSR1);
         self.wait_until("start its daemon", || Ok(self.path(file::RUNNING).exists()))
     }

@@ -30,7 +30,11 @@ pub fn run(host: &Host<'_>) -> Result<()> {
     mount_own_files(host)?;
     let daemons = match host.role {
         Role::Switch => vec![],
-        Role::Scheduler => vec![Daemon::new("scheduler", &[inside::HOSTLER, "scheduler"])],
+        Role::Scheduler(_) => {
+            let etcd = Daemon::new("etcd", &["etcd", "--config-file", "/run/lab/host/settings/etcd.json"]);
+            let scheduler = Daemon::new("scheduler", &[inside::HOSTLER, "scheduler"]);
+            host.lab.has_etcd.then_some(etcd).into_iter().chain([scheduler]).collect()
+        }
         Role::Operator => vec![Daemon::new("gateway", &[inside::HOSTLER, "lab", "gateway"])],
         Role::Node(_) => {
             vec![Daemon::new("libvirtd", &["libvirtd"]), Daemon::new("agent", &[inside::HOSTLER, "agent"])]
@@ -151,6 +155,12 @@ impl Daemon {
                     self.not_before = Instant::now() + RESTART_DELAY;
                     return Some(self.not_before);
                 }
+            }
+            Some(pid) if self.is_hostler() => {
+                _ = kill(
+                    pid,
+                    if own_file(file::FROZEN).exists() { Signal::SIGSTOP } else { Signal::SIGCONT },
+                );
             }
             Some(_) => {}
         }

@@ -13,6 +13,7 @@ use super::host::Host;
 use crate::failure::bad_input;
 
 pub const MOST_NODES: u8 = 200;
+pub const MOST_SCHEDULERS: u8 = 7;
 /// The hosts' network, from the range that is set aside for tests, so that no guest subnet meets it.
 pub const PREFIX_LENGTH: u8 = 24;
 
@@ -42,6 +43,9 @@ pub mod file {
     pub const BOOTED: &str = "booted";
     /// While it exists, the host's daemon is kept down.
     pub const HELD: &str = "held";
+    /// Likewise, and it is kept stopped.
+    pub const FROZEN: &str = "frozen";
+    pub const ETCD_SETTINGS: &str = "settings/etcd.json";
     /// Exists while the host's daemon runs.
     pub const RUNNING: &str = "daemon.pid";
     /// Each private folder of a node's libvirtd, and where it is mounted.
@@ -56,7 +60,8 @@ pub mod file {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Switch,
-    Scheduler,
+    /// Counted from 1. An only one is 0.
+    Scheduler(u8),
     Operator,
     /// Counted from 1.
     Node(u8),
@@ -66,7 +71,8 @@ impl Role {
     pub fn name(self) -> String {
         match self {
             Self::Switch => "switch".to_owned(),
-            Self::Scheduler => "scheduler".to_owned(),
+            Self::Scheduler(0) => "scheduler".to_owned(),
+            Self::Scheduler(number) => format!("scheduler{number}"),
             Self::Operator => "operator".to_owned(),
             Self::Node(number) => format!("node{number}"),
         }
@@ -75,7 +81,8 @@ impl Role {
     pub fn address(self) -> Ipv4Addr {
         let last = match self {
             Self::Switch => 1,
-            Self::Scheduler => 2,
+            Self::Scheduler(0) => 2,
+            Self::Scheduler(number) => number.saturating_add(240),
             Self::Operator => 3,
             Self::Node(number) => number.saturating_add(10),
         };
@@ -88,6 +95,11 @@ pub struct Lab {
     #[serde(skip)]
     pub folder: PathBuf,
     pub nodes: u8,
+    #[serde(default)]
+    pub schedulers: u8,
+    /// Each scheduler's host runs a member of etcd.
+    #[serde(default)]
+    pub has_etcd: bool,
     pub images: Option<PathBuf>,
     /// `lab up` made the folder, so `lab down` removes it.
     pub made_folder: bool,
@@ -106,7 +118,13 @@ impl Lab {
     }
 
     /// Takes a folder for a new lab. It may hold other files, but none that `erase` would remove.
-    pub fn create(folder: &Path, nodes: u8, images: Option<PathBuf>) -> Result<Self> {
+    pub fn create(
+        folder: &Path,
+        nodes: u8,
+        schedulers: u8,
+        has_etcd: bool,
+        images: Option<PathBuf>,
+    ) -> Result<Self> {
         let shown = folder.display();
         if Self::find(folder)?.is_some() {
             return Err(bad_input(format!(
@@ -118,6 +136,8 @@ impl Lab {
         let lab = Self {
             folder: made.with_context(|| format!("cannot create {shown}"))?,
             nodes,
+            schedulers,
+            has_etcd,
             images,
             made_folder,
         };
@@ -134,11 +154,13 @@ impl Lab {
     /// In the order to start them.
     pub fn hosts(&self) -> Vec<Host<'_>> {
         let nodes = (1..=self.nodes).map(Role::Node);
-        [Role::Switch, Role::Scheduler, Role::Operator]
-            .into_iter()
-            .chain(nodes)
-            .map(|role| self.of(role))
-            .collect()
+        let others = std::iter::once(Role::Operator).chain(nodes).map(|role| self.of(role));
+        std::iter::once(self.of(Role::Switch)).chain(self.scheduler_hosts()).chain(others).collect()
+    }
+
+    pub fn scheduler_hosts(&self) -> Vec<Host<'_>> {
+        let numbers = if self.schedulers > 1 { 1..=self.schedulers } else { 0..=0 };
+        numbers.map(|number| self.of(Role::Scheduler(number))).collect()
     }
 
     pub fn of(&self, role: Role) -> Host<'_> {
@@ -147,6 +169,8 @@ impl Lab {
 
     pub fn host(&self, name: &str) -> Result<Host<'_>> {
         let names = || list(self.hosts().iter().skip(1).map(|host| host.role.name()));
+        let name =
+            if self.schedulers <= 1 && name.eq_ignore_ascii_case("scheduler1") { "scheduler" } else { name };
         let found = self.hosts().into_iter().find(|host| host.role.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| bad_input(format!("the lab has no host {name:?}; it has {}", names())))
     }

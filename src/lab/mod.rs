@@ -12,6 +12,7 @@ mod gateway;
 mod host;
 mod init;
 mod layout;
+mod schedulers;
 mod up;
 mod wire;
 
@@ -52,7 +53,7 @@ pub enum Command {
     Fault {
         #[arg(long)]
         dir: PathBuf,
-        /// A node's name, or `scheduler`
+        /// A node's name, or `scheduler`; where there are several, `scheduler1` and so on
         target: String,
         #[arg(ignore_case = true)]
         fault: Fault,
@@ -75,6 +76,8 @@ pub enum Fault {
     Kill,
     /// End every process of the host at once, guests included
     Crash,
+    /// SIGSTOP the agent or the scheduler
+    Freeze,
     /// Cut its network; the share and `lab exec` still work
     Isolate,
     /// Undo all of these
@@ -125,11 +128,12 @@ fn exec(host: &Host<'_>, command: &[OsString]) -> Result<ExitCode> {
 }
 
 fn inflict(host: &Host<'_>, fault: Fault) -> Result<()> {
-    if !matches!(host.role, Role::Node(_) | Role::Scheduler) {
-        return Err(bad_input("a fault takes a node or `scheduler`"));
+    if !matches!(host.role, Role::Node(_) | Role::Scheduler(_)) {
+        return Err(bad_input("a fault takes a node or a scheduler"));
     }
     match fault {
         Fault::Kill => host.hold_daemon(),
+        Fault::Freeze => host.freeze_daemon(),
         Fault::Crash => host.crash(),
         Fault::Isolate => host
             .init()
@@ -141,10 +145,11 @@ fn inflict(host: &Host<'_>, fault: Fault) -> Result<()> {
             }
             wire::set_plugged(host, true)?;
             host.release_daemon()?;
-            if host.role == Role::Scheduler {
-                crate::block_on(up::until_serving(host.lab)).map(drop)
-            } else {
-                host.until_libvirt_listens()
+            match host.role {
+                // Whether it can serve is up to the others.
+                Role::Scheduler(1..) => Ok(()),
+                Role::Scheduler(0) => crate::block_on(schedulers::until_serving(host.lab)).map(drop),
+                _ => host.until_libvirt_listens(),
             }
         }
     }

@@ -1,24 +1,21 @@
 //! `lab up`: writes each host's settings, boots them, joins the nodes by token, and adds the share.
 
 use std::fs;
-use std::num::NonZeroU32;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use hostler_agent::{CapacityOverride, Reserve};
+use hostler_api::durable;
 use hostler_api::wire::{ApplyOptions, Collection, Detail, NewToken, Phase};
-use hostler_api::{Address, Client, ClientConfig, DEFAULT_PORT, durable};
-use hostler_drivers::network::Feature;
 use hostler_model::node::Virtualization;
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Id};
-use hostler_scheduler::VlanOverVxlan;
 use serde_json::json;
 
 use super::host::Host;
-use super::layout::{Lab, MOST_NODES, Role, file, inside};
+use super::layout::{Lab, MOST_NODES, MOST_SCHEDULERS, Role, file, inside};
+use super::schedulers::{self, until_serving};
 use super::wire;
 use crate::failure::bad_input;
 use crate::output::{self, note};
@@ -39,6 +36,12 @@ pub struct Args {
     dir: PathBuf,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(0..=i64::from(MOST_NODES)))]
     nodes: u8,
+    /// More than one need `--store etcd`
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_SCHEDULERS)))]
+    schedulers: u8,
+    /// With etcd, each scheduler's host runs a member
+    #[arg(long, value_enum, default_value = "sqlite", ignore_case = true)]
+    store: Store,
     /// A folder of images for every node
     #[arg(long, value_name = "DIR")]
     images: Option<PathBuf>,
@@ -60,6 +63,12 @@ pub struct Args {
     /// How long a guest has to answer the power button
     #[arg(long, default_value = "15s", value_parser = cli::duration)]
     shutdown_timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Store {
+    Sqlite,
+    Etcd,
 }
 
 fn node_id(text: &str) -> Result<(String, Id), String> {
@@ -85,12 +94,23 @@ pub fn run(args: &Args) -> Result<()> {
         .as_ref()
         .map(|path| folder(path).ok_or_else(|| bad_input(format!("{} is not a folder", path.display()))));
     let images = images.transpose()?;
+    let has_etcd = args.store == Store::Etcd;
+    if args.schedulers > 1 && !has_etcd {
+        return Err(bad_input("several schedulers need a store that they share; add --store etcd"));
+    }
+    if has_etcd {
+        ensure!(
+            cfg!(feature = "etcd"),
+            "this build has no etcd store; install the .deb, or build with `--features etcd`"
+        );
+        need(&[("etcd", "etcd-server")])?;
+    }
     if args.nodes > 0 {
         check_programs()?;
     }
     // QEMU's user must be able to pass through the hosts' folders.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let lab = Lab::create(&args.dir, args.nodes, images)?;
+    let lab = Lab::create(&args.dir, args.nodes, args.schedulers, has_etcd, images)?;
     if let Err(error) = start(&lab, args) {
         super::down(&lab, false).unwrap_or_else(|left| note(format_args!("{left:#}")));
         return Err(error);
@@ -106,22 +126,27 @@ pub fn run(args: &Args) -> Result<()> {
     output::line(format_args!("export {}={quoted}", paths::CLIENT_VARIABLE))
 }
 
-fn check_programs() -> Result<()> {
+/// Each program with its package.
+fn need(programs: &[(&str, &str)]) -> Result<()> {
     let search = std::env::var_os("PATH").unwrap_or_default();
     let folders: Vec<_> =
         std::env::split_paths(&search).chain(["/usr/sbin".into(), "/usr/bin".into()]).collect();
-    let needed = [
-        ("libvirtd", "libvirt-daemon-system"),
-        ("qemu-system-x86_64", "qemu-system-x86"),
-        ("qemu-img", "qemu-utils"),
-        ("nft", "nftables"),
-    ];
-    let missing: Vec<_> = needed
+    let missing: Vec<_> = programs
         .iter()
         .filter(|(program, _)| !folders.iter().any(|folder| folder.join(program).exists()))
         .map(|(_, package)| *package)
         .collect();
     ensure!(missing.is_empty(), "the lab needs more packages; run `apt install {}`", missing.join(" "));
+    Ok(())
+}
+
+fn check_programs() -> Result<()> {
+    need(&[
+        ("libvirtd", "libvirt-daemon-system"),
+        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("qemu-img", "qemu-utils"),
+        ("nft", "nftables"),
+    ])?;
     // A libvirtd that has never run may lack the folders that each node's own are mounted on.
     file::LIBVIRT.iter().try_for_each(|(_, target)| {
         fs::create_dir_all(target).with_context(|| format!("cannot create {target}"))
@@ -134,14 +159,14 @@ fn start(lab: &Lab, args: &Args) -> Result<()> {
         [file::SETTINGS, file::STATE].iter().try_for_each(|folder| fs::create_dir_all(host.path(folder)))?;
     }
     lab.of(Role::Switch).boot()?;
-    configure_scheduler(lab, args)?;
-    lab.of(Role::Scheduler).boot()?;
+    schedulers::configure(lab, seconds(args.unreachable_after))?;
+    lab.scheduler_hosts().iter().try_for_each(Host::boot)?;
     let nodes: Vec<_> = (1..=lab.nodes).map(|number| lab.of(Role::Node(number))).collect();
     for node in &nodes {
         configure_node(node, args)?;
         node.boot()?;
     }
-    block_on(write_client_configs(lab))?;
+    block_on(schedulers::write_client_configs(lab))?;
     lab.of(Role::Operator).boot()?;
     // Each join waits for its node's new libvirtd to probe QEMU.
     std::thread::scope(|scope| {
@@ -149,35 +174,6 @@ fn start(lab: &Lab, args: &Args) -> Result<()> {
         joins.into_iter().try_for_each(|join| join.join().unwrap_or_else(|_| bail!("a join failed")))
     })?;
     block_on(until_ready(lab))
-}
-
-fn scheduler_address() -> Address {
-    Address::Tcp { host: Role::Scheduler.address().to_string(), port: DEFAULT_PORT }
-}
-
-fn configure_scheduler(lab: &Lab, args: &Args) -> Result<()> {
-    let has_vlans = Feature::Vlan.try_out().is_ok();
-    if !has_vlans {
-        note("This kernel has no 802.1Q, so the lab carries VLAN networks over VXLAN.");
-    }
-    let config = hostler_scheduler::Config {
-        socket: Some(Path::new(inside::HOST).join(file::SOCKET)),
-        advertise: vec![scheduler_address()],
-        unreachable_after_seconds: NonZeroU32::new(seconds(args.unreachable_after))
-            .unwrap_or(NonZeroU32::MIN),
-        vlan_over_vxlan: (!has_vlans)
-            .then(|| VlanOverVxlan { gateways: vec![Role::Operator.address().into()] }),
-        ..Default::default()
-    };
-    // The operator reads from it how VLANs are carried.
-    for role in [Role::Scheduler, Role::Operator] {
-        durable::write_toml(
-            &lab.of(role).path(file::SETTINGS).join(paths::SCHEDULER_SETTINGS),
-            &config,
-            0o644,
-        )?;
-    }
-    Ok(())
 }
 
 fn configure_node(node: &Host<'_>, args: &Args) -> Result<()> {
@@ -206,7 +202,7 @@ fn configure_node(node: &Host<'_>, args: &Args) -> Result<()> {
 }
 
 /// Polls until `look` gives a value, or else fails with what it said last.
-async fn until<T>(mut look: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn until<T>(mut look: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match look().await {
@@ -214,38 +210,6 @@ async fn until<T>(mut look: impl AsyncFnMut() -> Result<T>) -> Result<T> {
             result => return result,
         }
     }
-}
-
-async fn write_client_configs(lab: &Lab) -> Result<()> {
-    let scheduler = lab.of(Role::Scheduler);
-    let admin =
-        scheduler.path(file::STATE).join(paths::SCHEDULER_STATE).join(hostler_scheduler::ADMIN_CONFIG);
-    let admin = until(async || {
-        ClientConfig::load(&admin)?
-            .with_context(|| format!("the scheduler did not start{}", scheduler.log_tails()))
-    })
-    .await?;
-    for host in [&scheduler, &lab.of(Role::Operator)] {
-        ClientConfig { servers: vec![scheduler_address()], ..admin.clone() }
-            .save(&host.path(file::CLIENT))?;
-    }
-    let outside = lab.client_config();
-    ClientConfig { servers: vec![Address::Unix(scheduler.path(file::SOCKET))], ..admin }.save(&outside)?;
-    // So that whoever ran `sudo hostler lab up` needs no sudo to use it. The socket gives nothing without the file.
-    let user = std::env::var("SUDO_UID")
-        .ok()
-        .and_then(|uid| uid.parse().ok())
-        .unwrap_or(fs::metadata(&outside)?.uid());
-    std::os::unix::fs::chown(&outside, Some(user), None)?;
-    until_serving(lab).await.map(drop)
-}
-
-pub async fn until_serving(lab: &Lab) -> Result<Client> {
-    let client = paths::client_from(&lab.client_config())?;
-    let serves = until(async || Ok(client.list(Collection::Nodes).await?)).await;
-    serves
-        .with_context(|| format!("the scheduler does not answer{}", lab.of(Role::Scheduler).log_tails()))
-        .map(|_| client)
 }
 
 fn join(node: &Host<'_>, args: &Args) -> Result<()> {

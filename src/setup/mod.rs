@@ -18,8 +18,7 @@ use crate::failure::bad_input;
 use crate::output::{self, note, one_line};
 use crate::{cli, input, paths};
 use settings::{Edited, NodeSettings};
-use systemd::Service;
-pub use systemd::is_going_down;
+pub use systemd::{Service, is_going_down, is_in_charge};
 
 const POLL: Duration = Duration::from_millis(250);
 

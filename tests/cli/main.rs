@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod backups;
 mod commands;
 mod durability;
 mod host;

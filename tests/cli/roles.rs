@@ -14,6 +14,10 @@ use crate::support::{files, holds_text, run};
 const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET /healthz", "", "anyone", 200),
     ("GET /readyz", "", "anyone", 200),
+    ("GET /v1/leader", "", "anyone", 200),
+    ("GET /v1/restore", "", "viewer", 404),
+    ("POST /v1/restore", "", "admin", 404),
+    ("GET /v1/backup", "", "admin", 200),
     ("GET /metrics", "", "viewer", 200),
     ("GET /v1/metrics", "", "viewer", 200),
     ("GET /v1/openapi.json", "", "viewer", 200),

@@ -5,6 +5,7 @@ mod access;
 mod cloud_init;
 #[path = "../support/console.rs"]
 mod console;
+mod control_plane;
 mod disks;
 mod drain;
 mod failover;

@@ -110,6 +110,8 @@ fn a_node_whose_clock_is_far_off_stays_ready_and_takes_a_vm() {
     lab.realize_on_node1(&request("db", &["{type: vm, name: db, vcpus: 1, memory: 32m}"]));
     lab.fault("node2", "kill");
     lab.until_phase("node", "node2", "Unreachable");
+    // faketime names files there by its process id, which every lab has anew, and leaves them when it is killed.
+    lab.sh("node2", "mount -t tmpfs none /dev/shm");
     lab.sh("node2", "faketime --exclude-monotonic -f -20y hostler agent >/run/lab/host/skewed.log 2>&1 &");
     lab.until_phase("node", "node2", "Ready");
     for node in ["node2", "node1"] {

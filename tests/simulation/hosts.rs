@@ -35,6 +35,8 @@ pub enum Breach {
     Remade(Id),
     /// A guest was ended that nobody had stopped, and no other node had claimed.
     Stopped(Id),
+    /// A restore has left no record of a VM that has run, and that nobody has deleted.
+    Forgotten(Id),
     Stuck(String),
 }
 
@@ -76,9 +78,11 @@ pub struct Hosts {
     pub sabotage: Sabotage,
     /// By volume, the last write that its guest has seen succeed.
     acknowledged: BTreeMap<Id, u64>,
-    /// By VM, the highest epoch that it has run under.
-    ran: BTreeMap<Id, Epoch>,
+    /// By VM, the highest epoch that it has run under, and on which host.
+    pub ran: BTreeMap<Id, (Epoch, usize)>,
     pub deleted: BTreeSet<Id>,
+    /// Deleted volumes that a node has made blank afterwards, since its first try had hung on the share.
+    pub litter: BTreeSet<Id>,
     pub launches: usize,
     pub breach: Option<Breach>,
 }
@@ -90,12 +94,19 @@ pub fn is_shared(path: &Path) -> bool {
 impl Hosts {
     pub fn new(count: usize, sabotage: Sabotage) -> Self {
         let all = (0..count).map(|_| Host::default()).collect();
-        let (share, acknowledged, ran, deleted) = Default::default();
-        Self { all, share, sabotage, acknowledged, ran, deleted, launches: 0, breach: None }
+        let (share, acknowledged, ran, deleted, litter) = Default::default();
+        Self { all, share, sabotage, acknowledged, ran, deleted, litter, launches: 0, breach: None }
     }
 
     pub fn files(&mut self, host: usize, path: &Path) -> &mut BTreeMap<PathBuf, File> {
         if is_shared(path) { &mut self.share } else { &mut self.all[host].files }
+    }
+
+    pub fn has_latest(&self, host: usize, volume: Id) -> bool {
+        self.all[host]
+            .files
+            .values()
+            .any(|file| (file.volume, Some(&file.data)) == (volume, self.acknowledged.get(&volume)))
     }
 
     /// The QEMUs whose locks on a file count.
@@ -203,9 +214,11 @@ impl Hosts {
             return;
         }
         let is_first = volume.copy.is_zero();
-        if is_first && self.acknowledged.insert(volume.id, 1).is_some() && !self.deleted.contains(&volume.id)
-        {
-            self.breach = Some(Breach::Remade(volume.id));
+        if is_first && self.acknowledged.insert(volume.id, 1).is_some() {
+            match self.deleted.contains(&volume.id) {
+                true => drop(self.litter.insert(volume.id)),
+                false => self.breach = Some(Breach::Remade(volume.id)),
+            }
         }
         let file =
             File { volume: volume.id, size: volume.size, data: is_first.into(), claim: Epoch::default() };
@@ -218,7 +231,9 @@ impl Hosts {
         }
         let Some(File { volume, .. }) = self.files(host, path).remove(path) else { return Ok(()) };
         let mut copies = self.all.iter().flat_map(|host| host.files.values()).chain(self.share.values());
-        if !self.deleted.contains(&volume)
+        // A move may make its blank copy before the source has made the volume.
+        if self.acknowledged.contains_key(&volume)
+            && !self.deleted.contains(&volume)
             && !copies.any(|file| (file.volume, Some(&file.data)) == (volume, self.acknowledged.get(&volume)))
         {
             self.breach = Some(Breach::LostWrite(volume));
@@ -312,7 +327,10 @@ impl Hosts {
             return;
         }
         let epoch = qemu.domain.mark.unwrap().epoch;
-        if self.ran.insert(vm, epoch).is_some_and(|before| before > epoch) {
+        let latest = self.ran.entry(vm).or_insert((epoch, host));
+        *latest = if epoch > latest.0 { (epoch, host) } else { *latest };
+        // A host that could not store its latest epoch is still the owner under an earlier one.
+        if latest.1 != host && !qemu.memory.keys().all(|volume| self.litter.contains(volume)) {
             self.breach = Some(Breach::FormerOwnerRuns(vm));
         }
         let Host { qemus, files, .. } = &mut self.all[host];

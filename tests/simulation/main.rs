@@ -6,6 +6,7 @@
 mod agent;
 mod hosts;
 mod scenario;
+mod schedulers;
 mod transfer;
 mod world;
 

@@ -1,14 +1,17 @@
 //! One seed: a few VMs, a stretch of faults and of an operator's doings, and then calm until all has converged.
 
+use std::collections::BTreeSet;
+
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NodeEdit, TaintRemoval, Target,
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NodeEdit, PowerChange, Switch,
+    TaintRemoval, Target,
 };
 use hostler_drivers::vm::RunState;
 use hostler_model::assigned::Goal;
 use hostler_model::request::RequestFile;
 use hostler_model::resource::Kind;
-use hostler_model::value::{Reference, Taint};
-use hostler_scheduler::state::{Command, Condition};
+use hostler_model::value::{Id, Reference, Taint};
+use hostler_scheduler::state::{Command, Condition, Resource};
 use rand::RngExt;
 
 use crate::hosts::{Breach, SHARE, Sabotage};
@@ -27,11 +30,18 @@ const REQUESTS: [(&str, &[&[&str]]); 4] = [
 
 pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Breach> {
     let mut world = World::new(seed, sabotage, is_verbose);
-    world.apply(&format!("{{id: nas, spec: [{{type: share, name: nas, path: {SHARE}}}, {{type: volume, name: spare, size: 1g}}]}}"));
+    let nas = format!(
+        "{{id: nas, spec: [{{type: share, name: nas, path: {SHARE}}}, {{type: volume, name: spare, size: 1g}}]}}"
+    );
+    world.apply(&nas);
     let tolerated = [0, 2, 10][world.random.random_range(0..3)];
     let count = world.random.random_range(1..=REQUESTS.len());
     let first = world.random.random_range(0..REQUESTS.len());
     let mut requests: Vec<_> = REQUESTS.into_iter().cycle().skip(first).take(count).collect();
+    let has_restores = seed % 3 == 1;
+    if has_restores && world.random.random_bool(0.3) {
+        world.back_up();
+    }
     requests.iter().for_each(|request| world.apply(&request_text(*request, tolerated, "running")));
     // Some seeds meet their first faults while the VMs are still being made.
     let is_outage = seed.is_multiple_of(10);
@@ -41,6 +51,14 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     let (launches, pace) = (world.hosts.launches, world.random.random_range(0.03..0.3));
     world.unreliability = if is_outage { 0.0 } else { [0.0, 0.05, 0.3][world.random.random_range(0..3)] };
     for _ in 0..TICKS_OF_FAULTS {
+        match world.random.random_range(0..100) {
+            0 => world.change_leader(),
+            1 | 2 => world.former = None,
+            3..6 if has_restores => world.back_up(),
+            6 if has_restores => world.restore(),
+            7..12 if has_restores && !is_outage => world.proceed(),
+            _ => {}
+        }
         if is_outage {
             world.disturb_scheduler();
         } else if world.random.random_bool(pace) {
@@ -51,12 +69,23 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
         world.tick();
         world.hosts.breach.take().map_or(Ok(()), Err)?;
     }
-    world.unreliability = 0.0;
+    (world.unreliability, world.former) = (0.0, None);
     world.start_scheduler();
     for number in 0..world.nodes.len() {
         world.heal(number);
-        world.release(number);
     }
+    world.outlast_restore(&requests.iter().map(|request| request.0).chain(["nas"]).collect::<Vec<_>>())?;
+    let texts = requests.iter().map(|request| (request.0, request_text(*request, tolerated, "running")));
+    for (id, text) in texts.chain([("nas", nas)]).filter(|_| has_restores) {
+        if world
+            .core
+            .iter()
+            .any(|core| core.cluster.request(&id.parse().unwrap()).is_some_and(|own| own.waiting.is_some()))
+        {
+            world.apply(&text);
+        }
+    }
+    (0..world.nodes.len()).for_each(|number| world.release(number));
     world.converge()?;
     if is_outage && world.hosts.launches != launches {
         return Err(Breach::Stopped(world.nodes[0].id));
@@ -216,17 +245,79 @@ impl World {
                 tolerated,
                 if choice < 36 { "poweroff" } else { "running" },
             )),
-            _ if requests.len() > 1 && self.core.is_some() => {
+            _ if requests.len() > 1
+                && self.core.as_ref().is_some_and(|core| !core.cluster.is_restoring()) =>
+            {
                 let id = requests.remove(index).0.parse().unwrap();
                 self.hosts.deleted.extend(
                     self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id),
                 );
                 let deletion =
                     Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()) };
-                self.execute(Command::Delete(&deletion)).unwrap();
+                drop(self.execute(Command::Delete(&deletion)));
             }
             _ => {}
         }
+    }
+
+    /// Waits until a restore has heard every node, and then does what its list of differences calls for.
+    fn outlast_restore(&mut self, kept: &[&str]) -> Result<(), Breach> {
+        let is_open =
+            |world: &Self| world.core.iter().any(|core| core.cluster.nodes().any(|node| node.is_awaited()));
+        for _ in 0..TICKS_TO_CONVERGE {
+            if is_open(self) {
+                self.tick();
+                self.hosts.breach.take().map_or(Ok(()), Err)?;
+            }
+        }
+        let cluster = &self.core.as_ref().unwrap().cluster;
+        let Some(restore) = cluster.restore() else { return Ok(()) };
+        self.say(format_args!("{:#?}", restore.differences));
+        let has_found_a_move =
+            restore.differences.iter().any(|one| one.change == "moved" && one.object.starts_with("vm/"));
+        let is_deleted = |id| self.hosts.deleted.contains(&id);
+        if let Some(vm) =
+            self.hosts.ran.keys().find(|vm| {
+                !is_deleted(**vm) && !self.unknowable.contains(vm) && cluster.resource(**vm).is_none()
+            })
+        {
+            return Err(Breach::Forgotten(*vm));
+        }
+        let all = || cluster.of_kind(Kind::Vm).chain(cluster.of_kind(Kind::Volume));
+        // The operator looks at the disks of a VM that is doubted, and starts it or gives it up.
+        let is_whole = |vm: &Resource| {
+            let host = self.nodes.iter().position(|node| Some(node.id) == vm.node).unwrap();
+            cluster
+                .volumes_of(vm)
+                .filter(|volume| volume.is_local())
+                .all(|volume| self.hosts.has_latest(host, volume.id))
+        };
+        let is_unwanted = |own: &&Resource| {
+            is_deleted(own.id)
+                || (own.node.is_none() && !kept.contains(&own.owner.as_str()))
+                || (own.is_doubted && own.vm().is_some() && (own.owner.as_str() == "found" || !is_whole(own)))
+        };
+        let revived: BTreeSet<_> = all().filter(is_unwanted).map(|own| own.owner.clone()).collect();
+        let doubted = cluster.of_kind(Kind::Vm).filter(|vm| vm.is_doubted && !revived.contains(&vm.owner));
+        for vm in doubted.map(|vm| Reference::Id(vm.id)).collect::<Vec<_>>() {
+            self.count("a VM that a restore has doubted");
+            drop(self.execute(Command::Power {
+                vm: &vm,
+                change: PowerChange { action: Switch::Start, force: true },
+            }));
+        }
+        for id in revived {
+            self.hosts
+                .deleted
+                .extend(self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id));
+            let deletion =
+                Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()) };
+            self.execute(Command::Delete(&deletion)).unwrap();
+        }
+        if has_found_a_move {
+            self.count("a VM that a restore has found elsewhere");
+        }
+        Ok(())
     }
 
     fn converge(&mut self) -> Result<(), Breach> {
@@ -239,6 +330,7 @@ impl World {
                 return Ok(());
             }
         }
+        self.core.iter().for_each(|core| self.say(format_args!("{:#?}", core.cluster.records())));
         Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
     }
 
@@ -260,13 +352,20 @@ impl World {
         if cluster.of_kind(Kind::Vm).any(|vm| cluster.is_parted(vm)) {
             return Some("same_host does not hold");
         }
+        let counts = |id: &Id| {
+            cluster.resource(*id).is_some()
+                || !(self.unknowable.contains(id) || self.hosts.litter.contains(id))
+        };
         for (node, host) in self.nodes.iter().zip(&self.hosts.all) {
             let wanted = cluster
                 .on_node(node.id)
                 .filter(|vm| vm.goal() == Some(Goal::Run))
                 .map(|vm| (vm.id, RunState::Running, false));
-            if !wanted
-                .eq(host.qemus.values().map(|qemu| (qemu.domain.id, qemu.domain.state, qemu.domain.is_held)))
+            if !wanted.eq(host
+                .qemus
+                .values()
+                .filter(|qemu| counts(&qemu.domain.id))
+                .map(|qemu| (qemu.domain.id, qemu.domain.state, qemu.domain.is_held)))
             {
                 return Some("a node runs other VMs than it should");
             }
@@ -274,7 +373,13 @@ impl World {
                 .on_node(node.id)
                 .filter(|own| own.volume().is_some() && own.is_local())
                 .map(|volume| volume.id);
-            if !wanted.eq(host.files.values().map(|file| file.volume)) || !host.ledger.is_empty() {
+            // A copy of which it was not known whether it is the last is never erased.
+            let is_spared = |id: &Id| {
+                self.tally.contains_key("a restore without some node")
+                    && cluster.resource(*id).is_none_or(|own| own.node != Some(node.id))
+            };
+            let files = host.files.values().map(|file| file.volume).filter(|id| counts(id) && !is_spared(id));
+            if !wanted.eq(files) || !host.ledger.is_empty() {
                 return Some("a node has other files than it should");
             }
             if cluster.node(node.id)?.condition != Condition::Ready {
@@ -283,7 +388,7 @@ impl World {
         }
         let wanted =
             cluster.of_kind(Kind::Volume).filter(|volume| !volume.is_local()).map(|volume| volume.id);
-        (!wanted.eq(self.hosts.share.values().map(|file| file.volume)))
+        (!wanted.eq(self.hosts.share.values().map(|file| file.volume).filter(counts)))
             .then_some("the share has other files than it should")
     }
 }

@@ -1,27 +1,28 @@
 //! The scheduler, the nodes, and the network between them, a tick at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
-use hostler_agent::desired::Desired;
+use hostler_agent::desired::{Desired, holdings};
 use hostler_agent::ledger::Entry;
 use hostler_agent::plan::Action;
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{ApiError, Heartbeat, JoinRequest, NewToken, Outcome};
+use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, Holdings, JoinRequest, NewToken, Outcome};
 use hostler_drivers::Fault;
 use hostler_drivers::vm::Operation;
 use hostler_model::assigned::Assignment;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::{ByteSize, Id, Secret};
 use hostler_scheduler::state::{Cluster, Command, Credential, Settings};
-use hostler_scheduler::store::{Batch, Snapshot, Store, StoreError};
+use hostler_scheduler::store::Store;
 use hostler_scheduler::{Config, Core};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::agent::{Agent, Running};
 use crate::hosts::{Hosts, Sabotage};
+use crate::schedulers::{Deposed, Memory};
 use crate::transfer::{Ends, Stage};
 
 pub const TICK: Duration = Duration::from_millis(500);
@@ -29,7 +30,7 @@ const TICKS_PER_BEAT: u32 = 2;
 
 /// How often each thing of note has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
-pub const MILESTONES: [&str; 7] = [
+pub const MILESTONES: [&str; 13] = [
     "a handover",
     "an abort",
     "a refusal",
@@ -37,36 +38,20 @@ pub const MILESTONES: [&str; 7] = [
     "a lost lock",
     "a transfer that broke off",
     "a restart in mid-transfer",
+    "a change of leader",
+    "an assignment from a former leader",
+    "a restore",
+    "a restore in mid-move",
+    "a restore without some node",
+    "a VM that a restore has found elsewhere",
 ];
-
-#[derive(Default)]
-struct Memory {
-    revision: u64,
-    records: BTreeMap<String, String>,
-}
-
-impl Store for Memory {
-    fn load(&mut self) -> Result<Snapshot, StoreError> {
-        Ok(Snapshot { revision: self.revision, records: self.records.clone().into_iter().collect() })
-    }
-
-    fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
-        assert_eq!(std::mem::replace(&mut self.revision, batch.revision), batch.base);
-        for (key, value) in batch.writes.iter().cloned() {
-            match value {
-                Some(value) => self.records.insert(key, value),
-                None => self.records.remove(&key),
-            };
-        }
-        Ok(())
-    }
-}
 
 pub struct Node {
     pub id: Id,
+    key: Fingerprint,
     facts: Facts,
     pub agent: Option<Agent>,
-    stored: Option<Desired>,
+    pub stored: Option<Desired>,
     /// How far its monotonic clock is ahead.
     skew: Duration,
     /// Whether its packets reach the scheduler, the scheduler's reach it, and it can talk to other nodes.
@@ -75,20 +60,26 @@ pub struct Node {
     pub has_peers: bool,
 }
 
-enum Message {
+pub enum Message {
     Beat(Box<Heartbeat>),
     Assigned(Box<Assignment>),
+    Holdings(Box<Holdings>),
 }
 
 pub struct World {
     pub random: StdRng,
     pub core: Option<Core>,
-    store: Memory,
+    /// A leader that has been replaced, and does not know.
+    pub former: Option<Core>,
+    pub store: Memory,
+    pub backups: Vec<Vec<u8>>,
+    /// What a restore may leave on the hosts without a record.
+    pub unknowable: BTreeSet<Id>,
     config: Config,
     pub nodes: Vec<Node>,
     pub hosts: Hosts,
     /// Each with the tick at which it arrives, and its node.
-    in_flight: Vec<(u32, usize, Message)>,
+    pub in_flight: Vec<(u32, usize, Message)>,
     /// The chance that a message is lost, and likewise that it is late, or comes twice.
     pub unreliability: f64,
     began: Instant,
@@ -105,7 +96,10 @@ impl World {
         let cluster = Cluster::new(Settings::new(Id::from_random(1), String::new(), Secret::new("")));
         let mut world = Self {
             core: Some(Core::new(cluster, &config, StdRng::from_rng(&mut random), began)),
+            former: None,
             store: Memory::default(),
+            backups: Vec::new(),
+            unknowable: BTreeSet::new(),
             nodes: Vec::new(),
             hosts: Hosts::new(count, sabotage),
             in_flight: Vec::new(),
@@ -152,6 +146,7 @@ impl World {
             let skew = Duration::from_secs(world.random.random_range(0..100_000));
             world.nodes.push(Node {
                 id,
+                key: Fingerprint::of(name.as_bytes()),
                 facts,
                 agent: None,
                 stored: None,
@@ -171,15 +166,12 @@ impl World {
         }
     }
 
-    fn now(&self) -> Instant {
+    pub fn now(&self) -> Instant {
         self.began + TICK * self.ticks
     }
 
     pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
-        let core = self
-            .core
-            .as_mut()
-            .ok_or_else(|| ApiError::new(hostler_api::wire::ErrorCode::Unavailable, "it is down"))?;
+        let core = self.core.as_mut().ok_or_else(|| ApiError::new(ErrorCode::Unavailable, "it is down"))?;
         let outcome = core.execute(command);
         core.commit(&mut self.store).unwrap();
         outcome
@@ -218,7 +210,7 @@ impl World {
             && self.nodes.iter().flat_map(|node| &node.agent).all(|agent| agent.running.is_empty())
     }
 
-    fn count(&mut self, what: &'static str) {
+    pub fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
     }
 
@@ -242,12 +234,22 @@ impl World {
             let node = &mut self.nodes[number];
             match (message, &mut self.core, &mut node.agent) {
                 (Message::Assigned(assignment), _, Some(agent)) => agent.accept(*assignment),
+                (Message::Holdings(holdings), Some(core), _) => {
+                    drop(core.take_holdings(node.id, node.key, *holdings))
+                }
                 (Message::Beat(beat), Some(core), agent) => {
+                    self.former
+                        .iter_mut()
+                        .for_each(|former| drop(former.heartbeat(node.id, (*beat).clone(), now)));
                     let resend = core.heartbeat(node.id, *beat, now).unwrap().resend;
                     agent.iter_mut().for_each(|agent| agent.must_send |= resend);
                 }
                 _ => {}
             }
+        }
+        if let Some(former) = &mut self.former {
+            former.tick(now).unwrap();
+            drop(former.commit(&mut Deposed));
         }
         if let Some(core) = &mut self.core {
             core.tick(now).unwrap();
@@ -284,7 +286,7 @@ impl World {
         agent.look(&self.hosts, number, now, || self.random.random_bool(0.8));
         let node = &mut self.nodes[number];
         agent.pass(&self.hosts, number, &mut node.stored, &node.facts, now);
-        let (id, is_heard, hears) = (node.id, node.is_heard, node.hears);
+        let (id, key, is_heard, hears) = (node.id, node.key, node.is_heard, node.hears);
         if is_heard && (agent.must_send || self.ticks.is_multiple_of(TICKS_PER_BEAT)) {
             // Without an answer, it sends the whole report each time.
             let report = agent.beat.report.as_ref().filter(|_| agent.must_send || !hears);
@@ -293,10 +295,26 @@ impl World {
             });
             agent.must_send = false;
         }
+        if let Some(former) =
+            self.former.as_ref().filter(|former| hears && former.check_surveyed(id, key).is_ok())
+            && self.random.random_bool(0.1)
+        {
+            let assignment = former.cluster.assignment(former.cluster.node(id).unwrap());
+            self.post(number, || Message::Assigned(Box::new(assignment.clone())));
+            self.count("an assignment from a former leader");
+        }
+        let refusal = self.core.as_ref().and_then(|core| core.check_surveyed(id, key).err());
+        if is_heard
+            && hears
+            && refusal.as_ref().is_some_and(|refusal| refusal.code == ErrorCode::NeedsHoldings)
+        {
+            let held = holdings(agent.desired.as_ref(), &self.hosts.all[number].ledger);
+            self.post(number, || Message::Holdings(Box::new(held.clone())));
+        }
         let cut_off_since = match self
             .core
             .as_mut()
-            .filter(|_| is_heard && hears)
+            .filter(|_| is_heard && hears && refusal.is_none())
             .map(|core| (*core.watch_assignment(id).borrow(), &core.cluster))
         {
             None => agent.observed.cut_off_since.or(Some(now)),

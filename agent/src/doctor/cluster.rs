@@ -30,13 +30,14 @@ pub async fn access(who: &str, credentials: &ClientConfig) -> Vec<Finding> {
         .and_then(|identity| if let Subject::Node(id) = identity.subject { Some(id) } else { None });
     let remedy = match node {
         Some(_) => "check this host's clock, and start the agent, which renews it",
-        None => "copy admin.toml from the scheduler's host again",
+        None => "ask for a new one from `hostler user create`",
     };
     let mut findings = vec![Finding::new(&format!("{who} certificate"), validity(identity.as_ref()), remedy)];
     let mut answers = Vec::new();
     for server in &credentials.servers {
         let ask = async {
-            let client = Client::new(&ClientConfig { servers: vec![server.clone()], ..credentials.clone() })?;
+            let client = Client::new(&ClientConfig { servers: vec![server.clone()], ..credentials.clone() })?
+                .impatient();
             match node {
                 Some(node) => client.node_status(node).await.map(Some),
                 None => client

@@ -251,6 +251,10 @@ impl Hold {
         Self::Waiting(String::new())
     }
 
+    fn unstored() -> Self {
+        Self::Waiting("waiting until the node can store its assignment".to_owned())
+    }
+
     fn message(self) -> String {
         self.status(None).message
     }

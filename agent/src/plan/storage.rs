@@ -108,6 +108,7 @@ impl<'a> Planner<'a> {
             _ if self.is_frozen(volume.id) => Err(Hold::quietly()),
             _ if volume.erase => self.erase(volume, &pool, matches!(found, Ok(None))),
             Err(fault) => Err(fault.into()),
+            Ok(None) if volume.may_be_gone => reached(State::Gone),
             Ok(None) if volume.made => {
                 let remedy = "put the file back, or delete the volume";
                 Err(Fault::lasting(format!(
@@ -115,6 +116,12 @@ impl<'a> Planner<'a> {
                     path.display()
                 ))
                 .into())
+            }
+            // After a crash, the node would not know that it has it, and could not tell a restored scheduler.
+            Ok(None) if !self.observed.is_stored => Err(Hold::unstored()),
+            // Another node may have made it since, and erased it.
+            Ok(None) if volume.share.is_some() && self.observed.cut_off_since.is_some() => {
+                Err(Hold::Waiting("asking the scheduler".to_owned()))
             }
             Ok(None) => {
                 if let Some(Image::Url(download)) = &volume.image {

@@ -76,6 +76,10 @@ impl<'a> Planner<'a> {
                     None,
                     Action::Forget { vm: vm.id, folder: self.setup.folders.of_vm(vm) },
                 )?;
+                // After a crash, the assignment before would start it again, and nothing would be left to stop it.
+                if !self.observed.is_stored {
+                    return Err(Hold::unstored());
+                }
                 self.unwired(vm).and(reached(State::Gone))
             }
         }

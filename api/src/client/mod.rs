@@ -1,29 +1,34 @@
 //! The typed client of `/v1`.
 
+mod endpoint;
 mod node;
 mod operator;
+mod servers;
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header};
+use reqwest::{Method, RequestBuilder, Response, Url, header};
 use serde::de::DeserializeOwned;
 
 use crate::tls::{self, Fingerprint, TlsError};
 use crate::wire::{ApiError, ErrorCode, JoinReply, JoinRequest, STREAM_PROTOCOL};
 use crate::{Address, ClientConfig, JoinToken};
 
+use endpoint::Endpoint;
 pub use node::Polled;
+use servers::{PAUSE, Servers};
 
 /// A connection that has left HTTP.
 pub type Stream = reqwest::Upgraded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Long enough for an election.
+const PATIENCE: Duration = Duration::from_secs(15);
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(transparent)]
@@ -53,25 +58,20 @@ impl ClientError {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Unanswered { .. } => true,
-            Self::Refused(error) => error.code == ErrorCode::Unavailable,
+            Self::Refused(error) => {
+                matches!(error.code, ErrorCode::Unavailable | ErrorCode::NotLeader | ErrorCode::Unsure)
+            }
             _ => false,
         }
     }
 }
 
-struct Endpoint {
-    address: Address,
-    base: Url,
-    http: reqwest::Client,
-    /// Keeps the short path to a Unix socket valid.
-    _folder: Option<File>,
-}
-
-/// Calls the first scheduler that it can connect to. Clones share their connections.
+/// Calls the scheduler that leads. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    endpoints: Arc<[Endpoint]>,
-    preferred: Arc<AtomicUsize>,
+    servers: Arc<Servers>,
+    /// How long a call waits for a leader.
+    patience: Duration,
 }
 
 /// A socket's address holds 107 bytes, so a socket in a deep folder is reached through a handle on that folder.
@@ -87,67 +87,29 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
-impl Endpoint {
-    fn new(address: &Address, tls: &rustls::ClientConfig) -> Result<Self, ClientError> {
-        let unreachable = |cause: &dyn std::error::Error| ClientError::Unreachable {
-            address: address.clone(),
-            cause: cause.to_string(),
-        };
-        let builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls.clone())
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(Duration::from_secs(25));
-        let (builder, base, folder) = match address {
-            Address::Tcp { .. } => (builder, format!("https://{address}"), None),
-            Address::Unix(path) => {
-                let (folder, path) = short_socket_path(path)
-                    .map_or((None, path.clone()), |(folder, short)| (Some(folder), short));
-                (builder.unix_socket(path), format!("https://{}", tls::SERVER_NAME), folder)
-            }
-        };
-        Ok(Self {
-            address: address.clone(),
-            base: base.parse().map_err(|error| unreachable(&error))?,
-            http: builder.build().map_err(|error| unreachable(&error))?,
-            _folder: folder,
-        })
-    }
-
-    fn failure(&self, error: &reqwest::Error) -> ClientError {
-        let address = self.address.clone();
-        let cause = root_cause(error);
-        // rustls's error arrives wrapped in `io::Error`s, which hide its type.
-        if cause.contains("UnknownIssuer") {
-            ClientError::WrongAuthority(address)
-        } else if error.is_connect() {
-            ClientError::Unreachable { address, cause }
-        } else {
-            ClientError::Unanswered { address, cause }
-        }
-    }
-}
-
 impl Client {
     pub fn new(config: &ClientConfig) -> Result<Self, ClientError> {
         let ca = Fingerprint::of_certificate(&config.ca)?;
-        Self::with_tls(&config.servers, &tls::client_config(ca, Some((&config.certificate, &config.key)))?)
+        Self::with_tls(&config.servers, tls::client_config(ca, Some((&config.certificate, &config.key)))?)
     }
 
-    fn with_tls(servers: &[Address], tls: &rustls::ClientConfig) -> Result<Self, ClientError> {
-        let endpoints =
-            servers.iter().map(|address| Endpoint::new(address, tls)).collect::<Result<_, _>>()?;
-        Ok(Self { endpoints, preferred: Arc::default() })
+    fn with_tls(servers: &[Address], tls: rustls::ClientConfig) -> Result<Self, ClientError> {
+        Ok(Self { servers: Arc::new(Servers::new(servers, tls)?), patience: PATIENCE })
     }
 
+    /// For a caller that tries again by itself: no call waits for an election.
+    pub fn impatient(self) -> Self {
+        Self { patience: Duration::ZERO, ..self }
+    }
+
+    /// Those that it was given, and then those that it has been told of.
     pub fn addresses(&self) -> Vec<Address> {
-        self.endpoints.iter().map(|endpoint| endpoint.address.clone()).collect()
+        self.servers.all().iter().map(|endpoint| endpoint.address.clone()).collect()
     }
 
     /// Trades a token for a certificate. The handshake checks the CA before the secret is sent.
     pub async fn join(token: &JoinToken, request: &JoinRequest) -> Result<JoinReply, ClientError> {
-        let client = Self::with_tls(&token.servers, &tls::client_config(token.ca, None)?)?;
+        let client = Self::with_tls(&token.servers, tls::client_config(token.ca, None)?)?;
         let bearer = format!("{}.{}", token.id, token.secret.expose());
         client.call(Method::POST, &["join"], |http| http.bearer_auth(&bearer).json(request)).await
     }
@@ -195,42 +157,50 @@ impl Client {
         response.upgrade().await.map_err(|error| endpoint.failure(&error))
     }
 
-    /// Moves on to the next server only when nothing was sent, so that no call is made twice.
+    /// A call that may have arrived is made again only if that can do no harm.
     async fn send(
         &self,
         method: Method,
         path: &[&str],
         build: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<(&Endpoint, Response), ClientError> {
-        let first = self.preferred.load(Ordering::Relaxed);
-        let mut failure = None;
-        for (index, endpoint) in
-            self.endpoints.iter().enumerate().cycle().skip(first).take(self.endpoints.len())
-        {
-            let mut url = endpoint.base.clone();
-            if let Ok(mut segments) = url.path_segments_mut() {
-                segments.push("v1").extend(path);
-            }
-            match build(endpoint.http.request(method.clone(), url).timeout(CALL_TIMEOUT)).send().await {
-                Ok(response) => {
-                    self.preferred.store(index, Ordering::Relaxed);
-                    return Ok((endpoint, accepted(response).await?));
+    ) -> Result<(Arc<Endpoint>, Response), ClientError> {
+        let is_repeatable =
+            method == Method::GET || matches!(path, ["requests" | "plans" | "losses" | "progress" | "join"]);
+        let (deadline, mut is_first) = (Instant::now() + self.patience, true);
+        loop {
+            let endpoint = self.servers.leader(deadline).await?;
+            let is_over = async {
+                match path {
+                    // It is slow by design, and the node's heartbeat looks for it.
+                    ["nodes", _, "assignment"] => self.servers.until_replaced(&endpoint).await,
+                    _ => self.servers.until_deposed(&endpoint).await,
                 }
-                Err(error) if error.is_connect() => drop(failure.get_or_insert(endpoint.failure(&error))),
-                Err(error) => return Err(endpoint.failure(&error)),
+            };
+            let error = tokio::select! {
+                answer = endpoint.send(build(endpoint.request(method.clone(), path))) => match answer {
+                    Ok(response) => return Ok((endpoint.clone(), response)),
+                    Err(error) => error,
+                },
+                () = is_over => {
+                    ClientError::Unanswered { address: endpoint.address.clone(), cause: "another scheduler has taken over".to_owned() }
+                }
+            };
+            let may_repeat = match (&error, error.code()) {
+                (_, Some(ErrorCode::NotLeader)) => true,
+                (_, Some(ErrorCode::Unsure)) => is_repeatable,
+                (ClientError::Unreachable { .. } | ClientError::WrongAuthority(_), _) => {
+                    self.servers.are_several()
+                }
+                (ClientError::Unanswered { .. }, _) => is_repeatable && self.servers.are_several(),
+                _ => return Err(error),
+            };
+            self.servers.doubt(&endpoint, &error);
+            if !may_repeat || (!is_first && Instant::now() >= deadline) {
+                return Err(error);
+            }
+            if !std::mem::take(&mut is_first) {
+                tokio::time::sleep(PAUSE).await;
             }
         }
-        Err(failure.unwrap_or(ClientError::NoServer))
     }
-}
-
-async fn accepted(response: Response) -> Result<Response, ApiError> {
-    let status = response.status();
-    if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response);
-    }
-    Err(response
-        .json()
-        .await
-        .unwrap_or_else(|_| ApiError::new(ErrorCode::Other, format!("the scheduler answered {status}"))))
 }

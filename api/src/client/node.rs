@@ -7,7 +7,9 @@ use hostler_model::value::Id;
 use reqwest::{Method, StatusCode};
 
 use super::{CONNECT_TIMEOUT, Client, ClientError, Stream};
-use crate::wire::{AssignmentQuery, Call, CallAnswer, Heartbeat, HeartbeatReply, JoinReply, Renewal, View};
+use crate::wire::{
+    AssignmentQuery, Call, CallAnswer, Heartbeat, HeartbeatReply, Holdings, JoinReply, Renewal, View,
+};
 
 /// How long past its wait a long poll may take before the connection counts as dead.
 const POLL_GRACE: Duration = Duration::from_secs(5);
@@ -80,10 +82,15 @@ impl Client {
         beat: &Heartbeat,
         timeout: Duration,
     ) -> Result<HeartbeatReply, ClientError> {
-        self.call(Method::POST, &["nodes", &node.to_string(), "heartbeat"], |http| {
-            http.json(beat).timeout(timeout)
-        })
-        .await
+        let path = ["nodes", &node.to_string(), "heartbeat"];
+        let reply: HeartbeatReply =
+            self.call(Method::POST, &path, |http| http.json(beat).timeout(timeout)).await?;
+        self.servers.learn(&reply.servers);
+        Ok(reply)
+    }
+
+    pub async fn tell_holdings(&self, node: Id, holdings: &Holdings) -> Result<(), ClientError> {
+        self.call(Method::POST, &["nodes", &node.to_string(), "holdings"], |http| http.json(holdings)).await
     }
 
     pub async fn answer(&self, node: Id, call: u64) -> Result<Stream, ClientError> {

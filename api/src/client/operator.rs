@@ -1,5 +1,7 @@
 //! The routes of operators.
 
+use std::time::Duration;
+
 use hostler_model::placement::Selector;
 use hostler_model::value::Name;
 use reqwest::Method;
@@ -8,9 +10,11 @@ use super::{Client, ClientError, Stream};
 use crate::wire::{
     ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, IssuedToken,
     IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewSnapshot, NewToken, NewUser, NodeEdit,
-    Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery, RemovalOptions, RevertOptions,
-    SnapshotView, TokenView, UserView, View,
+    Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery, RemovalOptions, RestoreView,
+    RevertOptions, SnapshotView, TokenView, UserView, View,
 };
+
+const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 impl Client {
     /// Applies a request file.
@@ -103,6 +107,22 @@ impl Client {
     pub async fn metrics(&self) -> Result<String, ClientError> {
         let (endpoint, response) = self.send(Method::GET, &["metrics"], |http| http).await?;
         response.text().await.map_err(|error| endpoint.failure(&error))
+    }
+
+    /// The whole file, with the cluster's keys.
+    pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {
+        let (endpoint, response) =
+            self.send(Method::GET, &["backup"], |http| http.timeout(BACKUP_TIMEOUT)).await?;
+        response.bytes().await.map(Vec::from).map_err(|error| endpoint.failure(&error))
+    }
+
+    pub async fn restore_status(&self) -> Result<RestoreView, ClientError> {
+        self.call(Method::GET, &["restore"], |http| http).await
+    }
+
+    /// Settles a restore without the nodes that have not reported.
+    pub async fn proceed_with_restore(&self) -> Result<RestoreView, ClientError> {
+        self.call(Method::POST, &["restore"], |http| http).await
     }
 
     pub async fn power(&self, vm: &Name, change: PowerChange) -> Result<Outcome, ClientError> {

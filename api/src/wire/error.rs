@@ -24,6 +24,12 @@ pub enum ErrorCode {
     TooMany,
     /// Nothing was changed, and trying again may work.
     Unavailable,
+    /// Nothing was changed, since this scheduler does not lead. Another may; see [`ApiError::servers`].
+    NotLeader,
+    /// The store has not answered, so the change may or may not have been made.
+    Unsure,
+    /// For a node: the scheduler has been restored, and asks what it holds.
+    NeedsHoldings,
     #[serde(other)]
     Other,
 }
@@ -33,13 +39,14 @@ impl ErrorCode {
         match self {
             Self::Invalid => 422,
             Self::TooLarge => 413,
-            Self::Refused | Self::NeedsConsent => 409,
+            Self::Refused | Self::NeedsConsent | Self::NeedsHoldings => 409,
             Self::NotFound => 404,
             Self::Unauthenticated | Self::Expired => 401,
             Self::Forbidden => 403,
             Self::MethodNotAllowed => 405,
             Self::TooMany => 429,
-            Self::Unavailable => 503,
+            Self::Unavailable | Self::NotLeader => 503,
+            Self::Unsure => 504,
             Self::Other => 500,
         }
     }
@@ -55,7 +62,10 @@ pub struct ApiError {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub erasure: Option<Erasure>,
+    pub erasure: Option<Box<Erasure>>,
+    /// With `not-leader`, the addresses of all schedulers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
 }
 
 /// The data that an operation would erase.
@@ -74,11 +84,11 @@ impl Erasure {
 
 impl ApiError {
     pub fn new(code: ErrorCode, detail: impl std::fmt::Display) -> Self {
-        Self { code, detail: detail.to_string(), problems: Vec::new(), erasure: None }
+        Self { code, detail: detail.to_string(), problems: Vec::new(), erasure: None, servers: Vec::new() }
     }
 
     pub fn with_problems(code: ErrorCode, problems: Vec<Problem>) -> Self {
         let detail = problems.first().map(|problem| problem.message.clone()).unwrap_or_default();
-        Self { code, detail, problems, erasure: None }
+        Self { problems, ..Self::new(code, detail) }
     }
 }

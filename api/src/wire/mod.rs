@@ -6,6 +6,7 @@ mod events;
 mod moves;
 mod node;
 mod operator;
+mod restore;
 mod users;
 mod view;
 mod vm;
@@ -17,14 +18,15 @@ pub use moves::{
     Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit,
 };
 pub use node::{
-    AssignmentQuery, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Lag, MoveStatus, Renewal, Report,
-    State, Status, TaskEnd, Usage, VmUsage,
+    AssignmentQuery, Heartbeat, HeartbeatReply, Holdings, JoinReply, JoinRequest, Lag, MoveStatus, Renewal,
+    Report, State, Status, TaskEnd, Usage, VmUsage,
 };
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,
     Outcome, PageOptions, Plan, PlanOptions, PlannedVm, Progress, ProgressQuery, RemovalOptions,
     TaintRemoval, Target, TokenView,
 };
+pub use restore::{Difference, RestoreView};
 pub use users::{IssuedUser, NewUser, Role, UserView};
 pub use view::{Collection, Detail, Phase, View};
 pub use vm::{NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};

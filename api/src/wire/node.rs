@@ -1,7 +1,8 @@
 //! What passes between a node and the scheduler. The assignment itself is [`hostler_model::assigned`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use hostler_model::assigned::Assignment;
 use hostler_model::node::Facts;
 use hostler_model::value::{Creation, Id, Labels, Name, Taint};
 use serde::{Deserialize, Serialize};
@@ -90,7 +91,7 @@ pub struct VmUsage {
     pub sent: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeartbeatReply {
     /// The scheduler does not have the report that the heartbeat named.
     pub resend: bool,
@@ -98,6 +99,22 @@ pub struct HeartbeatReply {
     /// The node should renew its certificate. The scheduler says when, so that no other clock matters.
     #[serde(default)]
     pub renew: bool,
+    /// Where there are several schedulers, the addresses of all. They come in answer to a report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
+}
+
+/// `POST /v1/nodes/{id}/holdings`, when a poll is refused with `needs-holdings`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holdings {
+    /// The latest that the node has had.
+    pub assignment: Option<Assignment>,
+    /// The moves that it has, or may have, handed over.
+    pub handed_over: BTreeSet<Id>,
+    pub received: BTreeSet<Id>,
+    /// It has been told that it is no member, so nothing that it once had is its own.
+    pub is_disowned: bool,
 }
 
 /// All that a node knows, as of one assignment.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
-use hostler_api::tls::{Identity, Subject};
+use hostler_api::tls::{Fingerprint, Identity, Subject};
 use hostler_api::wire::{ApiError, ErrorCode, Role};
+use hostler_model::value::Id;
 
 use super::{Refusal, Service};
 use crate::owner::now;
@@ -44,13 +45,27 @@ fn unknown(why: &str) -> ApiError {
 }
 
 impl Peer {
+    /// What its certificate says, if that is a node's.
+    pub fn as_node(&self) -> Option<(Id, Fingerprint)> {
+        self.identity.as_ref().and_then(|identity| match identity.subject {
+            Subject::Node(id) => Some((id, identity.key)),
+            Subject::Admin(_) | Subject::User(_) => None,
+        })
+    }
+
     /// The node that this peer is. A certificate counts only while the store holds its key.
     pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, ApiError> {
-        let node = self.identity.as_ref().and_then(|identity| match identity.subject {
-            Subject::Node(id) => cluster.node(id).filter(|node| node.key == identity.key),
-            Subject::Admin(_) | Subject::User(_) => None,
-        });
-        node.ok_or_else(|| unknown("this node is not a member of the cluster; join it again"))
+        let node = self.as_node().and_then(|(id, key)| cluster.node(id).filter(|node| node.key == key));
+        node.ok_or_else(|| match self.as_node() {
+            // Told that it is no member, it would forget what it holds.
+            Some((id, key)) if cluster.restore().is_some() && !cluster.has_departed(id, key) => {
+                ApiError::new(
+                    ErrorCode::Unavailable,
+                    format!("the restored scheduler has no node {id} with this key yet"),
+                )
+            }
+            _ => unknown("this node is not a member of the cluster; join it again"),
+        })
     }
 
     fn identity(&self, may_have_expired: bool) -> Result<&Arc<Identity>, ApiError> {

@@ -30,6 +30,9 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 /// A peer that has vanished, or takes nothing of what it is sent, is given up after this long.
 const DEAD_AFTER_SECONDS: u32 = 120;
 
+/// Also the limit on a request's line and headers.
+const BUFFER: usize = 8 << 10;
+
 /// The settings for new connections, which change as the certificate is renewed.
 type Tls = watch::Receiver<TlsAcceptor>;
 
@@ -110,6 +113,8 @@ async fn converse(stream: impl Socket, peer: Peer, router: Router) {
     } else {
         STRANGER_TIMEOUT
     });
+    // Otherwise each connection keeps buffers as large as the largest body that it has carried.
+    http.max_buf_size(BUFFER).writev(true);
     let service = TowerToHyperService::new(Extension(peer).layer(router));
     if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
         tracing::debug!("connection ended: {error}");
@@ -136,6 +141,18 @@ impl<S: Socket> AsyncWrite for Admitted<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

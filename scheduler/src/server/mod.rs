@@ -1,6 +1,7 @@
 //! The HTTP API. [`routes`] lists it, and no handler touches the cluster but by a job.
 
 mod access;
+mod backup;
 mod calls;
 mod connection;
 mod gate;
@@ -28,6 +29,7 @@ use hostler_model::limits;
 use hostler_model::problem::Invalid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 pub use connection::{serve_plain, serve_tcp, serve_unix};
 pub use gate::Gate;
@@ -45,12 +47,16 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest that a long poll is held.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
+/// Bounds the memory of assignments that are being written, when a whole fleet is woken.
+const ASSIGNING_AT_ONCE: usize = 64;
+
 pub struct Service {
     owner: Owner,
     authority: Arc<Authority>,
     advertise: Vec<Address>,
     switchboard: calls::Switchboard,
     failed_joins: gate::FailedJoins,
+    assigning: Semaphore,
 }
 
 impl Service {
@@ -61,6 +67,7 @@ impl Service {
             advertise,
             switchboard: calls::Switchboard::new(rand::random()),
             failed_joins: Default::default(),
+            assigning: Semaphore::new(ASSIGNING_AT_ONCE),
         }
     }
 }
@@ -140,10 +147,14 @@ impl IntoResponse for Refusal {
 }
 
 async fn read_body(body: Body) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limits::BYTES)).await {
+    read_up_to(limits::BYTES, body).await
+}
+
+async fn read_up_to(limit: usize, body: Body) -> Result<Bytes, Refusal> {
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await {
         Ok(Ok(bytes)) => Ok(bytes),
         Ok(Err(_)) => {
-            let limit = limits::BYTES >> 20;
+            let limit = limit >> 20;
             Err(Refusal::new(
                 ErrorCode::TooLarge,
                 format!("the body is cut short, or past the limit of {limit} MiB"),
@@ -157,7 +168,11 @@ async fn read_body(body: Body) -> Result<Bytes, Refusal> {
 }
 
 async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
-    serde_json::from_slice(&read_body(body).await?).map_err(|error| {
+    parse_json(&read_body(body).await?)
+}
+
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|error| {
         Refusal::new(ErrorCode::Invalid, format!("the body is not what this route takes: {error}"))
     })
 }

@@ -8,16 +8,19 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
 use hostler_api::wire::{
-    ApiError, AssignmentQuery, ErrorCode, HeartbeatReply, JoinReply, JoinRequest, Renewal, View,
+    ApiError, AssignmentQuery, ErrorCode, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Renewal, View,
 };
 use hostler_model::value::{Id, Reference};
 
 use super::access::Peer;
 use super::gate::JOIN_WINDOW;
-use super::{LONGEST_WAIT, Refusal, Reply, State, read_json, read_query};
+use super::{LONGEST_WAIT, Refusal, Reply, State, parse_json, read_json, read_query, read_up_to};
 use crate::authority::ClientKey;
 use crate::owner::now;
 use crate::state::{Command, Credential, Happening};
+
+/// An assignment may have the `user_data` of many requests.
+const HOLDINGS_BYTES: usize = 256 << 20;
 
 /// The credential of a caller who knows a token's secret.
 async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<Credential, ApiError> {
@@ -92,8 +95,14 @@ fn certify(service: &State, id: Id, key: &ClientKey) -> Reply<JoinReply> {
 
 pub(super) async fn renew(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<JoinReply> {
     let key = client_key(&read_json::<Renewal>(body).await?.signing_request)?;
-    let (id, held) =
-        service.owner.run(move |core| peer.node(&core.cluster).map(|node| (node.id, node.key))).await?;
+    // A node that joined after a restored backup may need this before it can say what it holds.
+    let look = service.owner.run(move |core| {
+        match peer.as_node().filter(|(id, key)| core.cluster.may_readmit(*id, *key)) {
+            Some(stranger) => Ok(stranger),
+            None => peer.node(&core.cluster).map(|node| (node.id, node.key)),
+        }
+    });
+    let (id, held) = look.await?;
     if key.fingerprint() != held {
         return Err(Refusal::new(ErrorCode::Forbidden, "a renewal is for the key that the node has"));
     }
@@ -108,32 +117,39 @@ pub(super) async fn assignment(
     let query: AssignmentQuery = read_query(&uri)?;
     let watcher = peer.clone();
     let first_look = service.owner.run(move |core| {
+        watcher.as_node().into_iter().try_for_each(|(node, key)| core.check_surveyed(node, key))?;
         let node = watcher.node(&core.cluster)?.id;
-        let changed = core.watch_assignment(node);
-        let is_newer = *changed.borrow() > query.after;
-        Ok(if is_newer {
-            Ok(core.cluster.assignment(watcher.node(&core.cluster)?))
-        } else {
-            Err((node, changed))
-        })
+        Ok((node, core.watch_assignment(node)))
     });
-    let (node, mut changed) = match first_look.await? {
-        Ok(assignment) => return Ok(Json(assignment).into_response()),
-        Err(unchanged) => unchanged,
-    };
+    let (node, mut changed) = first_look.await?;
     let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
-    let is_newer = async { changed.wait_for(|revision| *revision > query.after).await.is_ok() };
+    // It also ends when this scheduler has ceased to lead.
+    let is_over = async { drop(changed.wait_for(|revision| *revision > query.after).await) };
     let called = async { Some(service.switchboard.after(node, query.heard?).await) };
     // A call comes after the assignment that it may be about.
     tokio::select! {
         biased;
-        true = is_newer => {}
+        () = is_over => {}
         Some(calls) = called => return Ok((StatusCode::ACCEPTED, Json(calls)).into_response()),
         () = tokio::time::sleep(wait) => return Ok(StatusCode::NO_CONTENT.into_response()),
     }
-    let assignment =
-        service.owner.run(move |core| Ok(core.cluster.assignment(peer.node(&core.cluster)?))).await?;
-    Ok(Json(assignment).into_response())
+    let _turn = service.assigning.acquire().await;
+    let second_look = service.owner.run(move |core| {
+        let node = peer.node(&core.cluster)?;
+        core.check_surveyed(node.id, node.key).map(|()| core.cluster.assignment(node))
+    });
+    Ok(Json(second_look.await?).into_response())
+}
+
+pub(super) async fn holdings(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<()> {
+    let (node, key) =
+        peer.as_node().ok_or_else(|| Refusal::new(ErrorCode::Forbidden, "only a node may do this"))?;
+    // First, so that only a node that is waited for can send so much.
+    if service.owner.run(move |core| Ok(core.check_surveyed(node, key))).await?.is_ok() {
+        return Err(Refusal::new(ErrorCode::Refused, "no restore is waiting for this node"));
+    }
+    let holdings = parse_json(&read_up_to(HOLDINGS_BYTES, body).await?)?;
+    Ok(Json(service.owner.run(move |core| core.take_holdings(node, key, holdings)).await?))
 }
 
 pub(super) async fn heartbeat(
@@ -141,7 +157,8 @@ pub(super) async fn heartbeat(
     Extension(peer): Extension<Peer>,
     body: Body,
 ) -> Reply<HeartbeatReply> {
-    let beat = read_json(body).await?;
+    let beat: Heartbeat = read_json(body).await?;
+    let servers = beat.report.as_ref().map(|_| service.owner.servers()).unwrap_or_default();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let job = service.owner.run(move |core| {
         let node = peer.node(&core.cluster)?.id;
@@ -150,7 +167,7 @@ pub(super) async fn heartbeat(
         reply
     });
     let reply = job.await?;
-    Ok(Json(HeartbeatReply { renew, ..reply }))
+    Ok(Json(HeartbeatReply { renew, servers, ..reply }))
 }
 
 pub(super) async fn status(service: State, Extension(peer): Extension<Peer>) -> Reply<View> {

@@ -100,8 +100,14 @@ pub(super) async fn openapi() -> Json<serde_json::Value> {
     Json(super::openapi())
 }
 
-pub(super) async fn metrics(service: State) -> Result<Response, Refusal> {
-    let mut metrics = service.owner.run(|core| Ok(core.viewer().metrics(&core.tallies))).await?;
+pub(super) async fn metrics(service: State, uri: Uri) -> Result<Response, Refusal> {
+    let mut metrics = match service.owner.run(|core| Ok(core.viewer().metrics(&core.tallies))).await {
+        // Prometheus scrapes each scheduler, and one that stands by is well.
+        Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
+            return Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response());
+        }
+        metrics => metrics?,
+    };
     metrics.certificates.extend(service.authority.expiries().map(|(kind, end)| (kind, kind.to_owned(), end)));
     let text = tokio::task::spawn_blocking(move || metrics.into_text()).await.ok().and_then(Result::ok);
     let text = text.ok_or_else(|| Refusal::new(ErrorCode::Other, "the metrics could not be written"))?;
@@ -112,11 +118,16 @@ pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
+pub(super) async fn leader(service: State) -> Result<&'static str, Refusal> {
+    Ok(service.owner.leads().map(|()| "ok\n")?)
+}
+
 /// It says no more than yes or no, since anyone may ask.
 pub(super) async fn readiness(service: State) -> Result<&'static str, Refusal> {
     match tokio::time::timeout(READY_WITHIN, service.owner.run(|core| Ok(!core.has_last_commit_failed))).await
     {
         Ok(Ok(true)) => Ok("ok\n"),
+        Ok(Err(error)) if error.code == ErrorCode::NotLeader => Err(error.into()),
         _ => {
             Err(Refusal::new(ErrorCode::Unavailable, "the store is failing or slow; see the scheduler's log"))
         }

@@ -12,7 +12,7 @@ use hostler_api::wire::{self, Collection, ErrorCode, Outcome, Role, View};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, authorize};
-use super::{PROBLEM, Refusal, Service, calls, node, observer, operator, people, vm};
+use super::{PROBLEM, Refusal, Service, backup, calls, node, observer, operator, people, vm};
 
 const VIEWER: Access = Access::Role(Role::Viewer);
 const OPERATOR: Access = Access::Role(Role::Operator);
@@ -134,6 +134,10 @@ pub(super) fn all() -> Vec<Route> {
         route("POST /v1/users", ADMIN, people::create_user, "Create a user").takes::<wire::NewUser>().gives::<wire::IssuedUser>(),
         route("DELETE /v1/users/{name}", ADMIN, people::revoke_user, "Revoke a user").gives::<Outcome>(),
 
+        route("GET /v1/backup", ADMIN, backup::backup, "Fetch a backup, which holds the cluster's keys").answers(Content::Text(backup::MEDIA_TYPE)),
+        route("GET /v1/restore", VIEWER, backup::status, "Show how the last restore stands").gives::<wire::RestoreView>(),
+        route("POST /v1/restore", ADMIN, backup::proceed, "Settle a restore without the nodes that have not reported").gives::<wire::RestoreView>(),
+
         route("POST /v1/progress", VIEWER, observer::progress, "Wait up to 20 s for any change, and show these resources")
             .takes::<wire::ProgressQuery>().gives::<wire::Progress>(),
         route("GET /v1/events", VIEWER, observer::events, "List events, oldest first").query::<wire::EventOptions>().gives::<Vec<wire::EventView>>(),
@@ -142,10 +146,12 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /metrics", VIEWER, observer::metrics, "The metrics, where Prometheus looks for them").answers(metrics),
         route("GET /healthz", Access::Anyone, observer::health, "Whether the scheduler runs").answers(text),
         route("GET /readyz", Access::Anyone, observer::readiness, "Whether it can store a change").answers(text),
+        route("GET /v1/leader", Access::Anyone, observer::leader, "Whether it is the scheduler that leads").answers(text),
 
         route("POST /v1/join", Access::Anyone, node::join, ""),
         route("GET /v1/nodes/{name}/assignment", Access::Node, node::assignment, ""),
         route("POST /v1/nodes/{name}/heartbeat", Access::Node, node::heartbeat, ""),
+        route("POST /v1/nodes/{name}/holdings", Access::Node, node::holdings, ""),
         route("GET /v1/nodes/{name}/status", Access::Node, node::status, ""),
         route("GET /v1/nodes/{name}/calls/{number}", Access::Node, calls::answer, ""),
         route("POST /v1/nodes/{name}/certificate", Access::ExpiredNode, node::renew, ""),

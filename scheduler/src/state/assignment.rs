@@ -1,6 +1,8 @@
 //! Resolves the records of one node into its assignment.
 
-use hostler_model::assigned::{self, Assignment, Carrier, Epoch, Goal, PORTABLE_CPU, ShareDuty};
+use std::collections::BTreeMap;
+
+use hostler_model::assigned::{self, Assignment, Carrier, Epoch, Goal, Origin, PORTABLE_CPU, ShareDuty};
 use hostler_model::placement::unmatched;
 use hostler_model::resource::{Kind, Network, NicStatus, Power, Segment};
 use hostler_model::value::Id;
@@ -12,11 +14,15 @@ const ETHERNET_MTU: u32 = 1500;
 const VXLAN_OVERHEAD: u32 = 50;
 
 impl Resource {
+    pub(super) fn may_be_gone(&self) -> bool {
+        self.is_doubted && self.volume().is_some()
+    }
+
     /// `None` for what is no VM.
     pub fn goal(&self) -> Option<Goal> {
         Some(match self.vm()?.status {
             _ if self.deleting => Goal::Delete,
-            Power::Running if self.halt.is_none() => Goal::Run,
+            Power::Running if self.halt.is_none() && !self.is_doubted => Goal::Run,
             _ => Goal::Stop,
         })
     }
@@ -26,7 +32,7 @@ impl Cluster {
     pub fn assignment(&self, node: &Node) -> Assignment {
         let networks = self.all(self.index.networks_on_node.get(&node.id));
         let shares = self.of_kind(Kind::Share).filter(|share| self.uses_share(node, share));
-        Assignment {
+        let mut assignment = Assignment {
             cluster: self.settings.id,
             node: node.id,
             revision: self.revision,
@@ -35,7 +41,34 @@ impl Cluster {
             networks: networks.filter_map(|network| self.assigned_network(node, network)).collect(),
             shares: shares.filter_map(|share| self.assigned_share(node, share)).collect(),
             moves: self.moves_of(node.id).filter_map(|way| self.assigned_move(way, node.id)).collect(),
-        }
+            name: Some(node.name.clone()),
+            origins: BTreeMap::new(),
+        };
+        assignment.origins = self.origins(&assignment);
+        assignment
+    }
+
+    fn origins(
+        &self,
+        Assignment { vms, volumes, networks, shares, moves, .. }: &Assignment,
+    ) -> BTreeMap<Id, Origin> {
+        let vms = vms.iter().chain(moves.iter().flat_map(|way| &way.vm));
+        let ids = vms
+            .flat_map(|vm| vm.nics.iter().map(|nic| nic.id).chain([vm.id]))
+            .chain(volumes.iter().chain(moves.iter().flat_map(|way| &way.volumes)).map(|volume| volume.id))
+            .chain(networks.iter().map(|network| network.id))
+            .chain(shares.iter().map(|share| share.id));
+        let origin = |resource: &Resource| Origin {
+            request: resource.owner.clone(),
+            name: resource.nic().map(|_| resource.name.clone()),
+            labels: resource.labels.clone(),
+            protect: resource.volume().is_some_and(|volume| volume.protect),
+            snapshots: resource
+                .snapshots
+                .as_ref()
+                .and_then(|own| serde_json::to_value(own).ok().map(Box::new)),
+        };
+        self.all(ids).map(|resource| (resource.id, origin(resource))).collect()
     }
 
     /// A node keeps a share for as long as it has anything on it, whatever the selector says by then.
@@ -176,5 +209,6 @@ pub(super) fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         erase: resource.deleting,
         has_snapshots: resource.snapshots.is_some(),
         task: resource.task(),
+        may_be_gone: resource.may_be_gone(),
     })
 }

@@ -1,9 +1,11 @@
 //! Every way in which the cluster can change.
 
+use std::collections::BTreeMap;
+
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, JoinRequest, Migration, NewSnapshot,
-    NewToken, NodeEdit, Outcome, PowerChange, Report,
+    ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, ErrorCode, Holdings, JoinRequest,
+    Migration, NewSnapshot, NewToken, NodeEdit, Outcome, PowerChange, Report,
 };
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
@@ -87,6 +89,44 @@ pub enum Command<'a> {
     Concede {
         failover: Id,
     },
+    /// Records a node that has joined since the backup, and those that it says it has given something to.
+    Readmit {
+        node: Id,
+        key: Fingerprint,
+        holdings: &'a Holdings,
+    },
+    /// Takes what these nodes hold into the restored records.
+    Settle(&'a BTreeMap<Id, Holdings>),
+}
+
+impl Command<'_> {
+    /// On an operator's word.
+    fn edits_resources(&self) -> bool {
+        matches!(
+            self,
+            Self::Apply { .. }
+                | Self::Delete(_)
+                | Self::Power { .. }
+                | Self::TakeSnapshot { .. }
+                | Self::Revert { .. }
+                | Self::DeleteSnapshot { .. }
+                | Self::Migrate(_)
+                | Self::Drain(_)
+        )
+    }
+
+    /// Whether it needs no knowledge of what the nodes hold.
+    fn suits_a_restore(&self) -> bool {
+        matches!(
+            self,
+            Self::Configure(_)
+                | Self::CreateUser(_)
+                | Self::RevokeUser(_)
+                | Self::Silent { .. }
+                | Self::Readmit { .. }
+                | Self::Settle(_)
+        )
+    }
 }
 
 /// What a command needs of the outside world.
@@ -99,11 +139,17 @@ impl Cluster {
     /// Carries out a command whole, or refuses it and changes nothing. [`Self::follow_up`] has to follow before
     /// the batch is stored.
     pub fn execute(&mut self, command: Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
+        if self.is_restoring() && !command.suits_a_restore() {
+            let why = "the cluster has been restored, and takes no change until its nodes have said what they hold; see `hostler restore --status`";
+            return Err(ApiError::new(ErrorCode::Unavailable, why));
+        }
         if matches!(command, Command::Apply { .. } | Command::Migrate(_) | Command::Drain(_)) {
             self.follow_up();
         }
         let mark = self.journal.len();
-        let mut outcome = self.dispatch(&command, context).inspect_err(|_| self.undo_to(mark))?;
+        let outcome = self.dispatch(&command, context);
+        let checked = if command.edits_resources() { self.check_heard(mark) } else { Ok(()) };
+        let mut outcome = checked.and(outcome).inspect_err(|_| self.undo_to(mark))?;
         self.revision += u64::from(self.journal.len() > mark);
         match command {
             Command::Apply { requests, .. } => outcome.waiting = self.why_waiting(requests, "is waiting"),
@@ -161,6 +207,8 @@ impl Cluster {
             Command::Join { credential, request, key } => self.join(credential, request, key, context)?,
             Command::Report { node, report } => self.observe(node, report),
             Command::Silent { node } => self.mark_silent(node),
+            Command::Readmit { node, key, holdings } => self.readmit(node, key, holdings, context.now),
+            Command::Settle(heard) => self.settle(heard, context),
         }
         Ok(Outcome::default())
     }

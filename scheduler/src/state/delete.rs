@@ -41,7 +41,7 @@ impl Erasing {
         }
         let message = format!("this would erase {}; agree to it with `erase`", list(&self.volumes));
         Err(ApiError {
-            erasure: Some(Erasure { volumes: self.volumes, consent }),
+            erasure: Some(Box::new(Erasure { volumes: self.volumes, consent })),
             ..ApiError::new(ErrorCode::NeedsConsent, message)
         })
     }

@@ -14,7 +14,14 @@ use super::{Move, Node, Resource};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
-pub(super) struct Sets<K: Eq + Hash, V>(HashMap<K, BTreeSet<V>>);
+pub(super) struct Sets<K: Eq + Hash, V>(HashMap<K, Set<V>>);
+
+/// Most have one member, and the smallest tree has room for eleven.
+#[derive(Debug, PartialEq)]
+enum Set<V> {
+    One(V),
+    Several(BTreeSet<V>),
+}
 
 impl<K: Eq + Hash, V> Default for Sets<K, V> {
     fn default() -> Self {
@@ -24,15 +31,31 @@ impl<K: Eq + Hash, V> Default for Sets<K, V> {
 
 impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
     pub fn get(&self, key: &K) -> impl Iterator<Item = V> + use<'_, K, V> {
-        self.0.get(key).into_iter().flatten().cloned()
+        let (one, several) = match self.0.get(key) {
+            Some(Set::One(only)) => (Some(only), None),
+            Some(Set::Several(all)) => (None, Some(all)),
+            None => (None, None),
+        };
+        one.into_iter().chain(several.into_iter().flatten()).cloned()
     }
 
     fn set(&mut self, key: K, value: V, present: bool) {
-        if present {
-            self.0.entry(key).or_default().insert(value);
-        } else if self.0.get_mut(&key).is_some_and(|set| set.remove(&value) && set.is_empty()) {
-            self.0.remove(&key);
-        }
+        let changed = match (self.0.get_mut(&key), present) {
+            (None, true) => Set::One(value),
+            (Some(Set::One(only)), true) if *only != value => Set::Several([only.clone(), value].into()),
+            (Some(Set::One(only)), false) if *only == value => return drop(self.0.remove(&key)),
+            (Some(Set::Several(all)), true) => {
+                all.insert(value);
+                return;
+            }
+            (Some(Set::Several(all)), false) => {
+                all.remove(&value);
+                let Some(only) = all.first().filter(|_| all.len() == 1) else { return };
+                Set::One(only.clone())
+            }
+            _ => return,
+        };
+        self.0.insert(key, changed);
     }
 }
 

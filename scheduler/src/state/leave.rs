@@ -8,13 +8,13 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Reference};
 
 use super::delete::change;
-use super::{Cluster, Condition, Key};
+use super::{Cluster, Condition, Departed, Key};
 
 impl Cluster {
     /// With `force`, the cluster forgets the node's VMs and file volumes. Nothing is erased, there or on a share.
     pub(super) fn remove_node(&mut self, name: &Reference, force: bool) -> Result<Outcome, ApiError> {
         let node = self.need_node(name).map_err(|why| ApiError::new(ErrorCode::NotFound, why))?;
-        let id = node.id;
+        let (id, key) = (node.id, node.key);
         let name = node.name.clone();
         let notes =
             self.settle_moves_without(id, force).map_err(|why| ApiError::new(ErrorCode::Refused, why))?;
@@ -35,6 +35,7 @@ impl Cluster {
         let changes: Vec<_> = lost.iter().map(|resource| change(resource, Action::Deleted)).collect();
         changes.iter().filter_map(|change| change.id).for_each(|lost| self.remove(lost));
         self.write(Key::Node(id), None);
+        self.put(Departed { id, key });
         let rest =
             self.on_node(id).map(|resource| (resource.id, resource.volume().and_then(|volume| volume.share)));
         for (resource, share) in rest.collect::<Vec<_>>() {

@@ -29,8 +29,10 @@ mod plan;
 mod power;
 mod queue;
 mod record;
+mod restore;
 mod schedule;
 mod snapshots;
+mod stored;
 mod users;
 mod wake;
 
@@ -51,13 +53,14 @@ pub use join::Credential;
 pub use moves::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
 pub use plan::{OfflineError, plan_offline};
 pub use record::{
-    Condition, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement, Timestamp, Token,
+    Condition, Departed, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement,
+    Timestamp, Token,
 };
+pub use restore::Restore;
 pub use snapshots::{Snapshot as VolumeSnapshot, Snapshots};
 pub use users::User;
 
 use crate::placement::Fleet;
-use crate::store::{Batch, Snapshot, StoreError};
 use index::{Holder, Index};
 use plan::Rehearsal;
 use queue::Retry;
@@ -75,6 +78,9 @@ pub struct Cluster {
     moves: BTreeMap<Id, Arc<Move>>,
     users: BTreeMap<Name, Arc<User>>,
     events: BTreeMap<u64, Arc<Event>>,
+    restore: Option<Arc<Restore>>,
+    /// By their keys.
+    departed: BTreeMap<String, Arc<Departed>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
@@ -120,6 +126,8 @@ impl Cluster {
             moves: BTreeMap::new(),
             users: BTreeMap::new(),
             events: BTreeMap::new(),
+            restore: None,
+            departed: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
             retry: Retry::None,
@@ -128,44 +136,6 @@ impl Cluster {
             rehearsal: None,
             journal: Vec::new(),
         }
-    }
-
-    /// `None` for a store that has never been written.
-    pub fn load(snapshot: Snapshot) -> Result<Option<Self>, StoreError> {
-        if snapshot == Snapshot::default() {
-            return Ok(None);
-        }
-        let decode = |(key, value): (String, String)| {
-            // serde's message could quote a password.
-            serde_json::from_str(&value)
-                .map_err(|_| StoreError::Damaged(format!("the record {key} cannot be read")))
-        };
-        let records: Vec<Record> = snapshot.records.into_iter().map(decode).collect::<Result<_, _>>()?;
-        let settings = records.iter().find_map(|record| match record {
-            Record::Cluster(settings) => Some(settings.clone()),
-            _ => None,
-        });
-        let settings = settings.ok_or_else(|| StoreError::Damaged("it has no cluster record".to_owned()))?;
-        let mut cluster = Self::empty(settings, snapshot.revision);
-        for record in records {
-            cluster.swap(&record.key(), Some(record));
-        }
-        Ok(Some(cluster))
-    }
-
-    /// What has changed since the last commit.
-    pub fn batch(&self) -> Result<Option<Batch>, StoreError> {
-        let keys: BTreeSet<_> = self.journal.iter().map(|(key, _)| key).collect();
-        let encode = |key: &Key| {
-            let value = self.record(key).map(|record| serde_json::to_string(&record)).transpose();
-            Ok((key.to_string(), value.map_err(|error| StoreError::Io(error.to_string()))?))
-        };
-        let writes = keys.into_iter().map(encode).collect::<Result<Vec<_>, StoreError>>()?;
-        Ok((!writes.is_empty()).then_some(Batch {
-            base: self.stored_revision,
-            revision: self.revision,
-            writes,
-        }))
     }
 
     /// Notes that the batch is stored, and returns the nodes whose assignment it changed.
@@ -291,6 +261,8 @@ impl Cluster {
             Key::Move(id) => self.moves.get(id).cloned().map(Record::Move),
             Key::User(name) => self.users.get(name).cloned().map(Record::User),
             Key::Event(number) => self.events.get(number).cloned().map(Record::Event),
+            Key::Restore => self.restore.clone().map(Record::Restore),
+            Key::Departed(key) => self.departed.get(key).cloned().map(Record::Departed),
         }
     }
 
@@ -312,8 +284,8 @@ impl Cluster {
         }
         if (&new.name, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
             != (&old.name, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
-            || (new.tenure, new.bound, new.halt, &new.snapshots)
-                != (old.tenure, old.bound, old.halt, &old.snapshots)
+            || (new.tenure, new.bound, new.halt, &new.snapshots, new.is_doubted)
+                != (old.tenure, old.bound, old.halt, &old.snapshots, old.is_doubted)
         {
             new.changed = self.revision + 1;
         }
@@ -373,10 +345,16 @@ impl Cluster {
             }
             Some(Record::User(user)) => drop(self.users.remove(&user.name)),
             Some(Record::Event(event)) => drop(self.events.remove(&event.number)),
+            Some(Record::Restore(_)) => self.restore = None,
+            Some(Record::Departed(departed)) => drop(self.departed.remove(&departed.key.to_string())),
             Some(Record::Cluster(_)) | None => {}
         }
         match new {
             Some(Record::Cluster(settings)) => self.settings = settings,
+            Some(Record::Restore(restore)) => self.restore = Some(restore),
+            Some(Record::Departed(departed)) => {
+                drop(self.departed.insert(departed.key.to_string(), departed))
+            }
             Some(Record::User(user)) => drop(self.users.insert(user.name.clone(), user)),
             Some(Record::Event(event)) => drop(self.events.insert(event.number, event)),
             Some(Record::Node(node)) => {

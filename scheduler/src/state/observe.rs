@@ -8,10 +8,10 @@ use super::{Cluster, Condition, Node};
 
 impl Cluster {
     pub(super) fn observe(&mut self, id: Id, report: &Report) {
-        let Some(node) = self.node(id) else { return };
+        let Some(node) = self.node(id).filter(|node| !node.is_awaited()) else { return };
         let condition = match &report.problem {
             _ if report.revision > self.revision => Condition::NotReady(
-                "it holds a newer assignment than the scheduler's store, which must have been put back"
+                "it holds a newer assignment than the scheduler's store, which must have been put back; use `hostler restore` for that"
                     .to_owned(),
             ),
             Some(problem) => Condition::NotReady(problem.clone()),
@@ -40,11 +40,15 @@ impl Cluster {
             };
             let has_other_locks =
                 resource.hardware.as_ref().is_some_and(|hardware| hardware.locked.is_some());
+            let may_be_gone = resource.may_be_gone() && report.revision >= resource.changed;
             match status.state {
                 _ if !is_heard => {}
-                State::Gone if resource.deleting && is_its_own && resource.bound.is_none() => {
+                State::Gone
+                    if (resource.deleting || may_be_gone) && is_its_own && resource.bound.is_none() =>
+                {
                     gone.push((resource.kind(), reported))
                 }
+                State::Ready if may_be_gone => self.edit(reported, |volume| volume.is_doubted = false),
                 State::Running | State::Stopped
                     if has_other_locks
                         && status.lag.is_none_or(|lag| !lag.disks)

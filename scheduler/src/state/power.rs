@@ -17,6 +17,9 @@ impl Cluster {
         let refusal = match (action, vm.halt) {
             _ if vm.deleting => Some("is being deleted"),
             (Switch::Stop, _) => None,
+            _ if vm.is_doubted && !force => Some(
+                "may have disks that are out of date; see `hostler restore --status`, and add --force to start it all the same",
+            ),
             (_, Some(Halt::Drain)) => Some("is kept down by its node's drain; uncordon that node"),
             (_, Some(Halt::Taint)) => {
                 Some("has been evicted, and has nowhere to go; make room, or remove its node's taint")
@@ -33,6 +36,7 @@ impl Cluster {
             let (Spec::Vm(spec), Some(hardware)) = (&mut resource.spec, &mut resource.hardware) else {
                 return;
             };
+            resource.is_doubted &= action == Switch::Stop;
             spec.status = if action == Switch::Stop { Power::Poweroff } else { Power::Running };
             // A forced start cuts short a shutdown that is under way, and leaves a guest alone that is meant to run.
             let is_forced = force

@@ -25,7 +25,7 @@ impl Cluster {
             return;
         }
         let calls_for = |(key, old): (&Key, Option<&Record>)| match (key, old) {
-            (Key::Cluster | Key::Node(_), _) => Retry::All,
+            (Key::Cluster | Key::Restore | Key::Node(_), _) => Retry::All,
             (Key::Request(id), Some(Record::Request(old)))
                 if self.request(id).is_some_and(|new| !new.annotations.has_same_rules(&old.annotations)) =>
             {
@@ -57,7 +57,11 @@ impl Cluster {
 
     /// Carries out what the commands so far call for, of moves and of the retry, as a change of its own.
     pub fn follow_up(&mut self) {
+        if self.is_restoring() {
+            return;
+        }
         let mark = self.journal.len();
+        self.close_restore();
         self.tend_moves();
         self.note_changes_since(mark);
         self.retry();

@@ -17,7 +17,7 @@ use hostler_model::value::{Creation, Effect, Id, Labels, MacAddr, Name, Secret, 
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Bound, Drain, Halt, Move, Setback};
-use super::{Event, Snapshots, User};
+use super::{Event, Restore, Snapshots, User};
 use crate::config::{MigrationLimits, VlanOverVxlan};
 
 /// Seconds since 1970 by the scheduler's clock. No other host's clock is ever compared with it.
@@ -33,6 +33,8 @@ pub enum Key {
     Move(Id),
     User(Name),
     Event(u64),
+    Restore,
+    Departed(String),
 }
 
 impl fmt::Display for Key {
@@ -46,6 +48,8 @@ impl fmt::Display for Key {
             Self::Move(id) => write!(f, "move/{id}"),
             Self::User(name) => write!(f, "user/{name}"),
             Self::Event(number) => write!(f, "event/{number}"),
+            Self::Restore => f.write_str("restore"),
+            Self::Departed(key) => write!(f, "departed/{key}"),
         }
     }
 }
@@ -61,6 +65,8 @@ pub enum Record {
     Move(Arc<Move>),
     User(Arc<User>),
     Event(Arc<Event>),
+    Restore(Arc<Restore>),
+    Departed(Arc<Departed>),
 }
 
 impl Record {
@@ -78,6 +84,8 @@ impl Record {
             Self::Move(way) => Key::Move(way.id),
             Self::User(user) => Key::User(user.name.clone()),
             Self::Event(event) => Key::Event(event.number),
+            Self::Restore(_) => Key::Restore,
+            Self::Departed(departed) => Key::Departed(departed.key.to_string()),
         }
     }
 }
@@ -91,7 +99,10 @@ macro_rules! into_record {
         })+
     };
 }
-into_record!(Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move, User => User, Event => Event);
+into_record!(
+    Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move,
+    User => User, Event => Event, Restore => Restore, Departed => Departed
+);
 
 /// What holds for the whole cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +145,16 @@ pub struct Node {
     /// It lasts until the node is uncordoned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
+    /// From a restore until it has said what it holds: the revision up to which the records know that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_to: Option<u64>,
+}
+
+/// A node that was removed. After a restore, this tells it from one that joined later than the backup.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departed {
+    pub id: Id,
+    pub key: Fingerprint,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +181,7 @@ impl Node {
             unschedulable: false,
             stated: BTreeMap::new(),
             drain: None,
+            known_to: None,
         }
     }
 
@@ -183,6 +205,10 @@ impl Node {
             Condition::NotReady(_) => Phase::NotReady,
             Condition::Unreachable => Phase::Unreachable,
         }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.known_to.is_some()
     }
 
     pub fn is_silent(&self) -> bool {
@@ -271,6 +297,9 @@ pub struct Resource {
     /// A volume's. They are in its file, and go wherever that does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<Box<Snapshots>>,
+    /// By a restore. Such a VM is kept down, and such a volume is forgotten if its file is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_doubted: bool,
 }
 
 fn is_first(tenure: &Tenure) -> bool {
@@ -303,6 +332,39 @@ pub struct Lease {
 }
 
 impl Resource {
+    /// One that is not placed, and has been allocated nothing.
+    pub(super) fn new(
+        id: Id,
+        creation: Creation,
+        name: Name,
+        owner: Name,
+        spec: Spec<Id>,
+        created_at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            creation,
+            name,
+            labels: Labels::new(),
+            owner,
+            created_at,
+            changed: 0,
+            hardware: super::edit::new_hardware(&spec),
+            spec,
+            node: None,
+            deleting: false,
+            made: false,
+            unmakeable: false,
+            lease: None,
+            tenure: Tenure::default(),
+            bound: None,
+            setback: None,
+            halt: None,
+            snapshots: None,
+            is_doubted: false,
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         self.spec.r#type().kind()
     }

@@ -30,6 +30,7 @@ impl Cluster {
         let is_update = revisit.was_placed || self.is_placed(id);
         self.check_movers(revisit)?;
         self.check_growth(revisit)?;
+        self.stop_holding_back(id);
         match self.place(id, revisit) {
             Err(why) if is_update => return Err(why),
             result => self.set_waiting(id, result.err()),
@@ -113,6 +114,12 @@ impl Cluster {
         let works = self.works(request, revisit)?;
         if works.is_empty() {
             return Ok(());
+        }
+        if self.is_held_back(request) {
+            return Err(
+                "it was waiting in the backup; once every node has been heard, apply it again or delete it"
+                    .to_owned(),
+            );
         }
         for work in &works {
             let pins = work.demand.pins.iter().map(|pin| pin.resource.0);

@@ -17,7 +17,7 @@ impl Cluster {
         let mut everyone = false;
         for (key, old) in self.before(0) {
             match (key, old) {
-                (Key::Cluster, _) => everyone = true,
+                (Key::Cluster | Key::Restore, _) => everyone = true,
                 (Key::Node(id), Some(Record::Node(old))) => {
                     let new = self.node(*id);
                     if new.is_none_or(|new| new.labels != old.labels) {
@@ -65,7 +65,7 @@ impl Cluster {
                 {
                     nodes.extend(self.owned_by(id).filter_map(|owned| owned.node));
                 }
-                (Key::Token(_) | Key::Request(_) | Key::User(_) | Key::Event(_), _) => {}
+                (Key::Token(_) | Key::Request(_) | Key::User(_) | Key::Event(_) | Key::Departed(_), _) => {}
             }
         }
         if everyone {

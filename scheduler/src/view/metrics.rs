@@ -235,6 +235,7 @@ impl Collector for Metrics {
             "The commits that have failed.",
             [(Vec::new(), self.tallies.failed_commits as f64)],
         )?;
+        family(out, Gauge, "leader", "1 if this scheduler leads.", [(Vec::new(), 1.0)])?;
         let ends = self
             .certificates
             .iter()
@@ -244,6 +245,8 @@ impl Collector for Metrics {
 }
 
 impl Metrics {
+    /// All that a scheduler has to say while another leads.
+    pub const STANDING_BY: &str = "# HELP hostler_leader 1 if this scheduler leads.\n# TYPE hostler_leader gauge\nhostler_leader 0\n# EOF\n";
     pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
     pub fn into_text(self) -> Result<String, std::fmt::Error> {

@@ -19,6 +19,8 @@ pub(super) fn drain_message(drain: &DrainView) -> String {
     }
 }
 
+const DOUBTED: &str = "it is kept down, since its disks may be out of date; see `hostler restore --status`, then `hostler start --force`";
+
 impl Viewer<'_> {
     pub(super) fn is_paused(&self) -> bool {
         *self.paused.get_or_init(|| self.cluster.is_failover_paused())
@@ -75,8 +77,12 @@ impl Viewer<'_> {
         let is_kept_down =
             standing.phase == Phase::Stopped && resource.vm().is_some_and(|vm| vm.status == Power::Running);
         let (phase, message) = match (resource.halt, why()) {
+            _ if resource.is_doubted && resource.vm().is_some() => (standing.phase, DOUBTED.to_owned()),
             _ if node.is_silent() && resource.goal() == Some(Goal::Run) => {
                 let outlook = match (self.cluster.failover_after(resource), why()) {
+                    _ if node.is_awaited() => {
+                        "it waits for it, since it has not been heard since the restore".to_owned()
+                    }
                     (Err(why), _) => format!("it waits for it, since {why}"),
                     _ if self.is_paused() => PAUSED.to_owned(),
                     (Ok(seconds), None) => format!("it fails over after {seconds} s"),

@@ -47,6 +47,10 @@ impl Viewer<'_> {
         let Some(report) = self.liveness.report(node.id) else {
             return Word::Unheard(match node.condition {
                 Condition::Unreachable => format!("node {} is unreachable", node.name),
+                _ if node.is_awaited() => format!(
+                    "it is shown as in the backup, until the restore has settled with node {}",
+                    node.name
+                ),
                 _ => format!("node {} has not reported since the scheduler started", node.name),
             });
         };

@@ -102,6 +102,14 @@ impl Rig {
         rig
     }
 
+    /// Puts a backup in the cluster's place.
+    pub fn restore(&mut self, file: &[u8]) {
+        (_, self.cluster) = hostler_scheduler::backup::read(file).unwrap();
+        self.cluster.begin_restore(0, self.now);
+        self.stored = self.cluster.snapshot().unwrap().records.into_iter().collect();
+        self.cluster = self.reloaded();
+    }
+
     fn commit(&mut self) {
         self.cluster.follow_up();
         for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {

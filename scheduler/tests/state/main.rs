@@ -11,6 +11,7 @@ mod marks;
 mod moves;
 mod placement;
 mod requests;
+mod restore;
 mod scores;
 mod search;
 mod sequences;

@@ -77,26 +77,11 @@ impl Application<'_> {
         let owner = self.request.id.clone();
         let Some(old) = before else {
             let id = stated.id.unwrap_or_else(|| Id::from_random(context.random.random()));
+            let name = stated.name.clone().unwrap_or_else(|| id.into());
             self.cluster.put(Resource {
-                id,
-                creation: Creation(context.random.random()),
-                name: stated.name.clone().unwrap_or_else(|| id.into()),
                 labels: stated.labels.clone(),
-                owner,
-                created_at: context.now,
                 changed: self.cluster.revision + 1,
-                hardware: edit::new_hardware(&spec),
-                spec,
-                node: None,
-                deleting: false,
-                made: false,
-                unmakeable: false,
-                lease: None,
-                tenure: Default::default(),
-                bound: None,
-                setback: None,
-                halt: None,
-                snapshots: None,
+                ..Resource::new(id, Creation(context.random.random()), name, owner, spec, context.now)
             });
             self.positions.insert(id, position);
             self.listed.push(Listed { id, before: None, reused: false });

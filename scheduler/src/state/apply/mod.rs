@@ -98,6 +98,7 @@ impl Application<'_> {
         let was_placed = self.cluster.is_placed(&request.id);
         let rules_changed =
             old.as_ref().is_some_and(|old| !old.annotations.has_same_rules(&request.annotations));
+        let waiting = old.as_ref().and_then(|old| old.waiting.clone());
         let (created_at, arrival) =
             old.map_or((context.now, self.cluster.next_arrival()), |old| (old.created_at, old.arrival));
 
@@ -143,7 +144,7 @@ impl Application<'_> {
         self.check_ports()?;
 
         let annotations = request.annotations.clone();
-        self.cluster.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting: None });
+        self.cluster.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting });
         self.report(outcome);
         let revisit = Revisit { before, rules_changed, was_placed };
         if let Err(why) = self.cluster.place_or_wait(&request.id, &revisit) {

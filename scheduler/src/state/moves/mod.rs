@@ -17,6 +17,7 @@ mod follow;
 mod loss;
 mod migrate;
 mod record;
+mod resume;
 mod route;
 
 use hostler_api::tls::Fingerprint;
@@ -24,9 +25,15 @@ use hostler_model::assigned::{self, Duty, Epoch, Tenure};
 use hostler_model::value::{ByteSize, Id};
 
 pub use record::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
+pub(super) use resume::Ends;
 
 use super::assignment::assigned_volume;
 use super::{Cluster, Key, Resource};
+
+fn move_id(subject: Id, epoch: Epoch) -> Id {
+    let digest = Fingerprint::of(format!("{subject} {epoch}").as_bytes()).bytes();
+    Id::from_random(digest.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte)))
+}
 
 impl Cluster {
     pub fn moves(&self) -> impl Iterator<Item = &Move> {
@@ -68,15 +75,25 @@ impl Cluster {
     /// Reserves the destination.
     fn begin(&mut self, subject: Id, to: Id, cause: Cause, bandwidth: Option<ByteSize>) {
         let (own, epoch) = self.next_epochs();
-        let digest = Fingerprint::of(format!("{subject} {epoch}").as_bytes()).bytes();
-        let id = Id::from_random(digest.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte)));
-        self.edit_members(subject, |member| {
-            member.bound = Some(Bound { way: id, to });
-            // The source claims with it, and so proves that the destination sees the same folder.
-            if member.vm().is_some() && cause != Cause::Failover {
-                member.tenure.epoch = own;
-            }
-        });
+        // The source claims with it, and so proves that the destination sees the same folder.
+        if cause != Cause::Failover && self.resource(subject).is_some_and(|subject| subject.vm().is_some()) {
+            self.edit(subject, |vm| vm.tenure.epoch = own);
+        }
+        let stage = if cause == Cause::Failover { Stage::TakingOver } else { Stage::Queued };
+        self.open(Bound { way: move_id(subject, epoch), to }, subject, epoch, cause, stage, bandwidth);
+    }
+
+    fn open(
+        &mut self,
+        bound: Bound,
+        subject: Id,
+        epoch: Epoch,
+        cause: Cause,
+        stage: Stage,
+        bandwidth: Option<ByteSize>,
+    ) {
+        let Bound { way: id, to } = bound;
+        self.edit_members(subject, |member| member.bound = Some(bound));
         let Some((resource, from)) = self.resource(subject).and_then(|found| Some((found, found.node?)))
         else {
             return;
@@ -88,7 +105,7 @@ impl Cluster {
             to,
             epoch,
             cause,
-            stage: if cause == Cause::Failover { Stage::TakingOver } else { Stage::Queued },
+            stage,
             vm: self.assigned_vm(resource),
             // Work on a snapshot waits until the volume is its destination's own.
             volumes: self
@@ -107,11 +124,15 @@ impl Cluster {
 
     /// Gives it to the destination.
     fn commit(&mut self, way: &Move) {
+        let floor = self.restore().and_then(|restore| restore.floor).unwrap_or_default();
         self.edit_members(way.subject, |member| {
             (member.node, member.bound, member.setback, member.halt) = (Some(way.to), None, None, None);
             member.made |= member.volume().is_some() && way.cause != Cause::Failover;
             if member.is_local() {
                 member.tenure = Tenure::from(way.epoch);
+            }
+            if member.vm().is_some() {
+                member.tenure.epoch = way.epoch.max(floor);
             }
         });
         self.set_stage(way, if way.cause == Cause::Failover { Stage::Clearing } else { Stage::Landed });
@@ -119,7 +140,7 @@ impl Cluster {
     }
 
     /// Gives a setback to those of its group that are elsewhere, which makes them follow.
-    fn call_fellows(&mut self, subject: Id) {
+    pub(super) fn call_fellows(&mut self, subject: Id) {
         let Some(subject) = self.resource(subject) else { return };
         let away = self
             .group(subject)
@@ -207,6 +228,16 @@ impl Cluster {
             }
         }
         let source_epoch = way.vm.as_ref().map(|vm| vm.tenure.epoch).unwrap_or_default();
-        Some(assigned::Move { id: way.id, epoch: way.epoch, source_epoch, vm, volumes, duty })
+        let peer = Some(if is_source { way.to } else { way.from }).filter(|peer| *peer != node);
+        Some(assigned::Move {
+            id: way.id,
+            epoch: way.epoch,
+            source_epoch,
+            vm,
+            volumes,
+            duty,
+            peer,
+            is_failover: way.cause == Cause::Failover,
+        })
     }
 }

@@ -1,0 +1,345 @@
+//! One spell as the leader: its lease, and its reads and writes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::link::{Failure, Link};
+use super::log::{self, Entry, Layout, PAGE};
+use super::{CALL, Etcd};
+use crate::store::{Batch, FORMAT, Snapshot, Store, StoreError};
+
+/// The record that also has a key of its own.
+const COPIED: &str = "cluster";
+const PAGES_PER_READ: u64 = 256;
+const RETRY: Duration = Duration::from_millis(100);
+/// etcd keeps its history for between once and twice this time.
+const COMPACT_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Head {
+    format: u32,
+    revision: u64,
+    first: u64,
+    next: u64,
+}
+
+/// The head, with etcd's own revision of its key. That is 0 while there is none.
+#[derive(Clone, Copy, Default)]
+struct Position(Head, i64);
+
+fn damaged(what: impl std::fmt::Display) -> StoreError {
+    StoreError::Damaged(what.to_string())
+}
+
+/// The head's bytes and its key's revision, and etcd's revision.
+async fn fetch_head(link: &Link) -> Result<(Option<(Vec<u8>, i64)>, i64), Failure> {
+    let key = &link.key("head");
+    let found = link.any(CALL * 2, |mut etcd| async move { etcd.get(key.as_str(), None).await }).await?;
+    let head = found.kvs().first().map(|pair| (pair.value().to_vec(), pair.mod_revision()));
+    Ok((head, found.header().map_or(0, |header| header.revision())))
+}
+
+fn parse_head(bytes: &[u8]) -> Result<Head, StoreError> {
+    let head: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
+    match head["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        Some(format) => Err(StoreError::TooNew(format.try_into().unwrap_or(u32::MAX))),
+        None => serde_json::from_value(head).map_err(|_| damaged("its head cannot be read")),
+    }
+}
+
+/// Gives each page to `take`, in order. `at` is a revision of etcd, or 0 for the latest.
+async fn fetch_pages(
+    link: &Link,
+    pages: Range<u64>,
+    at: i64,
+    mut take: impl FnMut(u64, &[u8]) -> Result<(), StoreError>,
+) -> Result<(), StoreError> {
+    for first in pages.clone().step_by(PAGES_PER_READ as usize) {
+        let end = pages.end.min(first.saturating_add(PAGES_PER_READ));
+        let fetch = |etcd: etcd_client::Client| async move {
+            let options = GetOptions::new().with_range(link.page_key(end)).with_revision(at);
+            etcd.kv_client()
+                .max_decoding_message_size(usize::MAX)
+                .get(link.page_key(first), Some(options))
+                .await
+        };
+        let found = link.any(CALL * 30, fetch).await?;
+        let mut found = found.kvs().iter();
+        for number in first..end {
+            let page = found.next().filter(|page| page.key() == link.page_key(number).as_bytes());
+            take(number, page.ok_or_else(|| damaged(format_args!("page {number} is missing")))?.value())?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn glance(link: &Link) -> Result<Snapshot, StoreError> {
+    let Some((head, _)) = fetch_head(link).await?.0 else { return Ok(Snapshot::default()) };
+    let (revision, value) = (parse_head(&head)?.revision, link.get(&link.key(COPIED)).await?.0);
+    let record = value.map(|value| (COPIED.to_owned(), String::from_utf8_lossy(&value).into_owned()));
+    Ok(Snapshot { revision, records: record.into_iter().collect() })
+}
+
+async fn read(link: &Link) -> Result<(Snapshot, Position, Layout), StoreError> {
+    let (Some((bytes, modified)), at) = fetch_head(link).await? else {
+        return Ok(Default::default());
+    };
+    let (head, mut layout, mut records) =
+        (parse_head(&bytes)?, Layout::default(), HashMap::<String, _>::default());
+    let (mut rest, mut segment, mut length) = (Vec::new(), head.first, 0);
+    let take = |number: u64, page: &[u8]| {
+        rest.extend_from_slice(page);
+        length += page.len();
+        let (entries, used) = log::decode(&rest)?;
+        layout.note(segment, &entries);
+        for (key, value) in entries {
+            match value {
+                Some(value) => records.insert(key.to_owned(), value.to_owned()),
+                None => records.remove(key),
+            };
+        }
+        rest.drain(..used);
+        if rest.is_empty() {
+            layout.close(segment..number + 1, std::mem::take(&mut length));
+            segment = number + 1;
+        }
+        Ok(())
+    };
+    fetch_pages(link, head.first..head.next, at, take).await?;
+    if !rest.is_empty() {
+        return Err(damaged("its last record is cut short"));
+    }
+    Ok((
+        Snapshot { revision: head.revision, records: records.into_iter().collect() },
+        Position(head, modified),
+        layout,
+    ))
+}
+
+pub struct Term {
+    link: Arc<Link>,
+    token: String,
+    lease: i64,
+    /// The lease is sure to last until then, by this host's monotonic clock.
+    until: watch::Receiver<Instant>,
+    /// They end with the term.
+    tasks: JoinSet<()>,
+    position: Position,
+    layout: Layout,
+    /// A write since the head last moved has had no answer, and may yet arrive.
+    has_strays: bool,
+}
+
+/// Never renews a lease that may have run out, so that a term that was once in doubt stays over.
+async fn renew(link: Arc<Link>, lease: i64, length: Duration, until: watch::Sender<Instant>) {
+    loop {
+        let sent = Instant::now();
+        let renewed = link
+            .once(length / 4, |mut etcd| async move { etcd.lease_keep_alive(lease).await.map(drop) })
+            .await;
+        if Instant::now() >= *until.borrow() {
+            return renewed
+                .err()
+                .into_iter()
+                .for_each(|failure| tracing::warn!("cannot renew the lease: {}", failure.why));
+        }
+        if renewed.is_ok() {
+            until.send_replace(sent + length);
+        }
+        sleep(if renewed.is_ok() { length / 8 } else { RETRY }).await;
+    }
+}
+
+/// etcd keeps every old value until it is told otherwise, and would fill up.
+async fn compact(link: Arc<Link>) {
+    loop {
+        let seen = link.get(&link.key("leader")).await;
+        sleep(COMPACT_EVERY).await;
+        if let Ok((_, revision)) = seen {
+            // It fails if nothing has changed, or another has compacted further.
+            drop(
+                link.once(
+                    CALL * 10,
+                    |mut etcd| async move { Ok(etcd.compact(revision, None).await.is_ok()) },
+                )
+                .await,
+            );
+        }
+    }
+}
+
+impl Term {
+    pub(super) fn begin(etcd: &Etcd, token: String, lease: i64, until: Instant) -> Self {
+        let (link, (renewed, until), mut tasks) = (etcd.link.clone(), watch::channel(until), JoinSet::new());
+        tasks.spawn_on(renew(link.clone(), lease, etcd.lease, renewed), &link.tasks);
+        if etcd.compacts {
+            tasks.spawn_on(compact(link.clone()), &link.tasks);
+        }
+        Self {
+            link,
+            token,
+            lease,
+            until,
+            tasks,
+            position: Position::default(),
+            layout: Layout::default(),
+            has_strays: false,
+        }
+    }
+
+    /// Puts this in the place of whatever is stored, at once. A load has to follow before any commit.
+    pub fn replace(&mut self, snapshot: &Snapshot) -> Result<(), StoreError> {
+        let link = self.link.clone();
+        let (bytes, modified) = link.wait(fetch_head(&link))?.0.unwrap_or_default();
+        let head = match parse_head(&bytes) {
+            Err(StoreError::Damaged(_)) => Head::default(),
+            head => head?,
+        };
+        self.position = Position(head, modified);
+        let entries: Vec<_> =
+            snapshot.records.iter().map(|(key, value)| (key.as_str(), Some(value.as_str()))).collect();
+        link.wait(self.append(&entries, snapshot.revision, head.next)).map(drop)
+    }
+
+    /// Writes a segment, and makes the log begin at the page `first`. Returns its size.
+    async fn append(
+        &mut self,
+        entries: &[Entry<'_>],
+        revision: u64,
+        first: u64,
+    ) -> Result<usize, StoreError> {
+        let bytes = log::encode(entries);
+        let (link, old) = (self.link.clone(), self.position.0);
+        let put = |(page, number): (&[u8], u64)| TxnOp::put(link.page_key(number), page, None);
+        let remove = |pages: Range<u64>| {
+            TxnOp::delete(
+                link.page_key(pages.start),
+                Some(DeleteOptions::new().with_range(link.page_key(pages.end))),
+            )
+        };
+        let head = Head { format: FORMAT, revision, first, next: old.next + bytes.chunks(PAGE).len() as u64 };
+        let mut pages = bytes.chunks(PAGE).zip(old.next..head.next).collect::<Vec<_>>();
+        let last = pages.pop();
+        for page in pages {
+            // Whatever has become of this page, it does not count.
+            self.transact(vec![put(page)], None).await.map_err(|error| match error {
+                StoreError::Unsure(_) => StoreError::Deposed,
+                error => error,
+            })?;
+        }
+        let value = serde_json::to_vec(&head).map_err(|error| StoreError::Io(error.to_string()))?;
+        let mut writes = vec![TxnOp::put(link.key("head"), value, None), remove(head.next..u64::MAX)];
+        writes.extend(last.map(put).into_iter().chain((first > old.first).then(|| remove(0..first))));
+        let copied = entries.iter().rfind(|(key, _)| *key == COPIED).and_then(|(_, value)| *value);
+        writes.extend(copied.map(|value| TxnOp::put(link.key(COPIED), value, None)));
+        self.position = Position(head, self.transact(writes, Some(head)).await?);
+        self.has_strays = false;
+        Ok(bytes.len())
+    }
+
+    /// Tries until the outcome is known or the term is over. Returns etcd's revision of the write.
+    ///
+    /// After a try without an answer, only a move of the head shows that it has arrived, and it may arrive at any
+    /// time. So nothing else is ever written in this term unless this is known to have been.
+    async fn transact(&mut self, writes: Vec<TxnOp>, moves_to: Option<Head>) -> Result<i64, StoreError> {
+        let Position(old, modified) = self.position;
+        let conditions = [
+            Compare::value(self.link.key("leader"), CompareOp::Equal, self.token.as_str()),
+            Compare::mod_revision(self.link.key("head"), CompareOp::Equal, modified),
+        ];
+        let (txn, mut unanswered) = (Txn::new().when(conditions).and_then(writes), None);
+        loop {
+            if self.check().is_err() {
+                return Err(unanswered.map_or(StoreError::Deposed, StoreError::Unsure));
+            }
+            let txn = txn.clone();
+            let refusal = match self.link.once(CALL * 2, |mut etcd| async move { etcd.txn(txn).await }).await
+            {
+                Ok(answer) if answer.succeeded() => {
+                    return Ok(answer.header().map_or(0, |header| header.revision()));
+                }
+                Ok(_) => None,
+                // An etcd that has just become full refuses a write that it has made.
+                Err(failure) if failure.is_refusal => Some(failure.why),
+                Err(failure) => {
+                    (unanswered, self.has_strays) = (Some(failure.why), true);
+                    sleep(RETRY).await;
+                    continue;
+                }
+            };
+            let found = fetch_head(&self.link).await.map_err(|failure| StoreError::Unsure(failure.why))?.0;
+            let (head, at) = found.map_or((None, 0), |(bytes, at)| (parse_head(&bytes).ok(), at));
+            // While the token is there, nobody else can have moved the head.
+            let leads = self
+                .link
+                .get(&self.link.key("leader"))
+                .await
+                .map(|(token, _)| token.as_deref() == Some(self.token.as_bytes()));
+            return match (leads.map_err(|failure| StoreError::Unsure(failure.why))?, unanswered, refusal) {
+                (true, ..) if at != modified && moves_to.is_some() && head == moves_to => Ok(at),
+                (_, Some(why), _) | (false, _, Some(why)) => Err(StoreError::Unsure(why)),
+                (true, None, Some(_)) if self.has_strays => Err(StoreError::Deposed),
+                (true, None, Some(why)) => Err(StoreError::Io(why)),
+                (true, None, None) => Err(StoreError::Conflict {
+                    expected: old.revision,
+                    found: head.unwrap_or_default().revision,
+                }),
+                (false, None, None) => Err(StoreError::Deposed),
+            };
+        }
+    }
+}
+
+impl Store for Term {
+    fn load(&mut self) -> Result<Snapshot, StoreError> {
+        let snapshot;
+        (snapshot, self.position, self.layout) = self.link.wait(read(&self.link))?;
+        Ok(snapshot)
+    }
+
+    fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
+        let (link, old) = (self.link.clone(), self.position.0);
+        if batch.base != old.revision {
+            return Err(StoreError::Conflict { expected: batch.base, found: old.revision });
+        }
+        let written: Vec<Entry<'_>> =
+            batch.writes.iter().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
+        let (first, mut oldest) = (self.layout.cleaning(&written).unwrap_or(old.first), Vec::new());
+        link.wait(fetch_pages(&link, old.first..first, 0, |_, page| {
+            oldest.extend_from_slice(page);
+            Ok(())
+        }))?;
+        let mut carried: BTreeMap<_, _> = log::decode(&oldest)?.0.into_iter().collect();
+        carried.retain(|key, _| self.layout.lives_before(key, first));
+        // The batch's own entries come last, and so count.
+        let entries: Vec<_> = carried.into_iter().chain(written).collect();
+        let size = link.wait(self.append(&entries, batch.revision, first))?;
+
+        self.layout.note(old.next, &entries);
+        self.layout.close(old.next..self.position.0.next, size);
+        self.layout.drop_before(first);
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), StoreError> {
+        if Instant::now() < *self.until.borrow() { Ok(()) } else { Err(StoreError::Deposed) }
+    }
+}
+
+impl Drop for Term {
+    /// Spares the next leader the wait for the lease.
+    fn drop(&mut self) {
+        self.tasks.abort_all();
+        let lease = self.lease;
+        drop(self.link.wait(self.link.once(CALL, |mut etcd| async move { etcd.lease_revoke(lease).await })));
+    }
+}
