@@ -157,8 +157,22 @@ fn slow_abandoned_and_greedy_clients_hold_up_nobody_else() {
     });
 }
 
+/// The routes whose body is a request file, which has tens of thousands of boundary cases.
+const WITH_A_FILE: &str = "^POST./v1/(requests|plans|losses)$";
+
 #[test]
 fn schemathesis_finds_no_server_error_and_no_answer_outside_the_document() {
+    schemathesis(&["--phases", "coverage", "--exclude-name-regex", WITH_A_FILE]);
+    schemathesis(&["--phases", "fuzzing"]);
+}
+
+#[test]
+#[ignore = "it takes over ten minutes; scripts/test --full runs it"]
+fn schemathesis_finds_none_at_the_boundaries_of_a_request_file() {
+    schemathesis(&["--phases", "coverage", "--include-name-regex", WITH_A_FILE]);
+}
+
+fn schemathesis(choices: &[&str]) {
     let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/../python-tools/bin/schemathesis");
     assert!(
         std::path::Path::new(program).exists(),
@@ -182,8 +196,8 @@ fn schemathesis_finds_no_server_error_and_no_answer_outside_the_document() {
         .args(["run", "api.json", "--url", &format!("https://{}", admin.servers[0])])
         .current_dir(folder)
         .env("NO_PROXY", "*");
-    let options = "--tls-verify ca.crt --request-cert client.crt --request-cert-key client.key --seed 1 --max-examples 10 --phases coverage,fuzzing \
+    let options = "--tls-verify ca.crt --request-cert client.crt --request-cert-key client.key --seed 1 --max-examples 10 \
         --checks not_a_server_error,response_schema_conformance,content_type_conformance --request-timeout 60 --suppress-health-check all";
-    let said = run(command.args(options.split_whitespace()), b"").ok();
+    let said = run(command.args(options.split_whitespace()).args(choices), b"").ok();
     assert!(said.contains("passed"), "{said}");
 }

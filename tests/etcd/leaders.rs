@@ -209,7 +209,7 @@ fn a_backup_takes_a_cluster_from_sqlite_to_etcd_and_back_with_its_credentials() 
     let user = Terminal { binary: BINARY.into(), config: first.folder.path().join("ann.toml") };
     terminal.run(&["user", "create", "ann", "--role", "admin", "--file", user.config.to_str().unwrap()]).ok();
     [NETWORK, &vm("web")].iter().for_each(|request| drop(terminal.apply(request, &[]).ok()));
-    let nic = terminal.list("nics");
+    let mut nics = terminal.list("nics");
     terminal.run(&["backup", file]).ok();
     first.kill();
 
@@ -218,7 +218,10 @@ fn a_backup_takes_a_cluster_from_sqlite_to_etcd_and_back_with_its_credentials() 
     assert!(first.run(&["restore", file]).stderr.contains("replaced-1"));
     second.start();
     user.run(&["restore", "--proceed"]).ok();
-    assert_eq!(user.list("nics"), nic);
+    // With no node, its request was waiting, and so is held back.
+    nics[0]["message"] =
+        "it was waiting in the backup; once every node has been heard, apply it again or delete it".into();
+    assert_eq!(user.list("nics"), nics);
     user.apply(&vm("db"), &[]).ok();
     first.run(&["restore", file]).fails(1, "a scheduler is running");
     second.kill();
