@@ -12,9 +12,13 @@ fn a_busy_guest_is_cancelled_and_then_converges_within_its_bandwidth() {
     lab.realize_on_node1(&request("db", &[&vlan("front", 100, ""), &roaming_vm("db", 1, &["file"], "")]));
     let mut guest = Guest::of(&lab, "db");
     let boot = guest.boot_id();
+    // With an even size, an emulated guest's memory would now and then arrive damaged.
+    let size = lab.sh("node1", "virsh qemu-monitor-command $(virsh list --name) query-memory-size-summary");
+    let short = if lab.field("node", "node1", "virtualization") == "kvm" { 0 } else { 8 << 10 };
+    assert!(size.contains(&format!("\"base-memory\":{}", (192 << 20) - short)), "{size}");
     let churn = "dd if=/busy of=/churn bs=1M; dd if=/busy of=/dev/vdb bs=1M oflag=direct";
     guest.sh(&format!(
-        "yes | head -c 16000000 >/busy; setsid sh -c 'while :; do {churn}; done' </dev/null >/dev/null 2>&1 &"
+        "dd if=/dev/urandom of=/busy bs=1M count=15; setsid sh -c 'while :; do {churn}; done' </dev/null >/dev/null 2>&1 &"
     ));
 
     lab.run(&["migrate", "db", "--to", "node1"]).ok();

@@ -150,7 +150,20 @@ impl Definition {
                 ["suspend-to-mem", "suspend-to-disk"].map(|state| element(state).set("enabled", "no")),
             ))
             .child(self.devices())
+            .children((self.virtualization != Virtualization::Kvm).then(|| self.uneven_memory()))
             .to_xml()
+    }
+
+    /// Before 9.0, an emulating QEMU misses some of the guest's writes while it migrates, if the size of the memory
+    /// is a multiple of 256 KiB. libvirt allows no other size, so these arguments override its own.
+    fn uneven_memory(&self) -> Element {
+        let kib = (self.vm.memory.0.div_ceil(1 << 20) << 10).saturating_sub(8);
+        let words = format!(
+            "-m size={kib}k -object memory-backend-ram,id=uneven,size={kib}k -machine memory-backend=uneven"
+        );
+        element("qemu:commandline")
+            .set("xmlns:qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
+            .children(words.split(' ').map(|word| element("qemu:arg").set("value", word)))
     }
 
     fn os(&self) -> Element {
