@@ -88,7 +88,9 @@ impl Core {
                 _ => continue,
             };
             let resource = self.cluster.resource(*id).filter(|resource| {
-                resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node)
+                // The end of a migration's source is no stop of the guest.
+                let has_left = action == "stopped" && resource.bound.is_some();
+                resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node) && !has_left
             });
             news.entry((action, message))
                 .or_default()

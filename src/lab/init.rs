@@ -112,11 +112,13 @@ struct Daemon {
     words: &'static [&'static str],
     pid: Option<Pid>,
     not_before: Instant,
+    /// By `lab fault`. A daemon that someone else has stopped is left so.
+    is_frozen: bool,
 }
 
 impl Daemon {
     fn new(name: &'static str, words: &'static [&'static str]) -> Self {
-        Self { name, words, pid: None, not_before: Instant::now() }
+        Self { name, words, pid: None, not_before: Instant::now(), is_frozen: false }
     }
 
     /// Whether it is the one that `lab fault` kills.
@@ -156,11 +158,9 @@ impl Daemon {
                     return Some(self.not_before);
                 }
             }
-            Some(pid) if self.is_hostler() => {
-                _ = kill(
-                    pid,
-                    if own_file(file::FROZEN).exists() { Signal::SIGSTOP } else { Signal::SIGCONT },
-                );
+            Some(pid) if self.is_hostler() && self.is_frozen != own_file(file::FROZEN).exists() => {
+                self.is_frozen = !self.is_frozen;
+                _ = kill(pid, if self.is_frozen { Signal::SIGSTOP } else { Signal::SIGCONT });
             }
             Some(_) => {}
         }
@@ -168,7 +168,7 @@ impl Daemon {
     }
 
     fn ended(&mut self) {
-        (self.pid, self.not_before) = (None, Instant::now() + RESTART_DELAY);
+        (self.pid, self.not_before, self.is_frozen) = (None, Instant::now() + RESTART_DELAY, false);
         if self.is_hostler() {
             drop(fs::remove_file(own_file(file::RUNNING)));
         }

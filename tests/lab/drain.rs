@@ -27,6 +27,8 @@ fn a_drain_moves_guests_with_their_boot_their_data_and_their_connections() {
     assert!(lab.run(&["node", "drain", "node1"]).ok().contains("node/node1 drained"));
     assert_eq!(lab.domains("node1"), Vec::<String>::new());
     assert!(writers.iter().all(|writer| writer.verify(&lab)), "a guest has rebooted");
+    let events = lab.run(&["events", "vm"]).ok();
+    assert!(events.contains("moved") && !events.contains("stopped"), "{events}");
     lab.until_empty("node1");
 }
 

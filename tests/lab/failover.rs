@@ -82,7 +82,7 @@ fn a_node_that_reaches_neither_scheduler_nor_share_disconnects_only_that_shares_
     let lab = up(&["--nodes", "1"]);
     lab.sh(
         "node1",
-        "mkdir /run/disk /run/nas; bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
+        "mkdir /run/disk /run/nas; setsid bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
     );
     until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
     let on = |share| {

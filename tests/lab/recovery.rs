@@ -161,7 +161,7 @@ fn a_hung_share_holds_up_only_what_is_on_it() {
     let lab = up(&["--nodes", "1"]);
     lab.sh(
         "node1",
-        "mkdir /run/disk /run/nas; bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
+        "mkdir /run/disk /run/nas; setsid bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
     );
     until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
     let on_it = |name| idle_vm(name, "node1", "volumes: [{type: volume/nfs, share: nas, size: 1g}]");
