@@ -69,6 +69,8 @@ impl Endpoint {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
+        // The last call's connection returns to the pool by a task of its own. Before that, this call would open another.
+        tokio::task::yield_now().await;
         let response = request.send().await.map_err(|error| self.failure(&error))?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {

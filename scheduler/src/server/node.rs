@@ -157,7 +157,11 @@ pub(super) async fn heartbeat(
     Extension(peer): Extension<Peer>,
     body: Body,
 ) -> Reply<HeartbeatReply> {
-    let beat: Heartbeat = read_json(body).await?;
+    let mut beat: Heartbeat = read_json(body).await?;
+    // It is kept. A tree that was filled in order is half empty, and one that is collected is full.
+    if let Some(report) = &mut beat.report {
+        report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();
+    }
     let servers = beat.report.as_ref().map(|_| service.owner.servers()).unwrap_or_default();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let job = service.owner.run(move |core| {

@@ -279,7 +279,7 @@ pub struct Resource {
     pub unmakeable: bool,
     /// A VM's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hardware: Option<Hardware>,
+    pub hardware: Option<Box<Hardware>>,
     /// A NIC's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
@@ -349,7 +349,7 @@ impl Resource {
             owner,
             created_at,
             changed: 0,
-            hardware: super::edit::new_hardware(&spec),
+            hardware: super::edit::new_hardware(&spec).map(Box::new),
             spec,
             node: None,
             deleting: false,

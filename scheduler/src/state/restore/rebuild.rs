@@ -227,7 +227,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         vm.tenure = assigned::Tenure { epoch, ..held.tenure };
         Resource {
             deleting: held.goal == Goal::Delete,
-            hardware: Some(hardware),
+            hardware: Some(Box::new(hardware)),
             halt: vm.halt.filter(|_| is_kept_down),
             is_doubted: claim.doubt.is_some() || (vm.is_doubted && is_kept_down && vm.node == claim.node),
             ..vm
