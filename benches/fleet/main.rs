@@ -160,6 +160,7 @@ impl Fleet {
 
     /// Times the return after `fault`, which has just been done.
     async fn recover(&mut self, fault: &str, began: Instant) -> Result<()> {
+        self.agents.forget_news();
         let probe = json!([{"type": "nic", "name": fault.replace(' ', "-"), "network": "net0"}]);
         while let Err(error) = self.apply(probe.clone()).await {
             ensure!(began.elapsed() < SILENCE * 4, error);

@@ -37,7 +37,7 @@ pub enum News {
     AllReady,
     /// A node's number, the ids of the VMs in its assignment, and when that came.
     Holds(usize, Vec<String>, Instant),
-    /// After an outage, a node has its long poll again, and the scheduler has its report.
+    /// After an outage, the scheduler has a node's report again.
     Returned(usize),
     Failed(anyhow::Error),
 }
@@ -79,6 +79,10 @@ impl Agents {
             Some(News::Failed(error)) => Err(error.context("a simulated agent failed")),
             news => news.ok_or_else(|| anyhow::anyhow!("the simulated agents have ended")),
         }
+    }
+
+    pub fn forget_news(&mut self) {
+        while self.news.try_recv().is_ok() {}
     }
 
     /// Returns once each of these nodes has been sent just these VMs.
@@ -234,6 +238,7 @@ impl Agent {
                 Ok(_) => is_due = true,
                 Err(error) => {
                     is_due = true;
+                    self.is_lost.store(true, Ordering::Relaxed);
                     back_off(error, &mut delay).await?;
                 }
             }
