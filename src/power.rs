@@ -19,7 +19,7 @@ pub struct Args {
     /// Choose the VMs with these labels, such as `tier=web,zone in (a,b)`
     #[arg(short = 'l', long, conflicts_with = "names")]
     selector: Option<Selector>,
-    /// Cut the guest's power, in place of pressing its button
+    /// Cut the guest's power, in place of pressing its button; with `start`, boot a VM that a restore has doubted
     #[arg(long)]
     force: bool,
     /// Return only when the nodes have carried it out

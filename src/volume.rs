@@ -51,7 +51,7 @@ pub struct ImportArgs {
     #[arg(long)]
     node: Option<Name>,
     /// Put it on this share, as a volume/nfs
-    #[arg(long)]
+    #[arg(long, conflicts_with = "node")]
     share: Option<Name>,
     /// Refuse the file unless it has this SHA-256
     #[arg(long, value_name = "HEX")]

@@ -215,7 +215,7 @@ pub async fn drain(args: &DrainArgs) -> Result<()> {
             format!("{node} is cordoned, and nothing was moved")
         };
         bail!(
-            "{}\n{state}; make room, or add --stop-unmovable to shut those down until `uncordon`",
+            "{}\n{state}; mend that, or add --stop-unmovable to shut those down until `uncordon`",
             stuck.join("\n")
         );
     }

@@ -56,7 +56,12 @@ pub fn kernel(config: &Config) -> Vec<Finding> {
         ("bridges", Feature::Bridge, "load the module bridge", true),
         ("taps", Feature::Tap, "load the module tun", true),
         ("nftables", Feature::Filter, "load the module nf_tables, built with the bridge family", true),
-        ("802.1Q", Feature::Vlan, "load the module 8021q, or set `vlan_over_vxlan` in scheduler.toml", false),
+        (
+            "802.1Q",
+            Feature::Vlan,
+            "load the module 8021q, or ignore this if scheduler.toml has `vlan_over_vxlan`",
+            false,
+        ),
         ("vxlan", Feature::Vxlan, "load the module vxlan, for VXLAN networks", false),
         ("nat", Feature::Nat, "load the modules nft_chain_nat and nft_masq, for NAT networks", false),
     ];

@@ -97,7 +97,7 @@ impl Peer {
             let user =
                 name.parse().ok().and_then(|name| core.cluster.user(&name)).filter(|user| user.key == key);
             user.map(|user| Caller { name, role: user.role })
-                .ok_or_else(|| unknown("this user has been revoked"))
+                .ok_or_else(|| unknown("this user has been revoked, or is newer than a restored backup"))
         });
         look.await
     }
