@@ -31,7 +31,7 @@ const ASK_FIRST: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
 /// How often the domains are listed in case an event was missed. It is the dearest look by far.
 const LIST_AGAIN: Duration = Duration::from_secs(45);
-/// How soon a source that failed, or a share that is not there, is looked at again.
+/// How soon a source that failed, a share that is not there or a domain that is launching is looked at again.
 const LOOK_SOON: Duration = Duration::from_secs(1);
 
 /// How soon a pool is looked at again while its claims or locks are waited on, and how much longer for each volume.
@@ -233,6 +233,9 @@ impl Reconciler {
         let mut is_well = seen.is_ok();
         match (&source, seen) {
             (_, Ok(Sighting::Hypervisor(hypervisor, machine))) => {
+                // A new libvirtd ends a launch that the old one had not finished, and sends no event.
+                let mut own = hypervisor.domains.values().filter(|domain| domain.mark.is_some());
+                is_well = own.all(|domain| domain.state != vm::RunState::Launching);
                 self.machine = Some(machine);
                 self.forget_ended_unclaimed(&hypervisor);
                 self.observed.hypervisor = Some(Ok(hypervisor));

@@ -331,6 +331,7 @@ fn only_a_pause_that_nobody_asked_for_is_resumed() {
     for (state, step, reported) in [
         (RunState::Paused, "", State::Paused),
         (RunState::Launching, "", State::Working),
+        (RunState::Abandoned, "Destroy", State::Working),
         (RunState::PausedByDisk, "Recover", State::Paused),
         (RunState::Stalled, "Release", State::Working),
     ] {

@@ -2,8 +2,8 @@
 
 use crate::lab::{Lab, request, roaming_vm, vlan};
 use crate::support::{holds_text, until};
-use crate::up;
 use crate::writer::Writer;
+use crate::{mount_nas, up};
 
 const HASTY: &str = "annotations: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]}";
 
@@ -80,11 +80,7 @@ fn a_dead_agent_or_a_dead_scheduler_stops_and_moves_nothing() {
 #[test]
 fn a_node_that_reaches_neither_scheduler_nor_share_disconnects_only_that_shares_vms() {
     let lab = up(&["--nodes", "1"]);
-    lab.sh(
-        "node1",
-        "mkdir /run/disk /run/nas; setsid bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
-    );
-    until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
+    let nas = mount_nas(&lab);
     let on = |share| {
         format!(
             "{{type: vm, name: {share}, vcpus: 1, memory: 32m, volumes: [{{type: volume/nfs, share: {share}, size: 1g}}], nics: [{{network: front}}], {HASTY}}}"
@@ -106,10 +102,10 @@ fn a_node_that_reaches_neither_scheduler_nor_share_disconnects_only_that_shares_
     let [hung, well] = ["nas", "lab"].map(|vm| lab.field("vm", vm, "id"));
 
     lab.fault("scheduler", "kill");
-    lab.sh("node1", "kill -STOP $(cat /run/nas.pid)");
+    lab.sh("node1", &format!("kill -STOP {nas}"));
     until("one is disconnected", || !is_connected(&hung));
     assert!(is_connected(&well) && lab.domains("node1") == ["running", "running"]);
-    lab.sh("node1", "kill -CONT $(cat /run/nas.pid)");
+    lab.sh("node1", &format!("kill -CONT {nas}"));
     until("the claim has confirmed it", || is_connected(&hung));
     assert_eq!(lab.launches("node1", &hung), 1);
 }

@@ -31,3 +31,13 @@ mod writer;
 fn up(flags: &[&str]) -> lab::Lab {
     lab::Lab::up_with(support::BINARY.as_ref(), flags)
 }
+
+/// Mounts `/run/nas` on node1. Returns the id of the process that serves it, which hangs the mount when stopped.
+fn mount_nas(lab: &lab::Lab) -> String {
+    let server = lab.sh(
+        "node1",
+        "mkdir /run/disk /run/nas; setsid bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $!",
+    );
+    support::until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
+    server
+}

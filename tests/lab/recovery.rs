@@ -10,7 +10,7 @@ use crate::console::Guest;
 use crate::kills::{self, MOMENTS, VICTIMS, Victim};
 use crate::lab::{guest_vm, idle_vm, request, vlan};
 use crate::support::{holds_text, until};
-use crate::up;
+use crate::{mount_nas, up};
 
 #[test]
 fn a_daemon_killed_at_rest_restarts_no_guest_and_works_again() {
@@ -47,6 +47,18 @@ fn an_apply_completes_though_the_agent_is_killed() {
 #[test]
 fn an_apply_completes_though_libvirtd_is_killed() {
     interrupt_applies(Victim::Libvirtd);
+}
+
+#[test]
+fn a_launch_that_libvirtd_died_early_in_is_cleared_away_and_made_again() {
+    let lab = up(&["--nodes", "1"]);
+    lab.realize(&request("pair", &[&idle_vm("hit", "node1", ""), &idle_vm("spared", "node1", "")]));
+    let [hit, spared] = ["hit", "spared"].map(|name| lab.field("vm", name, "id"));
+    lab.sh("node1", &format!("set {hit}\n{}", include_str!("../support/abandon.sh")));
+    until("it is launched again", || lab.launches("node1", &hit) == 2);
+    until("both run", || lab.domains("node1") == ["running", "running"]);
+    assert_eq!(lab.launches("node1", &spared), 1);
+    assert!(holds_text(&lab.path("node1/agent.log"), "restarting libvirt"));
 }
 
 #[test]
@@ -159,15 +171,11 @@ fn certificates_renew_while_running_and_a_node_that_was_off_for_too_long_recover
 #[test]
 fn a_hung_share_holds_up_only_what_is_on_it() {
     let lab = up(&["--nodes", "1"]);
-    lab.sh(
-        "node1",
-        "mkdir /run/disk /run/nas; setsid bindfs -f /run/disk /run/nas >/dev/null 2>&1 & echo $! >/run/nas.pid",
-    );
-    until("it is mounted", || lab.holds("node1", "mountpoint /run/nas"));
+    let nas = mount_nas(&lab);
     let on_it = |name| idle_vm(name, "node1", "volumes: [{type: volume/nfs, share: nas, size: 1g}]");
     lab.realize(&request("first", &["{type: share, name: nas, path: /run/nas}", &on_it("first")]));
 
-    lab.sh("node1", "kill -STOP $(cat /run/nas.pid)");
+    lab.sh("node1", &format!("kill -STOP {nas}"));
     lab.apply(&request("second", &[&on_it("second")]), &[]).ok();
     until("the share is given up", || lab.field("share", "nas", "message").contains("has not answered"));
     let other = idle_vm(
@@ -182,6 +190,6 @@ fn a_hung_share_holds_up_only_what_is_on_it() {
         ["Ready", "Running"]
     );
 
-    lab.sh("node1", "kill -CONT $(cat /run/nas.pid)");
+    lab.sh("node1", &format!("kill -CONT {nas}"));
     lab.until_phase("vm", "second", "Running");
 }

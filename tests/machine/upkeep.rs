@@ -22,6 +22,15 @@ fn guests_outlast_the_agent_and_the_package_and_return_after_a_reboot() {
     agent_works();
     assert_eq!(hv1.qemu_of(&vm), qemu);
 
+    hv1.realize(&idle_vm("hit", ""));
+    let hit = hv1.id("vm", "hit");
+    hv1.sh(&format!("set {hit}\n{}", include_str!("../support/abandon.sh")));
+    hv1.until(&format!(
+        "journalctl -u hostler-agent | grep 'restarting libvirt'; virsh domstate {hit} | grep running"
+    ));
+    hv1.sh("hostler delete vm hit --wait");
+    assert_eq!(hv1.qemu_of(&vm), qemu);
+
     let before = daemons();
     hv1.sh(&format!("apt-get install -y {FILES}/later.deb"));
     assert!(daemons().split(' ').all(|pid| pid != "0" && !before.split(' ').any(|old| old == pid)));

@@ -111,7 +111,9 @@ impl Planner<'_> {
                 RunState::Paused | RunState::PausedByDisk => {
                     return Err(Fault::passing("it is paused").into());
                 }
-                RunState::Launching | RunState::Migrating | RunState::Stalled => return Err(Hold::quietly()),
+                RunState::Launching | RunState::Abandoned | RunState::Migrating | RunState::Stalled => {
+                    return Err(Hold::quietly());
+                }
             },
         };
         let (mut actions, mut volumes, mut at_rest) =

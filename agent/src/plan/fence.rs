@@ -79,6 +79,9 @@ impl<'a> Planner<'a> {
 
     /// Why a domain has to end at once, if it does.
     pub(super) fn forfeit(&mut self, vm: &Vm, domain: &Domain, mark: Mark) -> Option<&'static str> {
+        if domain.state == RunState::Abandoned {
+            return Some("ending a launch that libvirtd died in");
+        }
         if mark.epoch < vm.tenure.since {
             return Some("ending a domain from before another node had it");
         }

@@ -261,7 +261,7 @@ impl<'a> Planner<'a> {
         self.wake_at(deadline);
         // A guest that is still booting misses the button, so it is pressed again and again.
         let cause = match domain.state {
-            RunState::Launching => None,
+            RunState::Launching | RunState::Abandoned => None,
             RunState::Running => self.operate(vm, mark, Operation::PressPower),
             RunState::Paused | RunState::PausedByDisk | RunState::Stalled | RunState::Migrating => {
                 self.resume(vm, domain, mark)

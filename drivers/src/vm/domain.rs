@@ -28,6 +28,8 @@ pub struct Mark {
 pub enum RunState {
     /// libvirt is still launching it.
     Launching,
+    /// libvirtd died early in its launch. It has no QEMU, and can only be destroyed.
+    Abandoned,
     Running,
     /// Someone paused it.
     Paused,

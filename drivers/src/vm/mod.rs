@@ -2,6 +2,7 @@
 //!
 //! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
 
+mod abandoned;
 mod console;
 mod definition;
 mod domain;
@@ -31,6 +32,7 @@ pub use seed::{SEED_FILE, Seed};
 pub use usage::{Consumption, consumption};
 
 use crate::Fault;
+use abandoned::Abandoned;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
 const HELD_NAMESPACE: &str = "urn:hostler:held:1";
@@ -201,6 +203,9 @@ impl Libvirt {
             None => Ok(None),
         };
         let Some(domain) = current()? else { return Ok(()) };
+        if domain.state == RunState::Abandoned && *operation == Operation::Destroy {
+            return Abandoned::find(id).map_or(Ok(()), Abandoned::clear);
+        }
         let (action, done) = match operation {
             Operation::PressPower => {
                 ("shut it down", handle.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop))
@@ -331,6 +336,10 @@ fn describe(handle: &virt::domain::Domain) -> Result<Option<(String, RunState)>,
 }
 
 fn read(xml: &str, state: RunState) -> Result<Domain, Fault> {
-    Domain::read(xml, state)
-        .ok_or_else(|| Fault::passing("libvirt described a domain in XML that cannot be read"))
+    let mut domain = Domain::read(xml, state)
+        .ok_or_else(|| Fault::passing("libvirt described a domain in XML that cannot be read"))?;
+    if state == RunState::Launching && Abandoned::find(domain.id).is_some() {
+        domain.state = RunState::Abandoned;
+    }
+    Ok(domain)
 }

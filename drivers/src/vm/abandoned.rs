@@ -1,0 +1,123 @@
+//! A launch that libvirtd died in before it had recorded QEMU's process.
+//!
+//! libvirt saves the status of a domain that it calls tainted that early. Its next daemon loads the status, and passes
+//! over it for having no process. The domain stays "starting up" for good, and every call that would change it times
+//! out, `destroy` too. No guest ever ran in it. So the status is given a process that cannot exist, and a daemon that
+//! loads it then clears up as after any QEMU that has died.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use hostler_model::value::Id;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::domain_name;
+use crate::Fault;
+
+/// Where the system's daemon keeps each domain's status.
+const STATUSES: &str = "/run/libvirt/qemu";
+/// The daemon writes its process id here before it loads any status.
+const DAEMON_FILE: &str = "driver.pid";
+const DAEMONS: [&str; 2] = ["libvirtd", "virtqemud"];
+const NO_PROCESS: &str = " pid='0'";
+/// Linux gives out none above 2^22.
+const IMPOSSIBLE_PROCESS: &str = " pid='2147483647'";
+
+pub(super) struct Abandoned {
+    file: PathBuf,
+    status: String,
+}
+
+impl Abandoned {
+    /// For a domain that is starting up. `None` if the daemon that runs now will see to it.
+    pub(super) fn find(vm: Id) -> Option<Self> {
+        Self::find_in(Path::new(STATUSES), vm)
+    }
+
+    fn find_in(folder: &Path, vm: Id) -> Option<Self> {
+        let file = folder.join(format!("{}.xml", domain_name(vm)));
+        let status = fs::read_to_string(&file).ok()?;
+        let written = |file: &Path| fs::metadata(file).and_then(|file| file.modified()).ok();
+        let was_loaded = written(&file)? < written(&folder.join(DAEMON_FILE))?;
+        // A status that is mended and not loaded yet still needs the restart. Once loaded, it causes no other.
+        let process = if was_loaded { NO_PROCESS } else { IMPOSSIBLE_PROCESS };
+        let head = status.lines().find(|line| line.starts_with("<domstatus "))?;
+        head.contains(process).then_some(Self { file, status })
+    }
+
+    /// Restarts the daemon, which guests outlive.
+    pub(super) fn clear(self) -> Result<(), Fault> {
+        tracing::warn!(
+            "restarting libvirt, which cannot otherwise end the launch in {}",
+            self.file.display()
+        );
+        self.mend().and_then(|()| restart_daemon()).map_err(|error| {
+            Fault::passing(format!("cannot end a launch that libvirtd died in: {}", Fault::one_line(&error)))
+        })
+    }
+
+    fn mend(&self) -> Result<(), String> {
+        // The copy keeps the mode, as a status holds the VNC password.
+        let draft = self.file.with_extension("draft");
+        fs::copy(&self.file, &draft)
+            .and_then(|_| fs::write(&draft, self.status.replacen(NO_PROCESS, IMPOSSIBLE_PROCESS, 1)))
+            .and_then(|()| fs::rename(&draft, &self.file))
+            .map_err(|error| format!("cannot write {}: {error}", self.file.display()))
+    }
+}
+
+fn restart_daemon() -> Result<(), String> {
+    let daemon = || {
+        let pid: i32 = fs::read_to_string(Path::new(STATUSES).join(DAEMON_FILE)).ok()?.trim().parse().ok()?;
+        let program = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+        Some((Pid::from_raw(pid), DAEMONS.into_iter().find(|name| *name == program.trim())?))
+    };
+    let (pid, name) = daemon().ok_or("libvirt's daemon was not found; restart it")?;
+    if !Path::new("/run/systemd/system").exists() {
+        // Whatever started it again after it died does so once more.
+        return kill(pid, Signal::SIGTERM).map_err(|error| format!("cannot stop {name}: {error}"));
+    }
+    match Command::new("systemctl").args(["try-restart", &format!("{name}.service")]).output() {
+        Ok(ran) if ran.status.success() => Ok(()),
+        Ok(ran) => Err(String::from_utf8_lossy(&ran.stderr).into_owned()),
+        Err(error) => Err(format!("cannot run systemctl: {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn only_a_launch_from_before_the_daemon_is_abandoned_and_it_causes_one_restart() {
+        let (folder, vm) = (tempfile::tempdir().unwrap(), Id(uuid::Uuid::from_u128(1)));
+        let file = folder.path().join(format!("{}.xml", domain_name(vm)));
+        let launch = |pid| {
+            let status = format!("<domstatus state='paused' pid='{pid}'>\n  <vcpu id='0' pid='0'/>\n");
+            fs::write(&file, status).unwrap();
+        };
+        let start_daemon = |time| {
+            fs::File::create(folder.path().join(DAEMON_FILE)).unwrap().set_modified(time).unwrap();
+        };
+        let find = || Abandoned::find_in(folder.path(), vm);
+        let (now, minute) = (SystemTime::now(), Duration::from_secs(60));
+
+        start_daemon(now - minute);
+        assert!(find().is_none(), "nothing is saved yet");
+        launch(0);
+        assert!(find().is_none(), "this daemon is launching it");
+        start_daemon(now + minute);
+        launch(4321);
+        assert!(find().is_none(), "the daemon reconnects to it");
+        launch(0);
+        find().unwrap().mend().unwrap();
+        start_daemon(now - minute);
+        assert!(find().is_some(), "the restart is still to come");
+        start_daemon(now + minute);
+        assert!(find().is_none(), "the restart is over");
+    }
+}
