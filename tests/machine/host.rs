@@ -1,6 +1,6 @@
 //! A booted host. Commands reach it through QEMU's guest agent, so they need nothing of its network.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Child;
@@ -39,12 +39,32 @@ impl Host {
     fn call(&self, command: &str, arguments: &Value, wait: Duration) -> Option<Value> {
         let id = uuid::Uuid::new_v4().to_string();
         let mut stream = UnixStream::connect(&self.socket).ok()?;
-        stream.set_read_timeout(Some(wait)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
         let request = json!({"execute": command, "arguments": arguments, "id": id});
         stream.write_all(format!("{request}\n").as_bytes()).ok()?;
-        let answers = BufReader::new(stream).lines().map_while(Result::ok);
-        let mut answers = answers.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
-        answers.find(|answer| answer["id"] == id)?.get("return").cloned()
+        let (began, mut stream, mut line) = (Instant::now(), BufReader::new(stream), Vec::new());
+        while began.elapsed() < wait {
+            match stream.read_until(b'\n', &mut line) {
+                Ok(1..) => match serde_json::from_slice::<Value>(&std::mem::take(&mut line)) {
+                    Ok(answer) if answer["id"] == id => return answer.get("return").cloned(),
+                    _ => {}
+                },
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let has_crashed = self.console_text().contains("Kernel panic");
+                    assert!(
+                        !has_crashed || std::thread::panicking(),
+                        "the kernel of {} has crashed",
+                        self.name
+                    );
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
+    fn console_text(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.console).unwrap_or_default()).into_owned()
     }
 
     fn answers(&self) -> bool {
@@ -133,11 +153,7 @@ impl Host {
     }
 
     pub fn reboot(&self) {
-        let boots = || {
-            String::from_utf8_lossy(&std::fs::read(&self.console).unwrap())
-                .matches("reboot: Restarting")
-                .count()
-        };
+        let boots = || self.console_text().matches("reboot: Restarting").count();
         let before = boots();
         self.begin("systemctl reboot");
         eventually(&format!("{} has gone down", self.name), || (boots() > before).then_some(()));
@@ -148,9 +164,8 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let console =
-                String::from_utf8_lossy(&std::fs::read(&self.console).unwrap_or_default()).into_owned();
-            eprintln!("{}: {:#?}", self.name, console.lines().rev().take(12).collect::<Vec<_>>());
+            let console = self.console_text();
+            eprintln!("{}: {:#?}", self.name, console.lines().rev().take(40).collect::<Vec<_>>());
             if self.answers() {
                 let said = self.run("timeout 60 journalctl -o short-monotonic -n 30 -u 'hostler-*' -u libvirtd; timeout 60 hostler get vms");
                 eprintln!("{}\n{}", said.stdout, said.stderr);

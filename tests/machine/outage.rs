@@ -24,7 +24,8 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     let qemu = hv1.qemu_of(&vm);
     hv1.sh(&format!("ls -l /proc/{qemu}/fd | grep kvm-vcpu"));
     // The guest is still booting, so its QEMU is left with a read that never ends.
-    nas.sh("systemctl stop nfs-server");
+    // nfsdcld would spin on the pipe that the server has closed.
+    nas.sh("systemctl stop nfs-server nfsdcld");
     hv1.until("hostler get share nas | grep 'has not answered'");
     let said = hv1.apply(&idle_vm("later", "volumes: [{type: volume/nfs, size: 64m}]"), "").stderr;
     assert!(said.contains("share \"nas\" is not usable there"), "{said}");
