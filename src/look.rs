@@ -86,7 +86,7 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
                 ("Addresses", joined(addresses)),
             ]
         }
-        Detail::Volume { node, share, vm, size } => {
+        Detail::Volume { node, share, vm, size, .. } => {
             vec![
                 r#type,
                 ("Size", size.to_string()),
@@ -257,6 +257,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),
             ("Agent", facts.version.clone()),
         ]),
+        Detail::Volume { snapshots, .. } => fields.push(("Snapshots", joined(snapshots))),
         Detail::Share { nodes, .. } => fields.push(("Nodes", joined(nodes))),
         Detail::Request { annotations, resources } => {
             fields.push(("Resources", resources.join("\n")));

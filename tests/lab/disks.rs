@@ -106,7 +106,10 @@ fn a_revert_brings_back_one_instant_of_all_disks_and_no_move_loses_a_snapshot() 
     lab.run(&["snapshot", "revert", "db", "stopped", "--yes"]).ok();
     assert!(numbers(&mut Guest::of(&lab, "db"))[1] > after + 1);
     lab.run(&["stop", "db", "--force", "--wait"]).ok();
+    let is_described = || lab.run(&["describe", "volume", "db-disk1"]).ok().contains(",stopped");
+    assert!(is_described());
     lab.run(&["snapshot", "delete", "db", "stopped"]).ok();
+    assert!(!is_described());
     assert_eq!(lab.run(&["snapshot", "list", "db"]).ok().lines().count(), 2);
     let check = "for file in /run/lab/host/state/volumes/* /run/lab/share/*/*.qcow2; do qemu-img check -q $file; qemu-img snapshot -l $file | grep -c hostler-; done";
     assert_eq!(lab.sh("node2", check), "1\n1\n1");

@@ -162,6 +162,9 @@ pub enum Detail {
         share: Option<Name>,
         vm: Option<Name>,
         size: ByteSize,
+        /// Oldest first.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        snapshots: Vec<Name>,
     },
     Nic {
         node: Option<Name>,

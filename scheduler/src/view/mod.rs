@@ -163,6 +163,12 @@ impl Viewer<'_> {
                 share: volume.share.map(|share| self.name_of(share)),
                 vm: vm(),
                 size: volume.size,
+                snapshots: resource
+                    .snapshots
+                    .iter()
+                    .flat_map(|own| &own.all)
+                    .map(|one| one.name.clone())
+                    .collect(),
             },
             Spec::Nic(nic) => Detail::Nic {
                 node,
