@@ -70,6 +70,17 @@ fn another_request_may_use_or_restate_a_resource_but_not_change_it_by_name() {
 }
 
 #[test]
+fn a_change_of_only_the_requests_annotations_is_told() {
+    let mut rig = Rig::new(1);
+    let mut notes = |annotations| {
+        rig.apply_annotated("data", annotations, &["{type: volume, name: data, size: 1g}"]).unwrap().notes
+    };
+    assert!(notes("").is_empty());
+    assert_eq!(notes("same_host: true"), ["request \"data\" has other annotations than before"]);
+    assert!(notes("same_host: true").is_empty());
+}
+
+#[test]
 fn restating_by_id_updates_and_takes_over() {
     let mut rig = Rig::new(1);
     rig.apply("old", &[&format!("{{type: volume, id: {ID}, name: data, size: 1g}}")]).unwrap();

@@ -98,6 +98,9 @@ impl Application<'_> {
         let was_placed = self.cluster.is_placed(&request.id);
         let rules_changed =
             old.as_ref().is_some_and(|old| !old.annotations.has_same_rules(&request.annotations));
+        if old.as_ref().is_some_and(|old| old.annotations != request.annotations) {
+            outcome.notes.push(format!("request \"{}\" has other annotations than before", request.id));
+        }
         let waiting = old.as_ref().and_then(|old| old.waiting.clone());
         let (created_at, arrival) =
             old.map_or((context.now, self.cluster.next_arrival()), |old| (old.created_at, old.arrival));
