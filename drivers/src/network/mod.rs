@@ -166,7 +166,10 @@ impl Networks {
             .retain(|nic| wiring.ports.iter().any(|port| port.nic.id == nic && wiring.lease(port).is_some()));
         let mut wired = Wired { lingering: self.sweep(wiring, &mut links).await, ..Wired::default() };
         let has_forwards = wiring.ports.iter().any(|port| !port.forwards.is_empty());
-        let hosts_own = if has_forwards { host_ports() } else { BTreeSet::new() };
+        let hosts_own = match has_forwards {
+            true => tokio::task::spawn_blocking(host_ports).await.map_err(Fault::passing)?,
+            false => BTreeSet::new(),
+        };
         self.firewall.ensure(rules::tables(wiring, &hosts_own)).await?;
 
         for network in &wiring.networks {
