@@ -33,7 +33,7 @@ impl Leadership {
             return self.take_turns(&crate::store::Etcd::new(etcd)?);
         }
         let mut store = Sqlite::open(&self.folder.join(STORE))?;
-        let cluster = Cluster::load(store.load()?)?.map_or_else(found, Ok)?;
+        let cluster = load(&mut store)?.map_or_else(found, Ok)?;
         self.lead(cluster, &mut store)
     }
 
@@ -52,6 +52,15 @@ impl Leadership {
         tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "this scheduler leads");
         Err(self.owner.serve(core, store, || drop(known.map(|known| known.send(settings)))).into())
     }
+}
+
+fn load(store: &mut dyn Store) -> Result<Option<Cluster>, StoreError> {
+    let began = Instant::now();
+    let snapshot = store.load()?;
+    let (records, read_ms) = (snapshot.records.len(), began.elapsed().as_millis());
+    let cluster = Cluster::load(snapshot)?;
+    tracing::info!(records, read_ms, total_ms = began.elapsed().as_millis(), "loaded the store");
+    Ok(cluster)
 }
 
 fn found() -> Result<Cluster, SchedulerError> {

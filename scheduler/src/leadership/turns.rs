@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hostler_api::supervisor;
 
-use super::{Cluster, Id, Leadership, STORE, SchedulerError, Store, found};
+use super::{Cluster, Id, Leadership, STORE, SchedulerError, found, load};
 use crate::ADMIN_CONFIG;
 use crate::store::{Etcd, StoreError};
 
@@ -57,7 +57,7 @@ impl Leadership {
             return Ok(());
         };
         let has_had_a_cluster = [STORE, ADMIN_CONFIG].iter().any(|file| self.folder.join(file).exists());
-        let cluster = match Cluster::load(term.load()?)? {
+        let cluster = match load(&mut term)? {
             Some(cluster) if served.is_some_and(|id| id != cluster.settings().id) => {
                 return Err(SchedulerError::OtherCluster);
             }
