@@ -106,7 +106,7 @@ fn a_revert_brings_back_one_instant_of_all_disks_and_no_move_loses_a_snapshot() 
     lab.run(&["snapshot", "revert", "db", "stopped", "--yes"]).ok();
     assert!(numbers(&mut Guest::of(&lab, "db"))[1] > after + 1);
     lab.run(&["stop", "db", "--force", "--wait"]).ok();
-    let is_described = || lab.run(&["describe", "volume", "db-disk1"]).ok().contains(",stopped");
+    let is_described = || lab.run(&["describe", "volume", "db-own"]).ok().contains(",stopped");
     assert!(is_described());
     lab.run(&["snapshot", "delete", "db", "stopped"]).ok();
     assert!(!is_described());
