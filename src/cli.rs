@@ -106,13 +106,36 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+/// The commands that only the package and the lab run. They have their own parser, so that no suggestion or
+/// completion names one.
+#[derive(Parser)]
+#[command(name = "hostler")]
+pub enum InternalCommand {
     /// Write the man pages
-    #[command(hide = true)]
     ManPages { folder: PathBuf },
     /// Shut down this node's guests, if the host is going down
     #[cfg(feature = "agent")]
-    #[command(hide = true)]
     HostShutdown,
+    /// Be the first process of a lab's host
+    #[cfg(feature = "agent")]
+    LabInit {
+        #[arg(long)]
+        dir: PathBuf,
+        host: String,
+    },
+    /// Keep a lab's operator on the guests' VLANs
+    #[cfg(feature = "agent")]
+    LabGateway,
+}
+
+impl InternalCommand {
+    /// Parses the command line if its first word is exactly one of these commands.
+    pub fn parse_if_named() -> Option<Self> {
+        let first = std::env::args_os().nth(1)?;
+        Self::has_subcommand(first.to_str()?).then(Self::parse)
+    }
 }
 
 pub fn completion(shell: clap_complete::Shell) -> anyhow::Result<()> {

@@ -38,7 +38,7 @@ where
             write!(line, "<{priority}>")?;
         }
         self.format.format_event(context, Writer::new(&mut line), event)?;
-        writeln!(writer, "{}", line.trim_end().replace(char::is_control, " "))
+        writeln!(writer, "{}", line.trim_end().replace(hostler_model::problem::is_unprintable, " "))
     }
 }
 

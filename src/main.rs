@@ -40,10 +40,26 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use hostler_api::wire::Switch;
 
-use cli::{Cli, Command};
+use cli::{Cli, Command, InternalCommand};
 
 fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| failure::report(&error))
+    let ran = match InternalCommand::parse_if_named() {
+        Some(command) => run_internal(command).map(|()| ExitCode::SUCCESS),
+        None => run(Cli::parse().command),
+    };
+    ran.unwrap_or_else(|error| failure::report(&error))
+}
+
+fn run_internal(command: InternalCommand) -> Result<()> {
+    match command {
+        InternalCommand::ManPages { folder } => cli::man_pages(&folder),
+        #[cfg(feature = "agent")]
+        InternalCommand::HostShutdown => daemon::host_shutdown(),
+        #[cfg(feature = "agent")]
+        InternalCommand::LabInit { dir, host } => lab::run_host(&dir, &host),
+        #[cfg(feature = "agent")]
+        InternalCommand::LabGateway => lab::run_gateway(),
+    }
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -73,14 +89,11 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Node(command) => block_on(node::run(&command)),
         Command::Token(command) => block_on(token::run(&command)),
         Command::Completion { shell } => cli::completion(shell),
-        Command::ManPages { folder } => cli::man_pages(&folder),
         Command::Backup(args) => block_on(backup::backup(&args)),
         Command::Restore(args) => backup::restore(&args),
         Command::Scheduler => daemon::scheduler(),
         #[cfg(feature = "agent")]
         Command::Agent => daemon::agent(),
-        #[cfg(feature = "agent")]
-        Command::HostShutdown => daemon::host_shutdown(),
         #[cfg(feature = "agent")]
         Command::Init(args) => block_on(setup::init(args)),
         #[cfg(feature = "agent")]

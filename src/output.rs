@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use hostler_model::problem::is_unprintable;
 use serde::Serialize;
 
 use crate::mask;
@@ -29,7 +30,7 @@ impl Display for ClosedPipe {
 impl std::error::Error for ClosedPipe {}
 
 pub fn line(text: impl Display) -> Result<()> {
-    write(&mask::text(&text.to_string()))
+    write(&printable(&text.to_string()))
 }
 
 fn write(text: &str) -> Result<()> {
@@ -40,7 +41,7 @@ fn write(text: &str) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
-    drop(writeln!(io::stderr(), "{}", mask::text(&text.to_string())));
+    drop(writeln!(io::stderr(), "{}", printable(&text.to_string())));
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
@@ -54,7 +55,7 @@ pub fn yaml_text(value: &impl Serialize) -> Result<String> {
 pub fn formatted(format: Format, value: &impl Serialize) -> Result<()> {
     fn text(format: Format, value: &impl Serialize) -> Result<String> {
         match format {
-            Format::Json => Ok(serde_json::to_string_pretty(value)?),
+            Format::Json => Ok(escape_unprintable(&serde_json::to_string_pretty(value)?)),
             Format::Yaml => yaml_text(value),
         }
     }
@@ -65,10 +66,23 @@ pub fn formatted(format: Format, value: &impl Serialize) -> Result<()> {
     })
 }
 
-/// Text from a node or a guest must not be able to drive the terminal.
+/// Returns JSON with the same meaning, in which no string can drive a terminal.
+fn escape_unprintable(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if is_unprintable(c) && c != '\n' {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// Text from a user, a node or a guest must not be able to drive the terminal, or to reorder a line.
 pub fn printable(text: &str) -> String {
     // First, since a secret that this had changed would not be recognized.
-    mask::text(text).replace(|c: char| c.is_control() && c != '\n', " ")
+    mask::text(text).replace(|c: char| is_unprintable(c) && !matches!(c, '\n' | '\t'), " ")
 }
 
 /// A message of several lines as one, for a table or a progress line.
@@ -88,7 +102,7 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Re
 /// One of a stream of values: a line of JSON, or a YAML document.
 pub fn document(format: Format, value: &impl Serialize) -> Result<()> {
     match format {
-        Format::Json => write(&serde_json::to_string(value)?),
+        Format::Json => write(&escape_unprintable(&serde_json::to_string(value)?)),
         Format::Yaml => write(&format!("---\n{}", yaml_text(value)?)),
     }
 }

@@ -66,12 +66,18 @@ macro_rules! invalid {
 }
 pub(crate) use invalid;
 
+/// Whether a character could drive a terminal, break a line, or reorder the text around it.
+pub fn is_unprintable(c: char) -> bool {
+    let is_bidirectional =
+        matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || is_bidirectional || matches!(c, '\u{2028}' | '\u{2029}')
+}
 /// Quotes a user's text for a message: shortened, and with control characters made visible.
 pub fn quote(text: &str) -> String {
     const SHOWN: usize = 64;
     let mut quoted = String::from("`");
     for c in text.chars().take(SHOWN) {
-        if c.is_control() {
+        if is_unprintable(c) {
             quoted.extend(c.escape_default());
         } else {
             quoted.push(c);

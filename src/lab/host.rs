@@ -114,7 +114,7 @@ impl Host<'_> {
         }
         let log = File::options().create(true).append(true).open(self.path("init.log"))?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["lab", "init", "--dir"]).arg(&self.lab.folder).arg(self.role.name());
+        command.args(["lab-init", "--dir"]).arg(&self.lab.folder).arg(self.role.name());
         command.current_dir("/").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let mut init = on_own_thread(|| {
             let needs =

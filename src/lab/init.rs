@@ -35,7 +35,7 @@ pub fn run(host: &Host<'_>) -> Result<()> {
             let scheduler = Daemon::new("scheduler", &[inside::HOSTLER, "scheduler"]);
             host.lab.has_etcd.then_some(etcd).into_iter().chain([scheduler]).collect()
         }
-        Role::Operator => vec![Daemon::new("gateway", &[inside::HOSTLER, "lab", "gateway"])],
+        Role::Operator => vec![Daemon::new("gateway", &[inside::HOSTLER, "lab-gateway"])],
         Role::Node(_) => {
             vec![Daemon::new("libvirtd", &["libvirtd"]), Daemon::new("agent", &[inside::HOSTLER, "agent"])]
         }

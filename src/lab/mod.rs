@@ -58,16 +58,6 @@ pub enum Command {
         #[arg(ignore_case = true)]
         fault: Fault,
     },
-    /// A host's first process
-    #[command(hide = true)]
-    Init {
-        #[arg(long)]
-        dir: PathBuf,
-        host: String,
-    },
-    /// The operator's daemon, which keeps it on the guests' VLANs
-    #[command(hide = true)]
-    Gateway,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -84,6 +74,15 @@ pub enum Fault {
     Heal,
 }
 
+/// Runs as a host's first process.
+pub fn run_host(dir: &std::path::Path, host: &str) -> Result<()> {
+    init::run(&Lab::open(dir)?.host(host)?)
+}
+
+/// Runs the operator's daemon.
+pub fn run_gateway() -> Result<()> {
+    crate::block_on(gateway::run())
+}
 pub fn run(command: Command) -> Result<ExitCode> {
     ensure!(
         nix::unistd::geteuid().is_root(),
@@ -97,8 +96,6 @@ pub fn run(command: Command) -> Result<ExitCode> {
         },
         Command::Exec { dir, host, command } => return exec(&Lab::open(&dir)?.host(&host)?, &command),
         Command::Fault { dir, target, fault } => inflict(&Lab::open(&dir)?.host(&target)?, fault)?,
-        Command::Init { dir, host } => init::run(&Lab::open(&dir)?.host(&host)?)?,
-        Command::Gateway => crate::block_on(gateway::run())?,
     }
     Ok(ExitCode::SUCCESS)
 }

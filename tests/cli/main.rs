@@ -16,4 +16,5 @@ mod runbooks;
 mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
 mod web;
