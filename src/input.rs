@@ -8,7 +8,7 @@ use hostler_api::ClientError;
 use hostler_api::wire::ApiError;
 use hostler_model::limits;
 use hostler_model::params::Settings;
-use hostler_model::problem::Problem;
+use hostler_model::problem::{Position, Problem};
 use hostler_model::request::{Outside, RequestFile};
 
 use crate::failure::{FileProblems, bad_input, is_about_input};
@@ -68,7 +68,11 @@ impl Input {
     }
 
     pub fn read(path: &Path, settings: &Settings) -> Result<Self> {
-        Self::named(path, RequestFile::resolve(&read_bounded(path)?, settings, &mask::hide))
+        let input = Self::named(path, RequestFile::resolve(&read_bounded(path)?, settings, &mask::hide))?;
+        for warning in input.file.warnings() {
+            warn(&input.name, warning.at.unwrap_or(Position::START), warning);
+        }
+        Ok(input)
     }
 
     /// For what needs only to know which resources it lists, and so can do without a key or a password.
@@ -96,6 +100,9 @@ impl Input {
     }
 }
 
+fn warn(file: &str, at: Position, warning: impl std::fmt::Display) {
+    note(format_args!("warning: {warning}\n --> {file}:{}:{}", at.line, at.column));
+}
 fn missing(outside: &Outside) -> String {
     format!(
         "{} \"{}\" is not in this file",
@@ -113,12 +120,7 @@ pub fn validate(args: &ValidateArgs) -> Result<()> {
         return Err(FileProblems { file: name, problems, is_bad_input: true }.into());
     }
     for outside in outside {
-        note(format_args!(
-            "warning: {}, so the cluster must have it\n --> {name}:{}:{}",
-            missing(outside),
-            outside.at.line,
-            outside.at.column
-        ));
+        warn(&name, outside.at, format_args!("{}, so the cluster must have it", missing(outside)));
     }
     if let Some(format) = args.output {
         return output::formatted(format, &file.expanded());

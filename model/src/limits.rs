@@ -33,3 +33,13 @@ pub const VALUES: usize = 5_000;
 pub const TAINTS: usize = 64;
 /// Snapshots of one volume.
 pub const SNAPSHOTS: usize = 32;
+/// Bytes in an image's URL. Signed ones can be long.
+pub const URL_BYTES: usize = 8 << 10;
+/// Labels on one resource or node, or in one selector.
+pub const LABELS: usize = 1_000;
+/// Bytes of other tools' annotations on one request or VM.
+pub const ANNOTATION_BYTES: usize = 256 << 10;
+/// Bytes in one SSH key, with its options and its comment.
+pub const SSH_KEY_BYTES: usize = 16 << 10;
+/// Bytes in the name of an account or of a server, or in a mount option.
+pub const WORD_BYTES: usize = 260;

@@ -10,6 +10,7 @@ mod host;
 mod monitoring;
 mod nodes;
 mod params;
+mod pasted;
 mod plans;
 mod roles;
 mod runbooks;

@@ -47,7 +47,7 @@ fn parameters_come_from_flags_and_files_and_a_deletion_needs_only_those_that_nam
 #[test]
 fn the_inventory_groups_by_label_and_request_and_follows_the_management_network() {
     let scheduler = Scheduler::start();
-    scheduler.terminal.apply(REQUEST, &["--set", "key=a"]).ok();
+    scheduler.terminal.apply(REQUEST, &["--set", "key=ssh-ed25519 A"]).ok();
     let inventory = |flags: &[&str]| {
         serde_json::from_str::<Value>(&scheduler.terminal.run(&[&["inventory"], flags].concat()).ok())
             .unwrap()

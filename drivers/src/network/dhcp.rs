@@ -37,7 +37,7 @@ pub(super) struct Lease {
     pub address: Ipv4Addr,
     pub subnet: Subnet,
     pub mtu: Option<u32>,
-    pub hostname: String,
+    pub hostname: Option<String>,
 }
 
 impl Lease {
@@ -102,10 +102,9 @@ impl Lease {
     }
 
     fn configuration(&self) -> Vec<DhcpOption> {
-        let (subnet, name) = (&self.subnet, &self.hostname);
-        let is_hostname = (1..=63).contains(&name.len())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-            && name.trim_matches('-') == name;
+        let subnet = &self.subnet;
+        // Linux takes at most 64 bytes, and some clients refuse a dot.
+        let first_label = self.hostname.as_ref().and_then(|name| name.split('.').next());
         let options = [
             Some(DhcpOption::SubnetMask(subnet.cidr.netmask())),
             subnet
@@ -115,7 +114,7 @@ impl Lease {
             (!subnet.nameservers.is_empty())
                 .then(|| DhcpOption::DomainNameServer(subnet.nameservers.clone())),
             self.mtu.and_then(|mtu| mtu.try_into().ok()).map(DhcpOption::InterfaceMtu),
-            is_hostname.then(|| DhcpOption::Hostname(name.clone())),
+            first_label.map(|label| DhcpOption::Hostname(label.to_owned())),
         ];
         options.into_iter().flatten().collect()
     }
@@ -215,7 +214,7 @@ mod tests {
             address,
             subnet,
             mtu: Some(9000),
-            hostname: "web".into(),
+            hostname: Some("web.example.test".into()),
         }
     }
 

@@ -107,7 +107,7 @@ impl Wiring {
             address,
             subnet,
             mtu: network.mtu,
-            hostname: port.vm_name.to_string(),
+            hostname: port.vm_name.to_hostname(),
         })
     }
 }

@@ -79,22 +79,8 @@ impl Seed {
     }
 }
 
-/// As much of the VM's name as a host's can hold.
 fn hostname(vm: &Vm) -> String {
-    let label = |label: &str| {
-        let words: Vec<_> = label
-            .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
-            .filter(|word| !word.is_empty())
-            .collect();
-        words.join("-").chars().take(63).collect::<String>().trim_matches('-').to_ascii_lowercase()
-    };
-    let labels: Vec<_> = vm.name.as_str().split('.').map(label).filter(|label| !label.is_empty()).collect();
-    let name = labels.join(".");
-    if name.contains(|c: char| c.is_ascii_alphabetic()) {
-        name
-    } else {
-        format!("vm-{}", &vm.id.to_string()[..8])
-    }
+    vm.name.to_hostname().unwrap_or_else(|| format!("vm-{}", &vm.id.to_string()[..8]))
 }
 
 /// The first gateway is the default route. A later NIC that DHCP would give another is configured without DHCP.

@@ -33,6 +33,9 @@ const ALIASES: [(&str, &str); 3] = [
 /// The labels that every node has by itself.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ARCH_LABEL: &str = "kubernetes.io/arch";
+pub const OS_LABEL: &str = "kubernetes.io/os";
+/// The value of [`OS_LABEL`] on every node.
+pub const NODE_OS: &str = "linux";
 
 keyword! {
     /// Which of the nodes that suit a VM equally well it goes to.

@@ -10,6 +10,7 @@ mod origin;
 mod read;
 mod resolve;
 mod schema;
+mod warnings;
 
 pub use canonical::spec_fields;
 pub use check::Outside;

@@ -15,6 +15,8 @@ use crate::value::fold;
 const SHAPING: &[&str] =
     &["", "spec", "resources", "type", "id", "name", "count", "status", "state", "volumes", "nics"];
 
+/// Takes the place of an SSH key that is not known yet. Any other stand-in would be refused there.
+const STAND_IN_KEY: &str = "ssh-ed25519 unknown";
 /// Takes `params` out of each request. What is left of one that held nothing else is dropped.
 pub(super) fn take_declarations(documents: &[Node]) -> Result<(Declarations, Vec<Node>), Problem> {
     let (mut declared, mut requests) = (Declarations::default(), Vec::new());
@@ -107,6 +109,9 @@ impl<'a> Resolver<'a> {
         if template.references().any(is_unknown) {
             self.guessed.insert(at);
             self.has_guessed_shape |= SHAPING.contains(&key.as_str());
+            if key == "sshauthorizedkeys" {
+                return Ok(STAND_IN_KEY.into());
+            }
         }
         let is_whole = template.whole().is_some();
         let mut find = |path: &Path| {

@@ -9,15 +9,16 @@ const KNOWN: &str = "ac acdirmax acdirmin acregmax acregmin actimeo async client
     nofail noresvport nosharecache nosuid port proto rdma relatime resvport retrans rsize rw sec sharecache sync \
     tcp timeo vers wsize xprtsec _netdev";
 
+const CANNOT_FENCE: &str = "has locks that cannot fence a host";
 /// Why disks are not safe under an option, whether it was typed or the kernel reports it.
 pub fn hazard(option: &str) -> Option<&'static str> {
     let (key, value) = option.split_once('=').unwrap_or((option, ""));
     match (key, value) {
         ("soft" | "softerr", _) => Some("lets a write fail while the server is away"),
         ("nolock", _) | ("local_lock", "all" | "flock" | "posix") => Some("hides locks from other hosts"),
-        ("vers" | "nfsvers", "2" | "3" | "4.0") | ("minorversion", "0") => {
-            Some("has locks that cannot fence a host")
-        }
+        ("vers" | "nfsvers", version) if !matches!(version, "4" | "4.1" | "4.2") => Some(CANNOT_FENCE),
+        ("minorversion", minor) if !matches!(minor, "1" | "2") => Some(CANNOT_FENCE),
+        ("proto", "udp" | "udp6") => Some("works only with NFS 3, whose locks cannot fence a host"),
         ("ro", _) => Some("allows no writes"),
         _ => None,
     }
@@ -78,6 +79,11 @@ mod tests {
             ("nolock", "hides locks"),
             ("local_lock=posix", "hides locks"),
             ("vers=3", "cannot fence"),
+            ("vers=3.0", "cannot fence"),
+            ("nfsvers=03", "cannot fence"),
+            ("vers=4.00", "cannot fence"),
+            ("minorversion=00", "cannot fence"),
+            ("proto=udp", "cannot fence"),
             ("nfsvers=4.0", "cannot fence"),
             ("minorversion=0", "cannot fence"),
             ("ro", "no writes"),

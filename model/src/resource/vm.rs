@@ -123,3 +123,12 @@ pub struct CloudInit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user_data: Option<Secret>,
 }
+
+impl CloudInit {
+    /// The type and the data of the key in a line of `authorized_keys`. Options may come before them.
+    pub fn key_in(line: &str) -> Option<(&str, &str)> {
+        let is_type =
+            |word: &str| ["ssh-", "ecdsa-", "sk-", "rsa-sha2-"].iter().any(|start| word.starts_with(start));
+        line.split_whitespace().zip(line.split_whitespace().skip(1)).find(|(word, _)| is_type(word))
+    }
+}

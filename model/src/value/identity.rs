@@ -167,6 +167,21 @@ impl fmt::Display for Reference {
 
 serde_as_text!(Reference);
 
+impl Name {
+    /// As much of the name as a host's can hold, with its dots. `None` if no letter is left.
+    pub fn to_hostname(&self) -> Option<String> {
+        let label = |label: &str| {
+            let words: Vec<_> = label
+                .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+                .filter(|word| !word.is_empty())
+                .collect();
+            words.join("-").chars().take(63).collect::<String>().trim_matches('-').to_ascii_lowercase()
+        };
+        let labels: Vec<_> = self.as_str().split('.').map(label).filter(|label| !label.is_empty()).collect();
+        Some(labels.join(".")).filter(|name| name.contains(|c: char| c.is_ascii_alphabetic()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

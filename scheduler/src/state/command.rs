@@ -194,12 +194,15 @@ impl Cluster {
             Command::Retry { node, subjects } => return Ok(self.retry_moves(node, subjects)),
             Command::DrainTimedOut { node } => self.time_out_drain(node),
             Command::Concede { failover } => self.concede(failover),
-            Command::Configure(config) => self.put(Settings {
-                vlan_over_vxlan: config.vlan_over_vxlan.clone(),
-                strategy: config.placement,
-                migration: config.migration,
-                ..self.settings().clone()
-            }),
+            Command::Configure(config) => {
+                self.put(Settings {
+                    vlan_over_vxlan: config.vlan_over_vxlan.clone(),
+                    strategy: config.placement,
+                    migration: config.migration,
+                    ..self.settings().clone()
+                });
+                self.label_stored_nodes();
+            }
             Command::CreateToken { credential, options } => {
                 self.create_token(credential, options, context.now)?
             }

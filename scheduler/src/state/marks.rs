@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hostler_api::wire::{Action, ApiError, Change, Collection, ErrorCode, NodeEdit, Outcome};
 use hostler_model::limits;
-use hostler_model::placement::{ARCH_LABEL, HOSTNAME_LABEL};
+use hostler_model::placement::{ARCH_LABEL, HOSTNAME_LABEL, NODE_OS, OS_LABEL};
 use hostler_model::problem::{Invalid, list, nearest};
 use hostler_model::request::StatedNode;
 use hostler_model::value::{Id, Labels, Name, Reference, Taint, check_label_key, check_label_value};
@@ -12,11 +12,14 @@ use hostler_model::value::{Id, Labels, Name, Reference, Taint, check_label_key, 
 use super::edit::Objection;
 use super::{Cluster, Node, Statement};
 
-const OWN_LABELS: [&str; 2] = [HOSTNAME_LABEL, ARCH_LABEL];
+const OWN_LABELS: [&str; 3] = [HOSTNAME_LABEL, ARCH_LABEL, OS_LABEL];
 
 pub(super) fn check_marks(labels: &Labels, taints: &[Taint]) -> Result<(), Invalid> {
     for (key, value) in labels {
         check_label_key(key).and_then(|()| check_label_value(value))?;
+    }
+    if labels.len() > limits::LABELS {
+        return Err(Invalid(format!("this is past the limit of {} labels; use fewer", limits::LABELS)));
     }
     if taints.len() > limits::TAINTS {
         return Err(Invalid(format!("this is past the limit of {} taints; use fewer", limits::TAINTS)));
@@ -80,6 +83,15 @@ pub(super) fn state(node: &mut Node, request: &Name, stated: &StatedNode) {
 }
 
 impl Cluster {
+    /// Gives the label of its operating system to each node that was stored without it.
+    pub(super) fn label_stored_nodes(&mut self) {
+        for mut node in
+            self.nodes().filter(|node| !node.labels.contains_key(OS_LABEL)).cloned().collect::<Vec<_>>()
+        {
+            node.labels.insert(OS_LABEL.to_owned(), NODE_OS.to_owned());
+            self.put(node);
+        }
+    }
     pub(super) fn need_node(&self, reference: &Reference) -> Result<&Node, String> {
         self.find_node(reference).ok_or_else(|| {
             match nearest(&reference.to_string(), self.nodes().map(|node| node.name.as_str())) {

@@ -10,7 +10,7 @@ use hostler_api::wire::Phase;
 use hostler_model::assigned::{Boot, Tenure};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::{
-    ARCH_LABEL, Annotations, HOSTNAME_LABEL, NOT_READY_TAINT, Strategy, UNREACHABLE_TAINT,
+    ARCH_LABEL, Annotations, HOSTNAME_LABEL, NODE_OS, NOT_READY_TAINT, OS_LABEL, Strategy, UNREACHABLE_TAINT,
 };
 use hostler_model::resource::{Backing, Kind, Network, Nic, Share, Spec, Vm, Volume};
 use hostler_model::value::{Creation, Effect, Id, Labels, MacAddr, Name, Secret, Taint};
@@ -168,7 +168,11 @@ pub struct Statement {
 impl Node {
     /// One that has not been heard yet, with the labels that every node has.
     pub(super) fn new(id: Id, name: Name, key: Fingerprint, facts: Facts, created_at: Timestamp) -> Self {
-        let labels = [(HOSTNAME_LABEL, name.to_string()), (ARCH_LABEL, facts.arch.to_string())];
+        let labels = [
+            (HOSTNAME_LABEL, name.to_string()),
+            (ARCH_LABEL, facts.arch.to_string()),
+            (OS_LABEL, NODE_OS.to_owned()),
+        ];
         Self {
             id,
             name,

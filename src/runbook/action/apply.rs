@@ -254,10 +254,12 @@ impl Ready {
             ),
             None => None,
         };
-        // A VM may have a NIC that another request owns.
-        let nics = client.list(Collection::Resources(Kind::Nic)).await?;
-        let inventory =
-            Inventory::new(by_kind.get(&Kind::Vm).map_or(&[], Vec::as_slice), &nics, network.as_ref());
+        let surroundings = crate::inventory::Surroundings::fetch(&client).await?;
+        let inventory = Inventory::new(
+            by_kind.get(&Kind::Vm).map_or(&[], Vec::as_slice),
+            &surroundings,
+            network.as_ref(),
+        );
         let named =
             |views: &[View]| views.iter().map(|view| (view.name.as_str(), json!(view))).collect::<Value>();
         let mut yielded: Map<_, _> = by_kind

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::node::{Fields, Result};
 use crate::document::{self, Node, Value};
+use crate::limits;
 use crate::placement::{Annotations, Toleration, TolerationOperator};
 use crate::problem::Problem;
 use crate::request::fields;
@@ -18,6 +19,9 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
     for entry in node.entries()? {
         let key = tidy(&entry.key);
         if key == "topologySpreadConstraints" {
+            if matches!(entry.value.value, Value::Null(_)) || entry.value.items().is_ok_and(<[_]>::is_empty) {
+                continue;
+            }
             return Err(Problem::at(
                 entry.at,
                 "this release has no `topologySpreadConstraints`; use a preferred `vmAntiAffinity`",
@@ -28,6 +32,10 @@ pub(super) fn read(node: &Node) -> Result<Annotations> {
         } else if foreign.insert(key, json(&entry.value)).is_some() {
             return Err(document::repeated(&entry.key, entry.at));
         }
+    }
+    if !foreign.is_empty() {
+        let written = serde_json::json!(foreign).to_string();
+        node.check_length("this set of annotations", &written, limits::ANNOTATION_BYTES)?;
     }
     let fields = Fields::from_entries(node.at, own, "set of annotations", &[fields::ANNOTATIONS])?;
     Ok(Annotations {

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod annotations;
+mod cloud_init;
 mod dependency;
 mod host;
 mod network;

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::document::{self, Entry, Node, Value};
+use crate::limits;
 use crate::problem::{Invalid, Position, Problem, nearest, quote, suggest};
 use crate::request::fields::{Field, Table};
 use crate::request::origin::Origin;
@@ -61,6 +62,13 @@ impl Node {
         Ok(tidy(self.text()?))
     }
 
+    /// Refuses `what` if it has more than `limit` bytes.
+    pub(super) fn check_length(&self, what: &str, text: &str, limit: usize) -> Result<()> {
+        if text.len() > limit {
+            return Err(self.problem(format!("{what} is past the limit of {limit} bytes; shorten it")));
+        }
+        Ok(())
+    }
     pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Result<T> {
         self.text()?.parse().map_err(|invalid| self.problem(invalid))
     }
@@ -115,6 +123,11 @@ impl Node {
     }
 
     pub(super) fn labels(&self) -> Result<Labels> {
+        if self.entries()?.len() > limits::LABELS {
+            return Err(
+                self.problem(format!("this is past the limit of {} labels; use fewer", limits::LABELS))
+            );
+        }
         let mut labels = Labels::new();
         for entry in self.entries()? {
             let key = tidy(&entry.key);

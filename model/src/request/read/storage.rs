@@ -3,6 +3,7 @@
 use super::dependency::{self, Dependency};
 use super::node::{Fields, Result};
 use crate::document::Node;
+use crate::limits;
 use crate::problem::{Problem, quote};
 use crate::request::fields;
 use crate::request::origin::Origin;
@@ -56,6 +57,7 @@ fn image(node: &Node) -> Result<Image> {
 
 fn image_url(node: &Node) -> Result<String> {
     let url = node.text()?.trim();
+    node.check_length("this URL", url, limits::URL_BYTES)?;
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (scheme, host) =
         (scheme.to_ascii_lowercase(), rest.split(['/', '?', '#']).next().unwrap_or_default());
@@ -114,6 +116,7 @@ fn export(node: &Node, fields: &Fields<'_>) -> Result<ShareSource> {
     let (server, export) = rest.map_or(("", ""), |rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
     // `nfs://server:/export` is the URL as people who know `mount` type it.
     let server = server.strip_suffix(':').unwrap_or(server).to_ascii_lowercase();
+    node.check_length("the server's name", &server, limits::WORD_BYTES)?;
     if nfs::host_and_port(&server).is_none() || export.is_empty() {
         return Err(node.problem("this is not an NFS URL; write one such as `nfs://server/export`"));
     }
@@ -121,6 +124,7 @@ fn export(node: &Node, fields: &Fields<'_>) -> Result<ShareSource> {
     for item in fields.list("options", 32)? {
         for option in plain(item.text()?).split(',').map(str::trim).filter(|option| !option.is_empty()) {
             let option = option.to_ascii_lowercase();
+            item.check_length("this option", &option, limits::WORD_BYTES)?;
             nfs::check_option(&option).map_err(|invalid| item.problem(invalid))?;
             options.push(option);
         }

@@ -1,7 +1,7 @@
 //! Reads a VM, and expands its `count` and its inline volumes and NICs.
 
 use super::node::{Fields, Result};
-use super::{Expansion, Listed, annotations, check_status, identity, network, storage};
+use super::{Expansion, Listed, annotations, check_status, cloud_init, identity, network, storage};
 use crate::assigned::{Carrier, PORTABLE_CPU};
 use crate::document::Node;
 use crate::limits;
@@ -9,13 +9,12 @@ use crate::placement::Annotations;
 use crate::problem::{Position, Problem, quote};
 use crate::request::origin::Origin;
 use crate::request::{Resource, fields};
-use crate::resource::{CloudInit, Kind, PortForward, Protocol, Spec, Type, Vm};
+use crate::resource::{Kind, PortForward, Protocol, Spec, Type, Vm};
 use crate::value::{ByteSize, Name, Reference, Secret, fold, plain};
 
 const MEMORY: std::ops::RangeInclusive<ByteSize> = ByteSize::mib(8)..=ByteSize::gib(64 << 10);
 const VNC_PASSWORD_BYTES: usize = 8;
 const PORTS: usize = 256;
-const SSH_KEYS: usize = 256;
 
 /// An item of `volumes` or `nics`.
 enum Attachment {
@@ -194,7 +193,7 @@ fn vm(fields: &Fields<'_>) -> Result<Vm<Reference>> {
         volumes: Vec::new(),
         nics: Vec::new(),
         ports: ports.into_iter().map(|(port, _)| port).collect(),
-        cloud_init: fields.read("cloud_init", cloud_init)?,
+        cloud_init: fields.read("cloud_init", cloud_init::read)?,
         annotations: fields.read("annotations", own_annotations)?.unwrap_or_default(),
     })
 }
@@ -252,40 +251,4 @@ fn port(node: &Node) -> Result<PortForward> {
         );
     }
     Ok(port)
-}
-
-fn cloud_init(node: &Node) -> Result<CloudInit> {
-    let fields = Fields::of(node, "cloud_init", &[fields::CLOUD_INIT])?;
-    let mut ssh_authorized_keys = Vec::new();
-    for keys in fields.list("ssh_authorized_keys", SSH_KEYS)? {
-        if keys.text()?.contains("PRIVATE KEY") {
-            return Err(keys.problem("this is a private key; give the public one, from the `.pub` file"));
-        }
-        // One item may be a whole `authorized_keys` file.
-        let lines =
-            keys.text()?.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        ssh_authorized_keys.extend(lines.map(str::to_owned));
-        if ssh_authorized_keys.len() > SSH_KEYS {
-            return Err(keys
-                .problem(format!("this is past the limit of {SSH_KEYS} `ssh_authorized_keys`; use fewer")));
-        }
-    }
-    Ok(CloudInit {
-        user: fields.read("user", account)?,
-        ssh_authorized_keys,
-        user_data: fields.read("user_data", Node::text)?.map(Secret::new),
-    })
-}
-
-fn account(node: &Node) -> Result<String> {
-    let name = node.trimmed()?;
-    if name.is_empty()
-        || name.starts_with('-')
-        || name.contains(|c: char| c.is_whitespace() || c.is_control() || ":,/".contains(c))
-    {
-        return Err(
-            node.problem(format!("{} cannot name an account; choose one such as `admin`", quote(&name)))
-        );
-    }
-    Ok(name)
 }
