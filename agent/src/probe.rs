@@ -42,7 +42,7 @@ pub enum Query {
 }
 
 pub enum Sighting {
-    Hypervisor(Hypervisor, Machine),
+    Hypervisor(Hypervisor, Box<Machine>),
     Images(BTreeSet<String>),
     Address { own: Option<IpAddr>, schedulers: Vec<SocketAddr> },
     Ports(BTreeSet<HostPort>),
@@ -150,9 +150,9 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
     let asked = host.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
-        Ok((described, asked.libvirt.domains()?, facts::disk_size(&asked.setup.folders)))
+        Ok((described, asked.libvirt.domains_and_shutdowns()?, facts::disk_size(&asked.setup.folders)))
     };
-    let (described, domains, disk) = blocking(ask).await?;
+    let (described, (domains, shut_down), disk) = blocking(ask).await?;
     // After the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = host.netlink.links().await?;
     let open_taps = links
@@ -167,6 +167,7 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
         virtualization: machine.virtualization(&host.config),
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),
         open_taps,
+        shut_down,
     };
-    Ok(Sighting::Hypervisor(hypervisor, machine))
+    Ok(Sighting::Hypervisor(hypervisor, Box::new(machine)))
 }

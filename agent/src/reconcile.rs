@@ -236,7 +236,7 @@ impl Reconciler {
                 // A new libvirtd ends a launch that the old one had not finished, and sends no event.
                 let mut own = hypervisor.domains.values().filter(|domain| domain.mark.is_some());
                 is_well = own.all(|domain| domain.state != vm::RunState::Launching);
-                self.machine = Some(machine);
+                self.machine = Some(*machine);
                 self.forget_ended_unclaimed(&hypervisor);
                 self.observed.hypervisor = Some(Ok(hypervisor));
             }

@@ -45,7 +45,10 @@ impl Node {
                 generation: vm.generation,
                 epoch: vm.tenure.epoch,
                 boot: 0,
+                starts: 0,
             }),
+            name: String::new(),
+            free_ports: Default::default(),
             state: RunState::Running,
             is_held: false,
             vcpus: vm.vcpus,
@@ -62,6 +65,7 @@ impl Node {
             virtualization: Ok(Virtualization::Kvm),
             domains: [(vm.id, domain)].into(),
             open_taps: [tap].into(),
+            shut_down: Default::default(),
         };
         let observed = Observed {
             hypervisor: Some(Ok(hypervisor)),

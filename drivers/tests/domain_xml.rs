@@ -21,6 +21,7 @@ fn definition(text: &str) -> Definition {
         is_held: false,
         seed: None,
         vm: Vm {
+            is_kept_running: None,
             tenure: Default::default(),
             tolerated_seconds: None,
             id: Id::from_random(1),

@@ -95,6 +95,10 @@ pub struct Vm {
     pub boot: Boot,
     #[serde(default)]
     pub tenure: Tenure,
+    /// Whether a guest that shuts itself down is started again. A scheduler that cannot record such a shutdown says
+    /// nothing, and the guest is then started again too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_kept_running: Option<bool>,
     /// For a VM that can fail over: how long its node may be cut off before another could be running it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tolerated_seconds: Option<u64>,
@@ -117,16 +121,19 @@ pub struct Vm {
 
 /// Restarts are counted, so that each happens once however often it is heard of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Boot {
     /// A domain that was launched under a lower one has to end.
     pub number: u64,
     /// One that was launched under a lower one than this is not asked first.
     pub forced: u64,
+    /// How often the VM has been told to run after it was not. A guest's own shutdown from before then counts no more.
+    pub starts: u64,
 }
 
 impl Boot {
     pub fn is_first(&self) -> bool {
-        self.number == 0
+        *self == Self::default()
     }
 }
 

@@ -43,3 +43,5 @@ pub const ANNOTATION_BYTES: usize = 256 << 10;
 pub const SSH_KEY_BYTES: usize = 16 << 10;
 /// Bytes in the name of an account or of a server, or in a mount option.
 pub const WORD_BYTES: usize = 260;
+/// Names in one `renamed_from`.
+pub const FORMER_NAMES: usize = 16;

@@ -92,7 +92,7 @@ fn a_file_means_the_same_however_it_was_typed() {
         (SHORT, "    vcpus", "\u{a0}\u{a0}\u{a0}\u{a0}vcpus"),
         (SHORT, "memory: 4gb", "memory: ' 4096 MiB '"),
         (SHORT, "arch: amd64", "arch: X86_64"),
-        (SHORT, "arch: amd64", "status: Running"),
+        (LONG, "status: running", "status: PowerOn"),
         (SHORT, "arch: amd64", "<<: {vcpus: 9, firmware: BIOS}"),
         (SHORT, "type: vm/kvm", "type: Resource/VM/KVM"),
         (SHORT, "name: web", "name: ' web '"),
@@ -101,7 +101,6 @@ fn a_file_means_the_same_however_it_was_typed() {
         (SHORT, "vlan_id: 100", "vlan-id: '0100'"),
         (SHORT, "0.10-192", "0.10 – 192"),
         (SHORT, "0.0/24", "0.0/255.255.255.0"),
-        (SHORT, "annotations:", "id: web\nannotations:"),
         (LONG, "id: 7", "id: '7'"),
         (
             LONG,

@@ -82,6 +82,7 @@ impl Core {
                 (_, State::Paused) => ("paused", status.message.as_str()),
                 (Some(State::Unknown), _) => continue,
                 (_, State::Running) => ("running", ""),
+                (_, State::Stopped) if status.shut_down.is_some() => ("stopped", status.message.as_str()),
                 (Some(State::Running | State::Stopping | State::Paused), State::Stopped | State::Working) => {
                     ("stopped", "")
                 }

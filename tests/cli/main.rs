@@ -6,6 +6,7 @@ mod api;
 mod backups;
 mod commands;
 mod durability;
+mod edits;
 mod host;
 mod monitoring;
 mod nodes;

@@ -20,6 +20,7 @@ mod lifecycle;
 mod migration;
 mod networks;
 mod placement;
+mod power;
 mod recovery;
 mod repair;
 #[path = "../support/mod.rs"]

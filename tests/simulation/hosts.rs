@@ -126,6 +126,7 @@ impl Hosts {
                 virtualization: Ok(Virtualization::Kvm),
                 domains,
                 open_taps: BTreeSet::new(),
+                shut_down: BTreeMap::new(),
             }),
         }
     }
@@ -259,6 +260,8 @@ impl Hosts {
         let state = if is_held { RunState::Paused } else { RunState::Running };
         let domain = Domain {
             id: vm.id,
+            name: String::new(),
+            free_ports: BTreeSet::new(),
             mark,
             state,
             is_held,

@@ -80,6 +80,8 @@ pub struct Hypervisor {
     pub domains: BTreeMap<Id, Domain>,
     /// The taps that a process had open, just after the domains were listed.
     pub open_taps: BTreeSet<String>,
+    /// The VMs whose guests have shut themselves down, each with the mark that its domain had.
+    pub shut_down: BTreeMap<Id, Mark>,
 }
 
 impl Hypervisor {

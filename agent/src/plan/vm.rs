@@ -33,6 +33,9 @@ impl<'a> Planner<'a> {
             self.report(nic.id, None, outcome);
         }
         self.report(vm.id, Some(vm.creation), outcome);
+        if self.stays_shut_down(vm) {
+            self.plan.statuses.entry(vm.id).and_modify(|status| status.shut_down = Some(vm.boot));
+        }
         if let Some((domain, mark)) =
             self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm))
         {
@@ -43,6 +46,20 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether the guest has shut itself down, and nobody has started or restarted the VM since its launch.
+    fn stays_shut_down(&self, vm: &Vm) -> bool {
+        let is_current = |mark: &Mark| {
+            (mark.cluster, mark.creation) == (self.desired.assignment.cluster, vm.creation)
+                && mark.epoch >= vm.tenure.since
+                && (mark.boot, mark.starts) == (vm.boot.number, vm.boot.starts)
+        };
+        vm.goal == Goal::Run
+            && vm.is_kept_running == Some(false)
+            && !self.is_starting(vm.id)
+            && self
+                .hypervisor()
+                .is_ok_and(|hypervisor| hypervisor.shut_down.get(&vm.id).is_some_and(is_current))
+    }
     fn vm_step(&mut self, vm: &Vm, is_changing: &mut bool) -> Outcome {
         let hypervisor = self.hypervisor().inspect_err(|_| {
             // The deadline goes on running while libvirt is away.
@@ -65,6 +82,9 @@ impl<'a> Planner<'a> {
                 if mark.boot >= vm.boot.number && !self.has_reverting_disk(domain) =>
             {
                 self.keep_running(vm, hypervisor, domain, mark, is_changing)
+            }
+            (Goal::Run, None) if self.stays_shut_down(vm) => {
+                Ok((State::Stopped, "the guest has shut itself down".to_owned()))
             }
             (Goal::Run, None) => self.start(vm, hypervisor),
             (_, Some((domain, mark))) => self.stop(vm, domain, mark),
@@ -230,7 +250,7 @@ impl<'a> Planner<'a> {
 
     fn nic_status(&self, vm: &Vm, nic: &Nic, of_vm: &Outcome) -> Outcome {
         let hypervisor = self.hypervisor()?;
-        if vm.goal == Goal::Run {
+        if vm.goal == Goal::Run && !self.stays_shut_down(vm) {
             self.wired(nic)?;
             if !self
                 .own_domain(hypervisor, vm)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostler_model::assigned::Assignment;
+use hostler_model::assigned::{Assignment, Boot};
 use hostler_model::node::Facts;
 use hostler_model::value::{Creation, Id, Labels, Name, Taint};
 use serde::{Deserialize, Serialize};
@@ -180,6 +180,9 @@ pub struct Status {
     /// How a VM's domain differs from its spec, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lag: Option<Lag>,
+    /// The guest has shut itself down, and is left stopped for as long as its VM has these counts of starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shut_down: Option<Boot>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,7 +198,7 @@ pub struct Lag {
 
 impl Status {
     pub fn new(state: State, message: String, creation: Option<Creation>) -> Self {
-        Self { state, message, creation, lag: None }
+        Self { state, message, creation, lag: None, shut_down: None }
     }
 }
 

@@ -51,6 +51,7 @@ pub(super) fn mark_element(mark: Mark) -> Element {
         .set("generation", mark.generation)
         .set("epoch", mark.epoch)
         .set("boot", mark.boot)
+        .set("starts", mark.starts)
 }
 
 pub(super) fn held() -> Element {
@@ -125,6 +126,7 @@ impl Definition {
             generation: self.vm.generation,
             epoch: self.vm.tenure.epoch,
             boot: self.vm.boot.number,
+            starts: self.vm.boot.starts,
         }
     }
 

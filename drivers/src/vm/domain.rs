@@ -1,5 +1,6 @@
 //! What libvirt says of a running domain, Hostler's or not.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use hostler_model::assigned::Epoch;
@@ -12,7 +13,7 @@ use super::{
 };
 
 /// Hostler's mark, in a domain's metadata.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Mark {
     pub cluster: Id,
     pub creation: Creation,
@@ -22,6 +23,8 @@ pub struct Mark {
     pub epoch: Epoch,
     /// The number of the restart under which it was launched.
     pub boot: u64,
+    /// How often the VM had been told to run when it was launched.
+    pub starts: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,8 @@ pub enum RunState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Domain {
     pub id: Id,
+    /// libvirt's name for it.
+    pub name: String,
     pub mark: Option<Mark>,
     pub state: RunState,
     /// Hostler launched or received it paused, and has not finished releasing it.
@@ -54,6 +59,8 @@ pub struct Domain {
     /// Those of the disks that Hostler has attached as volumes.
     pub drives: Vec<Drive>,
     pub interfaces: Vec<Interface>,
+    /// The PCIe ports, counted from 0, that a device could be plugged into.
+    pub free_ports: BTreeSet<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,6 +138,7 @@ impl Domain {
         };
         Some(Self {
             id: Id(text("uuid")?.parse().ok()?),
+            name: text("name").unwrap_or_default().to_owned(),
             mark: child(root, "metadata").and_then(mark),
             state,
             is_held: child(root, "metadata").is_some_and(is_held),
@@ -146,10 +154,24 @@ impl Domain {
                 .collect(),
             drives: devices("disk").filter_map(drive).collect(),
             interfaces: devices("interface").filter_map(interface).collect(),
+            free_ports: free_ports(root),
         })
     }
 }
 
+/// A port's index is the number of the bus behind it.
+fn free_ports(domain: Node<'_, '_>) -> BTreeSet<u8> {
+    let ports = domain.descendants().filter(|node| node.attribute("model") == Some("pcie-root-port"));
+    let mut buses: BTreeSet<u8> = ports.filter_map(|port| port.attribute("index")?.parse().ok()).collect();
+    for address in domain.descendants().filter(|node| node.has_tag_name("address")) {
+        if let Some(bus) =
+            address.attribute("bus").and_then(|bus| u8::from_str_radix(bus.strip_prefix("0x")?, 16).ok())
+        {
+            buses.remove(&bus);
+        }
+    }
+    buses.into_iter().filter_map(|bus| bus.checked_sub(1)).collect()
+}
 pub(super) fn is_seed(disk: Node<'_, '_>) -> bool {
     attribute(disk, "target", "dev") == Some(SEED_DEVICE)
         && attribute(disk, "source", "file").is_some_and(|file| file.ends_with(SEED_FILE))
@@ -167,6 +189,7 @@ fn mark(metadata: Node<'_, '_>) -> Option<Mark> {
         generation: node.attribute("generation")?.parse().ok()?,
         epoch: Epoch(node.attribute("epoch").unwrap_or("0").parse().ok()?),
         boot: node.attribute("boot").unwrap_or("0").parse().ok()?,
+        starts: node.attribute("starts").unwrap_or("0").parse().ok()?,
     })
 }
 

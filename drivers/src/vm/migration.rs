@@ -251,6 +251,7 @@ mod tests {
             generation: 3,
             epoch: Epoch(4),
             boot: 5,
+            starts: 6,
         };
         let xml = format!(
             "<domain><uuid>{}</uuid><metadata>{}</metadata><memory>1</memory><vcpu>1</vcpu><title>/a/vm/x</title>\

@@ -13,9 +13,11 @@ mod migration;
 mod pace;
 mod raw;
 mod seed;
+mod shutdown;
 mod snapshot;
 mod usage;
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use hostler_model::value::{ByteSize, Id, MacAddr};
@@ -173,11 +175,21 @@ impl Libvirt {
         described.iter().map(|(xml, state)| read(xml, *state)).collect()
     }
 
+    /// As [`Self::domains`], with the marks of the guests that have shut themselves down.
+    pub fn domains_and_shutdowns(&self) -> Result<(Vec<Domain>, BTreeMap<Id, Mark>), Fault> {
+        let notes = shutdown::read_notes();
+        let domains = self.domains()?;
+        let shut_down = shutdown::reconcile(notes, &domains);
+        Ok((domains, shut_down))
+    }
+
     pub fn start(&self, definition: &Definition) -> Result<(), Fault> {
         let connection = self.connect()?;
+        shutdown::forget(definition.vm.id);
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
         let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), flags);
-        created.map(drop).map_err(|error| {
+        let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
+        created.map(note).map_err(|error| {
             let mut fault = fault("start it", &error);
             // A complaint about the XML can quote it.
             if let Some(password) =
@@ -208,6 +220,7 @@ impl Libvirt {
         }
         let (action, done) = match operation {
             Operation::PressPower => {
+                shutdown::write(id, shutdown::Note::AskedToShutDown);
                 ("shut it down", handle.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop))
             }
             Operation::Destroy => ("stop it", handle.destroy()),
@@ -299,6 +312,7 @@ fn recover(handle: &virt::domain::Domain, shared: &[std::path::PathBuf]) -> Resu
 
 /// Removes the log that libvirt kept of a VM's domain, with its rotated parts, and the sockets that it has left.
 pub fn remove_traces(vm: Id) {
+    shutdown::forget(vm);
     let name = domain_name(vm);
     for entry in [DOMAIN_LOGS, Sockets::FOLDER].into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
         if entry.file_name().to_str().is_some_and(|file| file.contains(&name)) {

@@ -28,7 +28,11 @@ impl Object {
 }
 
 pub(super) fn request(request: &Request) -> Value {
-    let mut object = Object::default().with("id", &request.id).with("annotations", &request.annotations).0;
+    let mut object = Object::default()
+        .with("id", &request.id)
+        .with("id_is_default", request.id_is_default.then_some(true))
+        .with("annotations", &request.annotations)
+        .0;
     object.insert(
         "spec".to_owned(),
         request.resources.iter().map(resource).chain(request.nodes.iter().map(node)).collect(),
@@ -54,9 +58,15 @@ pub(super) fn resource(resource: &Resource) -> Value {
         .with("type", resource.r#type)
         .with("id", resource.id)
         .with("name", &resource.name)
+        .with("renamed_from", &resource.renamed_from)
         .with("labels", &resource.labels);
     match &resource.spec {
-        Some(spec) => object.0.extend(spec_fields(spec)),
+        Some(spec) => {
+            object.0.extend(spec_fields(spec));
+            if matches!(spec, Spec::Vm(vm) if !vm.states_status()) {
+                object.0.shift_remove("status");
+            }
+        }
         None => object = object.with("status", "deleted"),
     }
     let dependencies: Value = resource.attachments.iter().map(|id| json!({"object": {"id": id}})).collect();

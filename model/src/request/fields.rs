@@ -58,6 +58,11 @@ impl Field {
 
 pub(super) const REQUEST: Table = &[
     field("id", Text, "A name or a number. The default is the first VM's name, else the first resource's."),
+    field(
+        "id_is_default",
+        Flag,
+        "Set by `validate` when the file has no `id`, which then takes over no other request.",
+    ),
     field("params", Shape::Params, "What `${{ params.NAME }}` may refer to, and `--set` sets."),
     field("annotations", Annotations, "Where the scheduler may place the request."),
     field("spec", List(&Shape::Resource), "The resources.").required(),
@@ -174,6 +179,11 @@ pub(super) const IDENTITY: Table = &[
     field("id", Text, "A UUID. One is minted when it is left out."),
     field("name", Text, "Unique among resources of its kind."),
     field("labels", Labels, "Keys and values of your choice."),
+    field(
+        "renamed_from",
+        Either(&[Text, List(&Text)]),
+        "Its former name. It keeps its identity, and a VM its disks and NICs.",
+    ),
 ];
 
 /// What a resource has where `spec` lists it.
@@ -246,7 +256,7 @@ pub(super) const VOLUME: Table = &[
         Either(&[Text, Map(&[IMAGE])]),
         "A file name in the node's image folders, or a URL and its checksum.",
     ),
-    field("protect", Flag, "Refuses deletion."),
+    field("protect", Flag, "Refuses deletion, and a revert to a snapshot."),
 ];
 
 pub(super) const SHARED_VOLUME: Table = &[field("share", Text, "Optional while there is one share.")];

@@ -32,6 +32,8 @@ use origin::Origin;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub id: Name,
+    /// The file states no `id`, so this one comes from a resource's name.
+    pub id_is_default: bool,
     pub annotations: Annotations,
     /// Sorted by kind, so that each comes after what it uses, and then by name.
     pub resources: Vec<Resource>,
@@ -75,6 +77,8 @@ fn title(name: Option<&Name>, id: Option<Id>) -> Name {
 pub struct Resource {
     pub id: Option<Id>,
     pub name: Option<Name>,
+    /// The names that it may have in the cluster still.
+    pub renamed_from: Vec<Name>,
     pub r#type: Type,
     pub labels: Labels,
     /// `None` asks for deletion.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::value::{ByteSize, Labels};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backing {
     /// A file on one node.

@@ -46,6 +46,9 @@ keyword! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vm<R> {
     pub status: Power,
+    /// The request says `status: running`, so the guest is started again when it shuts itself down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_running: bool,
     pub arch: Arch,
     pub vcpus: u32,
     pub memory: ByteSize,
@@ -67,9 +70,14 @@ pub struct Vm<R> {
 }
 
 impl<R> Vm<R> {
+    /// Whether the request that this was read from has a `status`.
+    pub fn states_status(&self) -> bool {
+        self.is_kept_running || self.status == Power::Poweroff
+    }
     pub fn with_attachments<S>(&self, volumes: Vec<S>, nics: Vec<S>) -> Vm<S> {
         Vm {
             status: self.status,
+            is_kept_running: self.is_kept_running,
             arch: self.arch,
             vcpus: self.vcpus,
             memory: self.memory,

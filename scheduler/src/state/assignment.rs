@@ -120,6 +120,7 @@ impl Cluster {
             name: resource.name.clone(),
             goal: resource.goal()?,
             tenure: resource.tenure,
+            is_kept_running: Some(vm.is_kept_running),
             tolerated_seconds: self.tolerates_silence(resource),
             generation: hardware.generation,
             boot: hardware.boot,

@@ -29,9 +29,6 @@ impl Cluster {
                 if before.share != after.share {
                     return another_disk("share", "changing its share".to_owned());
                 }
-                if !old.unmakeable && !Image::is_same(before.image.as_ref(), after.image.as_ref()) {
-                    return another_disk("image", "changing its image".to_owned());
-                }
                 if after.size < before.size {
                     return another_disk(
                         "size",
@@ -77,6 +74,24 @@ impl Cluster {
     }
 }
 
+/// Puts into a stated spec what a request has no say in once the resource exists: the power of a VM without `status`,
+/// and the image of a volume that has been made. Returns a note if the request names another image.
+pub(super) fn keep_what_is_unstated(old: &Resource, stated: &mut Spec<Id>) -> Option<String> {
+    match (&old.spec, stated) {
+        (Spec::Vm(was), Spec::Vm(is)) if !is.states_status() => is.status = was.status,
+        (Spec::Volume(was), Spec::Volume(is)) if !Image::is_same(was.image.as_ref(), is.image.as_ref()) => {
+            let is_import = matches!(&was.image, Some(Image::Url(image)) if image.is_upload());
+            if old.made || (is_import && is.image.is_none()) {
+                let named = std::mem::replace(&mut is.image, was.image.clone());
+                return named.map(|_| {
+                    format!("{old} keeps its disk as it is, since `image` matters only when a volume is made")
+                });
+            }
+        }
+        _ => {}
+    }
+    None
+}
 /// Gives a resource its new spec, keeping what was allocated to it wherever that still fits.
 pub(super) fn update(resource: &mut Resource, spec: Spec<Id>) {
     match (&resource.spec, &spec) {

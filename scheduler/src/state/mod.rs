@@ -42,6 +42,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::wire::{ApiError, ErrorCode};
+use hostler_model::assigned::Goal;
 use hostler_model::node::Capacity;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference};
@@ -282,8 +283,15 @@ impl Cluster {
         if has_other_disks || (new.vm().is_some() && old.node.is_none() && new.node.is_some()) {
             new.tenure.epoch = self.next_epochs().0;
         }
-        if (&new.name, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
-            != (&old.name, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
+        if old.goal() != Some(Goal::Run)
+            && new.goal() == Some(Goal::Run)
+            && let Some(hardware) = &mut new.hardware
+        {
+            hardware.boot.starts += 1;
+        }
+        // A node keeps the labels for a restore.
+        if (&new.name, &new.labels, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
+            != (&old.name, &old.labels, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
             || (new.tenure, new.bound, new.halt, &new.snapshots, new.is_doubted)
                 != (old.tenure, old.bound, old.halt, &old.snapshots, old.is_doubted)
         {

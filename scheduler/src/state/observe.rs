@@ -1,7 +1,7 @@
 //! What a node's report changes in the store. Everything else in it is kept in memory only.
 
 use hostler_api::wire::{Report, State};
-use hostler_model::resource::Kind;
+use hostler_model::resource::{Kind, Power, Spec};
 use hostler_model::value::Id;
 
 use super::{Cluster, Condition, Node};
@@ -47,6 +47,13 @@ impl Cluster {
                     if (resource.deleting || may_be_gone) && is_its_own && resource.bound.is_none() =>
                 {
                     gone.push((resource.kind(), reported))
+                }
+                State::Stopped if status.shut_down.is_some_and(|boot| resource.heeds_shutdown(boot)) => {
+                    self.edit(reported, |vm| {
+                        if let Spec::Vm(spec) = &mut vm.spec {
+                            spec.status = Power::Poweroff;
+                        }
+                    });
                 }
                 State::Ready if may_be_gone => self.edit(reported, |volume| volume.is_doubted = false),
                 State::Running | State::Stopped

@@ -1,12 +1,22 @@
-//! `start`, `stop` and `restart`.
+//! `start`, `stop` and `restart`, and a guest's own shutdown.
 
 use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome, PowerChange, Switch};
+use hostler_model::assigned::{Boot, Goal};
 use hostler_model::resource::{Kind, Power, Spec};
 use hostler_model::value::Reference;
 
 use super::delete::change;
-use super::{Cluster, Halt};
+use super::{Cluster, Halt, Resource};
 
+impl Resource {
+    /// Whether the VM is to stay off, now that its guest has shut itself down under `boot`.
+    pub(super) fn heeds_shutdown(&self, boot: Boot) -> bool {
+        self.goal() == Some(Goal::Run)
+            && self.bound.is_none()
+            && self.vm().is_some_and(|vm| !vm.is_kept_running)
+            && self.hardware.as_ref().is_some_and(|hardware| hardware.boot == boot)
+    }
+}
 impl Cluster {
     pub(super) fn power(
         &mut self,

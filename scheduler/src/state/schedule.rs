@@ -48,6 +48,7 @@ impl Cluster {
             let mut spec = new.spec.clone();
             if let (Spec::Vm(is), Some(was)) = (&mut spec, old.vm()) {
                 is.status = was.status;
+                is.is_kept_running = was.is_kept_running;
             }
             if spec != old.spec || new.owner != old.owner {
                 self.check_at_rest(new)?;

@@ -195,6 +195,11 @@ impl Cluster {
         }
         let mut erasing = Erasing::default();
         for volume in self.holders_of(snapshot) {
+            if volume.volume().is_some_and(|spec| spec.protect) {
+                return Err(refused(format!(
+                    "{volume} is protected, and a revert would erase what it has gained; apply it with `protect: false` first"
+                )));
+            }
             erasing.add(
                 format!("what {volume} has gained since snapshot \"{name}\""),
                 volume.creation.0 ^ snapshot.tag,

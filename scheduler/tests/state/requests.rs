@@ -103,8 +103,6 @@ fn a_name_never_comes_to_mean_another_disk() {
     let id = rig.get("volume/data").id;
     for (edit, cause) in [
         ("{type: volume, name: data, size: 1g, image: a.qcow2}", "shrinking"),
-        ("{type: volume, name: data, size: 2g, image: b.qcow2}", "its image"),
-        ("{type: volume, name: data, size: 2g}", "its image"),
         ("{type: volume/nfs, name: data, size: 2g, image: a.qcow2}", "its type"),
         (&format!("{{type: volume, id: {ID}, name: data, size: 2g, image: a.qcow2}}"), "exists with the id"),
         (
@@ -247,7 +245,7 @@ fn renaming_a_vm_never_swaps_its_inline_disks_for_blank_ones() {
     rig.apply("a", &[&vm("web", &format!("id: {ID}, volumes: [{{size: 1g}}]"))]).unwrap();
     let disk = rig.get("volume/web-disk0").id;
     let renamed = |extra: &str| vm("www", &format!("id: {ID}, volumes: [{{size: 1g, {extra}}}]"));
-    assert_refused(rig.apply("a", &[&renamed("")]), ErrorCode::Invalid, &format!("`id: {disk}`"));
+    assert_refused(rig.apply("a", &[&renamed("")]), ErrorCode::Invalid, "`renamed_from: web`");
     rig.apply("a", &[&renamed(&format!("id: {disk}"))]).unwrap();
     assert_eq!(rig.get("volume/www-disk0").id, disk);
 }

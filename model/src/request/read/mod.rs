@@ -123,6 +123,7 @@ impl Reader {
     fn request(&mut self, node: &Node) -> Result<Option<Draft>> {
         let fields = request_fields(node)?;
         let id = fields.read("id", Node::parse)?;
+        let id_is_default = id.is_none() || fields.read("id_is_default", Node::flag)?.unwrap_or_default();
         let annotations = fields.read("annotations", annotations::read)?.unwrap_or_default();
         let spec = fields.need("spec")?;
         let items = spec.items()?;
@@ -160,7 +161,7 @@ impl Reader {
         else {
             return Err(spec.problem("`spec` is empty; list a resource, or give the request an `id`"));
         };
-        let request = Request { id, annotations, resources: expansion.resources, nodes };
+        let request = Request { id, id_is_default, annotations, resources: expansion.resources, nodes };
         Ok(Some(Draft {
             at: fields.get("id").map_or(node.at, |id| id.at),
             request,
@@ -265,11 +266,13 @@ fn id_and_name(fields: &Fields<'_>) -> Result<(Option<Id>, Option<Name>)> {
     Ok((id, name))
 }
 
-/// Reads `id`, `name` and `labels` into a resource that has no spec yet.
+/// Reads `id`, `name`, `renamed_from` and `labels` into a resource that has no spec yet.
 fn identity(fields: &Fields<'_>, r#type: Type) -> Result<Resource> {
     let (id, name) = id_and_name(fields)?;
     let labels = fields.read("labels", Node::labels)?.unwrap_or_default();
-    Ok(Resource { id, name, r#type, labels, spec: None, attachments: Vec::new() })
+    let former_names = fields.list("renamed_from", limits::FORMER_NAMES)?;
+    let renamed_from = former_names.iter().map(Node::parse).collect::<Result<_>>()?;
+    Ok(Resource { id, name, renamed_from, r#type, labels, spec: None, attachments: Vec::new() })
 }
 
 fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::placement::Annotations;
 use crate::problem::{Position, Problem, quote};
 use crate::request::origin::Origin;
 use crate::request::{Resource, fields};
-use crate::resource::{Kind, PortForward, Protocol, Spec, Type, Vm};
+use crate::resource::{Kind, PortForward, Power, Protocol, Spec, Type, Vm};
 use crate::value::{ByteSize, Name, Reference, Secret, fold, plain};
 
 const MEMORY: std::ops::RangeInclusive<ByteSize> = ByteSize::mib(8)..=ByteSize::gib(64 << 10);
@@ -59,9 +59,8 @@ pub(super) fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result
 
     for mut replica in replicas {
         let first = expansion.resources.len();
-        let owner = replica.title();
         let mut declare = |items: &[(Attachment, Position)]| -> Result<Vec<Reference>> {
-            items.iter().map(|(item, at)| declare(item, *at, &owner, expansion)).collect()
+            items.iter().map(|(item, at)| declare(item, *at, &replica, expansion)).collect()
         };
         replica.spec =
             Some(Spec::Vm(Box::new(template.with_attachments(declare(&volumes)?, declare(&nics)?))));
@@ -90,7 +89,28 @@ fn replicas(resource: &Resource, count: Option<&Node>) -> Result<Vec<Resource>> 
     if label_bytes.saturating_mul(names.len()) > limits::BYTES {
         return Err(crate::document::too_large(node.at));
     }
-    Ok(names.into_iter().map(|name| Resource { name: Some(name), ..resource.clone() }).collect())
+    let replica = |(number, name): (u64, Name)| Resource {
+        renamed_from: former_names(
+            &name,
+            resource.renamed_from.iter().flat_map(|old| former_members(old, number)),
+        ),
+        name: Some(name),
+        ..resource.clone()
+    };
+    Ok((1..).zip(names).map(replica).collect())
+}
+
+/// What a member of a `count` may have been called. `old` becomes the first member, and may have had a `count` too.
+fn former_members(old: &Name, number: u64) -> Vec<String> {
+    let group = old.as_str().strip_suffix("-1").unwrap_or(old.as_str());
+    let member = format!("{group}-{number}");
+    if number == 1 && member != old.as_str() { vec![old.to_string(), member] } else { vec![member] }
+}
+
+/// Those of the candidates that a resource can have been called before it was called `name`.
+fn former_names(name: &Name, candidates: impl Iterator<Item = String>) -> Vec<Name> {
+    let names = candidates.filter_map(|candidate| candidate.parse::<Name>().ok());
+    names.filter(|former| former != name).take(limits::FORMER_NAMES).collect()
 }
 
 fn derived_name(owner: &Name, suffix: &str, at: Position) -> Result<Name> {
@@ -100,13 +120,24 @@ fn derived_name(owner: &Name, suffix: &str, at: Position) -> Result<Name> {
 fn declare(
     item: &Attachment,
     at: Position,
-    owner: &Name,
+    vm: &Resource,
     expansion: &mut Expansion<'_>,
 ) -> Result<Reference> {
     match item {
         Attachment::Named(reference) => Ok(reference.clone()),
         Attachment::Inline { suffix, resource, origin } => {
-            let resource = Resource { name: Some(derived_name(owner, suffix, at)?), ..(**resource).clone() };
+            let owner = vm.title();
+            let name = derived_name(&owner, suffix, at)?;
+            // The VM may have been renamed, or this part of it, or both. The part may also have stood alone.
+            let suffixes = || resource.renamed_from.iter().map(Name::as_str).chain([suffix.as_str()]);
+            let as_part = vm
+                .renamed_from
+                .iter()
+                .chain([&owner])
+                .flat_map(|owner| suffixes().map(move |suffix| format!("{owner}-{suffix}")));
+            let renamed_from =
+                former_names(&name, as_part.chain(resource.renamed_from.iter().map(Name::to_string)));
+            let resource = Resource { name: Some(name), renamed_from, ..(**resource).clone() };
             let reference = resource.reference();
             expansion.push(resource, origin.clone()).map(|()| reference)
         }
@@ -182,8 +213,10 @@ fn vm(fields: &Fields<'_>) -> Result<Vm<Reference>> {
     if let Some([_, (port, node)]) = ports.windows(2).find(|pair| same(&pair[0].0, &pair[1].0)) {
         return Err(node.problem(format!("host port {} is forwarded twice; keep one", port.host)));
     }
+    let status = fields.read("status", Node::parse)?;
     Ok(Vm {
-        status: fields.read("status", Node::parse)?.unwrap_or_default(),
+        status: status.unwrap_or_default(),
+        is_kept_running: status == Some(Power::Running),
         arch: fields.read("arch", Node::parse)?.unwrap_or_default(),
         vcpus: fields.need("vcpus")?.integer("vcpus", 1..=limits::VCPUS)?,
         memory: fields.need("memory")?.size("memory", MEMORY)?.round_up_to(ByteSize::MIB),

@@ -1,8 +1,8 @@
-//! Matches a request's resources to records, resolves their references, and writes them.
+//! Resolves the references of a request's resources, and writes their records.
 
 use std::sync::Arc;
 
-use hostler_api::wire::{ApiError, ErrorCode};
+use hostler_api::wire::{ErrorCode, Outcome};
 use hostler_model::limits;
 use hostler_model::problem::{list, nearest};
 use hostler_model::request::Resource as Stated;
@@ -14,55 +14,6 @@ use super::{Application, Listed, Result};
 use crate::state::{Context, Resource, edit};
 
 impl Application<'_> {
-    /// The record that a stated resource means: by id, else by kind and name.
-    pub(super) fn matched(&mut self, position: usize, stated: &Stated) -> Result<Option<Arc<Resource>>> {
-        let kind = stated.kind();
-        let by_name = stated.name.clone().and_then(|name| self.cluster.find(kind, &Reference::Name(name)));
-        let found = stated.id.map_or(by_name, |id| self.cluster.resource(id));
-        if let Some(other) = by_name.filter(|other| stated.id.is_some_and(|id| id != other.id)) {
-            let message = format!("{other} exists with the id {}; use that id, or another name", other.id);
-            return Err(self.invalid(position, "name", message));
-        }
-        let Some(found) = found else { return Ok(None) };
-        if found.kind() != kind {
-            return Err(self.invalid(
-                position,
-                "id",
-                format!("this id is that of {found}; give the {kind} its own"),
-            ));
-        }
-        if self.positions.contains_key(&found.id) {
-            return Err(self.invalid(
-                position,
-                "",
-                format!("{found} is stated twice, by id and by name; keep one"),
-            ));
-        }
-        if stated.spec.is_some() && found.deleting {
-            let message = format!(
-                "{found} is still being deleted; apply again when `hostler get {kind}s` no longer shows it"
-            );
-            return Err(self.error(ErrorCode::Refused, Some(position), "", message));
-        }
-        if stated.spec.is_none() && stated.id.is_none() && found.owner != self.request.id {
-            return Err(self.conflict(position, found));
-        }
-        self.positions.insert(found.id, position);
-        Ok(self.cluster.resources.get(&found.id).cloned())
-    }
-
-    fn conflict(&self, position: usize, found: &Resource) -> ApiError {
-        let (owner, id) = (&found.owner, found.id);
-        let remedy = format!(
-            "if this file is that request, begin it with `id: {owner}`; else restate it identically, or take it over with `id: {id}`"
-        );
-        self.invalid(
-            position,
-            "name",
-            format!("{found} belongs to request \"{}\", which states it differently; {remedy}", found.owner),
-        )
-    }
-
     pub(super) fn admit(
         &mut self,
         position: usize,
@@ -70,8 +21,9 @@ impl Application<'_> {
         spec: &Spec<Reference>,
         before: Option<Arc<Resource>>,
         context: &mut Context<'_>,
+        outcome: &mut Outcome,
     ) -> Result<()> {
-        let spec = self.resolved(position, stated, spec, before.as_deref())?;
+        let mut spec = self.resolved(position, stated, spec, before.as_deref())?;
         let objection = |(field, message): edit::Objection| self.invalid(position, field, message);
 
         let owner = self.request.id.clone();
@@ -89,10 +41,11 @@ impl Application<'_> {
         };
 
         let name = stated.name.clone().unwrap_or_else(|| old.name.clone());
+        outcome.notes.extend(edit::keep_what_is_unstated(&old, &mut spec));
         let reused =
-            old.owner != owner && (&old.spec, &old.name, &old.labels) == (&spec, &name, &stated.labels);
+            !self.owns(&old) && (&old.spec, &old.name, &old.labels) == (&spec, &name, &stated.labels);
         if !reused {
-            if old.owner != owner && stated.id.is_none() {
+            if !self.owns(&old) && stated.id.is_none() {
                 return Err(self.conflict(position, &old));
             }
             self.cluster.check_edit(&old, &spec).map_err(objection)?;

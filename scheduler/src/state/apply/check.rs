@@ -35,6 +35,16 @@ impl Application<'_> {
         Ok(())
     }
 
+    pub(super) fn check_renames(&self) -> Result<()> {
+        for old in self.listed.iter().filter_map(|listed| listed.before.as_ref()) {
+            let Some(new) = self.cluster.resource(old.id).filter(|new| new.name != old.name) else {
+                continue;
+            };
+            let checked = self.cluster.check_rename(old, new);
+            checked.map_err(|(field, message)| self.about(ErrorCode::Invalid, old.id, field, message))?;
+        }
+        Ok(())
+    }
     pub(super) fn check_ports(&self) -> Result<()> {
         for resource in self.own() {
             let Some(vm) = resource.vm().filter(|vm| !vm.ports.is_empty()) else { continue };

@@ -2,6 +2,8 @@
 
 mod admit;
 mod check;
+mod identity;
+mod look_alike;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -12,7 +14,7 @@ use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome};
 use hostler_model::problem::{Place, Problem, list};
 use hostler_model::request;
 use hostler_model::resource::Kind;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, Name};
 
 use super::delete::{Erasing, absent, change};
 use super::schedule::Revisit;
@@ -37,6 +39,7 @@ impl Cluster {
                 number,
                 listed: Vec::new(),
                 positions: HashMap::default(),
+                former_id: None,
             };
             application.run(prune, context, &mut outcome, &mut erasing)?;
             self.note_changes_since(mark);
@@ -63,6 +66,8 @@ struct Application<'a> {
     listed: Vec<Listed>,
     /// Where in the request each record is stated.
     positions: HashMap<Id, usize>,
+    /// The default id that the request had before the rename of the resource that it is named after.
+    former_id: Option<Name>,
 }
 
 impl Application<'_> {
@@ -105,20 +110,18 @@ impl Application<'_> {
         let (created_at, arrival) =
             old.map_or((context.now, self.cluster.next_arrival()), |old| (old.created_at, old.arrival));
 
+        let matches = self.match_all()?;
         self.state_nodes(prune, context, outcome)?;
-
-        // All are matched before any is written, so that a rename cannot hand its old name to something else.
-        let matches = request.resources.iter().enumerate().map(|(at, stated)| self.matched(at, stated));
-        let matches = matches.collect::<Result<Vec<_>>>()?;
         let mut doomed = BTreeSet::new();
         for ((position, stated), before) in request.resources.iter().enumerate().zip(matches) {
             match (&stated.spec, before) {
-                (Some(spec), before) => self.admit(position, stated, spec, before, context)?,
+                (Some(spec), before) => self.admit(position, stated, spec, before, context, outcome)?,
                 (None, Some(before)) => drop(doomed.insert(before.id)),
                 (None, None) => outcome.changes.push(absent(stated.kind(), &stated.reference())),
             }
         }
-        self.handle_unlisted(prune, &mut doomed, outcome);
+        self.check_renames()?;
+        self.handle_unlisted(prune, &mut doomed, outcome)?;
         self.cluster
             .mark_deleted(&doomed, outcome, erasing)
             .map_err(|blocked| self.about(ErrorCode::Refused, blocked.resource, "status", blocked.why))?;
@@ -185,14 +188,17 @@ impl Application<'_> {
         Ok(())
     }
 
-    fn handle_unlisted(&self, prune: bool, doomed: &mut BTreeSet<Id>, outcome: &mut Outcome) {
+    fn handle_unlisted(&self, prune: bool, doomed: &mut BTreeSet<Id>, outcome: &mut Outcome) -> Result<()> {
         let id = &self.request.id;
         let unlisted = self
             .cluster
             .owned_by(id)
             .filter(|owned| !owned.deleting && !self.positions.contains_key(&owned.id));
         if prune {
-            return doomed.extend(unlisted.map(|resource| resource.id));
+            let pruned = unlisted.map(|resource| resource.id).collect();
+            self.check_look_alikes(&pruned)?;
+            doomed.extend(pruned);
+            return Ok(());
         }
         // The parts of a deleted VM get a note of their own.
         let is_told = |resource: &Resource| {
@@ -205,6 +211,7 @@ impl Application<'_> {
                 .notes
                 .push(format!("kept {names}, which request \"{id}\" no longer lists; --prune deletes those"));
         }
+        Ok(())
     }
 
     /// The listed resources that this request owns.

@@ -181,6 +181,7 @@ impl<'a, 'b> Draft<'a, 'b> {
                 _ if held.goal == Goal::Run => Power::Running,
                 _ => Power::Poweroff,
             },
+            is_kept_running: held.is_kept_running.unwrap_or_default(),
             arch: old_spec.map(|old| old.arch).unwrap_or_default(),
             vcpus: held.vcpus,
             memory: held.memory,
