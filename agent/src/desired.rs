@@ -1,6 +1,6 @@
 //! What the agent works towards, and keeps on disk so that it needs no scheduler after a reboot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
@@ -87,23 +87,25 @@ impl Desired {
         if new.revision < old.revision {
             return Err(Ignored::Older { offered: new.revision, held: old.revision });
         }
-        for volume in volumes_mut(&mut new).filter(|volume| !volume.made) {
-            volume.made = self
-                .volumes()
-                .any(|known| known.made && (known.id, known.creation) == (volume.id, volume.creation));
+        let made: HashSet<_> =
+            self.volumes().filter(|known| known.made).map(|known| (known.id, known.creation)).collect();
+        for volume in volumes_mut(&mut new) {
+            volume.made |= made.contains(&(volume.id, volume.creation));
         }
+        let claimed: HashSet<_> = new.vms.iter().map(|vm| (vm.id, vm.creation)).collect();
+        let is_claimed = |old: &Vm| claimed.contains(&(old.id, old.creation));
         let dropped = old.vms.iter().filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop)).map(|vm| {
             let used =
                 old.networks.iter().filter(|network| vm.nics.iter().any(|nic| nic.network == network.id));
             Unclaimed { vm: vm.clone(), networks: used.cloned().collect() }
         });
-        let is_claimed = |old: &Vm| new.vms.iter().any(|vm| (vm.id, vm.creation) == (old.id, old.creation));
         let unclaimed =
             self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
         Ok(Self { format: FORMAT, assignment: new, unclaimed, is_disowned: false })
     }
 
     pub fn note_made(&mut self, volumes: &[Id]) {
+        let volumes: HashSet<_> = volumes.iter().collect();
         volumes_mut(&mut self.assignment).for_each(|volume| volume.made |= volumes.contains(&volume.id));
     }
 

@@ -37,6 +37,11 @@ const LOOK_SOON: Duration = Duration::from_secs(1);
 /// How soon a pool is looked at again while its claims or locks are waited on, and how much longer for each volume.
 const WATCH: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(20));
 
+/// With more steps than this under way, their ends are gathered for [`REST`] times as long as a pass takes. A pass
+/// for each would cost the square of their number.
+const MANY_STEPS: usize = 32;
+const REST: u32 = 8;
+
 pub enum Event {
     /// The node has the scheduler's latest assignment.
     Reached,
@@ -145,6 +150,9 @@ impl Reconciler {
             }
             self.begin_looks();
             let planned = self.pass().await;
+            if self.history.busy.len() > MANY_STEPS {
+                tokio::time::sleep((now.elapsed() * REST).min(LOOK_SOON)).await;
+            }
             let times = self
                 .due
                 .values()
@@ -205,10 +213,19 @@ impl Reconciler {
             Event::Downloaded => self.observed.downloads = self.downloads.states(),
             Event::Wired(wired) => {
                 self.observed.wired = wired.map(|wired| *wired);
+                self.doubt_unwanted_ports();
                 // Both loops have got this far. A hung libvirt or share is no reason to restart the agent.
                 supervisor::progressed();
             }
             Event::LinksChanged => drop(self.probes.want(Source::Hypervisor)),
+        }
+    }
+
+    /// A tap that is no longer wanted may be swept at any moment, so it counts as there only once it is wired anew.
+    fn doubt_unwanted_ports(&mut self) {
+        if let (Some((_, wired)), Some(wanted)) = (&mut self.observed.wired, &*self.outputs.wiring.borrow()) {
+            let wanted: BTreeSet<_> = wanted.ports.iter().map(|port| port.nic.id).collect();
+            wired.nics.retain(|nic, _| wanted.contains(nic));
         }
     }
 
@@ -378,6 +395,7 @@ impl Reconciler {
         self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
         publish(&self.outputs.guests, std::mem::take(&mut plan.guests));
         publish(&self.outputs.wiring, plan.wiring.take());
+        self.doubt_unwanted_ports();
         publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;
         // A first report from half a look would take the node's address and shares away for a moment.

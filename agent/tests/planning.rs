@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hostler_agent::Folders;
 use hostler_agent::desired::{Desired, Ignored, LoadError};
 use hostler_agent::history::History;
-use hostler_agent::plan::{Action, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_agent::plan::{Action, Fetch, Hypervisor, Observed, Plan, Setup, plan};
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, tap_name};
@@ -14,7 +14,7 @@ use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
 use hostler_drivers::volume::{Account, Stored, Survey};
 use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
 use hostler_model::node::Virtualization;
-use hostler_model::resource::ShareSource;
+use hostler_model::resource::{Checksum, Download, Image, ShareSource};
 use hostler_model::value::{ByteSize, Creation, Id};
 
 /// One VM with a volume and a NIC, as format 1 stores it.
@@ -98,7 +98,8 @@ impl Node {
     }
 
     fn see_volume(&mut self, size: Option<ByteSize>) {
-        let pool = self.setup.local_pool();
+        let assignment = &self.desired.assignment;
+        let pool = self.setup.pool(assignment, assignment.volumes[0].share).unwrap();
         let found = (
             pool.path_of(&self.desired.assignment.volumes[0]),
             Ok(size.map(|size| Stored {
@@ -465,4 +466,25 @@ fn a_revert_waits_for_the_scheduler_and_the_vm_for_its_word_that_the_revert_is_o
     assert_eq!((node.steps().as_str(), node.plan().tasks.len()), ("", 1));
     node.assignment().volumes[0].task = None;
     assert_eq!(node.steps(), "Start");
+}
+
+#[test]
+fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
+    let mut node = Node::stopped();
+    let (id, source) = (Id::from_random(5), ShareSource::Path("/mnt/nas".into()));
+    node.assignment().shares.push(Share { id, name: "nas".parse().unwrap(), source, duty: ShareDuty::Use });
+    let download =
+        Download { url: "https://example.org/a".into(), checksum: Checksum::Sha256("0".repeat(64)) };
+    let volume = &mut node.assignment().volumes[0];
+    (volume.share, volume.made, volume.image) = (Some(id), false, Some(Image::Url(download.clone())));
+    node.see_volume(None);
+    assert!(node.plan().downloads.contains(&download));
+
+    node.observed
+        .downloads
+        .insert(download.clone(), Fetch::Under { received: ByteSize::mib(1), length: None });
+    node.observed.cut_off_since = Some(node.now);
+    assert!(node.plan().downloads.contains(&download));
+    node.assignment().volumes[0].erase = true;
+    assert!(node.plan().downloads.is_empty());
 }

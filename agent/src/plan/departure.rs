@@ -47,12 +47,7 @@ impl Planner<'_> {
                 && (way.subject() == id || way.volumes.iter().any(|volume| volume.id == id))
                 && !matches!(self.observed.ledger.get(&way.id), None | Some(Entry::Aborted(_)))
         };
-        let actions = self.history.busy.values().chain(self.plan.steps.iter().map(|step| &step.action));
-        self.desired.assignment.moves.iter().any(is_bound)
-            || actions.filter_map(Action::transfers).any(|transfer| {
-                transfer.vm.as_ref().is_some_and(|(vm, _)| *vm == id)
-                    || transfer.volumes.iter().any(|(_, volume)| volume.id == id)
-            })
+        self.desired.assignment.moves.iter().any(is_bound) || self.lookup.sending.contains(&id)
     }
 
     pub(super) fn departure(&mut self, way: &Move) {
@@ -121,7 +116,7 @@ impl Planner<'_> {
         for volume in &way.volumes {
             let (path, _) = self.disks.get(&volume.id).cloned().ok_or_else(Hold::quietly)??;
             let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
-            match hypervisor.holder(&path) {
+            match self.open_in(&path) {
                 Some(holder) if holder.id != way.subject() => return Err(self.in_use(holder, None)),
                 Some(_) if volume.share.is_none() && volume.has_snapshots => {
                     return Err(Fault::lasting(format!(

@@ -8,7 +8,7 @@ use super::{Action, Hold, Hypervisor, Planner};
 
 impl Planner<'_> {
     fn path_of(&self, disk: &Disk) -> Option<std::path::PathBuf> {
-        let volume = self.volumes.iter().find(|volume| volume.id == disk.volume)?;
+        let volume = self.lookup.volumes.get(&disk.volume)?;
         Some(self.setup.pool(&self.desired.assignment, volume.share).ok()?.path_of(volume))
     }
 
@@ -38,12 +38,7 @@ impl Planner<'_> {
     }
 
     /// The disk that the guest was started from stays until it stops, and its successor waits for that too.
-    fn disk_change(
-        &self,
-        vm: &Vm,
-        hypervisor: &Hypervisor,
-        domain: &Domain,
-    ) -> Result<Option<Operation>, Hold> {
+    fn disk_change(&self, vm: &Vm, domain: &Domain) -> Result<Option<Operation>, Hold> {
         let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.path));
         if let Some(drive) = stale.clone().find(|drive| !drive.is_first) {
             return Ok(Some(Operation::Detach(drive.clone())));
@@ -55,7 +50,7 @@ impl Planner<'_> {
             return Ok(None);
         };
         let (path, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Hold::quietly)??;
-        match hypervisor.holder(&path) {
+        match self.open_in(&path) {
             _ if self.is_reverting(disk.volume) => Err(Hold::quietly()),
             Some(holder) => Err(self.in_use(holder, Some(&path))),
             None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, path, direct_io }))),
@@ -72,7 +67,7 @@ impl Planner<'_> {
     ) -> (String, bool) {
         let change = self
             .nic_change(vm, hypervisor, domain)
-            .map_or_else(|| self.disk_change(vm, hypervisor, domain), |nic| Ok(Some(nic)));
+            .map_or_else(|| self.disk_change(vm, domain), |nic| Ok(Some(nic)));
         let hold = match change {
             Ok(None) => return (String::new(), false),
             Ok(Some(_)) if !self.observed.has_asked => Hold::quietly(),

@@ -7,6 +7,7 @@ mod arrival;
 mod departure;
 mod devices;
 mod fence;
+mod lookup;
 mod network;
 mod snapshot;
 mod storage;
@@ -14,7 +15,7 @@ mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hostler_api::wire::{MoveStatus, State, Status, TaskEnd};
@@ -31,6 +32,7 @@ use crate::Folders;
 use crate::desired::Desired;
 use crate::history::History;
 use crate::ledger::Entry;
+use lookup::Lookup;
 
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
@@ -82,12 +84,6 @@ pub struct Hypervisor {
     pub open_taps: BTreeSet<String>,
     /// The VMs whose guests have shut themselves down, each with the mark that its domain had.
     pub shut_down: BTreeMap<Id, Mark>,
-}
-
-impl Hypervisor {
-    fn holder(&self, file: &Path) -> Option<&Domain> {
-        self.domains.values().find(|domain| domain.disks.iter().any(|disk| disk == file))
-    }
 }
 
 /// How far an image's download has come.
@@ -211,14 +207,17 @@ impl Setup {
 pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &History, now: Instant) -> Plan {
     let assignment = &desired.assignment;
     let gained = || assignment.moves.iter().filter(|way| arrival::is_gained(way, observed));
+    let vms: Vec<_> = assignment.vms.iter().chain(gained().filter_map(|way| way.vm.as_ref())).collect();
+    let volumes: Vec<_> = assignment.volumes.iter().chain(gained().flat_map(|way| &way.volumes)).collect();
     let mut planner = Planner {
         setup,
         desired,
         observed,
         history,
         now,
-        vms: assignment.vms.iter().chain(gained().filter_map(|way| way.vm.as_ref())).collect(),
-        volumes: assignment.volumes.iter().chain(gained().flat_map(|way| &way.volumes)).collect(),
+        lookup: Lookup::new(setup, assignment, (&vms, &volumes), observed, history),
+        vms,
+        volumes,
         plan: Plan::default(),
         disks: BTreeMap::new(),
     };
@@ -286,6 +285,7 @@ struct Planner<'a> {
     /// The node's own, and those that a move lets it run.
     vms: Vec<&'a Vm>,
     volumes: Vec<&'a Volume>,
+    lookup: Lookup<'a>,
     plan: Plan,
     /// Each volume's file and whether it takes direct I/O, or why no VM can use it yet.
     disks: BTreeMap<Id, Result<(PathBuf, bool), Hold>>,
@@ -301,6 +301,11 @@ impl<'a> Planner<'a> {
             .map_err(|fault| Hold::Blind(fault.clone()))
     }
 
+    /// The domain that had a file open at the last look.
+    fn open_in(&self, path: &std::path::Path) -> Option<&'a Domain> {
+        self.lookup.holders.get(path).copied()
+    }
+
     /// The move of a VM or a volume in which this node has such a duty.
     fn way(&self, subject: Id, is_meant: impl Fn(&Duty) -> bool) -> Option<&'a Move> {
         self.desired.assignment.moves.iter().find(|way| way.subject() == subject && is_meant(&way.duty))
@@ -311,7 +316,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_busy(&self, subject: Id) -> bool {
-        self.history.busy.contains_key(&subject) || self.plan.steps.iter().any(|step| step.subject == subject)
+        self.history.busy.contains_key(&subject) || self.lookup.stepping.contains(&subject)
     }
 
     fn wake_at(&mut self, time: Instant) {
@@ -332,7 +337,11 @@ impl<'a> Planner<'a> {
         match past.map(|past| past.next_try()).filter(|time| *time > self.now) {
             _ if self.is_busy(subject) => {}
             Some(time) => self.wake_at(time),
-            None => self.plan.steps.push(Step { subject, action, pool: pool.cloned() }),
+            None => {
+                self.lookup.stepping.insert(subject);
+                self.lookup.note_sending(&action);
+                self.plan.steps.push(Step { subject, action, pool: pool.cloned() });
+            }
         }
         past.and_then(|past| past.result.clone().err())
             .map_or_else(|| Hold::Waiting(doing.to_owned()), Hold::Fault)

@@ -1,5 +1,7 @@
 //! Plans the host's wiring, and reads back how it fared.
 
+use std::collections::{BTreeMap, HashSet};
+
 use hostler_api::wire::State;
 use hostler_drivers::network::{self, Port, Wiring, tap_name};
 use hostler_drivers::vm::Plug;
@@ -7,6 +9,11 @@ use hostler_model::assigned::{Carrier, Duty, Goal, Network, Nic, Vm};
 use hostler_model::value::Id;
 
 use super::{Hold, Planner, reached};
+
+/// The planner lists ports in the order of their NICs' ids.
+fn port_of(wiring: &Wiring, nic: Id) -> Option<&Port> {
+    wiring.ports.get(wiring.ports.binary_search_by_key(&nic, |port| port.nic.id).ok()?)
+}
 
 impl<'a> Planner<'a> {
     /// Ports for each VM that runs or should. While the domains cannot be listed, any VM may be running.
@@ -27,16 +34,17 @@ impl<'a> Planner<'a> {
         let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
         let keep_reachable = self.observed.schedulers.clone();
         let mut wiring = Wiring { address: self.observed.address, keep_reachable, ..Wiring::default() };
+        let mut listed = HashSet::new();
         for (vm, networks) in assigned.chain(unclaimed) {
             let mut forwards = vm.ports.clone();
             for nic in &vm.nics {
                 let Some(network) = networks.iter().find(|network| network.id == nic.network) else {
                     continue;
                 };
-                if !wiring.networks.iter().any(|known| known.id == network.id) {
+                if listed.insert(network.id) {
                     wiring.networks.push(network.clone());
                 }
-                if !wiring.ports.iter().any(|known| known.nic.id == nic.id) {
+                if listed.insert(nic.id) {
                     let forwards = if network.carrier == Carrier::Nat {
                         std::mem::take(&mut forwards)
                     } else {
@@ -46,11 +54,15 @@ impl<'a> Planner<'a> {
                 }
             }
         }
+        wiring.ports.sort_by_key(|port| port.nic.id);
         wiring.held = hypervisor.map(|hypervisor| {
-            let mut held = std::collections::BTreeMap::new();
+            let mut held = BTreeMap::new();
             for domain in hypervisor.domains.values() {
-                let is_assigned =
-                    self.vms.iter().any(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
+                let is_assigned = self
+                    .lookup
+                    .vms
+                    .get(&domain.id)
+                    .is_some_and(|vm| self.own_domain(hypervisor, vm).is_some());
                 let hold =
                     if is_assigned || has_left(domain.id) { network::Hold::Cut } else { network::Hold::Keep };
                 held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), hold)));
@@ -91,10 +103,15 @@ impl<'a> Planner<'a> {
     pub(super) fn wired(&self, nic: &Nic) -> Result<(), Hold> {
         let network = self.network(nic.network).ok_or_else(Hold::quietly)?;
         let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
-        let wanted = self.plan.wiring.iter().flat_map(|wanted| &wanted.ports).find(|port| port.nic == *nic);
+        let wanted = self
+            .plan
+            .wiring
+            .as_ref()
+            .and_then(|wanted| port_of(wanted, nic.id))
+            .filter(|port| port.nic == *nic);
         let is_current =
             |port: &Port| port.nic == *nic && wanted.is_none_or(|wanted| wanted.forwards == port.forwards);
-        if !wiring.networks.contains(network) || !wiring.ports.iter().any(is_current) {
+        if !wiring.networks.contains(network) || !port_of(wiring, nic.id).is_some_and(is_current) {
             return Err(Hold::quietly());
         }
         Ok(wired.nics.get(&nic.id).cloned().ok_or_else(Hold::quietly)??)
@@ -103,10 +120,8 @@ impl<'a> Planner<'a> {
     /// Whether the sweep has taken the VM's taps, and with them any bridge that only it used.
     pub(super) fn unwired(&self, vm: &Vm) -> Result<(), Hold> {
         let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
-        let remains = |nic: &Nic| {
-            wiring.ports.iter().any(|port| port.nic.id == nic.id)
-                || wired.lingering.contains(&tap_name(nic.id))
-        };
+        let remains =
+            |nic: &Nic| port_of(wiring, nic.id).is_some() || wired.lingering.contains(&tap_name(nic.id));
         if vm.nics.iter().any(remains) { Err(Hold::quietly()) } else { Ok(()) }
     }
 }

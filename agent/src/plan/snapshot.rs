@@ -7,7 +7,7 @@ use hostler_api::wire::TaskEnd;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Domain, Mark, RunState};
 use hostler_drivers::volume::Pool;
-use hostler_model::assigned::{Task, Verb, Vm, Volume};
+use hostler_model::assigned::{Task, Verb, Volume};
 use hostler_model::value::Id;
 
 use super::{Action, Hold, Planner};
@@ -26,9 +26,10 @@ pub struct SnapshotWork {
 impl<'a> Planner<'a> {
     /// Whether the file is to go back to a snapshot.
     pub(super) fn is_reverting(&self, volume: Id) -> bool {
-        self.volumes
-            .iter()
-            .any(|own| own.id == volume && own.task.is_some_and(|task| task.verb == Verb::Revert))
+        self.lookup
+            .volumes
+            .get(&volume)
+            .is_some_and(|own| own.task.is_some_and(|task| task.verb == Verb::Revert))
     }
 
     pub(super) fn tasks(&mut self) {
@@ -87,16 +88,14 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        let lists =
-            |vm: &&&Vm| vm.disks.iter().any(|disk| volumes.iter().any(|volume| volume.id == disk.volume));
-        let user = self.vms.iter().find(lists).copied();
+        let user = volumes.iter().find_map(|volume| self.lookup.users.get(&volume.id)).copied();
         let open = match holder {
             None => None,
             Some(domain) => {
                 let own = self
+                    .lookup
                     .vms
-                    .iter()
-                    .find(|vm| vm.id == domain.id)
+                    .get(&domain.id)
                     .and_then(|vm| self.own_domain(self.hypervisor().ok()?, vm));
                 let Some((_, mark)) = own else { return Err(is_final(self.in_use(domain, None))) };
                 if task.verb == Verb::Revert

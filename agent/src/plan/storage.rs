@@ -74,6 +74,14 @@ impl<'a> Planner<'a> {
 
     pub(super) fn volume(&mut self, volume: &Volume) {
         let outcome = self.volume_step(volume);
+        // A download goes on while the volume waits for something else, such as the scheduler or its share.
+        if let Some(Image::Url(download)) = &volume.image
+            && outcome.is_err()
+            && !(volume.made || volume.erase)
+            && self.observed.downloads.contains_key(download)
+        {
+            self.plan.downloads.insert(download.clone());
+        }
         if let Err(hold) = &outcome {
             self.disks.entry(volume.id).or_insert_with(|| Err(hold.clone()));
         }
@@ -199,7 +207,7 @@ impl<'a> Planner<'a> {
     /// It lasts unless the holder is on its way down, or is letting go of the file.
     pub(super) fn in_use(&self, holder: &Domain, file: Option<&Path>) -> Hold {
         let drive = holder.drives.iter().find(|drive| Some(drive.path.as_path()) == file && !drive.is_first);
-        match self.vms.iter().find(|vm| vm.id == holder.id) {
+        match self.lookup.vms.get(&holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
                 Hold::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
             }
@@ -216,25 +224,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn is_to_be_erased(&self, path: &Path) -> bool {
-        let assignment = &self.desired.assignment;
-        let is_at_path = |volume: &Volume| {
-            self.setup.pool(assignment, volume.share).is_ok_and(|pool| pool.path_of(volume) == path)
-        };
-        assignment.volumes.iter().any(|volume| volume.erase && is_at_path(volume))
-    }
-
     /// The domain that has a file open. Until that is certain, the answer is to wait.
     pub(super) fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
-        let is_opening = |action: &Action| {
-            let attaches = |part: &Action| matches!(part, Action::Operate { operation: Operation::Attach(disk), .. } if disk.path == path);
-            action.parts().iter().any(attaches)
-                || action.starts().is_some_and(|vm| vm.disks.iter().any(|disk| disk.path == path))
-        };
-        if self.history.busy.values().any(is_opening) {
+        if self.lookup.opening.contains(path) {
             return Err(Hold::quietly());
         }
-        Ok(self.hypervisor()?.holder(path))
+        self.hypervisor().map(|_| self.open_in(path))
     }
 }
 

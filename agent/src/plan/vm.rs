@@ -60,6 +60,7 @@ impl<'a> Planner<'a> {
                 .hypervisor()
                 .is_ok_and(|hypervisor| hypervisor.shut_down.get(&vm.id).is_some_and(is_current))
     }
+
     fn vm_step(&mut self, vm: &Vm, is_changing: &mut bool) -> Outcome {
         let hypervisor = self.hypervisor().inspect_err(|_| {
             // The deadline goes on running while libvirt is away.
@@ -128,9 +129,11 @@ impl<'a> Planner<'a> {
     }
 
     fn is_reverting_file(&self, path: &std::path::Path) -> bool {
-        self.disks.iter().any(|(volume, file)| {
-            file.as_ref().is_ok_and(|(own, _)| own == path) && self.is_reverting(*volume)
-        })
+        self.lookup
+            .files_to_revert
+            .get(path)
+            .and_then(|volume| self.disks.get(volume))
+            .is_some_and(Result::is_ok)
     }
 
     /// A stored assignment is not believed in this, since the revert may be over.
@@ -158,12 +161,12 @@ impl<'a> Planner<'a> {
         let mut holds = Vec::new();
         let mut disks = Vec::new();
         for disk in &vm.disks {
-            let name = self.volumes.iter().find(|volume| volume.id == disk.volume).map(|volume| &volume.name);
+            let name = self.lookup.volumes.get(&disk.volume).map(|volume| &volume.name);
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
                 _ if self.is_reverting(disk.volume) => holds.push(Hold::Waiting(format!("reverting {what}"))),
                 Some(Ok((path, direct_io))) => {
-                    match hypervisor.holder(&path).map(|holder| self.in_use(holder, Some(&path))) {
+                    match self.open_in(&path).map(|holder| self.in_use(holder, Some(&path))) {
                         Some(Hold::Fault(fault)) => holds.push(fault.of(what).into()),
                         Some(hold) => holds.push(hold),
                         None => disks.push(DiskFile { disk: *disk, path, direct_io }),
@@ -269,7 +272,8 @@ impl<'a> Planner<'a> {
         let timeout = self.setup.shutdown_timeout;
         let deadline = self.history.stopping.get(&vm.id).copied().unwrap_or(self.now) + timeout;
         // A clean shutdown matters only to a disk that is kept, and the domain may have one that its spec has lost.
-        let is_doomed = vm.goal == Goal::Delete && domain.disks.iter().all(|path| self.is_to_be_erased(path));
+        let is_doomed = vm.goal == Goal::Delete
+            && domain.disks.iter().all(|path| self.lookup.files_to_erase.contains(path));
         let is_reverted =
             !domain.disks.is_empty() && domain.disks.iter().all(|path| self.is_reverting_file(path));
         if is_doomed || is_reverted || mark.boot < vm.boot.forced || self.now >= deadline {
@@ -296,9 +300,11 @@ impl<'a> Planner<'a> {
         let size = |vcpus: u32, memory| Capacity { cpus: vcpus.into(), memory, ..Capacity::default() };
         let beyond = |domain: &Domain| {
             let own = self
+                .lookup
                 .vms
-                .iter()
+                .get(&domain.id)
                 .copied()
+                .into_iter()
                 .chain(self.expected_vms())
                 .find(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
             size(domain.vcpus, domain.memory)

@@ -314,7 +314,11 @@ fn recover(handle: &virt::domain::Domain, shared: &[std::path::PathBuf]) -> Resu
 pub fn remove_traces(vm: Id) {
     shutdown::forget(vm);
     let name = domain_name(vm);
-    for entry in [DOMAIN_LOGS, Sockets::FOLDER].into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
+    let log = |suffix: &str| std::fs::remove_file(format!("{DOMAIN_LOGS}/{name}.log{suffix}"));
+    drop(log(""));
+    // virtlogd numbers the parts from 0, without gaps.
+    (0..).take_while(|part| log(&format!(".{part}")).is_ok()).for_each(drop);
+    for entry in std::fs::read_dir(Sockets::FOLDER).into_iter().flatten().flatten() {
         if entry.file_name().to_str().is_some_and(|file| file.contains(&name)) {
             drop(std::fs::remove_file(entry.path()));
         }

@@ -281,8 +281,11 @@ impl Pool {
     }
 
     pub fn erase(&self, volume: &Volume) -> Result<(), Fault> {
-        self.remove_drafts(volume)?;
         let path = self.path_of(volume);
+        // A draft that outlived its try has either no volume beside it, or is a second name of the volume's file.
+        if !self.account.act(|| fs::metadata(&path)).is_ok_and(|file| file.nlink() == 1) {
+            self.remove_drafts(volume)?;
+        }
         if self.account.act(|| is_locked(&path)) {
             return Err(Fault::passing("a VM still has it open; it is erased when that VM stops"));
         }

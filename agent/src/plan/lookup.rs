@@ -1,0 +1,86 @@
+//! Indexes over what is assigned, observed and under way, so that a plan costs in line with the node's size.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use hostler_drivers::vm::{Domain, Operation};
+use hostler_model::assigned::{Assignment, Verb, Vm, Volume};
+use hostler_model::value::Id;
+
+use super::{Action, Observed, Setup};
+use crate::history::History;
+
+#[derive(Default)]
+pub(super) struct Lookup<'a> {
+    pub vms: HashMap<Id, &'a Vm>,
+    pub volumes: HashMap<Id, &'a Volume>,
+    /// For each volume, the VM that lists it.
+    pub users: HashMap<Id, &'a Vm>,
+    /// For each open file, the domain that has it open.
+    pub holders: HashMap<&'a Path, &'a Domain>,
+    /// The files that a step under way is handing to a QEMU.
+    pub opening: HashSet<&'a Path>,
+    pub files_to_erase: HashSet<PathBuf>,
+    /// For each file that is to go back to a snapshot, its volume.
+    pub files_to_revert: HashMap<PathBuf, Id>,
+    /// The subjects that this plan has a step for.
+    pub stepping: HashSet<Id>,
+    /// The VMs and volumes that a step is sending to another node.
+    pub sending: HashSet<Id>,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(
+        setup: &Setup,
+        assignment: &Assignment,
+        (vms, volumes): (&[&'a Vm], &[&'a Volume]),
+        observed: &'a Observed,
+        history: &'a History,
+    ) -> Self {
+        let mut lookup = Self::default();
+        for vm in vms {
+            lookup.vms.entry(vm.id).or_insert(vm);
+            for disk in &vm.disks {
+                lookup.users.entry(disk.volume).or_insert(vm);
+            }
+        }
+        for volume in volumes {
+            lookup.volumes.entry(volume.id).or_insert(volume);
+            let path = || setup.pool(assignment, volume.share).ok().map(|pool| pool.path_of(volume));
+            if volume.erase {
+                lookup.files_to_erase.extend(path());
+            }
+            if volume.task.is_some_and(|task| task.verb == Verb::Revert) {
+                lookup.files_to_revert.extend(path().map(|path| (path, volume.id)));
+            }
+        }
+        for domain in observed.hypervisor.iter().flatten().flat_map(|hypervisor| hypervisor.domains.values())
+        {
+            for path in &domain.disks {
+                lookup.holders.entry(path).or_insert(domain);
+            }
+        }
+        for action in history.busy.values() {
+            lookup.note_sending(action);
+            for part in action.parts() {
+                match part {
+                    Action::Start(vm) => {
+                        lookup.opening.extend(vm.disks.iter().map(|disk| disk.path.as_path()))
+                    }
+                    Action::Operate { operation: Operation::Attach(disk), .. } => {
+                        lookup.opening.insert(&disk.path);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        lookup
+    }
+
+    pub fn note_sending(&mut self, action: &Action) {
+        if let Some(transfer) = action.transfers() {
+            self.sending.extend(transfer.vm.as_ref().map(|(vm, _)| *vm));
+            self.sending.extend(transfer.volumes.iter().map(|(_, volume)| volume.id));
+        }
+    }
+}
