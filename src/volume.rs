@@ -1,6 +1,7 @@
 //! `volume import` and `volume export`. Both ends sum what passes, and nothing counts until the sums agree.
 
-use std::io::{IsTerminal, SeekFrom};
+use std::io::{ErrorKind, IsTerminal, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,13 +9,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hostler_api::parcel::{self, Header, Sink, Verdict};
 use hostler_api::wire::{Action, ApplyOptions, Change, Collection, ErrorCode, Phase};
 use hostler_api::{Client, ClientError};
-use hostler_model::disk_header;
+use hostler_model::disk;
 use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Name};
 use indicatif::{ProgressBar, ProgressStyle};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::{F_RDLCK, F_UNLCK, F_WRLCK, O_EXCL, SEEK_SET, flock};
 use serde_json::json;
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::io::AsyncSeekExt;
 
 use crate::failure::{bad_input, cut_short};
 use crate::output::{self, note, printable};
@@ -142,17 +145,40 @@ async fn export(client: &Client, name: &Name, path: &Path, force: bool) -> Resul
     output::line(format_args!("{sum}  {}", path.display()))
 }
 
+/// Opens a disk that nothing is writing to. While it is open, no QEMU can begin to.
+fn open_at_rest(path: &Path) -> std::io::Result<std::fs::File> {
+    /// A QEMU that writes locks the first of these bytes, and one that lets nobody else write locks the second.
+    const QEMU_LOCKS: (i64, i64) = (101, 201);
+    let is_device = path.metadata()?.file_type().is_block_device();
+    let file =
+        std::fs::File::options().read(true).custom_flags(if is_device { O_EXCL } else { 0 }).open(path)?;
+    let byte =
+        |l_start, kind| flock { l_type: kind as _, l_whence: SEEK_SET as _, l_start, l_len: 1, l_pid: 0 };
+    // A file system without locks shows no writer, and keeps none out.
+    let _ = fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(QEMU_LOCKS.1, F_RDLCK)));
+    let mut writer = byte(QEMU_LOCKS.0, F_WRLCK);
+    if fcntl(&file, FcntlArg::F_OFD_GETLK(&mut writer)).is_ok() && i32::from(writer.l_type) != F_UNLCK {
+        return Err(ErrorKind::ResourceBusy.into());
+    }
+    Ok(file)
+}
+
 /// Returns the file at its start, with its length, its SHA-256 and the size that a guest sees.
 async fn examine(path: &Path) -> Result<(File, u64, String, ByteSize)> {
-    let unreadable = |error| bad_input(format!("cannot read {}: {error}", path.display()));
-    let (mut file, mut head) = (File::open(path).await.map_err(unreadable)?, Vec::new());
-    let length = file.seek(SeekFrom::End(0)).await.map_err(unreadable)?;
-    file.rewind()
-        .await
-        .and((&mut file).take(disk_header::LARGEST_CLUSTER).read_to_end(&mut head).await)
-        .map_err(unreadable)?;
-    let (_, size) =
-        disk_header::classify(&head, length).map_err(|why| bad_input(format!("{} {why}", path.display())))?;
+    let unreadable = |error: std::io::Error| match error.kind() {
+        ErrorKind::ResourceBusy => bad_input(format!(
+            "{} is in use by a running VM, or is mounted, so a copy would be torn; stop what uses it first",
+            path.display()
+        )),
+        _ => bad_input(format!("cannot read {}: {error}", path.display())),
+    };
+    let mut file = open_at_rest(path).map_err(unreadable)?;
+    let length = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
+    let read_exact_at = |buffer: &mut [u8], offset| file.read_exact_at(buffer, offset);
+    let classified =
+        disk::classify(&disk::Source { length, read_exact_at: &read_exact_at }).map_err(unreadable)?;
+    let (_, size) = classified.map_err(|why| bad_input(format!("{} {why}", path.display())))?;
+    let mut file = File::from_std(file);
     file.rewind().await.map_err(unreadable)?;
     let sum =
         parcel::copy(&mut file, Sink::Plain(&mut tokio::io::sink()), length, progress("reading", length))

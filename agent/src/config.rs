@@ -40,12 +40,14 @@ pub struct Config {
 pub struct Reserve {
     pub cpus: u32,
     pub memory: ByteSize,
+    /// What each VM's QEMU uses beside its guest's memory.
+    pub memory_per_vm: ByteSize,
     pub disk: ByteSize,
 }
 
 impl Default for Reserve {
     fn default() -> Self {
-        Self { cpus: 0, memory: ByteSize::gib(1), disk: ByteSize(0) }
+        Self { cpus: 0, memory: ByteSize::gib(1), memory_per_vm: ByteSize::mib(128), disk: ByteSize(0) }
     }
 }
 

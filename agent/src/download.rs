@@ -25,15 +25,13 @@ use crate::reconcile::Event;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
-/// After this many failures in a row a download has failed for good, though it is still tried.
 const UPLOAD_POLL: Duration = Duration::from_millis(250);
+/// After this many failures in a row a download has failed for good, though it is still tried.
 const TRIES: u32 = 3;
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 /// A failed try waits at least this many times as long as it took, so that a large image is not fetched in a loop.
 const SLOW_FACTOR: u32 = 20;
 const UNUSED_FOR: Duration = Duration::from_secs(14 * 24 * 60 * 60);
-/// A download stops before the disk is full, since that would pause the node's guests.
-const KEEP_FREE: u64 = 1 << 30;
 
 struct Task {
     state: watch::Receiver<Fetch>,
@@ -227,9 +225,7 @@ impl Fetcher {
 }
 
 pub fn check_room(cache: &Path, needed: ByteSize) -> Result<(), Fault> {
-    let disk = nix::sys::statvfs::statvfs(cache).map_err(|error| unwritable(error.into()))?;
-    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-    if bytes(disk.blocks_available()).saturating_sub(needed.0) < KEEP_FREE.min(bytes(disk.blocks()) / 20) {
+    if hostler_drivers::volume::room(cache).map_err(unwritable)? <= needed {
         return Err(unwritable(ErrorKind::StorageFull.into()));
     }
     Ok(())

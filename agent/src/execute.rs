@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use hostler_api::durable::ignore_missing;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{self, Operation};
+use hostler_drivers::vm::{self, Definition, Operation};
+use hostler_drivers::volume::Account;
+use hostler_model::resource::Firmware;
 use tokio::sync::Semaphore;
 
 use crate::daemon::Host;
@@ -73,6 +75,7 @@ async fn perform(action: &Action, host: &Arc<Host>) -> Result<(), Fault> {
 }
 
 fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
+    let account = host.setup.account;
     match action {
         Action::Transfer(_) | Action::Tell(_) | Action::InOrder(_) => {
             Err(Fault::passing("internal error: a nested action"))
@@ -82,8 +85,17 @@ fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
         Action::Expunge(way) => host.ledger.remove(*way),
         Action::Start(definition) => {
             make_vm_folder(&definition.folder)?;
-            definition.seed.iter().try_for_each(|seed| seed.write(&definition.folder, host.setup.account))?;
-            host.libvirt.start(definition)
+            definition.seed.iter().try_for_each(|seed| seed.write(&definition.folder, account))?;
+            definition.disks.iter().try_for_each(|disk| account.check_whole(&disk.path))?;
+            host.libvirt
+                .start(&Definition { boot_disk: boot_disk(definition, account), ..(**definition).clone() })
+        }
+        Action::Operate { vm, mark, operation: operation @ Operation::Attach(disk) } => {
+            account.check_whole(&disk.path)?;
+            host.libvirt.operate(*vm, *mark, operation)
+        }
+        Action::Operate { vm, mark, operation: Operation::Recover { shared } } => {
+            host.libvirt.recover(*vm, *mark, shared, shared.iter().any(|file| account.is_out_of_room(file)))
         }
         Action::Operate { vm, mark, operation } => host.libvirt.operate(*vm, *mark, operation),
         Action::Forget { vm, folder } => {
@@ -97,10 +109,19 @@ fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
         Action::Grow(pool, volume) => pool.grow(volume),
         Action::Erase(pool, volume) => pool.erase(volume),
         Action::Snapshot(work) => crate::snapshot::perform(work, &host.libvirt),
+        Action::Reserve(pool, volume) => pool.make_reserve(volume),
         Action::Mount(pool) => pool.mount(),
         Action::MakeFolder(pool) => pool.make_folder(),
         Action::RemoveFolder(pool) => pool.remove_folder(),
     }
+}
+
+/// SeaBIOS tries one disk only, so it is given the first that it could boot. UEFI tries each in turn.
+fn boot_disk(definition: &Definition, account: Account) -> usize {
+    if definition.vm.firmware != Firmware::Bios || definition.disks.len() < 2 {
+        return 0;
+    }
+    definition.disks.iter().position(|disk| account.has_boot_signature(&disk.path)).unwrap_or(0)
 }
 
 /// QEMU passes through it to the UEFI variables and the seed. Those, and the serial log, are private.
@@ -129,6 +150,9 @@ pub fn describe(action: &Action) -> String {
         Action::Erase(_, volume) => format!("erase volume \"{}\"", volume.name),
         Action::Claim(_, volume, epoch) => format!("claim volume \"{}\" for epoch {epoch}", volume.name),
         Action::Snapshot(work) => format!("{:?} snapshot {}", work.task.verb, work.task.tag).to_lowercase(),
+        Action::Reserve(_, volume) => {
+            format!("set room aside for the snapshots of volume \"{}\"", volume.name)
+        }
         Action::Record(way, entry) => format!("record {entry:?} for move {way}"),
         Action::Expunge(way) => format!("forget move {way}"),
         Action::Transfer(transfer) => format!("send to {}", transfer.peer.address),

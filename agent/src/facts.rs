@@ -1,14 +1,13 @@
 //! What the node says of itself.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::path::Path;
 use std::time::Duration;
 
 use hostler_api::{Address, local};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Links, Trunk, mtus};
 use hostler_drivers::vm::{Host, Libvirt};
-use hostler_drivers::volume::ImageFolders;
+use hostler_drivers::volume::{ImageFolders, Survey, room};
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::resource::Arch;
 use hostler_model::value::ByteSize;
@@ -34,25 +33,24 @@ pub fn fixed(config: &Config) -> Facts {
     }
 }
 
-/// What libvirt and the file system say of the host.
+/// What libvirt and netlink say of the host.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub host: Host,
-    pub disk: ByteSize,
     links: Links,
 }
 
 impl Machine {
-    pub fn new(host: Host, disk: ByteSize, links: Links) -> Self {
-        Self { host, disk, links }
+    pub fn new(host: Host, links: Links) -> Self {
+        Self { host, links }
     }
 
     /// For a command that is about to exit. It does not look at the links.
-    pub fn glance(config: &Config, folders: &Folders) -> Result<Self, Fault> {
+    pub fn glance(config: &Config) -> Result<Self, Fault> {
         let uri = config.libvirt_uri.clone();
         // A new libvirtd first has to probe QEMU.
         let host = within(Duration::from_secs(60), "libvirt", move || Libvirt::without_events(&uri).host())?;
-        Ok(Self::new(host, disk_size(folders), Links::new()))
+        Ok(Self::new(host, Links::new()))
     }
 
     /// Emulation is never a silent fallback: it has to be allowed, and the node then declares it.
@@ -73,8 +71,11 @@ impl Machine {
     }
 
     /// `facts` holds the address already.
-    pub fn describe(&self, config: &Config, facts: &mut Facts) {
-        facts.capacity = config.offer(self.host.cpus, self.host.memory, self.disk);
+    pub fn describe(&self, config: &Config, disk: DiskSpace, facts: &mut Facts) {
+        // The kernel and QEMU keep page tables for a guest's memory.
+        let memory = ByteSize(self.host.memory.0 - self.host.memory.0 / 256);
+        facts.capacity = config.offer(self.host.cpus, memory, disk.0);
+        facts.vm_overhead = config.reserve.memory_per_vm;
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
@@ -86,12 +87,27 @@ impl Machine {
     }
 }
 
-/// The size of the file system that holds the volumes, in whole GiB so that it does not waver.
-pub fn disk_size(folders: &Folders) -> ByteSize {
-    let size = |path: &Path| {
-        nix::sys::statvfs::statvfs(path).map(|found| found.blocks().saturating_mul(found.fragment_size()))
-    };
-    ByteSize::gib(size(&folders.volumes()).or_else(|_| size(folders.root())).unwrap_or(0) >> 30)
+/// The room that volumes can have on the node: what is free, and what they have taken already. It is in whole GiB.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DiskSpace(ByteSize);
+
+impl DiskSpace {
+    /// For a node that has no volumes.
+    pub fn free_in(folders: &Folders) -> Self {
+        let free = folders.volumes().ancestors().find_map(|folder| room(folder).ok());
+        Self(ByteSize::gib(free.unwrap_or_default().0 >> 30))
+    }
+
+    /// Follows a look at the node's own pool. It falls at once, and rises only with some slack, so as not to waver.
+    pub fn follow(&mut self, survey: &Survey) {
+        const SLACK: u64 = 256 << 20;
+        let Survey::Found { files, room, .. } = survey else { return };
+        // What snapshots take beyond a volume's size is in no reservation, and is not there for another volume.
+        let taken: u64 =
+            files.values().flatten().flatten().map(|stored| stored.allocated.min(stored.size).0).sum();
+        let whole = |bytes: u64| ByteSize::gib(bytes >> 30);
+        self.0 = self.0.clamp(whole((room.0 + taken).saturating_sub(SLACK)), whole(room.0 + taken));
+    }
 }
 
 pub fn resolve(servers: &[Address]) -> Vec<SocketAddr> {

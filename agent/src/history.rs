@@ -45,14 +45,21 @@ pub struct History {
     /// An action stays here until an observation that began after its end has arrived.
     pub busy: BTreeMap<Id, Action>,
     past: BTreeMap<Id, Past>,
+    /// Kept apart, so that resuming a paused VM between two tries does not make each look like the first.
+    past_snapshot_work: BTreeMap<Id, Past>,
     /// When each VM was first asked to shut down.
     pub stopping: BTreeMap<Id, Instant>,
+}
+
+fn is_snapshot_work(action: &Action) -> bool {
+    action.parts().iter().any(|part| matches!(part, Action::Snapshot(_)))
 }
 
 impl History {
     /// How this very action ended last, if it was the last one on the resource.
     pub fn past(&self, id: Id, action: &Action) -> Option<&Past> {
-        self.past.get(&id).filter(|past| past.action == *action)
+        let pasts = if is_snapshot_work(action) { &self.past_snapshot_work } else { &self.past };
+        pasts.get(&id).filter(|past| past.action == *action)
     }
 
     /// Why the last action on the resource failed, whichever that was.
@@ -67,7 +74,8 @@ impl History {
                 && now.saturating_duration_since(past.next_try()) < SERIES_GAP + took
         });
         let times = series.map_or(1, |past| past.times.saturating_add(1));
-        self.past.insert(id, Past { action, result, times, ended: now, took });
+        let pasts = if is_snapshot_work(&action) { &mut self.past_snapshot_work } else { &mut self.past };
+        pasts.insert(id, Past { action, result, times, ended: now, took });
     }
 
     pub fn note_stopping(&mut self, vms: &BTreeSet<Id>, now: Instant) {
@@ -76,5 +84,6 @@ impl History {
 
     pub fn forget_all_but(&mut self, known: impl Fn(Id) -> bool) {
         self.past.retain(|id, _| known(*id));
+        self.past_snapshot_work.retain(|id, _| known(*id));
     }
 }

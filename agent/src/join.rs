@@ -91,9 +91,9 @@ pub async fn join(
 }
 
 /// Why this host cannot run guests until someone changes it, if that can be told without its agent.
-pub fn lasting_fault(config: &Config, folders: &Folders) -> Option<Fault> {
-    let checked = Account::named(&config.qemu_user)
-        .and_then(|_| Machine::glance(config, folders)?.virtualization(config));
+pub fn lasting_fault(config: &Config) -> Option<Fault> {
+    let checked =
+        Account::named(&config.qemu_user).and_then(|_| Machine::glance(config)?.virtualization(config));
     checked.err().filter(|fault| fault.lasting)
 }
 
@@ -103,8 +103,8 @@ fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
     facts.address = facts::address(config, &facts::resolve(&token.servers));
     facts.images = facts::image_folders(config, folders).names();
 
-    if let Ok(machine) = Machine::glance(config, folders) {
-        machine.describe(config, &mut facts);
+    if let Ok(machine) = Machine::glance(config) {
+        machine.describe(config, facts::DiskSpace::free_in(folders), &mut facts);
     }
     facts
 }

@@ -150,9 +150,9 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
     let asked = host.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
-        Ok((described, asked.libvirt.domains_and_shutdowns()?, facts::disk_size(&asked.setup.folders)))
+        Ok((described, asked.libvirt.domains_and_shutdowns()?))
     };
-    let (described, (domains, shut_down), disk) = blocking(ask).await?;
+    let (described, (domains, shut_down)) = blocking(ask).await?;
     // After the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = host.netlink.links().await?;
     let open_taps = links
@@ -162,7 +162,7 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
         .collect();
     // Hostler's own links say nothing of the host, and the machine is kept.
     let hosts_own = links.into_iter().filter(|(_, link)| !link.is_ours()).collect();
-    let machine = Machine::new(described, disk, hosts_own);
+    let machine = Machine::new(described, hosts_own);
     let hypervisor = Hypervisor {
         virtualization: machine.virtualization(&host.config),
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),

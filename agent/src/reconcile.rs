@@ -102,6 +102,7 @@ pub struct Reconciler {
     history: History,
     facts: Facts,
     machine: Option<facts::Machine>,
+    disk_space: facts::DiskSpace,
     probes: Probes,
     downloads: Downloads,
     /// Steps that have ended, and the look that will show what they did.
@@ -120,6 +121,7 @@ impl Reconciler {
         Self {
             facts: facts::fixed(&host.config),
             machine: None,
+            disk_space: facts::DiskSpace::free_in(&host.setup.folders),
             downloads: Downloads::new(host.images.cache.clone()),
             host,
             events,
@@ -265,6 +267,9 @@ impl Reconciler {
             }
             (Source::Pool(folder), Ok(Sighting::Pool(survey))) => {
                 is_well = matches!(survey, Survey::Found { .. });
+                if *folder == self.host.setup.folders.volumes() {
+                    self.disk_space.follow(&survey);
+                }
                 self.observed.pools.insert(folder.clone(), Ok(survey));
             }
             (Source::Pool(folder), Err(fault)) => {
@@ -421,6 +426,7 @@ impl Reconciler {
         let hypervisor = self.observed.hypervisor.as_ref();
         if hypervisor.is_some_and(Result::is_ok) {
             self.facts.unreserved_use = plan.unreserved_use;
+            self.facts.foreign_guests = plan.foreign_guests;
         }
         let is_ready =
             |share: &Id| plan.statuses.get(share).is_some_and(|status| status.state == State::Ready);
@@ -433,7 +439,7 @@ impl Reconciler {
             pools.iter().filter(|(_, pool)| is_lockless(pool)).filter_map(|(share, _)| *share).collect();
         self.facts.address = self.observed.address;
         if let Some(machine) = &self.machine {
-            machine.describe(&self.host.config, &mut self.facts);
+            machine.describe(&self.host.config, self.disk_space, &mut self.facts);
         }
         let faults = [
             hypervisor.and_then(|seen| {

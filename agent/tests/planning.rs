@@ -48,7 +48,7 @@ impl Node {
                 starts: 0,
             }),
             name: String::new(),
-            free_ports: Default::default(),
+            free_ports: (0..8).collect(),
             state: RunState::Running,
             is_held: false,
             vcpus: vm.vcpus,
@@ -102,16 +102,12 @@ impl Node {
         let pool = self.setup.pool(assignment, assignment.volumes[0].share).unwrap();
         let found = (
             pool.path_of(&self.desired.assignment.volumes[0]),
-            Ok(size.map(|size| Stored {
-                size,
-                direct_io: true,
-                claim: Default::default(),
-                is_locked: false,
-            })),
+            Ok(size.map(|size| Stored { size, direct_io: true, ..Stored::default() })),
         );
-        self.observed
-            .pools
-            .insert(pool.folder().to_owned(), Ok(Survey::Found { files: [found].into(), has_locks: true }));
+        self.observed.pools.insert(
+            pool.folder().to_owned(),
+            Ok(Survey::Found { files: [found].into(), has_locks: true, room: ByteSize::gib(9) }),
+        );
     }
 
     fn rewire(&mut self) {
@@ -487,4 +483,25 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
     assert!(node.plan().downloads.contains(&download));
     node.assignment().volumes[0].erase = true;
     assert!(node.plan().downloads.is_empty());
+}
+
+#[test]
+fn a_snapshot_of_a_vm_that_a_full_disk_has_paused_is_given_up() {
+    let mut node = Node::at_rest();
+    node.domain().state = RunState::PausedByDisk;
+    node.assignment().volumes[0].task = Some(Task { number: 9, verb: Verb::Take, tag: 5 });
+    for _ in 0..60 {
+        node.act(if node.steps() == "Recover" { Ok(()) } else { Err(Fault::passing("no space left")) });
+        node.now += Duration::from_millis(500);
+    }
+    assert_eq!(node.plan().tasks.pop_first().unwrap().1.failure.as_deref(), Some("no space left"));
+}
+
+#[test]
+fn a_device_for_which_the_guest_has_no_port_waits_for_a_restart() {
+    let mut node = Node::at_rest();
+    node.domain().interfaces.clear();
+    node.domain().free_ports.clear();
+    assert_eq!(node.steps(), "");
+    assert!(node.vm_status().1.contains("a restart is needed"));
 }

@@ -19,6 +19,7 @@ fn definition(text: &str) -> Definition {
     };
     Definition {
         is_held: false,
+        boot_disk: 0,
         seed: None,
         vm: Vm {
             is_kept_running: None,

@@ -251,3 +251,41 @@ fn the_highest_claim_wins_and_goes_with_its_volume() {
     bench.pool.erase(&disk).unwrap();
     assert!(bench.files().is_empty());
 }
+
+/// Each script makes `disk` out of `raw`, which holds 1 MiB of data and 31 bytes.
+const LAYOUTS: [&str; 7] = [
+    "qemu-img create -f qcow2 disk 64M",
+    "qemu-img convert -O qcow2 raw disk",
+    "qemu-img convert -O qcow2 -o compat=0.10,cluster_size=4k raw disk",
+    "qemu-img convert -O qcow2 -o refcount_bits=1,cluster_size=512 raw disk",
+    "qemu-img convert -O qcow2 -c raw disk",
+    "qemu-img convert -O qcow2 raw disk; qemu-img snapshot -c a disk",
+    "qemu-img convert -O qcow2 raw disk; qemu-img snapshot -c a disk; qemu-io -c 'write 0 1k' disk; qemu-img snapshot -c b disk; qemu-img snapshot -a a disk",
+];
+
+#[test]
+fn a_qcow2_is_whole_in_any_layout_and_damaged_wherever_a_cut_loses_data() {
+    for layout in LAYOUTS {
+        let bench = Bench::new();
+        let script =
+            format!("head -c 768k /dev/urandom | base64 | head -c 1048607 >raw; {layout}; chmod 666 disk");
+        run("sh", &["-ec", &script], &bench.image("disk"));
+        bench.create("disk").unwrap_or_else(|fault| panic!("{layout}: {fault}"));
+        let whole = fs::read(bench.image("disk")).unwrap();
+        let is_cut_short = |length: usize| {
+            fs::write(bench.path(), &whole[..length]).unwrap();
+            let Survey::Found { files, .. } = bench.pool.survey(&[bench.path()]).unwrap() else {
+                panic!("no folder")
+            };
+            files[&bench.path()].clone().unwrap().unwrap().is_cut_short
+        };
+        assert!(!is_cut_short(whole.len()), "{layout}");
+        let last_data = whole.iter().rposition(|byte| *byte != 0).unwrap();
+        for length in [4096, whole.len() / 2, last_data.saturating_sub(600)] {
+            assert!(is_cut_short(length), "{layout}, cut at {length}");
+            fs::write(bench.image("disk"), &whole[..length]).unwrap();
+            let fault = bench.create("disk").unwrap_err();
+            assert!(fault.lasting && fault.message.contains("damaged"), "{layout}, cut at {length}: {fault}");
+        }
+    }
+}

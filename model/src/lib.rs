@@ -4,7 +4,7 @@
 //! [`resource`]s). The scheduler resolves those into the [`assigned`] specs that agents realize.
 
 pub mod assigned;
-pub mod disk_header;
+pub mod disk;
 pub mod document;
 pub mod limits;
 pub mod node;

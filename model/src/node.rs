@@ -112,6 +112,10 @@ pub struct Facts {
     pub capacity: Capacity,
     /// What running domains hold beyond what the scheduler has reserved, other tools' domains included.
     pub unreserved_use: Capacity,
+    /// The memory that each VM takes beside its guest's.
+    pub vm_overhead: ByteSize,
+    /// The names of its running libvirt guests that are not this cluster's.
+    pub foreign_guests: BTreeSet<String>,
     /// Where other nodes send VXLAN traffic.
     pub address: Option<IpAddr>,
     pub virtualization: Option<Virtualization>,
@@ -146,6 +150,8 @@ impl Default for Facts {
             arch: Arch::default(),
             capacity: Capacity::default(),
             unreserved_use: Capacity::default(),
+            vm_overhead: ByteSize::default(),
+            foreign_guests: BTreeSet::new(),
             address: None,
             virtualization: None,
             machine: None,

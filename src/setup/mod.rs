@@ -188,7 +188,7 @@ impl Node {
         }
         // An agent that is not Ready may only lack settings that have been corrected since.
         Service::Agent.run(has_changed || view.as_ref().is_none_or(|view| view.phase != Phase::Ready))?;
-        if let Some(fault) = hostler_agent::lasting_fault(&self.settings.value, &self.folders) {
+        if let Some(fault) = hostler_agent::lasting_fault(&self.settings.value) {
             bail!("node {name} has joined, but is NotReady: {fault}. Then run this again");
         }
         self.until_ready(&member).await?;

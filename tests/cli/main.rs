@@ -8,6 +8,7 @@ mod commands;
 mod durability;
 mod edits;
 mod host;
+mod imports;
 mod monitoring;
 mod nodes;
 mod params;

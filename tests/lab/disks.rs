@@ -160,3 +160,30 @@ fn an_exported_disk_is_imported_and_boots_and_nothing_half_sent_counts() {
         ["node1", "node2"].iter().all(|node| files(&lab.path(&format!("{node}/state/cache"))).is_empty())
     });
 }
+
+#[test]
+fn a_stored_volume_that_was_cut_short_is_failed_and_its_vm_does_not_start() {
+    let lab = up(&["--nodes", "1"]);
+    lab.realize(&site("192m", "", ""));
+    lab.run(&["stop", "db", "--force", "--wait"]).ok();
+    lab.sh("node1", "truncate -s -70000 $HOSTLER_STATE_DIR/volumes/*.qcow2");
+    lab.run(&["start", "db", "--wait"]).fails(1, "cut short");
+    lab.until_phase("volume", "db-os", "Failed");
+    assert!(lab.domains("node1").is_empty());
+    lab.run(&["delete", "request", "site", "--yes", "--wait"]).ok();
+}
+
+#[test]
+fn a_blank_first_disk_falls_through_and_a_disk_past_the_last_port_waits_for_a_restart() {
+    let lab = up(&["--nodes", "1"]);
+    let with_more = |count: usize| {
+        let more: String = (0..count).map(|number| format!("{{name: d{number}, size: 1m}}, ")).collect();
+        site("192m", &more, "").replace("volumes: [", "volumes: [{name: blank, size: 1m}, ")
+    };
+    lab.realize(&with_more(0));
+    assert_eq!(Guest::of(&lab, "db").sh("cat /sys/block/vda/size"), "2048");
+    lab.apply(&with_more(7), &[]).ok();
+    until("it asks for a restart", || lab.field("vm", "db", "message").contains("a restart is needed"));
+    lab.run(&["restart", "db", "--wait"]).ok();
+    assert_eq!(Guest::of(&lab, "db").sh("ls /sys/block | grep -c vd"), "9");
+}

@@ -287,19 +287,3 @@ fn on_a_terminal_it_shows_progress_and_asks_before_erasing() {
     on_terminal("delete -f web.yaml --wait", b"y\n").ok();
     assert!(lab.vm_files().is_empty());
 }
-
-#[test]
-fn a_full_disk_pauses_its_guest_until_there_is_room_and_loses_no_write() {
-    let lab = up(&["--nodes", "1"]);
-    lab.sh("node1", "mkdir /run/small; mount -t tmpfs -o size=2m small /run/small");
-    let vm = guest_vm("web", "node1", "{type: volume/nfs, share: small, size: 64m}", "");
-    lab.realize(&request("web", &["{type: share, name: small, path: /run/small}", &vm]));
-    let mut guest = Guest::of(&lab, "web");
-    guest.sh("dd if=/dev/urandom of=/tmp/data bs=1M count=4");
-    guest.type_line("dd if=/tmp/data of=/dev/vdb bs=1M conv=fsync; echo written $?");
-    lab.until_phase("vm", "web", "Paused");
-    lab.sh("node1", "mount -o remount,size=64m /run/small");
-    guest.hear("written 0");
-    let read = guest.sh("dd if=/dev/vdb bs=1M count=4 iflag=direct 2>/dev/null | md5sum");
-    assert_eq!(read, guest.sh("md5sum </tmp/data"));
-}

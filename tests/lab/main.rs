@@ -9,6 +9,7 @@ mod control_plane;
 mod disks;
 mod drain;
 mod failover;
+mod full_disks;
 mod images;
 #[path = "../support/interruptions.rs"]
 mod interruptions;

@@ -151,10 +151,11 @@ impl Hosts {
                     direct_io: true,
                     claim: file.claim,
                     is_locked,
+                    ..Stored::default()
                 })),
             )
         };
-        Ok(Survey::Found { files: paths.map(look).collect(), has_locks: true })
+        Ok(Survey::Found { files: paths.map(look).collect(), has_locks: true, room: ByteSize::default() })
     }
 
     /// Whether the action would hang just now.

@@ -35,6 +35,8 @@ pub(super) async fn export(
         .await
     };
     let (file, before) = look().await?;
+    let (account, path) = (host.setup.account, pool.path_of(&volume));
+    blocking(move || account.check_whole(&path)).await?;
     let mut stream = line.open().await?;
     let send = async {
         parcel::say(&mut stream, &Header { length: before.0 }).await?;

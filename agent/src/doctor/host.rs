@@ -22,8 +22,8 @@ fn require(holds: bool, good: impl ToString, bad: impl std::fmt::Display) -> Res
     if holds { Ok(good.to_string()) } else { Err(Fault::lasting(bad)) }
 }
 
-pub fn hypervisor(config: &Config, folders: &Folders) -> Vec<Finding> {
-    let machine = Machine::glance(config, folders);
+pub fn hypervisor(config: &Config) -> Vec<Finding> {
+    let machine = Machine::glance(config);
     let answers = machine.as_ref().map_err(Fault::clone).map(|Machine { host, .. }| {
         format!("{} answers: {} CPUs, {}", config.libvirt_uri, host.cpus, host.memory.human())
     });

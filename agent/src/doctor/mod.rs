@@ -53,7 +53,7 @@ impl Finding {
 }
 
 pub async fn examine(config: &Config, folders: &Folders) -> Vec<Finding> {
-    let mut findings = host::hypervisor(config, folders);
+    let mut findings = host::hypervisor(config);
     findings.extend(host::kernel(config));
     findings.extend(host::links(config).await);
     findings.extend(host::storage(config, folders));

@@ -211,7 +211,10 @@ async fn fill(
     let failed = |error: io::Error| Fault::passing(format!("cannot write the copy: {error}"));
     let (file, blank) = blocking(move || {
         let file = open_target(cargo, &arrival, &host)?;
-        file.metadata().map(|metadata| (Arc::new(file), metadata.len())).map_err(failed)
+        let blank = file.metadata().map_err(failed)?.len();
+        // A look at the file meanwhile must not find it cut short.
+        file.set_len(length.max(blank)).map_err(failed)?;
+        Ok((Arc::new(file), blank))
     })
     .await?;
     let (mut offset, mut written) = (0, Ok(()));

@@ -30,7 +30,11 @@ impl Planner<'_> {
             let is_wanted = vm.nics.iter().any(|nic| self.plug(nic).alias() == interface.alias);
             interface.is_ours() && !(is_wanted && hypervisor.open_taps.contains(&interface.tap))
         };
-        let is_missing = |nic: &&Nic| !self.is_plugged(nic, hypervisor, domain) && self.wired(nic).is_ok();
+        let is_missing = |nic: &&Nic| {
+            !self.is_plugged(nic, hypervisor, domain)
+                && self.wired(nic).is_ok()
+                && domain.free_ports.contains(&nic.slot)
+        };
         match domain.interfaces.iter().find(is_stale) {
             Some(stale) => Some(Operation::Unplug(stale.mac)),
             None => vm.nics.iter().find(is_missing).map(|nic| Operation::Plug(self.plug(nic))),
@@ -45,7 +49,7 @@ impl Planner<'_> {
         }
         let mut missing = vm.disks.iter().skip(stale.next().is_some().into());
         let Some(disk) =
-            missing.find(|disk| self.path_of(disk).is_some_and(|path| !domain.disks.contains(&path)))
+            missing.find(|disk| self.is_unattached(disk, domain) && domain.free_ports.contains(&disk.slot))
         else {
             return Ok(None);
         };
@@ -55,6 +59,17 @@ impl Planner<'_> {
             Some(holder) => Err(self.in_use(holder, Some(&path))),
             None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, path, direct_io }))),
         }
+    }
+
+    fn is_unattached(&self, disk: &Disk, domain: &Domain) -> bool {
+        self.path_of(disk).is_some_and(|path| !domain.disks.contains(&path))
+    }
+
+    /// A guest has the PCIe ports that it was started with, and no more.
+    fn lacks_a_port(&self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain) -> bool {
+        let nics = vm.nics.iter().filter(|nic| !self.is_plugged(nic, hypervisor, domain)).map(|nic| nic.slot);
+        let disks = vm.disks.iter().filter(|disk| self.is_unattached(disk, domain)).map(|disk| disk.slot);
+        nics.chain(disks).any(|slot| !domain.free_ports.contains(&slot))
     }
 
     /// Returns what is worth saying, and whether a change is under way that has not failed.
@@ -69,6 +84,12 @@ impl Planner<'_> {
             .nic_change(vm, hypervisor, domain)
             .map_or_else(|| self.disk_change(vm, domain), |nic| Ok(Some(nic)));
         let hold = match change {
+            Ok(None) if self.lacks_a_port(vm, hypervisor, domain) => {
+                return (
+                    "the guest has no free port for another device; a restart is needed to add it".to_owned(),
+                    false,
+                );
+            }
             Ok(None) => return (String::new(), false),
             Ok(Some(_)) if !self.observed.has_asked => Hold::quietly(),
             Ok(Some(operation @ Operation::Attach(_))) => match self

@@ -111,6 +111,8 @@ pub enum Action {
     Grow(Pool, Volume),
     Erase(Pool, Volume),
     Snapshot(Box<SnapshotWork>),
+    /// Sets room aside for deleting the volume's snapshots.
+    Reserve(Pool, Volume),
     Mount(Pool),
     MakeFolder(Pool),
     RemoveFolder(Pool),
@@ -178,6 +180,8 @@ pub struct Plan {
     pub stopping: BTreeSet<Id>,
     /// What running domains hold beyond their reservations.
     pub unreserved_use: Capacity,
+    /// The names of the running domains that are not this cluster's.
+    pub foreign_guests: BTreeSet<String>,
     /// When to plan again, even if nothing has happened.
     pub wake_at: Option<Instant>,
 }
@@ -234,6 +238,7 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
         planner.attempt(*way, None, Action::Expunge(*way), "");
     }
     planner.plan.unreserved_use = planner.unreserved_use();
+    planner.plan.foreign_guests = planner.foreign_guests();
     planner.plan
 }
 

@@ -1,7 +1,6 @@
 //! Plans the work on snapshots. Each piece can be repeated, and is until the scheduler has heard that it has ended.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use hostler_api::wire::TaskEnd;
 use hostler_drivers::Fault;
@@ -15,12 +14,14 @@ use super::{Action, Hold, Planner};
 /// After this many failures in a row, all but a revert is given up.
 const TRIES: u32 = 3;
 
+type Volumes = Vec<(Pool, Volume)>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SnapshotWork {
     pub task: Task,
-    /// A domain, and the files that it has open.
-    pub open: Option<((Id, Mark), Vec<PathBuf>)>,
-    pub closed: Vec<(Pool, Volume)>,
+    /// A domain, and the volumes that it has open.
+    pub open: Option<((Id, Mark), Volumes)>,
+    pub closed: Volumes,
 }
 
 impl<'a> Planner<'a> {
@@ -76,12 +77,11 @@ impl<'a> Planner<'a> {
         for volume in volumes {
             let (path, _) =
                 self.disks.get(&volume.id).cloned().ok_or_else(Hold::quietly)?.map_err(is_final)?;
+            let entry = (self.setup.pool(&self.desired.assignment, volume.share)?, (*volume).clone());
             match self.holder(&path)? {
-                None => {
-                    closed.push((self.setup.pool(&self.desired.assignment, volume.share)?, (*volume).clone()))
-                }
+                None => closed.push(entry),
                 Some(domain) if holder.replace(domain).is_none_or(|other| other.id == domain.id) => {
-                    open.push(path)
+                    open.push(entry)
                 }
                 Some(_) => {
                     return Err(Hold::Waiting("waiting for another VM to let go of a volume".to_owned()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Domain, Operation};
-use hostler_drivers::volume::{Pool, Stored, Survey};
+use hostler_drivers::volume::{Pool, Stored, Survey, cut_short};
 use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::resource::{Download, Image};
@@ -167,6 +167,9 @@ impl<'a> Planner<'a> {
         if !volume.made {
             self.plan.newly_made.push(volume.id);
         }
+        if stored.is_cut_short {
+            return Err(cut_short(&path).into());
+        }
         if stored.size < volume.size {
             let action = match self.holder(&path)? {
                 None => Action::Grow(pool.clone(), volume.clone()),
@@ -184,8 +187,16 @@ impl<'a> Planner<'a> {
             return Err(self.attempt(volume.id, Some(pool), action, "growing"));
         }
         // A step that has not ended may still have the file open.
-        if self.history.busy.get(&volume.id).is_some_and(|action| !matches!(action, Action::Claim(..))) {
+        if self
+            .history
+            .busy
+            .get(&volume.id)
+            .is_some_and(|action| !matches!(action, Action::Claim(..) | Action::Reserve(..)))
+        {
             return Err(Hold::quietly());
+        }
+        if stored.lacks_reserve && volume.task.is_none() && self.observed.cut_off_since.is_none() {
+            self.attempt(volume.id, Some(pool), Action::Reserve(pool.clone(), volume.clone()), "");
         }
         self.disks.insert(volume.id, Ok((path, stored.direct_io)));
         reached(State::Ready)

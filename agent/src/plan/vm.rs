@@ -1,5 +1,7 @@
 //! Plans the starts and stops of VMs.
 
+use std::collections::BTreeSet;
+
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunState, Seed};
@@ -12,6 +14,8 @@ use super::{Action, Guest, Hold, Hypervisor, Planner, reached};
 const STARTS_BEFORE_FAILED: u32 = 4;
 /// After this many starts in quick succession its status says that it keeps stopping.
 const STARTS_BEFORE_NOTE: u32 = 3;
+
+const FOREIGN_GUESTS_NAMED: usize = 100;
 
 type Outcome = Result<(State, String), Hold>;
 
@@ -197,6 +201,7 @@ impl<'a> Planner<'a> {
             folder: self.setup.folders.of_vm(vm),
             seed: Seed::of(vm, |id| self.network(id)),
             is_held: !claims.is_empty(),
+            boot_disk: 0,
         };
         let release = if definition.is_held { self.release(vm, definition.mark())? } else { Vec::new() };
         let start = Action::Start(Box::new(definition));
@@ -293,6 +298,13 @@ impl<'a> Planner<'a> {
         };
         let waiting = || format!("shutting down; it is stopped by force after {} s", timeout.as_secs());
         Ok((State::Stopping, cause.unwrap_or_else(waiting)))
+    }
+
+    pub(super) fn foreign_guests(&self) -> BTreeSet<String> {
+        let is_foreign =
+            |domain: &&Domain| domain.mark.is_none_or(|mark| mark.cluster != self.desired.assignment.cluster);
+        let domains = self.hypervisor().into_iter().flat_map(|hypervisor| hypervisor.domains.values());
+        domains.filter(is_foreign).take(FOREIGN_GUESTS_NAMED).map(|domain| domain.name.clone()).collect()
     }
 
     pub(super) fn unreserved_use(&self) -> Capacity {

@@ -17,7 +17,7 @@ use super::domain_name;
 use crate::Fault;
 
 /// Where the system's daemon keeps each domain's status.
-const STATUSES: &str = "/run/libvirt/qemu";
+pub(super) const STATUSES: &str = "/run/libvirt/qemu";
 /// The daemon writes its process id here before it loads any status.
 const DAEMON_FILE: &str = "driver.pid";
 const DAEMONS: [&str; 2] = ["libvirtd", "virtqemud"];

@@ -29,8 +29,9 @@ pub struct Definition {
     pub vm: Vm,
     pub cluster: Id,
     pub virtualization: Virtualization,
-    /// In boot order.
     pub disks: Vec<DiskFile>,
+    /// The index of the disk that is tried first. The others follow in their order.
+    pub boot_disk: usize,
     pub nics: Vec<Plug>,
     pub seed: Option<Seed>,
     /// For the serial log, the UEFI variables and the seed.
@@ -217,7 +218,7 @@ impl Definition {
                 self.disks
                     .iter()
                     .enumerate()
-                    .map(|(index, disk)| disk.element(&device_name(index), Some(index + 1))),
+                    .map(|(index, disk)| disk.element(&device_name(index), Some(self.boot_order(index)))),
             )
             .children(self.seed.iter().flat_map(|_| self.seed_devices()))
             .children(self.nics.iter().map(Plug::element))
@@ -227,6 +228,10 @@ impl Definition {
             .child(element("video").child(element("model").set("type", "vga")).child(pci(0, 1, 0)))
             .child(element("memballoon").set("model", "virtio").child(pci(0, BALLOON_SLOT, 0)))
             .child(element("rng").set("model", "virtio").child(random).child(pci(0, RNG_SLOT, 0)))
+    }
+
+    fn boot_order(&self, disk: usize) -> usize {
+        if disk == self.boot_disk { 1 } else { disk + 1 + usize::from(disk < self.boot_disk) }
     }
 
     fn port_count(&self) -> u8 {

@@ -38,7 +38,8 @@ impl Host {
                 && Path::new("/dev/kvm").exists()
                 && has_hardware_virtualization(&cpuinfo),
             uefi: offers_uefi(of_q35),
-            cpu: cpu(of_q35, ""),
+            // An emulating QEMU runs every model, and leaves out the features that it lacks.
+            cpu: cpu(&of_q35.replace("usable='no'", "usable='yes'"), ""),
         }
     }
 }

@@ -158,18 +158,18 @@ fn watch(
     drop(handle.migrate_set_max_downtime(pace.pause_ms, 0));
     let began = Instant::now();
     while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-        let Ok(job) = handle.get_job_info() else { continue };
-        let copied = |done: Option<u64>, left: Option<u64>| Copied {
-            done: done.unwrap_or(0),
-            left: left.unwrap_or(0),
-        };
-        let (all, memory) =
-            (copied(job.data_processed, job.data_remaining), copied(job.mem_processed, job.mem_remaining));
+        let Ok(job) = handle.get_job_stats(0) else { continue };
+        let all = Copied { done: job.data_processed.unwrap_or(0), left: job.data_remaining.unwrap_or(0) };
         if all.done + all.left > 0 {
             progress(all.done, all.done + all.left);
         }
-        match pace.advise(all, memory, began.elapsed()) {
-            Some(Advice::Lengthen) => drop(handle.migrate_set_max_downtime(pace.pause_ms, 0)),
+        match pace.advise(
+            all,
+            job.mem_processed.unwrap_or(0),
+            job.mem_iteration.unwrap_or(0),
+            began.elapsed(),
+        ) {
+            Some(Advice::Pause) => drop(handle.migrate_set_max_downtime(pace.pause_ms, 0)),
             Some(Advice::StartOver) if raw::abort_job(handle) => return true,
             _ => {}
         }

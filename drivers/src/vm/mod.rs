@@ -9,8 +9,10 @@ mod domain;
 mod element;
 mod events;
 mod host;
+mod listing;
 mod migration;
 mod pace;
+mod quota;
 mod raw;
 mod seed;
 mod shutdown;
@@ -168,10 +170,8 @@ impl Libvirt {
 
     /// Every running domain, or a fault: a list is never partial.
     pub fn domains(&self) -> Result<Vec<Domain>, Fault> {
-        let described = self.look("list domains", |connect| {
-            let handles = connect.list_all_domains(sys::VIR_CONNECT_LIST_DOMAINS_ACTIVE)?;
-            handles.iter().filter_map(|handle| describe(handle).transpose()).collect::<Result<Vec<_>, _>>()
-        })?;
+        let described =
+            self.look("list domains", |connect| listing::describe_all(connect, self.has_events))?;
         described.iter().map(|(xml, state)| read(xml, *state)).collect()
     }
 
@@ -186,6 +186,7 @@ impl Libvirt {
     pub fn start(&self, definition: &Definition) -> Result<(), Fault> {
         let connection = self.connect()?;
         shutdown::forget(definition.vm.id);
+        quota::forget(definition.vm.id);
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
         let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), flags);
         let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
@@ -313,6 +314,7 @@ fn recover(handle: &virt::domain::Domain, shared: &[std::path::PathBuf]) -> Resu
 /// Removes the log that libvirt kept of a VM's domain, with its rotated parts, and the sockets that it has left.
 pub fn remove_traces(vm: Id) {
     shutdown::forget(vm);
+    quota::forget(vm);
     let name = domain_name(vm);
     let log = |suffix: &str| std::fs::remove_file(format!("{DOMAIN_LOGS}/{name}.log{suffix}"));
     drop(log(""));

@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use virt::domain::Domain;
 use virt::error::Error;
@@ -27,6 +28,15 @@ pub(super) fn failed_disks(domain: &Domain) -> Result<Vec<String>, Error> {
         (entry.error.cast_unsigned() != sys::VIR_DOMAIN_DISK_ERROR_NO_SPACE).then_some(name)
     };
     Ok(errors.iter().take(count).filter(|entry| !entry.disk.is_null()).filter_map(read).collect())
+}
+
+/// How long a job has had the domain, if one has. The call itself waits for no job.
+pub(super) fn busy_for(domain: &Domain) -> Option<Duration> {
+    let mut info = sys::virDomainControlInfo { state: 0, details: 0, stateTime: 0 };
+    // SAFETY: the domain is open, and `info` is of the type that the call fills.
+    let has_answered = unsafe { sys::virDomainGetControlInfo(domain.as_ptr(), &raw mut info, 0) == 0 };
+    let is_busy = matches!(info.state, sys::VIR_DOMAIN_CONTROL_JOB | sys::VIR_DOMAIN_CONTROL_OCCUPIED);
+    (has_answered && is_busy).then(|| Duration::from_millis(info.stateTime))
 }
 
 /// Returns whether there was a job to end.

@@ -56,7 +56,7 @@ impl Libvirt {
         })
     }
 
-    /// From those files that have it.
+    /// From those files that have it. A QEMU that fails to write the file forgets the snapshot all the same.
     pub fn delete_snapshot(
         &self,
         (vm, mark): (Id, Mark),

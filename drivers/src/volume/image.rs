@@ -4,11 +4,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use hostler_model::disk_header::{LARGEST_CLUSTER, classify};
+use hostler_model::disk::{Source, classify};
 use hostler_model::problem::{list, nearest};
 use hostler_model::resource;
 use hostler_model::value::ByteSize;
@@ -92,7 +92,27 @@ fn inspect(file: File) -> io::Result<Result<Image, String>> {
     if !metadata.is_file() {
         return Ok(Err("is not a regular file".to_owned()));
     }
-    let mut head = Vec::new();
-    (&file).take(LARGEST_CLUSTER).read_to_end(&mut head)?;
-    Ok(classify(&head, metadata.len()).map(|(format, size)| Image { file, format, size }))
+    if super::is_being_written(&file) {
+        return Ok(Err("is the disk of a running VM; stop that VM first".to_owned()));
+    }
+    let read_exact_at = |buffer: &mut [u8], offset| file.read_exact_at(buffer, offset);
+    let classified = classify(&Source { length: metadata.len(), read_exact_at: &read_exact_at })?;
+    Ok(classified.map(|(format, size)| Image { file, format, size }))
+}
+
+/// What a copy of the image takes up, at most `measured`. It reads the whole file, and counts what is not zeros.
+pub(super) fn data_in(image: &File, format: &str, measured: ByteSize) -> ByteSize {
+    const CLUSTER: usize = 64 << 10;
+    let length = image.metadata().map_or(0, |found| found.len());
+    // The clusters of a qcow2 file that is smaller than its measure are compressed.
+    if format == "qcow2" && length < measured.0 / 100 * 99 {
+        return measured;
+    }
+    let mut cluster = vec![0; CLUSTER];
+    let has_data = |offset: &u64| {
+        image
+            .read_at(&mut cluster, *offset)
+            .map_or(true, |read| cluster[..read].iter().any(|byte| *byte != 0))
+    };
+    measured.min(ByteSize(((0..length).step_by(CLUSTER).filter(has_data).count() * CLUSTER) as u64))
 }

@@ -7,33 +7,41 @@
 mod account;
 mod claim;
 mod image;
+mod inspect;
 mod mount;
+mod reserve;
 mod snapshot;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 
 use hostler_model::assigned::{Epoch, Share, Volume};
 use hostler_model::resource::ShareSource;
 
 use hostler_model::value::ByteSize;
 use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};
-use nix::libc::{F_UNLCK, F_WRLCK, O_DIRECT, SEEK_SET, flock};
+use nix::libc::{F_UNLCK, F_WRLCK, SEEK_SET, flock};
 use nix::unistd::{AccessFlags, faccessat};
 
 pub use account::Account;
 pub use image::ImageFolders;
+pub use inspect::cut_short;
 pub use mount::{MOUNT_PROGRAM, mount_points, unmount};
+pub use reserve::room;
 
 use crate::Fault;
+use inspect::inspect;
 use mount::{Export, Mount};
 
 /// Others may pass through, as libvirt's helpers must, and can neither list nor read.
 const FOLDER_MODE: u32 = 0o711;
+const CHECK_FOUND_CORRUPTION: i32 = 2;
+/// A QEMU that may write to a file locks this byte of it.
+const WRITE_LOCK_BYTE: i64 = 101;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
@@ -60,18 +68,26 @@ pub enum Survey {
         files: BTreeMap<PathBuf, Result<Option<Stored>, Fault>>,
         /// Whoever else sees this folder also sees the locks on its files.
         has_locks: bool,
+        /// What may still be written there.
+        room: ByteSize,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     pub size: ByteSize,
+    /// What the file takes up.
+    pub allocated: ByteSize,
     /// Its file system lets QEMU bypass the host's page cache.
     pub direct_io: bool,
     /// On a share, its highest claim.
     pub claim: Epoch,
     /// On a share, whether a QEMU of any host has it open.
     pub is_locked: bool,
+    /// The file ends before all that it points to, so that a guest would read zeros for its data.
+    pub is_cut_short: bool,
+    /// It has snapshots, and no room is set aside for deleting them.
+    pub lacks_reserve: bool,
 }
 
 fn failed(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Fault + use<> {
@@ -174,9 +190,9 @@ impl Pool {
             let found = files.iter().map(|file| (file.clone(), inspect(file, self.is_shared))).collect();
             // Asked last, so that a share unmounted meanwhile does not make its volumes look absent. No cache
             // answers this call, so it also shows whether a server is there.
-            let has_folder = match nix::sys::statvfs::statvfs(&self.folder).map_err(io::Error::from) {
-                Err(error) if error.kind() == ErrorKind::NotFound => false,
-                asked => asked.map(|_| true).map_err(failed("open", &self.folder))?,
+            let room = match room(&self.folder) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                asked => Some(asked.map_err(failed("open", &self.folder))?),
             };
             let parent = self.folder.parent().unwrap_or(&self.folder);
             let missing = |error| {
@@ -184,14 +200,15 @@ impl Pool {
             };
             let mount = Mount::holding(&parent.canonicalize().map_err(missing)?)?;
             mount.as_ref().filter(|_| self.is_shared).map_or(Ok(()), Mount::check)?;
-            if !has_folder {
+            let Some(room) = room else {
                 return Ok(Survey::NoFolder {
                     is_on_a_mount: mount.is_some_and(|mount| mount.point != Path::new("/")),
                 });
-            }
+            };
             self.check_writable().map(|()| Survey::Found {
                 files: found,
                 has_locks: mount.is_some_and(|mount| mount.has_locks()),
+                room,
             })
         })
     }
@@ -231,6 +248,7 @@ impl Pool {
         if let Some(image) = image {
             // The image goes in as an open file: the very one that was checked, wherever its folder is.
             let source = self.readable_by_account(image.file, volume)?;
+            self.check_image(&source, image.format)?;
             let arguments =
                 ["convert", "-n", "--target-is-zero", "-f", image.format, "-O", "qcow2", "/proc/self/fd/0"];
             self.qemu_img(&arguments, &draft, None, source.into())?;
@@ -247,6 +265,44 @@ impl Pool {
             File::open(&self.folder)?.sync_all()
         };
         self.account.act(publish).map_err(failed("create", &path))
+    }
+
+    /// Refuses a damaged image, and one that would fill the pool, before anything is copied.
+    fn check_image(&self, image: &File, format: &str) -> Result<(), Fault> {
+        let ask = |arguments: &[&str]| {
+            let input = image.try_clone().map_err(Fault::passing)?;
+            self.run_qemu_img(
+                &[arguments, &["--output=json", "-f", format]].concat(),
+                Path::new("/proc/self/fd/0"),
+                None,
+                input.into(),
+            )
+        };
+        if format == "qcow2" && ask(&["check"])?.status.code() == Some(CHECK_FOUND_CORRUPTION) {
+            return Err(Fault::lasting(
+                "the image is damaged: `qemu-img check` finds errors in it; copy it again",
+            ));
+        }
+        let measured: serde_json::Value =
+            serde_json::from_slice(&ask(&["measure", "-O", "qcow2"])?.stdout).unwrap_or_default();
+        let needs = ByteSize(measured["required"].as_u64().unwrap_or(0));
+        // The measure counts the zeros of a file that is not sparse, and the copy leaves those out.
+        if self.check_room(needs).is_err() {
+            self.check_room(image::data_in(image, format, needs))?;
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, needs: ByteSize) -> Result<(), Fault> {
+        let room = self.account.act(|| room(&self.folder)).map_err(failed("open", &self.folder))?;
+        if needs > room {
+            return Err(Fault::lasting(format!(
+                "the image needs {}, and {} has no room for it; free some space",
+                needs.human(),
+                self.folder.display()
+            )));
+        }
+        Ok(())
     }
 
     /// Each try has its own draft, since a `qemu-img` can outlive the agent that started it.
@@ -266,7 +322,9 @@ impl Pool {
         if image.metadata().is_ok_and(is_readable) {
             return Ok(image);
         }
+        self.check_room(ByteSize(image.metadata().map_or(0, |found| found.len())))?;
         let (path, mut copy) = self.new_draft(volume)?;
+        self.account.act(|| remove(&path)).map_err(failed("remove", &path))?;
         image
             .rewind()
             .and_then(|()| io::copy(&mut image, &mut copy))
@@ -292,6 +350,7 @@ impl Pool {
         self.account
             .act(|| {
                 remove(&path)
+                    .and_then(|()| remove(&reserve::path_of(&path)))
                     .and_then(|()| claim::remove_all(&path))
                     .and_then(|()| File::open(&self.folder)?.sync_all())
             })
@@ -330,6 +389,22 @@ impl Pool {
         self.account.act(sweep).map_err(failed("tidy", &self.folder))
     }
 
+    fn run_qemu_img(
+        &self,
+        arguments: &[&str],
+        file: &Path,
+        size: Option<ByteSize>,
+        input: Stdio,
+    ) -> Result<Output, Fault> {
+        let mut command = self.account.command("qemu-img");
+        command.args(arguments).arg(file).args(size.map(|size| size.0.to_string())).stdin(input);
+        command.output().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Fault::lasting("cannot run qemu-img; install qemu-utils"),
+            _ => Fault::passing(format!("cannot run qemu-img: {error}")),
+        })
+    }
+
+    /// Returns what it has printed, if it has succeeded.
     fn qemu_img(
         &self,
         arguments: &[&str],
@@ -337,12 +412,7 @@ impl Pool {
         size: Option<ByteSize>,
         input: Stdio,
     ) -> Result<Vec<u8>, Fault> {
-        let mut command = self.account.command("qemu-img");
-        command.args(arguments).arg(file).args(size.map(|size| size.0.to_string())).stdin(input);
-        let output = command.output().map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Fault::lasting("cannot run qemu-img; install qemu-utils"),
-            _ => Fault::passing(format!("cannot run qemu-img: {error}")),
-        })?;
+        let output = self.run_qemu_img(arguments, file, size, input)?;
         if output.status.success() {
             return Ok(output.stdout);
         }
@@ -363,8 +433,16 @@ fn stem(volume: &Volume) -> String {
 
 /// Whether a QEMU, on this host or on another, has the file open: it then holds locks on some of its bytes.
 fn has_lock(file: &File) -> bool {
+    has_lock_on(file, 0, 0)
+}
+
+fn is_being_written(file: &File) -> bool {
+    has_lock_on(file, WRITE_LOCK_BYTE, 1)
+}
+
+fn has_lock_on(file: &File, l_start: i64, l_len: i64) -> bool {
     let (l_type, l_whence) = (F_WRLCK as _, SEEK_SET as _);
-    let mut lock = flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    let mut lock = flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != F_UNLCK
 }
 
@@ -375,32 +453,4 @@ fn is_locked(path: &Path) -> bool {
 fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
         .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-/// A share is read past the page cache. On NFS, a cached read first waits for QEMU's own I/O, and if the server is
-/// gone no signal ends that wait, so that the agent could be neither stopped nor restarted.
-fn inspect(path: &Path, is_shared: bool) -> Result<Option<Stored>, Fault> {
-    const BLOCK: usize = 4096;
-    let mut buffer = [0; 2 * BLOCK];
-    let start = buffer.as_ptr().addr().wrapping_neg() % BLOCK;
-    let head = &mut buffer[start..start + BLOCK];
-
-    let (direct_io, read) = match OpenOptions::new().read(true).custom_flags(O_DIRECT).open(path) {
-        Ok(mut file) if is_shared => (true, file.read(head)),
-        Err(error) if error.kind() != ErrorKind::InvalidInput => (false, Err(error)),
-        opened => (opened.is_ok(), File::open(path).and_then(|mut file| file.read(head))),
-    };
-    let length = match read {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        read => read.map_err(failed("read", path))?,
-    };
-    let damaged =
-        || Fault::lasting(format!("{} is no longer a qcow2 file; restore it from a backup", path.display()));
-    let size = hostler_model::disk_header::qcow2_size(&head[..length]).ok_or_else(damaged)?;
-    let claim = if is_shared {
-        claim::highest(path).map_err(failed("read the claims on", path))?
-    } else {
-        Epoch::default()
-    };
-    Ok(Some(Stored { size, direct_io, claim, is_locked: is_shared && is_locked(path) }))
 }

@@ -1,4 +1,4 @@
-//! Snapshots inside the file of a volume that no QEMU has open.
+//! Snapshots inside the file of a volume.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -9,9 +9,10 @@ use super::Pool;
 use crate::Fault;
 
 impl Pool {
+    /// As the file itself has it, whether or not a QEMU has it open.
     pub fn has_snapshot(&self, volume: &Volume, name: &str) -> Result<bool, Fault> {
         let said = self.qemu_img(
-            &["info", "--output=json", "-f", "qcow2"],
+            &["info", "--force-share", "--output=json", "-f", "qcow2"],
             &self.path_of(volume),
             None,
             Stdio::null(),
@@ -20,6 +21,7 @@ impl Pool {
         Ok(info["snapshots"].as_array().into_iter().flatten().any(|snapshot| snapshot["name"] == name))
     }
 
+    /// For a volume that no QEMU has open.
     pub fn snapshot(&self, volume: &Volume, verb: Verb, name: &str) -> Result<(), Fault> {
         let flag = match verb {
             Verb::Take => "-c",

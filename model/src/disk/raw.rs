@@ -1,0 +1,101 @@
+//! A raw disk has no header, so this tells it from files that are plainly something else.
+
+use super::CUT_SHORT;
+
+const SECTOR: u64 = 512;
+const BOOT_SIGNATURE: &[u8] = &[0x55, 0xaa];
+const GPT_PROTECTIVE_TYPE: u8 = 0xee;
+
+/// Formats that hold a disk, and would not boot if they were copied as they are. Each has its offset and its magic.
+const CONTAINERS: &[(usize, &[u8], &str)] = &[
+    (0, b"KDMV", "VMDK"),
+    (0, b"COWD", "VMDK"),
+    (0, b"# Disk DescriptorFile", "VMDK"),
+    (0, b"vhdxfile", "VHDX"),
+    (0, b"conectix", "VHD"),
+    (64, b"\x7f\x10\xda\xbe", "VDI"),
+    (0, b"QED\0", "QED"),
+    (0, b"WithoutFreeSpace", "Parallels"),
+    (0, b"WithouFreSpacExt", "Parallels"),
+    (0, b"VMA\0", "Proxmox VMA"),
+    (0, b"\x3a\xff\x26\xed", "Android sparse"),
+    (0, b"MSWIM\0", "WIM"),
+    (0, b"\x1f\x8b\x08", "gzip"),
+    (0, b"\xfd7zXZ\0", "xz"),
+    (0, b"\x28\xb5\x2f\xfd", "zstd"),
+    (4, b"1AY&SY", "bzip2"),
+    (0, b"\x04\x22\x4d\x18", "lz4"),
+    (0, b"\x89LZO\0", "lzop"),
+    (0, b"LZIP", "lzip"),
+    (0, b"7z\xbc\xaf\x27\x1c", "7z"),
+    (0, b"Rar!\x1a\x07", "rar"),
+    (0, b"PK\x03\x04", "zip"),
+    (257, b"ustar", "tar"),
+];
+
+/// The error continues the sentence "the image …".
+pub(super) fn check(head: &[u8], length: u64) -> Result<(), String> {
+    let has = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    if let Some((_, _, format)) = CONTAINERS.iter().find(|(offset, magic, _)| has(*offset, magic)) {
+        return Err(format!("is a {format} file; unpack it, or convert it to qcow2 or raw"));
+    }
+    if length == 0 {
+        return Err("is empty".to_owned());
+    }
+    if let Some(kind) = other_kind(head, length) {
+        return Err(format!("is {kind}, and no disk; check where it came from"));
+    }
+    if has(510, BOOT_SIGNATURE) && end_of_partitions(head) > length {
+        return Err(CUT_SHORT.to_owned());
+    }
+    Ok(())
+}
+
+/// A disk may begin with any bytes. So the weaker signs count only where the file is no whole number of sectors.
+fn other_kind(head: &[u8], length: u64) -> Option<String> {
+    if infer::text::is_html(head) {
+        return Some("an HTML page".to_owned());
+    }
+    if infer::text::is_xml(head) {
+        return Some("an XML file".to_owned());
+    }
+    if length.is_multiple_of(SECTOR) {
+        return None;
+    }
+    let is_text = head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    match infer::get(head) {
+        Some(kind) => Some(format!("a .{} file", kind.extension())),
+        None if is_text => Some("a text file".to_owned()),
+        None => (length < SECTOR).then(|| format!("only {length} bytes long")),
+    }
+}
+
+fn little_endian(bytes: &[u8], offset: usize, count: usize) -> u64 {
+    let field = bytes.get(offset..offset + count).unwrap_or_default();
+    field.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+/// In bytes. It is 0 where the first sector holds no partition table, as that of a bare FAT file system does not.
+fn end_of_partitions(head: &[u8]) -> u64 {
+    let entries = || head[446..510].chunks(16);
+    let used = || entries().filter(|entry| entry[4] != 0);
+    let is_table = entries().all(|entry| entry[0] & 0x7f == 0) && used().all(|entry| entry[8..12] != [0; 4]);
+    let sectors = match is_table {
+        false => 0,
+        true if used().any(|entry| entry[4] == GPT_PROTECTIVE_TYPE) => end_of_gpt_partitions(head),
+        true => {
+            used().map(|entry| little_endian(entry, 8, 4) + little_endian(entry, 12, 4)).max().unwrap_or(0)
+        }
+    };
+    sectors.saturating_mul(SECTOR)
+}
+
+/// In sectors. The backup table is not asked for, since images are often trimmed after their last partition.
+fn end_of_gpt_partitions(head: &[u8]) -> u64 {
+    let Some(header) = head.get(512..).filter(|header| header.starts_with(b"EFI PART")) else { return 0 };
+    let start = little_endian(header, 72, 8).saturating_mul(SECTOR) as usize;
+    let (count, size) = (little_endian(header, 80, 4) as usize, little_endian(header, 84, 4) as usize);
+    let entries = head.get(start..).unwrap_or_default().chunks_exact(size.max(128)).take(count);
+    let used = entries.filter(|entry| entry[..16] != [0; 16]);
+    used.map(|entry| little_endian(entry, 40, 8).saturating_add(1)).max().unwrap_or(0)
+}
