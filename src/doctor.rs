@@ -25,7 +25,10 @@ pub async fn run(args: &Args) -> Result<()> {
         None => Ok(format!("those in {} are sound", paths::settings_folder().display())),
     };
     let mut findings = vec![Finding::new("settings", settings, "correct that line")];
-    findings.extend(doctor::examine(&agent.unwrap_or_default(), &Folders(paths::state_folder())).await);
+    let vlan_over_vxlan = scheduler.is_ok_and(|config| config.vlan_over_vxlan.is_some());
+    findings.extend(
+        doctor::examine(&agent.unwrap_or_default(), &Folders(paths::state_folder()), vlan_over_vxlan).await,
+    );
     match paths::client_file().map(|path| ClientConfig::load(&path)) {
         Some(Ok(Some(client))) => findings.extend(doctor::access("client", &client).await),
         Some(Err(error)) => {

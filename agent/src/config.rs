@@ -20,6 +20,10 @@ pub struct Config {
     pub address: Option<IpAddr>,
     /// It is open only while something moves here.
     pub migration_port: NonZeroU16,
+    /// The host forwards between its own networks, and Hostler is not to stop that.
+    pub host_is_router: bool,
+    /// The most connections that one NAT guest may have at once. Zero is no limit.
+    pub connections_per_guest: u32,
     /// The default is `images` in the state folder.
     pub image_folders: Vec<PathBuf>,
     /// Lets a host without KVM run guests, slowly, instead of being `NotReady`.
@@ -114,6 +118,8 @@ impl Default for Config {
             allowed_vlans: VlanSet::all(),
             address: None,
             migration_port: NonZeroU16::MIN.saturating_add(7443),
+            host_is_router: false,
+            connections_per_guest: 32_768,
             image_folders: Vec::new(),
             allow_emulation: false,
             shutdown_timeout_seconds: 120,

@@ -78,8 +78,12 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let _lock = durable::lock_folder(&folders.private())?;
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
     let uplink = Uplink::new(credentials.clone(), folders.identity(), node)?;
-    let networks =
-        Networks::open(network::Settings { host: node.to_string(), uplink: config.uplink.clone() })?;
+    let networks = Networks::open(network::Settings {
+        host: node.to_string(),
+        uplink: config.uplink.clone(),
+        is_router: config.host_is_router,
+        connections_per_guest: config.connections_per_guest,
+    })?;
     if config.image_folders.is_empty() {
         std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,11 +15,13 @@ use std::time::{Duration, Instant, SystemTime};
 use hostler_drivers::Fault;
 use hostler_model::resource::{Checksum, Download};
 use hostler_model::value::ByteSize;
+use reqwest::{Response, Url};
 use ring::digest;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
 
+use crate::download_policy::{Policy, own_addresses};
 use crate::plan::Fetch;
 use crate::reconcile::Event;
 
@@ -28,6 +31,7 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 const UPLOAD_POLL: Duration = Duration::from_millis(250);
 /// After this many failures in a row a download has failed for good, though it is still tried.
 const TRIES: u32 = 3;
+const REDIRECTS: usize = 10;
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 /// A failed try waits at least this many times as long as it took, so that a large image is not fetched in a loop.
 const SLOW_FACTOR: u32 = 20;
@@ -49,12 +53,18 @@ impl Drop for Task {
 pub struct Downloads {
     cache: PathBuf,
     tasks: BTreeMap<Download, Task>,
+    policy: watch::Sender<Policy>,
 }
 
 impl Downloads {
     pub fn new(cache: PathBuf) -> Self {
         tidy(&cache, true);
-        Self { cache, tasks: BTreeMap::new() }
+        Self { cache, tasks: BTreeMap::new(), policy: watch::Sender::default() }
+    }
+
+    /// It holds from each download's next request.
+    pub fn obey(&self, policy: Policy) {
+        self.policy.send_replace(policy);
     }
 
     pub fn states(&self) -> BTreeMap<Download, Fetch> {
@@ -79,6 +89,7 @@ impl Downloads {
                 download: download.clone(),
                 cache: self.cache.clone(),
                 state: sender,
+                policy: self.policy.subscribe(),
                 events: events.clone(),
             };
             self.tasks.insert(
@@ -134,6 +145,7 @@ struct Fetcher {
     download: Download,
     cache: PathBuf,
     state: watch::Sender<Fetch>,
+    policy: watch::Receiver<Policy>,
     events: mpsc::UnboundedSender<Event>,
 }
 
@@ -185,8 +197,25 @@ impl Fetcher {
         }
     }
 
+    /// Follows redirects itself, so that each one is checked as the first URL is.
+    async fn request(&self) -> Result<Response, Fault> {
+        let mut url = Url::parse(&self.download.url).map_err(Fault::lasting)?;
+        for _ in 0..=REDIRECTS {
+            let policy = self.policy.borrow().clone();
+            let response = request_one(&url, &policy).await?;
+            let location = response
+                .headers()
+                .get(reqwest::header::LOCATION)
+                .filter(|_| response.status().is_redirection());
+            let Some(location) = location else { return Ok(response) };
+            let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
+            url = next.map_err(|_| Fault::lasting("the server redirects to what is no URL"))?;
+        }
+        Err(Fault::lasting(format!("the server redirects more than {REDIRECTS} times")))
+    }
+
     async fn fetch(&self, path: &Path) -> Result<(), Fault> {
-        let mut response = client()?.get(&self.download.url).send().await.map_err(broken)?;
+        let mut response = self.request().await?;
         let status = response.status();
         if !status.is_success() {
             let lasting = status.is_client_error() && !matches!(status.as_u16(), 408 | 429);
@@ -231,11 +260,27 @@ pub fn check_room(cache: &Path, needed: ByteSize) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Unlike cluster traffic, this trusts the host's own authorities and honours its proxy variables.
-fn client() -> Result<reqwest::Client, Fault> {
+/// Connects only to the very addresses that were checked. Unlike cluster traffic, it trusts the host's own authorities
+/// and honours its proxy variables.
+async fn request_one(url: &Url, policy: &Policy) -> Result<Response, Fault> {
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    policy
+        .access
+        .check_source(url.as_str())
+        .map_err(|why| Fault::lasting(format!("it leads to {host}, where the URL {why}")))?;
+    // A name that only a proxy can resolve gets no address here, and so no direct connection.
+    let resolved = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await.map(Vec::from_iter);
+    let (targets, own): (&[SocketAddr], _) = (resolved.as_deref().unwrap_or_default(), own_addresses()?);
+    targets.iter().try_for_each(|target| policy.check(*target, &own))?;
     hostler_api::tls::install_default_provider();
-    let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(STALL_TIMEOUT);
-    builder.user_agent(concat!("hostler/", env!("CARGO_PKG_VERSION"))).build().map_err(broken)
+    let client = reqwest::Client::builder()
+        .resolve_to_addrs(host, targets)
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(STALL_TIMEOUT)
+        .user_agent(concat!("hostler/", env!("CARGO_PKG_VERSION")));
+    let sent = client.build().map_err(broken)?.get(url.clone()).send().await;
+    sent.map_err(|error| resolved.err().map_or_else(|| broken(error), Fault::passing))
 }
 
 fn broken(error: reqwest::Error) -> Fault {

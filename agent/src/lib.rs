@@ -24,6 +24,7 @@ mod deadline;
 pub mod desired;
 pub mod doctor;
 mod download;
+mod download_policy;
 mod execute;
 mod facts;
 pub mod history;
@@ -37,6 +38,7 @@ mod probe;
 mod reconcile;
 mod shutdown;
 mod snapshot;
+pub mod surroundings;
 mod uplink;
 mod wiring;
 

@@ -1,7 +1,7 @@
 //! Looks at the host. Each source is read on its own thread, one look at a time, and can be given up on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use crate::daemon::Host;
 use crate::facts::{self, Machine};
 use crate::plan::Hypervisor;
 use crate::reconcile::Event;
+use crate::surroundings::Seen;
 
 const LIBVIRT_DEADLINE: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -36,7 +37,8 @@ pub enum Query {
     /// With what libvirt last said of the host, which is asked again only after a failure.
     Hypervisor(Option<vm::Host>),
     Images,
-    Address,
+    /// With the names to resolve.
+    Address(BTreeSet<String>),
     Ports,
     Pool(Pool, Vec<PathBuf>),
 }
@@ -44,7 +46,7 @@ pub enum Query {
 pub enum Sighting {
     Hypervisor(Hypervisor, Box<Machine>),
     Images(BTreeSet<String>),
-    Address { own: Option<IpAddr>, schedulers: Vec<SocketAddr> },
+    Address { own: Option<IpAddr>, all: Vec<IpAddr>, surroundings: Box<Seen> },
     Ports(BTreeSet<HostPort>),
     Pool(Survey),
 }
@@ -55,7 +57,8 @@ struct Probe {
     begun: u64,
     is_running: bool,
     is_wanted: bool,
-    has_answered: bool,
+    /// The number of the last look that has ended or is overdue.
+    answered: u64,
 }
 
 #[derive(Default)]
@@ -72,13 +75,18 @@ impl Probes {
     /// Notes a look's answer, or that it is overdue. Returns the look's number.
     pub fn answered(&mut self, source: &Source, has_ended: bool) -> u64 {
         let probe = self.0.entry(source.clone()).or_default();
-        probe.has_answered = true;
+        probe.answered = probe.begun;
         probe.is_running &= !has_ended;
         probe.begun
     }
 
+    /// Whether the look with this number has ended, or is overdue.
+    pub fn has_answered(&self, source: &Source, look: u64) -> bool {
+        self.0.get(source).is_some_and(|probe| probe.answered >= look)
+    }
+
     pub fn have_all_answered(&self) -> bool {
-        self.0.values().all(|probe| probe.has_answered)
+        self.0.values().all(|probe| probe.answered > 0)
     }
 
     /// Begins each look that is wanted. A source for which `query` has nothing is forgotten.
@@ -134,10 +142,14 @@ async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
     match query {
         Query::Hypervisor(known) => look_at_hypervisor(known, host).await,
         Query::Images => blocking(move || Ok(Sighting::Images(host.images.names()))).await,
-        Query::Address => {
+        Query::Address(names) => {
             blocking(move || {
                 let schedulers = facts::resolve(&host.servers);
-                Ok(Sighting::Address { own: facts::address(&host.config, &schedulers), schedulers })
+                Ok(Sighting::Address {
+                    own: facts::address(&host.config, &schedulers),
+                    all: hostler_api::local::addresses(),
+                    surroundings: Box::new(Seen::look(names, &schedulers)),
+                })
             })
             .await
         }

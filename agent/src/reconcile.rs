@@ -19,11 +19,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::daemon::Host;
 use crate::desired::{Desired, Ignored, holdings};
 use crate::download::Downloads;
+use crate::download_policy::Policy;
 use crate::history::History;
 use crate::migration::Arrivals;
 use crate::plan::{self, Observed, Plan, Step};
 use crate::probe::{Probes, Query, Sighting, Source, blocking};
-use crate::{execute, facts};
+use crate::{execute, facts, surroundings};
 
 /// How long a starting agent waits for the scheduler before it trusts its stored assignment.
 const ASK_FIRST: Duration = Duration::from_secs(5);
@@ -41,6 +42,9 @@ const WATCH: (Duration, Duration) = (Duration::from_millis(250), Duration::from_
 /// for each would cost the square of their number.
 const MANY_STEPS: usize = 32;
 const REST: u32 = 8;
+
+/// How many of the host's other addresses are reported.
+const OTHER_ADDRESSES: usize = 64;
 
 pub enum Event {
     /// The node has the scheduler's latest assignment.
@@ -105,6 +109,8 @@ pub struct Reconciler {
     disk_space: facts::DiskSpace,
     probes: Probes,
     downloads: Downloads,
+    /// The hosts that the assignment gives by name, and the look that resolves them.
+    names: (BTreeSet<String>, u64),
     /// Steps that have ended, and the look that will show what they did.
     settling: BTreeMap<Id, (Source, u64)>,
     /// Sources to look at again, and when.
@@ -133,6 +139,7 @@ impl Reconciler {
             history: History::default(),
 
             probes: Probes::default(),
+            names: (BTreeSet::new(), 1),
             settling: BTreeMap::new(),
             due: BTreeMap::new(),
         }
@@ -144,6 +151,7 @@ impl Reconciler {
             self.probes.want(source);
         }
         self.want_pools();
+        self.want_names();
         loop {
             let now = Instant::now();
             self.observed.has_asked |= now >= trust_at;
@@ -242,6 +250,7 @@ impl Reconciler {
                 self.is_stored &= self.desired.as_ref() == Some(&new);
                 self.desired = Some(new);
                 self.want_pools();
+                self.want_names();
             }
             Err(why) => tracing::warn!("ignored an assignment: {why}"),
         }
@@ -284,9 +293,11 @@ impl Reconciler {
                 });
             }
             // An address that cannot be found just now is still the node's.
-            (_, Ok(Sighting::Address { own, schedulers })) => {
+            (_, Ok(Sighting::Address { own, all, surroundings })) => {
                 self.observed.address = own.or(self.observed.address);
-                self.observed.schedulers.extend(schedulers.iter().map(|scheduler| scheduler.ip()));
+                self.observed.surroundings.update(*surroundings);
+                let others = all.into_iter().filter(|other| Some(*other) != self.observed.address);
+                self.facts.other_addresses = others.take(OTHER_ADDRESSES).collect();
             }
             (_, Ok(Sighting::Pool(_)) | Err(_)) => {}
         }
@@ -333,6 +344,14 @@ impl Reconciler {
         }
     }
 
+    fn want_names(&mut self) {
+        let names =
+            self.desired.iter().flat_map(|desired| surroundings::names(&desired.assignment)).collect();
+        if names != self.names.0 {
+            self.names = (names, self.probes.want(Source::Address));
+        }
+    }
+
     fn begin_looks(&mut self) {
         let pools = self.pools();
         let pool_of = |folder| pools.iter().find(|(_, pool)| pool.folder() == folder);
@@ -347,7 +366,7 @@ impl Reconciler {
         self.probes.begin(&self.host, &self.events, |source| match source {
             Source::Hypervisor => Some(Query::Hypervisor(known.map(|machine| machine.host.clone()))),
             Source::Images => Some(Query::Images),
-            Source::Address => Some(Query::Address),
+            Source::Address => Some(Query::Address(self.names.0.clone())),
             Source::Ports => Some(Query::Ports),
             Source::Pool(folder) => pool_of(folder.clone()).map(|(share, pool)| {
                 let files = self
@@ -396,11 +415,17 @@ impl Reconciler {
                 drop(events.send(Event::Ended { step: Box::new(step), result, took }));
             });
         }
-        self.downloads.keep(&plan.downloads, &self.events);
+        // Rules and downloads wait until the hosts that they must keep away from have been looked up.
+        if self.probes.has_answered(&Source::Address, self.names.1) {
+            if let Some(desired) = self.desired.as_ref().filter(|_| !plan.downloads.is_empty()) {
+                self.downloads.obey(Policy::new(&desired.assignment, &self.observed.surroundings));
+            }
+            self.downloads.keep(&plan.downloads, &self.events);
+            publish(&self.outputs.wiring, plan.wiring.take());
+            self.doubt_unwanted_ports();
+        }
         self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
         publish(&self.outputs.guests, std::mem::take(&mut plan.guests));
-        publish(&self.outputs.wiring, plan.wiring.take());
-        self.doubt_unwanted_ports();
         publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;
         // A first report from half a look would take the node's address and shares away for a moment.

@@ -74,7 +74,9 @@ fn an_all_digit_mac_is_quoted_and_only_the_first_gateway_is_a_route() {
         .map(|nic| nic["subnets"].clone())
         .collect::<Value>()
     };
-    let (dhcp, fixed) = (json!({"type": "dhcp4"}), |address| json!({"type": "static", "address": address}));
+    let dhcp = json!({"type": "dhcp4"});
+    // The subnet is a NAT network's, and names no name server.
+    let fixed = |address| json!({"type": "static", "address": address, "dns_nameservers": ["10.0.0.254"]});
     assert_eq!(
         subnets(&[&["10.0.0.1", "10.0.0.2"], &["10.0.0.3"], &[]]),
         json!([[dhcp, fixed("10.0.0.2/24")], [fixed("10.0.0.3/24")], [dhcp]])

@@ -8,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::perimeter::Perimeter;
 use crate::resource::{CloudInit, Firmware, Image, PortForward, ShareSource, Subnet};
 use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, Secret};
 
@@ -40,6 +41,12 @@ pub struct Assignment {
     pub name: Option<Name>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<Id, Origin>,
+    /// Only for a node that has a NAT or a flat network, or an image to download.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub perimeter: Option<Box<Perimeter>>,
+    /// The cluster carries VLAN networks over VXLAN, so the node needs no 802.1Q.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vlan_over_vxlan: bool,
 }
 
 /// What a restored scheduler needs in order to record a resource again. A node only keeps it.
@@ -70,6 +77,8 @@ impl Assignment {
             moves: Vec::new(),
             name: None,
             origins: BTreeMap::new(),
+            perimeter: None,
+            vlan_over_vxlan: false,
         }
     }
 }
@@ -249,6 +258,16 @@ pub enum Carrier {
     Vxlan { vni: u32, port: u16, peers: Vec<IpAddr> },
     Flat { bridge: String },
     Nat,
+}
+
+impl Network {
+    /// A NAT subnet that names no name server has its gateway, which passes queries on to the node's own.
+    pub fn nameservers(&self, subnet: &Subnet) -> Vec<Ipv4Addr> {
+        match self.carrier {
+            Carrier::Nat if subnet.nameservers.is_empty() => Vec::from_iter(subnet.gateway),
+            _ => subnet.nameservers.clone(),
+        }
+    }
 }
 
 impl Carrier {

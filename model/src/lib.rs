@@ -9,6 +9,7 @@ pub mod document;
 pub mod limits;
 pub mod node;
 pub mod params;
+pub mod perimeter;
 pub mod placement;
 pub mod problem;
 pub mod request;

@@ -118,6 +118,8 @@ pub struct Facts {
     pub foreign_guests: BTreeSet<String>,
     /// Where other nodes send VXLAN traffic.
     pub address: Option<IpAddr>,
+    /// Its other IPv4 addresses, which NAT guests are kept from too.
+    pub other_addresses: BTreeSet<IpAddr>,
     pub virtualization: Option<Virtualization>,
     /// The newest versioned machine type that its QEMU has.
     pub machine: Option<String>,
@@ -153,6 +155,7 @@ impl Default for Facts {
             vm_overhead: ByteSize::default(),
             foreign_guests: BTreeSet::new(),
             address: None,
+            other_addresses: BTreeSet::new(),
             virtualization: None,
             machine: None,
             cpu: Cpu::default(),

@@ -1,11 +1,13 @@
 //! The scheduler's settings: `scheduler.toml`.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hostler_api::{Address, DEFAULT_PORT};
+use hostler_model::perimeter::Access;
 use hostler_model::placement::Strategy;
 use hostler_model::value::ByteSize;
 use serde::{Deserialize, Serialize};
@@ -32,8 +34,12 @@ pub struct Config {
     pub migration: MigrationLimits,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    pub access: Access,
     /// Keeps the store in etcd, and not in the state folder.
     pub etcd: Option<EtcdConfig>,
+    /// This host's own addresses, which the scheduler fills in when it starts.
+    #[serde(skip)]
+    pub host_addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,7 +112,9 @@ impl Default for Config {
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
             vlan_over_vxlan: None,
+            access: Access::default(),
             etcd: None,
+            host_addresses: Vec::new(),
         }
     }
 }
@@ -145,6 +153,24 @@ impl Config {
             _ => return Ok(()),
         };
         Err(why.to_owned())
+    }
+
+    /// The hosts of the schedulers and of etcd, as the settings name them.
+    pub(crate) fn control_plane(&self) -> BTreeSet<String> {
+        let members = self
+            .etcd
+            .iter()
+            .flat_map(|etcd| &etcd.endpoints)
+            .filter_map(|url| url.split_once("://")?.1.parse().ok());
+        let host = |address| if let Address::Tcp { host, .. } = address { Some(host) } else { None };
+        let hosts = self.advertise.iter().cloned().chain(members).filter_map(host);
+        hosts.map(|host| host.trim_matches(['[', ']']).to_owned()).collect()
+    }
+
+    /// The addresses of this host, unless another scheduler could take over from it.
+    pub(crate) fn sole_scheduler(&self) -> BTreeSet<IpAddr> {
+        let has_standby = self.etcd.is_some() && self.advertise.len() > 1;
+        self.host_addresses.iter().copied().filter(|_| !has_standby).collect()
     }
 
     pub fn certificate_lifetime(&self) -> Duration {

@@ -76,7 +76,7 @@ impl Scheduler {
         let (owner, (known, settings), (ended, owner_ended)) =
             (Owner::new(&fellows), oneshot::channel(), oneshot::channel());
         let leadership = Leadership {
-            config: config.clone(),
+            config: Config { host_addresses: local::addresses(), ..config.clone() },
             folder: folder.to_owned(),
             owner: owner.clone(),
             known: Some(known),

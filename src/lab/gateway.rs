@@ -35,8 +35,11 @@ pub async fn run() -> Result<()> {
     let client = paths::client()?;
     let over_vxlan =
         paths::settings::<hostler_scheduler::Config>(paths::SCHEDULER_SETTINGS)?.vlan_over_vxlan.is_some();
-    let mut networks =
-        Networks::open(Settings { host: Role::Operator.name(), uplink: Some(UPLINK.to_owned()) })?;
+    let mut networks = Networks::open(Settings {
+        host: Role::Operator.name(),
+        uplink: Some(UPLINK.to_owned()),
+        ..Settings::default()
+    })?;
     let (connection, netlink, _) = rtnetlink::new_connection()?;
     tokio::spawn(connection);
     let (mut query, mut routed) = (ProgressQuery::default(), Routes::new());

@@ -82,6 +82,11 @@ fn mount_own_files(host: &Host<'_>) -> Result<()> {
         host.lab.hosts().into_iter().map(|host| format!("{} {}\n", host.role.address(), host.role.name()));
     fs::write(run.join("hosts"), format!("127.0.0.1 localhost\n{}", names.collect::<String>()))?;
     bind(&run.join("hosts"), Path::new("/etc/hosts"))?;
+    // The machine's own name servers are out of reach, and their addresses could clash with a NAT subnet.
+    fs::write(run.join("resolv.conf"), format!("nameserver {}\n", Role::Operator.address()))?;
+    if Path::new("/etc/resolv.conf").exists() {
+        bind(&run.join("resolv.conf"), Path::new("/etc/resolv.conf"))?;
+    }
     if !qemu_may_use_kvm() {
         // libvirt would find KVM as root, miss it as QEMU's user, and probe QEMU anew for every device of every VM.
         File::options().write(true).create_new(true).mode(0o000).open(run.join("no-kvm"))?;

@@ -168,7 +168,7 @@ mod tests {
         assert_eq!(agent, Config::default());
         let scheduler: hostler_scheduler::Config = uncommented(
             include_str!("../../packaging/scheduler.toml"),
-            &["advertise", "etcd", "metrics_listen", "migration.bandwidth", "vlan_over_vxlan"],
+            &["access", "advertise", "etcd", "metrics_listen", "migration.bandwidth", "vlan_over_vxlan"],
         );
         assert_eq!(format!("{scheduler:?}"), format!("{:?}", hostler_scheduler::Config::default()));
     }

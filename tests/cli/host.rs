@@ -51,12 +51,12 @@ pub struct ScriptedNode {
 }
 
 impl ScriptedNode {
-    /// `hvN` has the address `192.0.2.N`.
+    /// `hvN` has the address `203.0.113.N`.
     pub fn joined(scheduler: &Scheduler, number: u8) -> Self {
         let (config, id) = Host::joined(scheduler, &format!("hv{number}"));
         let facts = Facts {
             capacity: Capacity { cpus: 64, memory: ByteSize::gib(64), disk: ByteSize::gib(1024) },
-            address: Some([192, 0, 2, number].into()),
+            address: Some([203, 0, 113, number].into()),
             migration_port: Some(7444),
             bridges: ["br0".to_owned()].into(),
             ..Facts::default()

@@ -13,6 +13,7 @@ mod monitoring;
 mod nodes;
 mod params;
 mod pasted;
+mod perimeter;
 mod plans;
 mod roles;
 mod runbooks;

@@ -104,7 +104,7 @@ fn the_inventory_reaches_a_nat_guest_through_its_forwarded_port() {
             serde_json::from_str(&scheduler.terminal.run(&["inventory", "--host", vm]).ok()).unwrap();
         json!([host["ansible_host"], host["ansible_port"]])
     };
-    assert_eq!(endpoint("behind"), json!(["192.0.2.1", 2222]));
+    assert_eq!(endpoint("behind"), json!(["203.0.113.1", 2222]));
     assert_eq!(endpoint("both"), json!(["10.81.0.1", null]));
 }
 

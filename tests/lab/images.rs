@@ -1,12 +1,10 @@
 //! Images by URL, from a server inside the lab, and UEFI.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, mpsc};
 
 use hostler_api::tls::Fingerprint;
-use nix::sched::{CloneFlags, setns};
 
 use crate::console::Guest;
 use crate::lab::{Lab, guest_vm, idle_vm, request};
@@ -23,11 +21,7 @@ struct Server {
 impl Server {
     fn start(lab: &Lab) -> Self {
         let image: Arc<[u8]> = std::fs::read(lab.path("images/guest.qcow2")).unwrap().into();
-        let init = std::fs::read_to_string(lab.path("operator/init.pid")).unwrap();
-        let namespace = File::open(format!("/proc/{}/ns/net", init.split(' ').next().unwrap())).unwrap();
-        let listen =
-            move || setns(namespace, CloneFlags::CLONE_NEWNET).map(|()| TcpListener::bind("198.18.0.3:80"));
-        let listener = std::thread::spawn(listen).join().unwrap().unwrap().unwrap();
+        let listener = lab.in_network_of("operator", || TcpListener::bind("198.18.0.3:80")).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (stop, stopped) = mpsc::channel();
         let server = Self { sha256: Fingerprint::of(&image).to_string(), asked: Arc::default(), _stop: stop };
@@ -55,13 +49,13 @@ fn answer(mut stream: TcpStream, image: &[u8], asked: &Mutex<Vec<String>>) -> st
         BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let path = head[0].split(' ').nth(1).unwrap();
     asked.lock().unwrap().push(path.to_owned());
+    if let Some(target) = path.strip_prefix("/to?").or((path == "/latest").then_some("/cloud.img")) {
+        return write!(
+            stream,
+            "HTTP/1.1 302 Found\r\nLocation: {target}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+        );
+    }
     let status = match path {
-        "/latest" => {
-            return write!(
-                stream,
-                "HTTP/1.1 302 Found\r\nLocation: /cloud.img\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
-            );
-        }
         "/absent" => "404 Not Found",
         _ => "200 OK",
     };
@@ -115,6 +109,46 @@ fn a_bad_download_fails_clearly_and_leaves_nothing_and_a_slow_one_shows_progress
     lab.apply(&volume("/cloud.img"), &["--wait"]).fails(1, "no room");
     assert_eq!(lab.sh("node1", "ls -A $HOSTLER_STATE_DIR/cache; umount $HOSTLER_STATE_DIR/cache"), "");
     lab.until_phase("volume", "v", "Ready");
+}
+
+#[test]
+fn nothing_is_downloaded_from_the_node_or_the_cluster_unless_an_admin_allows_it() {
+    let lab = up(&[]);
+    let server = Server::start(&lab);
+    let private = lab.in_network_of("node1", || TcpListener::bind("0.0.0.0:8000")).unwrap();
+    private.set_nonblocking(true).unwrap();
+    let fetch = |url: &str| {
+        let volume = format!(
+            "{{type: volume, name: v, size: 64m, image: {{url: '{url}', sha256: {}}}}}",
+            server.sha256
+        );
+        let applied =
+            lab.apply(&format!("{{annotations: {{nodeName: node1}}, spec: [{volume}]}}"), &["--wait"]);
+        drop(lab.run(&["delete", "volume", "v", "--yes", "--wait"]));
+        lab.sh("node1", "rm -rf $HOSTLER_STATE_DIR/cache");
+        applied
+    };
+    for (url, what) in [
+        ("http://127.0.0.1:8000/", "the node itself"),
+        ("http://0x7f000001:8000/", "the node itself"),
+        ("http://localhost:8000/", "the node itself"),
+        ("http://node1:8000/", "the node itself"),
+        ("http://operator/to?http://127.0.0.1:8000/", "the node itself"),
+        ("http://operator/to?http://node2:8000/", "the cluster's own hosts"),
+        ("http://scheduler:7443/", "the cluster's own hosts"),
+    ] {
+        fetch(url).fails(1, what);
+    }
+    assert!(private.accept().is_err(), "the node has connected to itself");
+
+    lab.set("scheduler", "downloads", "['198.18.0.12:8000']");
+    until("the scheduler is back", || lab.run(&["get", "nodes"]).code == Some(0));
+    fetch("http://node2:8000/").fails(1, "Connection refused");
+    lab.set("scheduler", "image_sources", "['http://operator/']");
+    until("the scheduler is back", || lab.run(&["get", "nodes"]).code == Some(0));
+    fetch("http://198.18.0.3/cloud.img").fails(1, "none of the allowed sources");
+    fetch("http://operator/to?http://198.18.0.3/cloud.img").fails(1, "none of the allowed sources");
+    fetch("http://operator/latest").ok();
 }
 
 #[test]

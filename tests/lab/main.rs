@@ -13,12 +13,14 @@ mod full_disks;
 mod images;
 #[path = "../support/interruptions.rs"]
 mod interruptions;
+mod isolation;
 #[path = "../support/kills.rs"]
 mod kills;
 #[path = "../support/lab.rs"]
 mod lab;
 mod lifecycle;
 mod migration;
+mod nat;
 mod networks;
 mod placement;
 mod power;

@@ -92,6 +92,26 @@ impl Lab {
         self.lab("exec", &[host, "--", "sh", "-ec", script]).code == Some(0)
     }
 
+    /// Runs `work` in a host's network namespace. A socket that it opens stays there.
+    pub fn in_network_of<T: Send>(&self, host: &str, work: impl FnOnce() -> T + Send) -> T {
+        let init = std::fs::read_to_string(self.path(&format!("{host}/init.pid"))).unwrap();
+        let namespace =
+            std::fs::File::open(format!("/proc/{}/ns/net", init.split(' ').next().unwrap())).unwrap();
+        let inside = || nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET).map(|()| work());
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap().unwrap())
+    }
+
+    /// Changes a setting that the lab has written, and restarts the host's daemon.
+    pub fn set(&self, host: &str, key: &str, value: &str) {
+        let file = if host == "scheduler" { host } else { "agent" };
+        self.sh(
+            host,
+            &format!("sed -i \"s|^{key} = .*|{key} = {value}|\" $HOSTLER_SETTINGS_DIR/{file}.toml"),
+        );
+        self.fault(host, "kill");
+        self.fault(host, "heal");
+    }
+
     #[track_caller]
     pub fn fault(&self, target: &str, fault: &str) {
         self.lab("fault", &[target, fault]).ok();

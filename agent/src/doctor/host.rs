@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use hostler_drivers::Fault;
-use hostler_drivers::network::{Feature, Netlink, Trunk};
+use hostler_drivers::network::{Feature, Netlink, Trunk, are_bridges_filtered, chains_that_break_nat};
 use hostler_drivers::volume::{self, Account, Pool, Survey};
+use hostler_model::assigned::{Assignment, Carrier};
 use hostler_model::node::Virtualization;
 use hostler_model::value::VlanSet;
 
 use super::Finding;
 use crate::deadline::within;
-use crate::desired::Desired;
 use crate::facts::Machine;
 use crate::{Config, Folders};
 
@@ -51,35 +51,52 @@ pub fn hypervisor(config: &Config) -> Vec<Finding> {
     findings
 }
 
-pub fn kernel(config: &Config) -> Vec<Finding> {
+pub fn kernel(config: &Config, vlan_over_vxlan: bool) -> Vec<Finding> {
     let features = [
         ("bridges", Feature::Bridge, "load the module bridge", true),
         ("taps", Feature::Tap, "load the module tun", true),
         ("nftables", Feature::Filter, "load the module nf_tables, built with the bridge family", true),
+        ("802.1Q", Feature::Vlan, "load the module 8021q, or set `vlan_over_vxlan` in scheduler.toml", false),
+        ("vxlan", Feature::Vxlan, "load the module vxlan, for VXLAN networks", vlan_over_vxlan),
         (
-            "802.1Q",
-            Feature::Vlan,
-            "load the module 8021q, or ignore this if scheduler.toml has `vlan_over_vxlan`",
+            "nat",
+            Feature::Nat,
+            "load the modules nft_chain_nat, nft_masq and nft_connlimit, for NAT networks",
             false,
         ),
-        ("vxlan", Feature::Vxlan, "load the module vxlan, for VXLAN networks", false),
-        ("nat", Feature::Nat, "load the modules nft_chain_nat and nft_masq, for NAT networks", false),
     ];
-    let mut findings = Vec::from(features.map(|(check, feature, remedy, is_needed)| {
+    Vec::from(features.map(|(check, feature, remedy, is_needed)| {
+        if feature == Feature::Vlan && vlan_over_vxlan {
+            return Finding::new(
+                check,
+                Ok("not needed, since VLANs are carried over VXLAN".to_owned()),
+                remedy,
+            );
+        }
         let is_needed = is_needed || (feature == Feature::Vlan && config.uplink.is_some());
         Finding::new(check, feature.try_out().map(|()| "the kernel has it".to_owned()), remedy)
             .failing_if(is_needed)
-    }));
-    let is_filtered =
-        fs::read_to_string("/proc/sys/net/bridge/bridge-nf-call-iptables").is_ok_and(|on| on.trim() == "1");
-    let bridged = require(
-        !is_filtered,
-        "the host's firewall leaves guests' frames alone",
-        "guests' frames pass the host's FORWARD chain, where Docker's policy drops them",
-    );
-    let remedy = "let that chain accept them, or set net.bridge.bridge-nf-call-iptables to 0";
-    findings.push(Finding::new("firewall", bridged, remedy).failing_if(false));
-    findings
+    }))
+}
+
+/// It is a failure where the node has guests whose packets would be dropped.
+pub async fn firewall(assignment: Option<&Assignment>) -> Finding {
+    let mut networks = assignment.iter().flat_map(|assignment| &assignment.networks);
+    let matters = networks.any(|network| network.carrier == Carrier::Nat || are_bridges_filtered());
+    let found = chains_that_break_nat().await.and_then(|chains| {
+        let whose = if are_bridges_filtered() { "guests" } else { "NAT guests" };
+        require(
+            chains.is_empty(),
+            "the host's firewall lets guests' packets through",
+            format_args!(
+                "what {whose} send is dropped by the chain {}, as ufw and Docker set it up",
+                chains.join(", and by ")
+            ),
+        )
+    });
+    let remedy = "accept what is forwarded from and to the links `hsb*`, as with `iptables -I FORWARD -i hsb+ -j ACCEPT` \
+                  and the same with `-o`, or with `ufw route allow in on hsb+` and the same with `out`";
+    Finding::new("firewall", found, remedy).failing_if(matters)
 }
 
 pub async fn links(config: &Config) -> Vec<Finding> {
@@ -120,7 +137,7 @@ fn survey(pool: Pool) -> Result<Survey, Fault> {
     within(POOL_DEADLINE, &pool.folder().display().to_string(), move || pool.survey(&[]))
 }
 
-pub fn storage(config: &Config, folders: &Folders) -> Vec<Finding> {
+pub fn storage(config: &Config, folders: &Folders, assignment: Option<&Assignment>) -> Vec<Finding> {
     let can_mount = require(
         Path::new(volume::MOUNT_PROGRAM).exists(),
         "shares can be mounted",
@@ -148,10 +165,9 @@ pub fn storage(config: &Config, folders: &Folders) -> Vec<Finding> {
             .map(|_| format!("QEMU's user can use {}", folders.volumes().display()));
         findings.push(Finding::new("volumes", found, "check that disk"));
     }
-    let shares = Desired::load(&folders.desired()).ok().flatten().map(|desired| desired.assignment.shares);
-    for share in shares.unwrap_or_default() {
+    for share in assignment.iter().flat_map(|assignment| &assignment.shares) {
         let source = &share.source;
-        let found = survey(Pool::on_share(&share, account)).and_then(|survey| match survey {
+        let found = survey(Pool::on_share(share, account)).and_then(|survey| match survey {
             Survey::Found { .. } => Ok(format!("{source} answers, and QEMU's user can write there")),
             Survey::Unmounted => Err(Fault::passing(format!(
                 "{source} is not mounted; `hostler describe share {}` says why",

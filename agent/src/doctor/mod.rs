@@ -8,6 +8,7 @@ use serde::Serialize;
 
 pub use cluster::access;
 
+use crate::desired::Desired;
 use crate::{Config, Folders};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -52,11 +53,16 @@ impl Finding {
     }
 }
 
-pub async fn examine(config: &Config, folders: &Folders) -> Vec<Finding> {
+/// `vlan_over_vxlan` is what this host's own `scheduler.toml` says. A node goes by what its scheduler has told it too.
+pub async fn examine(config: &Config, folders: &Folders, vlan_over_vxlan: bool) -> Vec<Finding> {
+    let assignment = Desired::load(&folders.desired()).ok().flatten().map(|desired| desired.assignment);
+    let vlan_over_vxlan =
+        vlan_over_vxlan || assignment.as_ref().is_some_and(|assignment| assignment.vlan_over_vxlan);
     let mut findings = host::hypervisor(config);
-    findings.extend(host::kernel(config));
+    findings.extend(host::kernel(config, vlan_over_vxlan));
+    findings.push(host::firewall(assignment.as_ref()).await);
     findings.extend(host::links(config).await);
-    findings.extend(host::storage(config, folders));
+    findings.extend(host::storage(config, folders, assignment.as_ref()));
     findings.extend(cluster::membership(folders).await);
     findings
 }

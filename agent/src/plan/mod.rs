@@ -56,8 +56,7 @@ pub struct Observed {
     pub first_seen: BTreeMap<PathBuf, Instant>,
     pub downloads: BTreeMap<Download, Fetch>,
     pub address: Option<IpAddr>,
-    /// Every address that a scheduler's name has been seen to have.
-    pub schedulers: BTreeSet<IpAddr>,
+    pub surroundings: crate::surroundings::Seen,
     /// The wiring that was last worked on, and how it fared.
     pub wired: Option<(Wiring, Wired)>,
     /// The scheduler has answered, or has had its time to. Until then the stored assignment changes no VM.

@@ -32,8 +32,8 @@ impl<'a> Planner<'a> {
         let has_left = |vm: Id| self.way(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
         let unclaimed = self.desired.unclaimed.iter().filter(|old| may_run(&old.vm) && !has_left(old.vm.id));
         let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
-        let keep_reachable = self.observed.schedulers.clone();
-        let mut wiring = Wiring { address: self.observed.address, keep_reachable, ..Wiring::default() };
+        let surroundings = crate::surroundings::of(assignment, &self.observed.surroundings);
+        let mut wiring = Wiring { address: self.observed.address, surroundings, ..Wiring::default() };
         let mut listed = HashSet::new();
         for (vm, networks) in assigned.chain(unclaimed) {
             let mut forwards = vm.ports.clone();

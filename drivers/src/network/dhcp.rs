@@ -36,6 +36,8 @@ pub(super) struct Lease {
     pub server_mac: MacAddr,
     pub address: Ipv4Addr,
     pub subnet: Subnet,
+    /// The domains in which a short name is looked up.
+    pub search: Vec<String>,
     pub mtu: Option<u32>,
     pub hostname: Option<String>,
 }
@@ -105,6 +107,11 @@ impl Lease {
         let subnet = &self.subnet;
         // Linux takes at most 64 bytes, and some clients refuse a dot.
         let first_label = self.hostname.as_ref().and_then(|name| name.split('.').next());
+        let search: Vec<_> = self
+            .search
+            .iter()
+            .filter_map(|domain| format!("{}.", domain.trim_end_matches('.')).parse().ok())
+            .collect();
         let options = [
             Some(DhcpOption::SubnetMask(subnet.cidr.netmask())),
             subnet
@@ -113,6 +120,7 @@ impl Lease {
                 .map(|gateway| DhcpOption::Router(vec![gateway])),
             (!subnet.nameservers.is_empty())
                 .then(|| DhcpOption::DomainNameServer(subnet.nameservers.clone())),
+            (!search.is_empty()).then_some(DhcpOption::DomainSearch(search)),
             self.mtu.and_then(|mtu| mtu.try_into().ok()).map(DhcpOption::InterfaceMtu),
             first_label.map(|label| DhcpOption::Hostname(label.to_owned())),
         ];
@@ -213,6 +221,7 @@ mod tests {
             server_mac: MacAddr([0xfe; 6]),
             address,
             subnet,
+            search: vec!["example.test.".into()],
             mtu: Some(9000),
             hostname: Some("web.example.test".into()),
         }
@@ -246,6 +255,7 @@ mod tests {
             DhcpOption::SubnetMask([255, 255, 255, 0].into()),
             DhcpOption::Router(vec![[192, 168, 0, 254].into()]),
             DhcpOption::DomainNameServer(vec![[192, 168, 0, 253].into()]),
+            DhcpOption::DomainSearch(vec!["example.test.".parse().unwrap()]),
             DhcpOption::InterfaceMtu(9000),
             DhcpOption::Hostname("web".into()),
         ] {

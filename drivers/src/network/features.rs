@@ -47,7 +47,8 @@ impl Feature {
                 return firewall::load(&chain("bridge", "filter hook input", "ether type ip drop")).await;
             }
             Self::Nat => {
-                return firewall::load(&chain("ip", "nat hook postrouting", "ct state new masquerade")).await;
+                return firewall::load(&chain("ip", "nat hook postrouting", "ct count over 1 masquerade"))
+                    .await;
             }
             Self::Bridge => make("try", Shape::Bridge).await,
             Self::Tap => make("try", Shape::Tap).await,

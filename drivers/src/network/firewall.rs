@@ -48,7 +48,7 @@ impl Firewall {
         }
     }
 
-    pub async fn ensure(&mut self, tables: [Table; 2]) -> Result<(), Fault> {
+    pub async fn ensure(&mut self, tables: [Table; 4]) -> Result<(), Fault> {
         self.discard_events();
         let mut script = String::new();
         for (index, table) in tables.iter().enumerate() {
@@ -100,7 +100,7 @@ async fn is_whole(table: &Table) -> Result<bool, Fault> {
     Ok(if table.rules == 0 { !listing.status.success() } else { found == table.rules })
 }
 
-async fn nft(arguments: &[&str], input: &str) -> Result<Output, Fault> {
+pub(super) async fn nft(arguments: &[&str], input: &str) -> Result<Output, Fault> {
     let run = async {
         let mut command = Command::new("nft");
         command

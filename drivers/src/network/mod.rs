@@ -7,34 +7,42 @@
 //! [`Networks::converge`] takes the whole wiring of the host. It installs the rules before any tap exists, and
 //! goes on past a failure. No link of the host's own is ever changed or enslaved.
 
+mod conntrack;
 mod dhcp;
 mod execute;
 mod features;
 mod firewall;
+mod forwarding;
 mod link;
 mod listeners;
 mod names;
+mod obstacles;
 mod plan;
+mod resolver;
 mod rules;
 mod sys;
 mod trunk;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, StreamExt};
 use hostler_model::assigned::{Carrier, Network, Nic};
-use hostler_model::resource::PortForward;
+use hostler_model::perimeter::Opening;
+use hostler_model::resource::{HostPort, PortForward, Subnet};
 use hostler_model::value::{Id, Name};
 use ipnet::Ipv4Net;
 use rtnetlink::MulticastGroup;
 
 pub use features::Feature;
+pub use forwarding::are_bridges_filtered;
 pub use link::{Link, Links, Netlink};
 pub use listeners::host_ports;
 pub use names::{bridge_name, tap_name};
+pub use obstacles::chains_that_break_nat;
 pub use plan::mtus;
+pub use resolver::Resolver;
 pub use trunk::Trunk;
 
 use crate::Fault;
@@ -45,6 +53,10 @@ pub struct Settings {
     pub host: String,
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
+    /// The host is meant to forward between its own networks too.
+    pub is_router: bool,
+    /// The most connections that one NAT guest may have tracked. Zero is no limit.
+    pub connections_per_guest: u32,
 }
 
 /// All the networking that a host should have.
@@ -52,14 +64,28 @@ pub struct Settings {
 pub struct Wiring {
     /// This host's end of VXLAN tunnels.
     pub address: Option<IpAddr>,
-    /// Addresses that no NAT subnet may cover, beside those of the host and its VXLAN peers.
-    pub keep_reachable: BTreeSet<IpAddr>,
+    pub surroundings: Surroundings,
     pub networks: Vec<Network>,
     pub ports: Vec<Port>,
     /// Taps that domains have open, by name. `None` if that is not known, and then nothing is removed.
     pub held: Option<BTreeMap<String, Hold>>,
     /// Addresses for the host itself, by network. A node has none; a gateway does.
     pub host_addresses: BTreeMap<Id, Vec<Ipv4Net>>,
+}
+
+/// The other hosts that bear on this one's guests.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Surroundings {
+    /// Addresses that no NAT subnet may cover, beside those of the host and its VXLAN peers. Each says whose it is.
+    pub depended_on: BTreeMap<IpAddr, &'static str>,
+    /// The addresses of nodes, schedulers and etcd.
+    pub cluster: BTreeSet<IpAddr>,
+    pub nfs_servers: BTreeSet<SocketAddr>,
+    /// The ports of nodes that lead to guests.
+    pub forwards: BTreeSet<(IpAddr, HostPort)>,
+    /// What NAT guests may reach all the same.
+    pub openings: Vec<Opening>,
+    pub resolver: Resolver,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,14 +124,22 @@ impl Wiring {
         let (address, subnet) = port.nic.addresses.iter().find_map(|address| {
             let served =
                 network.subnets.iter().find(|subnet| subnet.dhcp.is_some() && subnet.cidr.contains(address));
-            Some((*address, served?.clone()))
+            Some((*address, served?))
         })?;
+        let (mut nameservers, mut search) = (network.nameservers(subnet), Vec::new());
+        if nameservers != subnet.nameservers {
+            // The gateway passes queries on to the host's first server. The guest asks the others itself.
+            let Resolver { servers, search: domains } = &self.surroundings.resolver;
+            nameservers.extend(servers.iter().skip(1).filter(|server| !server.is_loopback()));
+            search.clone_from(domains);
+        }
         let (mac, server_mac) = (port.nic.mac, names::tap_mac(port.nic.id));
         Some(dhcp::Lease {
             mac,
             server_mac,
             address,
-            subnet,
+            subnet: Subnet { nameservers, ..subnet.clone() },
+            search,
             mtu: network.mtu,
             hostname: port.vm_name.to_hostname(),
         })
@@ -121,6 +155,8 @@ pub struct Networks {
     responders: dhcp::Responders,
     /// Those of the last wiring.
     taps: BTreeSet<String>,
+    /// Those for which stale connections were last cleared.
+    forwards: conntrack::Forwards,
 }
 
 impl Networks {
@@ -136,6 +172,7 @@ impl Networks {
             firewall: firewall::Firewall::new(),
             responders: dhcp::Responders::default(),
             taps: BTreeSet::new(),
+            forwards: conntrack::Forwards::new(),
         })
     }
 
@@ -162,15 +199,18 @@ impl Networks {
             self.netlink.add_peers(&mut links).await?;
         }
         // A tap must leave its bridge before its rules go, and must have its rules before it joins one.
-        self.responders
-            .retain(|nic| wiring.ports.iter().any(|port| port.nic.id == nic && wiring.lease(port).is_some()));
+        let leased = wiring.ports.iter().filter(|port| wiring.lease(port).is_some());
+        let leased: BTreeSet<_> = leased.map(|port| port.nic.id).collect();
+        self.responders.retain(|nic| leased.contains(&nic));
         let mut wired = Wired { lingering: self.sweep(wiring, &mut links).await, ..Wired::default() };
         let has_forwards = wiring.ports.iter().any(|port| !port.forwards.is_empty());
-        let hosts_own = match has_forwards {
+        let listening = match has_forwards {
             true => tokio::task::spawn_blocking(host_ports).await.map_err(Fault::passing)?,
             false => BTreeSet::new(),
         };
-        self.firewall.ensure(rules::tables(wiring, &hosts_own)).await?;
+        let host = self.host_state(wiring, &links, listening).map_err(cannot_forward)?;
+        self.firewall.ensure(rules::tables(wiring, &host)).await?;
+        self.clear_stale_connections(rules::forwards(wiring, &host.listening), &links).await;
 
         for network in &wiring.networks {
             let segment = self.ensure_network(network, wiring, &mut links).await;
@@ -183,7 +223,7 @@ impl Networks {
                     .forwards
                     .iter()
                     .map(|forward| forward.on_host())
-                    .find(|port| hosts_own.contains(port));
+                    .find(|port| host.listening.contains(port));
                 let forwarded = taken.map_or(Ok(()), |taken| {
                     Err(Fault::lasting(format!(
                         "the host itself listens on port {taken}; free it, or change `ports`"
@@ -194,6 +234,44 @@ impl Networks {
             wired.networks.insert(network.id, segment.map(drop));
         }
         Ok(wired)
+    }
+
+    /// Also takes the switch for forwarding over, or gives it back once nothing needs it.
+    fn host_state(
+        &self,
+        wiring: &Wiring,
+        links: &Links,
+        listening: BTreeSet<HostPort>,
+    ) -> std::io::Result<rules::HostState> {
+        let is_another_tools =
+            |name: &String| forwarding::OTHER_TOOLS_LINKS.iter().any(|start| name.starts_with(start));
+        if wiring.networks.iter().any(|network| network.carrier == Carrier::Nat) {
+            forwarding::claim()?;
+        } else if forwarding::is_hostlers() && !self.settings.is_router && !links.keys().any(is_another_tools)
+        {
+            forwarding::release()?;
+        }
+        let bridges = links.values().filter(|link| link.is_hosts_bridge()).map(|bridge| bridge.index);
+        Ok(rules::HostState {
+            listening,
+            owns_forwarding: forwarding::is_hostlers() && !self.settings.is_router,
+            filtered_bridges: if are_bridges_filtered() { bridges.collect() } else { Vec::new() },
+            connections_per_guest: self.settings.connections_per_guest,
+        })
+    }
+
+    /// A failure is tried again with the next pass.
+    async fn clear_stale_connections(&mut self, forwards: conntrack::Forwards, links: &Links) {
+        if forwards == self.forwards {
+            return;
+        }
+        let own = links.values().flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
+        let (own, earlier) = (own.filter(|address| !address.is_loopback()).collect(), self.forwards.clone());
+        let clear = move || conntrack::clear_stale(&earlier, &forwards, &own).map(|()| forwards);
+        match tokio::task::spawn_blocking(clear).await.map_err(std::io::Error::other).flatten() {
+            Ok(forwards) => self.forwards = forwards,
+            Err(error) => tracing::warn!("cannot clear the connections of changed forwards: {error}"),
+        }
     }
 
     /// Returns the taps that have to stay for now.
@@ -236,9 +314,12 @@ impl Networks {
         for wanted in &segment.links {
             self.netlink.ensure(wanted, links).await?;
         }
-        if rules::is_nat(network) {
-            enable_forwarding()
-                .map_err(|error| Fault::passing(format!("cannot turn on IPv4 forwarding: {error}")))?;
+        if network.carrier == Carrier::Nat {
+            let is_on_loopback =
+                wiring.surroundings.resolver.servers.first().is_some_and(|server| server.is_loopback());
+            forwarding::route_to_loopback(&bridge_name(network.id), is_on_loopback)
+                .map_err(cannot_forward)?;
+            forwarding::turn_on().map_err(cannot_forward)?;
         }
         Ok(segment)
     }
@@ -260,8 +341,6 @@ impl Networks {
     }
 }
 
-/// Writing the switch resets every link's own, so it is left alone when it is on.
-fn enable_forwarding() -> std::io::Result<()> {
-    const SWITCH: &str = "/proc/sys/net/ipv4/ip_forward";
-    if std::fs::read_to_string(SWITCH)?.trim() == "1" { Ok(()) } else { std::fs::write(SWITCH, "1") }
+fn cannot_forward(error: std::io::Error) -> Fault {
+    Fault::passing(format!("cannot set up IPv4 forwarding: {error}"))
 }

@@ -211,10 +211,12 @@ fn gateways(network: &Network, wiring: &Wiring, links: &Links) -> Result<Vec<IpN
             Carrier::Vxlan { peers, .. } => peers.as_slice(),
             _ => &[],
         });
-        if let Some(address) =
-            wiring.keep_reachable.iter().chain(peers).find(|address| cidr.contains(*address))
+        let depended_on = wiring.surroundings.depended_on.iter().map(|(address, whose)| (address, *whose));
+        if let Some((address, whose)) = depended_on
+            .chain(peers.map(|peer| (peer, "another node")))
+            .find(|(address, _)| cidr.contains(*address))
         {
-            return clash(format!("{address}, where this node reaches the scheduler or another node"));
+            return clash(format!("{address}, where this node reaches {whose}"));
         }
         gateways
             .extend(subnet.gateway.and_then(|gateway| IpNet::new(gateway.into(), cidr.prefix_len()).ok()));
@@ -250,6 +252,8 @@ pub(super) fn sweep(
             Carrier::Vlan { id } if claims.get(&id).is_some_and(|claim| claim.is_bridged) => {
                 wanted.extend([bridge_name(network.id)])
             }
+            // The host has come to depend on an address there, and the bridge's route would lead that to a guest.
+            Carrier::Nat if gateways(network, wiring, links).is_err() => {}
             Carrier::Nat => wanted.extend([bridge_name(network.id)]),
             Carrier::Vlan { .. } | Carrier::Vxlan { .. } => {
                 wanted.extend([bridge_name(network.id), carrier_name(network.id)])

@@ -99,8 +99,10 @@ fn interface(index: usize, nic: &Nic, network: Option<&Network>, has_gateway: &m
         if let Some(gateway) = gateway {
             fixed["gateway"] = json!(gateway);
         }
-        if !subnet.nameservers.is_empty() {
-            fixed["dns_nameservers"] = json!(subnet.nameservers);
+        if let Some(servers) =
+            network.map(|network| network.nameservers(subnet)).filter(|servers| !servers.is_empty())
+        {
+            fixed["dns_nameservers"] = json!(servers);
         }
         subnets.push(fixed);
     }

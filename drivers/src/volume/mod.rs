@@ -30,7 +30,7 @@ use nix::unistd::{AccessFlags, faccessat};
 pub use account::Account;
 pub use image::ImageFolders;
 pub use inspect::cut_short;
-pub use mount::{MOUNT_PROGRAM, mount_points, unmount};
+pub use mount::{MOUNT_PROGRAM, mount_points, nfs_servers, unmount};
 pub use reserve::room;
 
 use crate::Fault;

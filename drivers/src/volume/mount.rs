@@ -4,13 +4,16 @@
 
 use std::fs;
 use std::io::{ErrorKind, Read};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use hostler_model::perimeter::NFS_PORT;
 use hostler_model::resource::nfs;
 use hostler_model::value::Id;
+use ipnet::{IpNet, Ipv4Net};
 use nix::errno::Errno;
 use nix::mount::{MntFlags, umount2};
 
@@ -75,11 +78,37 @@ impl Export {
         Ok((format!("{host}:{}", self.path), options.join(",") + ",hard,fg,retry=0,nosuid,nodev,noexec"))
     }
 
+    /// A NAT network gives way once it is seen to cover the server. Until then, a guest would answer in its place.
+    fn check_route(&self) -> Result<(), Fault> {
+        let host = nfs::host_and_port(&self.server).map_or("", |(host, _)| host.trim_matches(['[', ']']));
+        let addresses: Vec<_> = (host, NFS_PORT).to_socket_addrs().into_iter().flatten().collect();
+        let bridges = nix::ifaddrs::getifaddrs()
+            .into_iter()
+            .flatten()
+            .filter(|link| link.interface_name.starts_with("hsb"));
+        let mut subnets = bridges.filter_map(|bridge| {
+            Ipv4Net::with_netmask(
+                bridge.address?.as_sockaddr_in()?.ip(),
+                bridge.netmask?.as_sockaddr_in()?.ip(),
+            )
+            .ok()
+        });
+        match subnets.find(|subnet| addresses.iter().any(|server| IpNet::V4(*subnet).contains(&server.ip())))
+        {
+            Some(subnet) => Err(Fault::passing(format!(
+                "its server lies in the NAT subnet {}; choose another subnet",
+                subnet.trunc()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn mount(&self) -> Result<(), Fault> {
         if self.is_mounted()? {
             return Ok(());
         }
         let (source, options) = self.arguments()?;
+        self.check_route()?;
         fs::DirBuilder::new()
             .recursive(true)
             .mode(0o755)
@@ -193,6 +222,23 @@ pub fn mount_points() -> Vec<PathBuf> {
     fs::read_dir(MOUNTS).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
+/// The server of every NFS mount on the host, whoever mounted it. This touches no share.
+pub fn nfs_servers() -> Vec<SocketAddr> {
+    nfs_servers_in(&String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap_or_default()))
+}
+
+fn nfs_servers_in(table: &str) -> Vec<SocketAddr> {
+    let server = |line: &str| {
+        let [_, _, "nfs" | "nfs4", options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let value = |key: &str| options.split(',').find_map(|option| option.strip_prefix(key));
+        let port = value("port=").and_then(|port| port.parse().ok()).filter(|port| *port > 0);
+        Some(SocketAddr::new(value("addr=")?.parse::<IpAddr>().ok()?, port.unwrap_or(NFS_PORT)))
+    };
+    table.lines().filter_map(server).collect()
+}
+
 /// Fails, and changes nothing, while a file on the share is open.
 pub fn unmount(point: &Path) -> Result<(), Fault> {
     match umount2(point, MntFlags::UMOUNT_NOFOLLOW) {
@@ -221,6 +267,13 @@ mod tests {
             Ok(format!("[fd00::1]:/a b nfsvers=4.1,lookupcache=positive,port=2050,{fixed}"))
         );
         assert!(arguments("nas", &["soft"]).unwrap_err().lasting);
+    }
+
+    #[test]
+    fn the_table_names_the_server_of_each_nfs_mount() {
+        let table = "nas:/a /mnt/a nfs4 rw,clientaddr=192.0.2.11,addr=192.0.2.50 0 0\n\
+            nas:/b /mnt/b nfs rw,port=2050,addr=fd00::1 0 0\n//nas/c /mnt/c cifs rw,addr=192.0.2.51 0 0\n";
+        assert_eq!(format!("{:?}", nfs_servers_in(table)), "[192.0.2.50:2049, [fd00::1]:2050]");
     }
 
     #[test]

@@ -131,3 +131,12 @@ impl fmt::Display for ShareSource {
         }
     }
 }
+
+impl ShareSource {
+    /// The host and the port of an NFS server that Hostler mounts itself. An IPv6 address has no brackets.
+    pub fn server(&self) -> Option<(&str, u16)> {
+        let Self::Nfs { server, .. } = self else { return None };
+        let (host, port) = super::nfs::host_and_port(server)?;
+        Some((host.trim_matches(['[', ']']), port.unwrap_or(crate::perimeter::NFS_PORT)))
+    }
+}

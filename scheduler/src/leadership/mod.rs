@@ -50,7 +50,12 @@ impl Leadership {
         }
         let (settings, known) = (core.cluster.settings().clone(), self.known.take());
         tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "this scheduler leads");
-        Err(self.owner.serve(core, store, || drop(known.map(|known| known.send(settings)))).into())
+        let ready = || {
+            if let Some(known) = known {
+                drop(known.send(settings));
+            }
+        };
+        Err(self.owner.serve(core, store, ready).into())
     }
 }
 

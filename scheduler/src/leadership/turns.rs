@@ -52,7 +52,9 @@ impl Leadership {
                 && let Some(settings) = Cluster::settings_in(&etcd.glance()?)?
             {
                 *served = Some(settings.id);
-                drop(self.known.take().map(|known| known.send(settings)));
+                if let Some(known) = self.known.take() {
+                    drop(known.send(settings));
+                }
             }
             return Ok(());
         };

@@ -43,6 +43,8 @@ impl Cluster {
             moves: self.moves_of(node.id).filter_map(|way| self.assigned_move(way, node.id)).collect(),
             name: Some(node.name.clone()),
             origins: BTreeMap::new(),
+            perimeter: self.perimeter(node.id),
+            vlan_over_vxlan: self.settings.vlan_over_vxlan.is_some(),
         };
         assignment.origins = self.origins(&assignment);
         assignment

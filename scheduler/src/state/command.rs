@@ -199,6 +199,9 @@ impl Cluster {
                     vlan_over_vxlan: config.vlan_over_vxlan.clone(),
                     strategy: config.placement,
                     migration: config.migration,
+                    access: config.access.clone(),
+                    control_plane: config.control_plane(),
+                    sole_scheduler: config.sole_scheduler(),
                     ..self.settings().clone()
                 });
                 self.label_stored_nodes();

@@ -39,6 +39,10 @@ impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
         one.into_iter().chain(several.into_iter().flatten()).cloned()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = V> {
+        self.0.keys().flat_map(|key| self.get(key))
+    }
+
     fn set(&mut self, key: K, value: V, present: bool) {
         let changed = match (self.0.get_mut(&key), present) {
             (None, true) => Set::One(value),

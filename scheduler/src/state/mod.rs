@@ -25,6 +25,7 @@ mod marks;
 mod moves;
 mod neighbours;
 mod observe;
+mod perimeter;
 mod plan;
 mod power;
 mod queue;

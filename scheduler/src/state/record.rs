@@ -1,14 +1,15 @@
 //! The stored records. Their serde form is the store's format: add fields with defaults, and remove none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::Phase;
 use hostler_model::assigned::{Boot, Tenure};
 use hostler_model::node::{Capacity, Facts};
+use hostler_model::perimeter::Access;
 use hostler_model::placement::{
     ARCH_LABEL, Annotations, HOSTNAME_LABEL, NODE_OS, NOT_READY_TAINT, OS_LABEL, Strategy, UNREACHABLE_TAINT,
 };
@@ -116,12 +117,30 @@ pub struct Settings {
     pub strategy: Strategy,
     #[serde(default)]
     pub migration: MigrationLimits,
+    #[serde(default)]
+    pub access: Access,
+    /// The hosts of the schedulers and of etcd, by name or by address.
+    #[serde(default)]
+    pub control_plane: BTreeSet<String>,
+    /// The addresses of the scheduler's host, if there is only one scheduler.
+    #[serde(default)]
+    pub sole_scheduler: BTreeSet<IpAddr>,
 }
 
 impl Settings {
     pub fn new(id: Id, ca_certificate: String, ca_key: Secret) -> Self {
-        let (strategy, migration) = Default::default();
-        Self { id, ca_certificate, ca_key, vlan_over_vxlan: None, strategy, migration }
+        let (strategy, migration, access, control_plane, sole_scheduler) = Default::default();
+        Self {
+            id,
+            ca_certificate,
+            ca_key,
+            vlan_over_vxlan: None,
+            strategy,
+            migration,
+            access,
+            control_plane,
+            sole_scheduler,
+        }
     }
 }
 

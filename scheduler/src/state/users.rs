@@ -2,7 +2,7 @@
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ApiError, ErrorCode, Outcome, Role};
-use hostler_model::resource::Kind;
+use hostler_model::resource::Type;
 use hostler_model::value::Name;
 use serde::{Deserialize, Serialize};
 
@@ -65,8 +65,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// As [`Self::execute`]. A request or a deletion can reach a node or a share in many ways, so it is what the
-    /// command has written that is checked.
+    /// As [`Self::execute`]. A request or a deletion can reach a node, a share or a flat network in many
+    /// ways, so it is what the command has written that is checked.
     pub fn execute_as(
         &mut self,
         role: Role,
@@ -79,23 +79,22 @@ impl Cluster {
         self.follow_up();
         let (mark, revision) = (self.journal.len(), self.revision);
         let outcome = self.execute(command, context)?;
-        let stated = |share: &Resource| {
-            (
-                share.name.clone(),
-                share.labels.clone(),
-                share.owner.clone(),
-                share.spec.clone(),
-                share.deleting,
-            )
+        let stated = |own: &Resource| {
+            (own.name.clone(), own.labels.clone(), own.owner.clone(), own.spec.clone(), own.deleting)
         };
         let touched = |(key, old): (&Key, Option<&Record>)| match key {
             Key::Node(id) => self.node(*id).map(|node| format!("node \"{}\"", node.name)),
             Key::Resource(id) => {
                 let (old, new) = (old.and_then(Record::resource), self.resource(*id));
-                let share = old
-                    .or(new)
-                    .filter(|share| share.kind() == Kind::Share && !old.is_some_and(|old| old.deleting))?;
-                (old.map(stated) != new.map(stated)).then(|| share.to_string())
+                // A flat network puts its guests on a bridge of the host's own, beside the node's address.
+                let is_admins =
+                    |resource: &&Resource| matches!(resource.spec.r#type(), Type::Share | Type::Flat);
+                let guarded = old
+                    .into_iter()
+                    .chain(new)
+                    .find(is_admins)
+                    .filter(|_| !old.is_some_and(|old| old.deleting))?;
+                (old.map(stated) != new.map(stated)).then(|| guarded.to_string())
             }
             _ => None,
         };

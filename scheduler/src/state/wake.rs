@@ -71,6 +71,7 @@ impl Cluster {
         if everyone {
             return self.nodes.keys().copied().collect();
         }
+        nodes.extend(self.nodes_with_another_perimeter());
         for ((network, node), gained) in gained {
             let now = self.index.ports(network, node).cast_signed();
             if (now > 0) != (now - gained > 0) && self.has_peers(network) {

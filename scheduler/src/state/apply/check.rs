@@ -2,9 +2,9 @@
 
 use foldhash::HashSet;
 use hostler_api::wire::ErrorCode;
-use hostler_model::resource::{PortForward, Type};
+use hostler_model::resource::{Image, Kind, PortForward, Segment, Type};
 
-use super::{Application, Result};
+use super::{Application, Resource, Result};
 
 impl Application<'_> {
     pub(super) fn check_attachments(&self) -> Result<()> {
@@ -45,6 +45,63 @@ impl Application<'_> {
         }
         Ok(())
     }
+
+    /// The request's own resources that are new, or whose spec it changes.
+    fn edited(&self) -> impl Iterator<Item = &Resource> {
+        self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| {
+            self.cluster
+                .resource(listed.id)
+                .filter(|new| listed.before.as_ref().is_none_or(|old| old.spec != new.spec))
+        })
+    }
+
+    /// A node would reach a guest in the server's place. A server that is given by name is checked on each node.
+    pub(super) fn check_nat_against_shares(&self) -> Result<()> {
+        let clash = |network: &Resource, share: &Resource| {
+            let server = share.share()?.source.server()?.0.parse().ok()?;
+            let subnet =
+                network.network().filter(|network| network.segment == Segment::Nat)?.subnet_of(server)?;
+            Some(format!(
+                "the subnet {} of NAT {network} covers {server}, the server of {share}, and would cut nodes off from it; choose another subnet",
+                subnet.cidr
+            ))
+        };
+        for resource in self.edited() {
+            let found = match resource.kind() {
+                Kind::Network => self
+                    .cluster
+                    .of_kind(Kind::Share)
+                    .find_map(|share| Some(("subnets", clash(resource, share)?))),
+                Kind::Share => {
+                    let mut networks = self.cluster.all(self.cluster.index.segments.get(&Segment::Nat));
+                    networks.find_map(|network| Some(("url", clash(network, resource)?)))
+                }
+                Kind::Vm | Kind::Volume | Kind::Nic => None,
+            };
+            if let Some((field, message)) = found {
+                return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_image_sources(&self) -> Result<()> {
+        for volume in self.edited().filter(|volume| !volume.made) {
+            if let Some(Image::Url(download)) = volume.volume().and_then(|volume| volume.image.as_ref())
+                && !download.is_upload()
+                && let Err(why) = self.cluster.settings.access.check_source(&download.url)
+            {
+                return Err(self.about(
+                    ErrorCode::Forbidden,
+                    volume.id,
+                    "image",
+                    format!("the image of {volume} {why}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn check_ports(&self) -> Result<()> {
         for resource in self.own() {
             let Some(vm) = resource.vm().filter(|vm| !vm.ports.is_empty()) else { continue };
@@ -58,12 +115,8 @@ impl Application<'_> {
     }
 
     pub(super) fn check_networks(&self) -> Result<()> {
-        for listed in self.listed.iter().filter(|listed| !listed.reused) {
-            let Some(resource) = self.cluster.resource(listed.id) else { continue };
+        for resource in self.edited() {
             let Some(network) = resource.network() else { continue };
-            if listed.before.as_ref().is_some_and(|before| before.spec == resource.spec) {
-                continue;
-            }
             let invalid = |field, message| Err(self.about(ErrorCode::Invalid, resource.id, field, message));
             let mut twins = self.cluster.all(self.cluster.index.segments.get(&network.segment));
             if let Some(other) = twins.find(|other| other.id != resource.id && network.segment.is_exclusive())

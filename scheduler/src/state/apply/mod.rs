@@ -148,6 +148,8 @@ impl Application<'_> {
         })?;
         self.check_networks()?;
         self.check_ports()?;
+        self.check_nat_against_shares()?;
+        self.check_image_sources()?;
 
         let annotations = request.annotations.clone();
         self.cluster.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting });

@@ -1,0 +1,77 @@
+//! How the host resolves names, so that its NAT guests can do the same.
+
+use std::net::Ipv4Addr;
+
+use resolv_conf::{Config, ScopedIp};
+
+const SETTINGS: &str = "/etc/resolv.conf";
+/// The stub of systemd-resolved hears nothing but the loopback link. This file lists the servers behind it.
+const BEHIND_THE_STUB: &str = "/run/systemd/resolve/resolv.conf";
+const STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::new(127, 0, 0, 54)];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resolver {
+    /// In the order that they are tried.
+    pub servers: Vec<Ipv4Addr>,
+    pub search: Vec<String>,
+}
+
+impl Resolver {
+    pub fn of_host() -> Self {
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        Self::from_files(&read(SETTINGS), &read(BEHIND_THE_STUB))
+    }
+
+    fn from_files(settings: &[u8], behind_the_stub: &[u8]) -> Self {
+        let servers_in = |config: &Config| {
+            let ipv4 =
+                |server: &ScopedIp| if let ScopedIp::V4(address) = server { Some(*address) } else { None };
+            config
+                .nameservers
+                .iter()
+                .filter_map(ipv4)
+                .filter(|server| !server.is_unspecified())
+                .collect::<Vec<_>>()
+        };
+        let (own, upstream) = (
+            Config::parse_with_errors(settings).0,
+            servers_in(&Config::parse_with_errors(behind_the_stub).0),
+        );
+        let servers = match servers_in(&own) {
+            servers if servers.first().is_some_and(|first| STUBS.contains(first)) && !upstream.is_empty() => {
+                upstream
+            }
+            // The C library does the same.
+            servers if servers.is_empty() => vec![Ipv4Addr::LOCALHOST],
+            servers => servers,
+        };
+        Self {
+            servers,
+            search: own.get_last_search_or_domain().filter(|domain| *domain != ".").cloned().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guests_get_the_servers_that_the_host_would_ask() {
+        let upstream = "nameserver fd00::1\nnameserver 192.0.2.53\n";
+        for (settings, behind_the_stub, expected) in [
+            (
+                "nameserver 192.0.2.1\noptions unheard-of\nnameserver 192.0.2.2",
+                upstream,
+                "[192.0.2.1, 192.0.2.2] []",
+            ),
+            ("nameserver 127.0.0.53\nsearch . lan", upstream, "[192.0.2.53] [\"lan\"]"),
+            ("nameserver 127.0.0.53", "", "[127.0.0.53] []"),
+            ("", "", "[127.0.0.1] []"),
+        ] {
+            let Resolver { servers, search } =
+                Resolver::from_files(settings.as_bytes(), behind_the_stub.as_bytes());
+            assert_eq!(format!("{servers:?} {search:?}"), expected);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Snapshots of the rules for each type of network. The lab tests show what they do to real packets.
+
+use hostler_model::assigned::{Carrier, Network, Nic};
+use hostler_model::resource::{AddressRange, Dhcp, HostPort, PortForward, Protocol, Subnet};
+use hostler_model::value::{Id, MacAddr};
+
+use super::{HostState, tables};
+use crate::network::{Port, Resolver, Surroundings, Wiring};
+
+/// One guest at 10.1.0.2, on a node at 192.0.2.11.
+fn wiring(carrier: Carrier) -> Wiring {
+    let cidr = "10.1.0.0/24".parse().unwrap();
+    let dhcp = Some(Dhcp { range: AddressRange::hosts_of(cidr) });
+    let subnet = Subnet { cidr, gateway: Some([10, 1, 0, 1].into()), nameservers: vec![], dhcp };
+    let network = Network {
+        id: Id::from_random(1),
+        name: "net".parse().unwrap(),
+        carrier,
+        mtu: None,
+        subnets: vec![subnet],
+    };
+    let nic = Nic {
+        id: Id::from_random(2),
+        network: network.id,
+        slot: 0,
+        mac: MacAddr([0x52, 0, 0, 0, 0, 1]),
+        addresses: vec![[10, 1, 0, 2].into()],
+        anti_spoofing: true,
+    };
+    let surroundings = Surroundings {
+        cluster: [2, 11, 12].map(|host| [192, 0, 2, host].into()).into(),
+        nfs_servers: ["192.0.2.50:2049".parse().unwrap()].into(),
+        forwards: [([192, 0, 2, 12].into(), HostPort { number: 443, protocol: Protocol::Tcp })].into(),
+        resolver: Resolver { servers: vec![[192, 0, 2, 53].into()], search: vec![] },
+        ..Surroundings::default()
+    };
+    Wiring {
+        address: Some([192, 0, 2, 11].into()),
+        networks: vec![network],
+        ports: vec![Port { nic, vm_name: "web".parse().unwrap(), forwards: vec![] }],
+        surroundings,
+        ..Wiring::default()
+    }
+}
+
+/// Without the comments, which change with any rule.
+fn script(wiring: &Wiring, host: &HostState) -> String {
+    let tables = tables(wiring, host).into_iter().filter(|table| table.rules > 0);
+    tables.map(|table| table.script.replace(&format!(" {}", table.comment), "")).collect()
+}
+
+#[test]
+fn a_host_without_guests_has_no_table() {
+    assert_eq!(script(&Wiring::default(), &HostState::default()), "");
+}
+
+#[test]
+fn vlan() {
+    insta::assert_snapshot!(script(&wiring(Carrier::Vlan { id: 100 }), &HostState::default()));
+}
+
+#[test]
+fn vxlan_without_anti_spoofing() {
+    let mut wiring = wiring(Carrier::Vxlan { vni: 7, port: 4789, peers: vec![[192, 0, 2, 12].into()] });
+    wiring.ports[0].nic.anti_spoofing = false;
+    insta::assert_snapshot!(script(&wiring, &HostState::default()));
+}
+
+#[test]
+fn flat_without_addresses() {
+    let mut wiring = wiring(Carrier::Flat { bridge: "br0".into() });
+    wiring.ports[0].nic.addresses.clear();
+    insta::assert_snapshot!(script(&wiring, &HostState::default()));
+}
+
+#[test]
+fn nat_with_defaults() {
+    let host = HostState { owns_forwarding: true, connections_per_guest: 32_768, ..HostState::default() };
+    insta::assert_snapshot!(script(&wiring(Carrier::Nat), &host));
+}
+
+#[test]
+fn nat_with_forwards_openings_and_a_resolver_on_loopback() {
+    let mut wiring = wiring(Carrier::Nat);
+    wiring.ports[0].forwards =
+        [22, 8080].map(|host| PortForward { host, guest: 80, protocol: Protocol::Tcp }).into();
+    wiring.surroundings.resolver.servers = vec![[127, 0, 0, 1].into()];
+    wiring.surroundings.openings =
+        ["192.0.2.2:9100", "192.0.2.48/28"].map(|text| text.to_owned().try_into().unwrap()).into();
+    let host = HostState {
+        listening: [HostPort { number: 22, protocol: Protocol::Tcp }].into(),
+        ..HostState::default()
+    };
+    insta::assert_snapshot!(script(&wiring, &host));
+}
