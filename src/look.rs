@@ -114,7 +114,7 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
             vec![("Source", source.clone()), ("Nodes", nodes.len().to_string())]
         }
         Detail::Node { taints, reserved, vms, facts, .. } => {
-            let used = *reserved + facts.unreserved_use;
+            let used = facts.used(*reserved, *vms);
             let of =
                 |used: ByteSize, all: ByteSize| format!("{}/{}", used.human(), all.human()).replace(' ', "");
             vec![
@@ -253,6 +253,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Bridges", joined(&facts.bridges)),
             ("Host's ports", joined(&facts.host_ports)),
             ("Images", joined(&facts.images)),
+            ("Foreign guests", joined(&facts.foreign_guests)),
             ("Machine", joined(&facts.machine)),
             ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),
             ("Agent", facts.version.clone()),

@@ -1,4 +1,4 @@
-//! `node label`, `taint`, `cordon`, `uncordon` and `remove`. `drain` is with the moves.
+//! `node label`, `taint`, `cordon`, `uncordon`, `rehost` and `remove`. `drain` is with the moves.
 
 use anyhow::Result;
 use hostler_api::wire::{Action, NodeEdit, RemovalOptions, TaintRemoval};
@@ -22,6 +22,11 @@ pub enum Command {
     Uncordon(CordonArgs),
     /// Cordon a node, and move its VMs and file volumes to others
     Drain(moves::DrainArgs),
+    /// Give a node to the new host that has its disk, once the old host is off for good
+    Rehost {
+        /// Its name or id
+        node: Name,
+    },
     /// Take a node out of the cluster, and revoke its certificate
     Remove {
         /// Its name or id
@@ -127,6 +132,10 @@ fn add_taint(edit: &mut NodeEdit, change: &str) -> Result<(), Invalid> {
 pub async fn run(command: &Command) -> Result<()> {
     let edit = match command {
         Command::Remove { node, force } => return remove(node, *force).await,
+        Command::Rehost { node } => {
+            paths::client()?.rehost_node(node).await?;
+            return output::line(format_args!("node/{node} rehosted"));
+        }
         Command::Drain(args) => return moves::drain(args).await,
         Command::Label(args) => args.edit(add_label),
         Command::Taint(args) => args.edit(add_taint),

@@ -1,4 +1,4 @@
-//! `user create`, `list` and `revoke`.
+//! `user create`, `list`, `confirm` and `revoke`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,6 +19,11 @@ pub enum Command {
     List {
         #[arg(short, long, ignore_case = true)]
         output: Option<Format>,
+    },
+    /// Let in users whom a restore has suspended
+    Confirm {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<Name>,
     },
     /// Make a user's configuration useless at once
     Revoke { name: Name },
@@ -110,12 +115,26 @@ pub async fn run(command: &Command) -> Result<()> {
         }
         Command::List { output: None } => {
             let row = |user: UserView| {
-                vec![user.name.to_string(), user.role.as_str().to_owned(), user.created_at, user.expires_at]
+                vec![
+                    user.name.to_string(),
+                    user.role.as_str().to_owned(),
+                    user.created_at,
+                    user.expires_at,
+                    if user.suspended { "Suspended" } else { "Active" }.to_owned(),
+                ]
             };
             output::table(
-                &["NAME", "ROLE", "CREATED", "EXPIRES"],
+                &["NAME", "ROLE", "CREATED", "EXPIRES", "PHASE"],
                 paths::client()?.users().await?.into_iter().map(row),
             )
+        }
+        Command::Confirm { names } => {
+            let client = paths::client()?;
+            for name in names {
+                client.confirm_user(name).await?;
+                output::line(format_args!("user/{name} confirmed"))?;
+            }
+            Ok(())
         }
         Command::Revoke { name } => {
             paths::client()?.revoke_user(name).await?;

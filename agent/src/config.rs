@@ -149,6 +149,11 @@ impl Folders {
         self.private().join("identity.toml")
     }
 
+    /// Says which host the folder belongs to.
+    pub fn host(&self) -> PathBuf {
+        self.private().join("host.json")
+    }
+
     pub fn desired(&self) -> PathBuf {
         self.private().join("assignment.json")
     }

@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, watch};
 use crate::calls::Consoles;
 use crate::desired::{Desired, LoadError};
 use crate::execute::Turns;
+use crate::host_identity::HostIdentity;
 use crate::ledger::Ledger;
 use crate::migration::{self, Transfers};
 use crate::plan::Setup;
@@ -77,7 +78,9 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let (credentials, node) = identity(&folders)?.ok_or(AgentError::NotJoined)?;
     let _lock = durable::lock_folder(&folders.private())?;
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
-    let uplink = Uplink::new(credentials.clone(), folders.identity(), node)?;
+    let this_host = HostIdentity::of(&folders, node)?;
+    let is_second_host = this_host.claim.is_copy;
+    let uplink = Uplink::new(credentials.clone(), folders.identity(), node, this_host)?;
     let networks = Networks::open(network::Settings {
         host: node.to_string(),
         uplink: config.uplink.clone(),
@@ -116,7 +119,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     // One task, so that a panic in any part ends the process instead of leaving half an agent.
     tokio::join!(
         migration::listen(host.clone(), arrivals),
-        Reconciler::new(host.clone(), desired, events.clone(), outputs).run(inbox),
+        Reconciler::new(host.clone(), desired, is_second_host, events.clone(), outputs).run(inbox),
         wiring::keep(networks, wanted_wiring, events.clone()),
         mounts::sweep(wanted_mounts),
         meter::keep(&host, guests, measured),

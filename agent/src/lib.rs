@@ -28,6 +28,7 @@ mod download_policy;
 mod execute;
 mod facts;
 pub mod history;
+mod host_identity;
 mod join;
 pub mod ledger;
 mod meter;

@@ -52,6 +52,8 @@ pub enum Event {
     CutOff {
         since: Instant,
     },
+    /// The scheduler takes another host for this node.
+    SecondHost,
     Listening(Result<BTreeSet<Id>, Fault>),
     /// The source of this move has handed over.
     Told(Id),
@@ -121,6 +123,7 @@ impl Reconciler {
     pub fn new(
         host: Arc<Host>,
         desired: Option<Desired>,
+        is_second_host: bool,
         events: mpsc::UnboundedSender<Event>,
         outputs: Outputs,
     ) -> Self {
@@ -135,7 +138,7 @@ impl Reconciler {
             desired,
             is_stored: true,
             store_fault: None,
-            observed: Observed { cut_off_since: Some(Instant::now()), ..Observed::default() },
+            observed: Observed { cut_off_since: Some(Instant::now()), is_second_host, ..Observed::default() },
             history: History::default(),
 
             probes: Probes::default(),
@@ -189,7 +192,11 @@ impl Reconciler {
             Event::Surveyed(answer) => {
                 drop(answer.send(holdings(self.desired.as_ref(), &self.host.ledger.entries())))
             }
-            Event::Reached => self.observed.cut_off_since = None,
+            Event::Reached => {
+                self.observed.cut_off_since = None;
+                self.observed.is_second_host = false;
+            }
+            Event::SecondHost => self.observed.is_second_host = true,
             Event::CutOff { since } => drop(self.observed.cut_off_since.get_or_insert(since)),
             Event::Listening(moves) => self.observed.listening = Some(moves),
             Event::Told(way) => drop(self.observed.told.insert(way)),
@@ -429,8 +436,11 @@ impl Reconciler {
         publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;
         // A first report from half a look would take the node's address and shares away for a moment.
-        if self.outputs.reports.borrow().is_some() || self.probes.have_all_answered() {
-            let report = self.report(plan, revision);
+        if !self.observed.is_second_host
+            && (self.outputs.reports.borrow().is_some() || self.probes.have_all_answered())
+        {
+            let mut report = self.report(plan, revision);
+            report.clip_messages();
             publish(&self.outputs.reports, Some(report));
         }
         wake_at

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{ErrorCode, Heartbeat, Renewal, Report, Usage};
+use hostler_api::wire::{ErrorCode, Heartbeat, HostClaim, Renewal, Report, Usage};
 use hostler_api::{Client, ClientConfig, ClientError, Polled, tls};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::calls;
 use crate::daemon::Host;
+use crate::host_identity::HostIdentity;
 use crate::probe::blocking;
 use crate::reconcile::Event;
 
@@ -28,6 +29,8 @@ pub struct Uplink {
     /// Where they are stored.
     file: PathBuf,
     node: Id,
+    this_host: HostIdentity,
+    claim: watch::Sender<HostClaim>,
     interval: watch::Sender<Duration>,
     /// The long poll has found the scheduler again, which may have restarted and lost the report.
     reconnected: Notify,
@@ -62,13 +65,20 @@ impl Outage {
 }
 
 impl Uplink {
-    pub fn new(credentials: ClientConfig, file: PathBuf, node: Id) -> Result<Self, ClientError> {
+    pub fn new(
+        credentials: ClientConfig,
+        file: PathBuf,
+        node: Id,
+        this_host: HostIdentity,
+    ) -> Result<Self, ClientError> {
         let client = watch::Sender::new(Client::new(&credentials)?.impatient());
         Ok(Self {
             client,
             credentials: watch::Sender::new(credentials),
             file,
             node,
+            claim: watch::Sender::new(this_host.claim),
+            this_host,
             interval: watch::Sender::new(FIRST_INTERVAL),
             reconnected: Notify::new(),
             lost: Notify::new(),
@@ -77,7 +87,7 @@ impl Uplink {
     }
 
     fn client(&self) -> Client {
-        self.client.borrow().clone()
+        self.client.borrow().clone().on_host(*self.claim.borrow())
     }
 
     /// The key stays, so the stored certificate is good for another renewal whether or not this one is stored.
@@ -119,12 +129,24 @@ impl Uplink {
         }
     }
 
+    /// Stores whether the scheduler takes this host for the node. `known` is what has been stored in this run.
+    async fn record_host(&self, known: &mut Option<bool>, is_accepted: bool) {
+        self.claim.send_modify(|claim| claim.is_copy = !is_accepted);
+        if *known != Some(is_accepted) {
+            let this_host = self.this_host.clone();
+            match blocking(move || this_host.record(is_accepted).map_err(Fault::passing)).await {
+                Ok(()) => *known = Some(is_accepted),
+                Err(fault) => tracing::warn!("{fault}"),
+            }
+        }
+    }
+
     fn interval(&self) -> Duration {
         *self.interval.borrow()
     }
 
     pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>, host: &Arc<Host>) {
-        let mut heard = 0;
+        let (mut heard, mut is_accepted) = (0, None);
         let (mut after, mut outage, mut is_in_doubt) = (0, Outage::default(), true);
         loop {
             // After a failure it asks without waiting, to learn at once that the scheduler is back.
@@ -140,6 +162,7 @@ impl Uplink {
             is_in_doubt = answer.is_err();
             match answer {
                 Ok(polled) => {
+                    self.record_host(&mut is_accepted, true).await;
                     if outage.end() {
                         tracing::info!("reached the scheduler again");
                         self.reconnected.notify_one();
@@ -164,6 +187,11 @@ impl Uplink {
                         after = 0;
                         drop(events.send(Event::Disowned));
                     }
+                    if error.code() == Some(ErrorCode::SecondHost) {
+                        after = 0;
+                        drop(events.send(Event::SecondHost));
+                        self.record_host(&mut is_accepted, false).await;
+                    }
                     if error.code() == Some(ErrorCode::NeedsHoldings) {
                         self.tell_holdings(events).await;
                     }
@@ -187,6 +215,7 @@ impl Uplink {
                 beat.sequence += 1;
                 beat.report = reports.borrow_and_update().clone();
             }
+            beat.host = Some(*self.claim.borrow());
             beat.usage = usage.has_changed().unwrap_or(false).then(|| usage.borrow_and_update().clone());
             let answer = self.client().heartbeat(self.node, &beat, self.interval() * 2).await;
             let is_due = answer
@@ -204,6 +233,17 @@ impl Uplink {
                     if reply.resend && !had_report && reports.borrow().is_some() {
                         continue;
                     }
+                }
+                // A report that the scheduler will not take must not make a healthy node look dead.
+                Err(error)
+                    if had_report
+                        && matches!(error.code(), Some(ErrorCode::TooLarge | ErrorCode::Invalid)) =>
+                {
+                    beat.usage = None;
+                    drop(self.client().heartbeat(self.node, &beat, self.interval() * 2).await);
+                    must_send = true;
+                    outage.wait(&error, self.interval()).await;
+                    continue;
                 }
                 Err(error) => {
                     must_send = true;

@@ -19,6 +19,10 @@ groups:
         expr: hostler_failover_paused == 1
         labels: {severity: critical}
         annotations: {summary: "Over half of the nodes are silent."}
+      - alert: HostlerSecondHost
+        expr: hostler_node_second_hosts > 0
+        labels: {severity: warning}
+        annotations: {summary: "A second host has a copy of the state folder of {{ $labels.node }}."}
       - alert: HostlerNodeNotReady
         expr: hostler_node_ready == 0 unless hostler_node_cordoned == 1
         for: 2m

@@ -88,6 +88,12 @@ impl Cpu {
         self.features.split(' ').any(|own| own == feature)
     }
 
+    /// Whether it is known to be unable to run a VM's `cpu_model`.
+    pub fn cannot_run(&self, model: &str) -> bool {
+        let is_named = !matches!(model, "host-model" | "host-passthrough" | crate::assigned::PORTABLE_CPU);
+        is_named && !self.models.is_empty() && !self.runs(model)
+    }
+
     pub fn runs(&self, model: &str) -> bool {
         self.models.split(' ').any(|own| own == model)
     }
@@ -143,6 +149,14 @@ pub struct Facts {
     pub shares: BTreeSet<Id>,
     /// Those of them whose file system is not known to show one host's locks to another.
     pub lockless_shares: BTreeSet<Id>,
+}
+
+impl Facts {
+    /// What is taken on the node, given what this many VMs and its volumes have reserved.
+    pub fn used(&self, reserved: Capacity, vms: usize) -> Capacity {
+        let overhead = ByteSize(self.vm_overhead.0.saturating_mul(vms as u64));
+        reserved + self.unreserved_use + Capacity { memory: overhead, ..Capacity::default() }
+    }
 }
 
 impl Default for Facts {

@@ -17,11 +17,15 @@ use tokio::sync::watch;
 use crate::config::Config;
 use crate::liveness::{Beat, Liveness};
 use crate::owner::now;
+use crate::second_hosts::SecondHosts;
 use crate::state::{Cluster, Command, Context, Happening, Node};
 use crate::store::{Store, StoreError};
 use crate::survey::Survey;
 use crate::timers::Timers;
 use crate::view::{Tallies, Viewer};
+
+/// The log names every object of an event, on lines that a journal does not cut.
+const OBJECTS_PER_LINE: usize = 50;
 
 pub struct Core {
     pub cluster: Cluster,
@@ -29,6 +33,7 @@ pub struct Core {
     pub(crate) tallies: Tallies,
     pub(crate) has_last_commit_failed: bool,
     pub(crate) survey: Survey,
+    pub(crate) second_hosts: SecondHosts,
     timers: Timers,
     random: StdRng,
     /// The first event that has not been stored yet.
@@ -40,11 +45,13 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(cluster: Cluster, config: &Config, mut random: StdRng, at: Instant) -> Self {
+    pub fn new(mut cluster: Cluster, config: &Config, mut random: StdRng, at: Instant) -> Self {
+        cluster.retry_all();
         Self {
             cluster,
             liveness: Liveness::new(config.unreachable_after(), at),
             survey: Survey::new(at),
+            second_hosts: SecondHosts::default(),
             timers: Timers::new(config, at),
             tallies: Tallies::default(),
             has_last_commit_failed: false,
@@ -111,7 +118,16 @@ impl Core {
     }
 
     pub(crate) fn viewer(&self) -> Viewer<'_> {
-        Viewer { cluster: &self.cluster, liveness: &self.liveness, paused: Default::default() }
+        Viewer {
+            cluster: &self.cluster,
+            liveness: &self.liveness,
+            second_hosts: &self.second_hosts,
+            paused: Default::default(),
+        }
+    }
+
+    pub(crate) fn views_have_changed(&self) {
+        self.version.send_modify(|version| *version += 1);
     }
 
     pub fn watch_version(&self) -> watch::Receiver<u64> {
@@ -141,7 +157,7 @@ impl Core {
                 Command::Report { node, report },
                 &mut Context { now: now(), random: &mut self.random },
             )?;
-            self.version.send_modify(|version| *version += 1);
+            self.views_have_changed();
         }
         if let Some(actor) = self
             .cluster
@@ -165,6 +181,9 @@ impl Core {
     /// Marks silent nodes, and carries out whatever has come due.
     pub fn tick(&mut self, at: Instant) -> Result<(), ApiError> {
         let (was_deaf, was_paused) = (self.liveness.was_deaf(at), self.cluster.is_failover_paused());
+        if self.second_hosts.forget_silent(self.liveness.limit(), at) {
+            self.views_have_changed();
+        }
         let heard = self.cluster.nodes().filter(|node| !node.is_silent());
         for node in self.liveness.silent(heard.map(|node| node.id), at) {
             tracing::warn!(
@@ -224,24 +243,23 @@ impl Core {
             (self.has_last_commit_failed, self.tallies.failed_commits) =
                 (true, self.tallies.failed_commits + 1);
         };
-        if stored.inspect_err(failed)?.is_some() {
+        let is_stored = stored.inspect_err(failed)?.is_some();
+        let woken = self.cluster.committed();
+        if is_stored {
             self.has_last_commit_failed = false;
             settled.into_iter().for_each(|key| *self.tallies.moves.entry(key).or_default() += 1);
             for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
                 for Happening { action, objects, message } in &event.happenings {
                     let detail = Some(message.as_str()).filter(|message| !message.is_empty());
-                    tracing::info!(
-                        actor = event.actor,
-                        detail,
-                        "{action} {}",
-                        hostler_model::problem::list(objects)
-                    );
+                    for objects in objects.chunks(OBJECTS_PER_LINE) {
+                        tracing::info!(actor = event.actor, detail, "{action} {}", objects.join(", "));
+                    }
                 }
             }
-            for watchers in self.cluster.committed().iter().filter_map(|node| self.assignments.get(node)) {
+            for watchers in woken.iter().filter_map(|node| self.assignments.get(node)) {
                 watchers.send_replace(self.cluster.revision());
             }
-            self.version.send_modify(|version| *version += 1);
+            self.views_have_changed();
         }
         Ok(())
     }

@@ -106,6 +106,7 @@ impl Scheduler {
         let renewer = Renewer {
             authority: authority.clone(),
             lifetime,
+            started_at: std::time::SystemTime::now(),
             advertise: advertise.clone(),
             bound,
             fellows,
@@ -147,11 +148,25 @@ impl Scheduler {
                 supervisor::progressed();
             }
         };
+        let search = async {
+            loop {
+                let slice = self.owner.run(|core| {
+                    if core.cluster.has_backlog() {
+                        core.cluster.search_on();
+                    }
+                    Ok(core.cluster.has_backlog())
+                });
+                if !slice.await.unwrap_or(false) {
+                    tokio::time::sleep(TICK).await;
+                }
+            }
+        };
         tokio::select! {
             never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone(), self.gate.clone()) => match never {},
             never = unix => match never {},
             never = plain => match never {},
             never = tick => never,
+            never = search => never,
             never = self.renewer.keep(&self.tls) => never,
             error = why_ended(self.owner_ended) => error,
         }

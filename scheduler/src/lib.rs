@@ -20,6 +20,7 @@ mod owner;
 mod placement;
 mod renewal;
 mod restore;
+mod second_hosts;
 mod server;
 pub mod state;
 pub mod store;

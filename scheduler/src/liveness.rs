@@ -37,6 +37,11 @@ impl Liveness {
         Self { limit, last_check: now, nodes: HashMap::default() }
     }
 
+    /// How long a node may be silent.
+    pub fn limit(&self) -> Duration {
+        self.limit
+    }
+
     /// How often nodes send a heartbeat.
     pub fn interval(&self) -> Duration {
         self.limit / BEATS_PER_LIMIT

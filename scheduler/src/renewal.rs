@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hostler_api::tls::{self, Identity, Subject};
 use hostler_api::{Address, ClientConfig};
@@ -14,12 +14,15 @@ use crate::SchedulerError;
 use crate::authority::{Authority, ClientKey};
 use crate::owner::now;
 
-/// Signing is cheap, and doing it often also mends a jump of the clock.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
+/// The pause is measured by the wall clock, which certificates go by and which may be set at any time.
+const LOOK_AT_THE_CLOCK: Duration = Duration::from_secs(2);
 
 pub struct Renewer {
     pub authority: Arc<Authority>,
     pub lifetime: Duration,
+    /// When the first certificates were signed.
+    pub started_at: SystemTime,
     pub advertise: Vec<Address>,
     pub bound: SocketAddr,
     /// Where there are several schedulers, their addresses.
@@ -33,8 +36,13 @@ impl Renewer {
     }
 
     pub async fn keep(&self, tls: &watch::Sender<TlsAcceptor>) -> ! {
+        let (pause, mut signed_at) = ((self.lifetime / 4).min(LONGEST_PAUSE), self.started_at);
         loop {
-            tokio::time::sleep((self.lifetime / 4).min(LONGEST_PAUSE)).await;
+            tokio::time::sleep(pause.min(LOOK_AT_THE_CLOCK)).await;
+            if signed_at.elapsed().is_ok_and(|time| time < pause) {
+                continue;
+            }
+            signed_at = SystemTime::now();
             let renewed = self.acceptor().map(|acceptor| drop(tls.send_replace(acceptor)));
             if let Err(error) = renewed.and_then(|()| self.write_admin_config()) {
                 tracing::error!("cannot renew a certificate: {error}");

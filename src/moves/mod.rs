@@ -4,7 +4,7 @@ mod bars;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use hostler_api::Client;
 use hostler_api::wire::{Cancellation, Detail, DrainRequest, Migration, Outcome, Phase, PlannedMove, View};
 use hostler_model::resource::Kind;
@@ -47,6 +47,9 @@ pub struct DrainArgs {
     /// Shut down the VMs that cannot move, until the node is uncordoned
     #[arg(long)]
     stop_unmovable: bool,
+    /// Count the node as drained even while it runs libvirt guests that are not Hostler's
+    #[arg(long)]
+    ignore_foreign: bool,
     /// Call off what has not moved after this long; 0s is no limit
     #[arg(long, value_parser = cli::duration)]
     timeout: Option<Duration>,
@@ -194,6 +197,7 @@ pub async fn drain(args: &DrainArgs) -> Result<()> {
     let request = DrainRequest {
         node: args.node.clone(),
         stop_unmovable: args.stop_unmovable,
+        ignore_foreign: args.ignore_foreign,
         timeout_seconds: timeout.map(|timeout| timeout.as_secs() + u64::from(timeout.subsec_nanos() > 0)),
         bandwidth: common.bandwidth,
         dry_run: common.dry_run,
@@ -222,6 +226,7 @@ pub async fn drain(args: &DrainArgs) -> Result<()> {
     stuck.iter().for_each(|why| note(printable(why)));
     shown?;
     if common.dry_run || common.no_wait {
+        ensure!(outcome.waiting.is_empty(), "{}", outcome.waiting.join("\n"));
         return Ok(());
     }
     let ids = outcome.moves.iter().map(|planned| planned.id).chain([id]).collect();

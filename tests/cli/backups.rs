@@ -95,3 +95,28 @@ fn a_backup_is_private_and_replaces_only_another_backup() {
     assert!(scheduler.terminal.run(&["backup", "-"]).ok().contains("PRIVATE KEY"));
     assert!(scheduler.terminal.run(&["events"]).ok().contains("backed-up"));
 }
+
+#[test]
+fn a_restore_suspends_users_until_an_admin_confirms_them() {
+    let mut scheduler = Scheduler::start();
+    let (revoked, kept) = (scheduler.user("admin"), scheduler.user("viewer"));
+    let backup = scheduler.folder.path().join("backup");
+    scheduler.terminal.run(&["backup", backup.to_str().unwrap()]).ok();
+    scheduler.terminal.run(&["user", "revoke", "a-admin"]).ok();
+    scheduler.kill();
+    on_its_host(&scheduler, &["restore", backup.to_str().unwrap()], b"").ok();
+    scheduler.restart();
+    for user in [&revoked, &kept] {
+        let config = hostler_api::ClientConfig::load(&user.config).unwrap().unwrap();
+        hostler_api::ClientConfig { servers: scheduler.admin().servers, ..config }
+            .save(&user.config)
+            .unwrap();
+    }
+
+    let listed = scheduler.terminal.run(&["restore", "--proceed"]).ok();
+    assert!(listed.contains("user/a-admin") && listed.contains("suspended"), "{listed}");
+    revoked.run(&["user", "confirm", "a-admin"]).fails(1, "suspended since a restore");
+    kept.run(&["get", "vms"]).fails(1, "suspended since a restore");
+    scheduler.terminal.run(&["user", "confirm", "a-viewer"]).ok();
+    kept.run(&["get", "vms"]).ok();
+}

@@ -9,6 +9,7 @@ mod durability;
 mod edits;
 mod host;
 mod imports;
+mod limits;
 mod monitoring;
 mod nodes;
 mod params;
@@ -21,4 +22,6 @@ mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod truthful;
+mod waiting;
 mod web;

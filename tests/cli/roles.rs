@@ -42,6 +42,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("POST /v1/drains", r#"{"node": "none"}"#, "admin", 404),
     ("PATCH /v1/nodes", r#"{"selector": {}}"#, "admin", 200),
     ("DELETE /v1/nodes/{name}", "", "admin", 404),
+    ("POST /v1/nodes/{name}/host", "", "admin", 404),
+    ("POST /v1/users/{name}/confirm", "", "admin", 404),
     ("GET /v1/tokens", "", "admin", 200),
     ("POST /v1/tokens", "{}", "admin", 200),
     ("DELETE /v1/tokens/{id}", "", "admin", 404),

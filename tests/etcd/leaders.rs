@@ -217,6 +217,7 @@ fn a_backup_takes_a_cluster_from_sqlite_to_etcd_and_back_with_its_credentials() 
     first.run(&["scheduler"]).fails(1, "etcd holds no cluster");
     assert!(first.run(&["restore", file]).stderr.contains("replaced-1"));
     second.start();
+    second.terminal().run(&["user", "confirm", "ann"]).ok();
     user.run(&["restore", "--proceed"]).ok();
     // With no node, its request was waiting, and so is held back.
     nics[0]["message"] =
@@ -229,11 +230,13 @@ fn a_backup_takes_a_cluster_from_sqlite_to_etcd_and_back_with_its_credentials() 
     // Over a store that holds more, which is kept as a backup.
     first.run(&["restore", file]).ok();
     first.start();
+    first.terminal().run(&["user", "confirm", "ann"]).ok();
     assert_eq!(names(&user, "vms"), ["web".to_owned()].into());
     first.kill();
     third
         .run(&["restore", first.folder.path().join("scheduler/replaced-2/etcd.backup").to_str().unwrap()])
         .ok();
     third.start();
+    third.terminal().run(&["user", "confirm", "ann"]).ok();
     assert_eq!(names(&user, "vms").len(), 2);
 }

@@ -187,3 +187,14 @@ fn a_blank_first_disk_falls_through_and_a_disk_past_the_last_port_waits_for_a_re
     lab.run(&["restart", "db", "--wait"]).ok();
     assert_eq!(Guest::of(&lab, "db").sh("ls /sys/block | grep -c vd"), "9");
 }
+
+#[test]
+fn a_volume_on_a_share_is_exported_while_the_node_that_last_used_it_is_dead() {
+    let lab = up(&[]);
+    lab.realize_on_node1("spec: [{type: volume/nfs, name: data, size: 1m}]");
+    lab.fault("node1", "crash");
+    lab.until_phase("node", "node1", "Unreachable");
+    let file = lab.path("data.qcow2");
+    lab.run(&["volume", "export", "data", file.to_str().unwrap()]).ok();
+    assert_eq!(std::fs::read(file).unwrap()[..3], *b"QFI");
+}

@@ -167,7 +167,6 @@ fn a_failure_for_good_ends_the_wait_with_its_cause_and_holds_up_nothing_else() {
     for (name, extra, cause) in [
         ("b", "volumes: [{size: 1g, image: hostile.img}]", "refers to an external data file"),
         ("c", "volumes: [{size: 1m, image: guest.qcow2}]", "does not fit"),
-        ("e", "cpu_model: Z80", "Z80"),
     ] {
         // Had it waited for the timeout, it would say so instead.
         let said = lab
@@ -177,6 +176,8 @@ fn a_failure_for_good_ends_the_wait_with_its_cause_and_holds_up_nothing_else() {
         lab.until_phase("vm", name, "Failed");
         assert!(lab.field("vm", name, "message").contains(cause));
     }
+    lab.apply(&request("e", &[&idle_vm("e", "node1", "cpu_model: Z80")]), &[])
+        .fails(2, "no node can run the CPU model Z80");
     lab.realize(&request("sound", &[&idle_vm("sound", "node1", "volumes: [{size: 1g}]")]));
 
     // Mending the spec is heeded at once, and mending the host in time.
@@ -192,7 +193,7 @@ fn a_failure_for_good_ends_the_wait_with_its_cause_and_holds_up_nothing_else() {
     };
     lab.apply(&corrected("gest.qcow2"), &["--wait"]).fails(1, "did you mean guest.qcow2?");
     lab.realize(&corrected("guest.qcow2"));
-    lab.apply(&corrected("late.qcow2"), &[]).fails(2, "another disk");
+    lab.apply(&corrected("late.qcow2"), &[]).fails(0, "keeps its disk as it is");
     std::fs::write(lab.path("images/late.qcow2"), [1; 512]).unwrap();
     lab.sh("node1", "ip link add br7 up type bridge");
     lab.until_phase("vm", "a", "Running");

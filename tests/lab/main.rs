@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod access;
+mod clocks;
+mod clones;
 mod cloud_init;
 #[path = "../support/console.rs"]
 mod console;

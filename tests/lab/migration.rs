@@ -109,23 +109,6 @@ fn a_migration_survives_a_fault_at_each_stage() {
 }
 
 #[test]
-fn a_node_whose_clock_is_far_off_stays_ready_and_takes_a_vm() {
-    let lab = up(&[]);
-    lab.realize_on_node1(&request("db", &["{type: vm, name: db, vcpus: 1, memory: 32m}"]));
-    lab.fault("node2", "kill");
-    lab.until_phase("node", "node2", "Unreachable");
-    // faketime names files there by its process id, which every lab has anew, and leaves them when it is killed.
-    lab.sh("node2", "mount -t tmpfs none /dev/shm");
-    lab.sh("node2", "faketime --exclude-monotonic -f -20y hostler agent >/run/lab/host/skewed.log 2>&1 &");
-    lab.until_phase("node", "node2", "Ready");
-    for node in ["node2", "node1"] {
-        lab.run(&["migrate", "db", "--to", node]).ok();
-    }
-    let year = |log| std::fs::read_to_string(lab.path(log)).unwrap()[..4].parse::<u32>().unwrap();
-    assert!(year("node1/agent.log") - year("node2/skewed.log") >= 19);
-}
-
-#[test]
 fn a_copy_that_fills_its_destination_is_discarded() {
     let lab = up(&[]);
     lab.realize_on_node1(&request(

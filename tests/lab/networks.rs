@@ -185,7 +185,7 @@ fn the_hosts_only_interface_is_never_bridged() {
         "node1",
         "ip link delete lan0; ip link add lan0 up type veth; ip address add 10.7.0.1/24 dev lan0",
     );
-    lab.apply(&request("web", &[&network, &vm]), &["--wait"]).fails(1, "could cut the host off");
+    lab.run(&["start", "web", "--wait"]).fails(1, "could cut the host off");
     assert!(!lab.sh("node1", "ip -oneline link show lan0").contains("master"));
     lab.run(&["delete", "request", "web", "--wait"]).ok();
     assert_eq!(state(), before);

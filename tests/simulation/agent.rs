@@ -219,7 +219,11 @@ impl Agent {
             .into_iter()
             .chain((!self.observed.has_asked).then_some(self.started + ASK_FIRST))
             .min();
-        let Some(hypervisor) = self.observed.hypervisor.as_ref().filter(|_| self.observed.pools.len() == 2)
+        let Some(hypervisor) = self
+            .observed
+            .hypervisor
+            .as_ref()
+            .filter(|_| self.observed.pools.len() == 2 && !self.observed.is_second_host)
         else {
             return;
         };

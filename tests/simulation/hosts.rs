@@ -21,6 +21,7 @@ pub enum Sabotage {
     None,
     NoEpochCheck,
     NoHandoverRecord,
+    NoHostCheck,
 }
 
 #[derive(Debug)]
@@ -37,6 +38,10 @@ pub enum Breach {
     Stopped(Id),
     /// A restore has left no record of a VM that has run, and that nobody has deleted.
     Forgotten(Id),
+    /// A guest runs on disks of which only some have been reverted.
+    TornRevert(Id),
+    /// A second host with a copy of this node's state has taken a step.
+    CloneActs(Id),
     Stuck(String),
 }
 
@@ -47,6 +52,8 @@ pub struct File {
     /// The number of the last write that it holds.
     pub data: u64,
     pub claim: Epoch,
+    /// By their tags.
+    pub snapshots: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,7 +84,10 @@ pub struct Hosts {
     pub share: BTreeMap<PathBuf, File>,
     pub sabotage: Sabotage,
     /// By volume, the last write that its guest has seen succeed.
-    acknowledged: BTreeMap<Id, u64>,
+    pub acknowledged: BTreeMap<Id, u64>,
+    /// By volume and task, the write that a revert has counted as.
+    pub reverts: BTreeMap<(Id, u64), u64>,
+    pub half_reverted: BTreeSet<Id>,
     /// By VM, the highest epoch that it has run under, and on which host.
     pub ran: BTreeMap<Id, (Epoch, usize)>,
     pub deleted: BTreeSet<Id>,
@@ -93,9 +103,22 @@ pub fn is_shared(path: &Path) -> bool {
 
 impl Hosts {
     pub fn new(count: usize, sabotage: Sabotage) -> Self {
-        let all = (0..count).map(|_| Host::default()).collect();
-        let (share, acknowledged, ran, deleted, litter) = Default::default();
-        Self { all, share, sabotage, acknowledged, ran, deleted, litter, launches: 0, breach: None }
+        // The last is for a clone.
+        let all = (0..=count).map(|_| Host::default()).collect();
+        let (share, acknowledged, reverts, half_reverted, ran, deleted, litter) = Default::default();
+        Self {
+            all,
+            share,
+            sabotage,
+            acknowledged,
+            reverts,
+            half_reverted,
+            ran,
+            deleted,
+            litter,
+            launches: 0,
+            breach: None,
+        }
     }
 
     pub fn files(&mut self, host: usize, path: &Path) -> &mut BTreeMap<PathBuf, File> {
@@ -110,7 +133,7 @@ impl Hosts {
     }
 
     /// The QEMUs whose locks on a file count.
-    fn holders<'a>(&'a self, host: usize, path: &'a Path) -> impl Iterator<Item = (usize, &'a Qemu)> {
+    pub fn holders<'a>(&'a self, host: usize, path: &'a Path) -> impl Iterator<Item = (usize, &'a Qemu)> {
         let hosts = self.all.iter().enumerate().filter(move |(other, _)| *other == host || is_shared(path));
         let qemus = hosts.flat_map(|(number, host)| host.qemus.values().map(move |qemu| (number, qemu)));
         qemus.filter(move |(_, qemu)| {
@@ -166,6 +189,12 @@ impl Hosts {
                     is_shared(pool.folder())
                 }
                 Action::Start(vm) => vm.disks.iter().any(|disk| is_shared(&disk.path)),
+                Action::Snapshot(work) => work
+                    .open
+                    .iter()
+                    .flat_map(|(_, volumes)| volumes)
+                    .chain(&work.closed)
+                    .any(|(pool, _)| is_shared(pool.folder())),
                 Action::Operate { vm, operation: Operation::Release, .. } => self.all[host]
                     .qemus
                     .get(vm)
@@ -200,6 +229,7 @@ impl Hosts {
             Action::Create(pool, volume) => self.create(host, pool.path_of(volume), volume),
             Action::Erase(pool, volume) => self.erase(host, &pool.path_of(volume))?,
             Action::Start(definition) => self.start(host, definition)?,
+            Action::Snapshot(work) => self.snapshot(host, work)?,
             Action::Operate { vm, mark, operation } => {
                 if self.all[host].qemus.get(vm).is_some_and(|qemu| qemu.domain.mark == Some(*mark)) {
                     self.operate(host, *vm, operation, is_shutdown)?;
@@ -222,8 +252,13 @@ impl Hosts {
                 false => self.breach = Some(Breach::Remade(volume.id)),
             }
         }
-        let file =
-            File { volume: volume.id, size: volume.size, data: is_first.into(), claim: Epoch::default() };
+        let file = File {
+            volume: volume.id,
+            size: volume.size,
+            data: is_first.into(),
+            claim: Epoch::default(),
+            snapshots: BTreeSet::new(),
+        };
         self.files(host, &path).insert(path, file);
     }
 
@@ -342,6 +377,9 @@ impl Hosts {
         for path in &qemu.domain.disks {
             let file = if is_shared(path) { self.share.get_mut(path) } else { files.get_mut(path) };
             let Some(file) = file else { continue };
+            if self.half_reverted.contains(&file.volume) {
+                self.breach.get_or_insert(Breach::TornRevert(vm));
+            }
             if self.acknowledged.insert(file.volume, file.data + 1) != Some(file.data) {
                 self.breach.get_or_insert(Breach::LostWrite(file.volume));
             } else if qemu.memory.insert(file.volume, file.data + 1) != Some(file.data) {

@@ -4,9 +4,11 @@
 #![cfg(test)]
 
 mod agent;
+mod clone;
 mod hosts;
 mod scenario;
 mod schedulers;
+mod snapshots;
 mod transfer;
 mod world;
 
@@ -76,4 +78,9 @@ fn without_the_epoch_check_a_former_owner_runs_again() {
 fn without_the_handover_record_both_ends_run() {
     let breach = first_breach(Sabotage::NoHandoverRecord);
     assert!(matches!(breach, Breach::RunsTwice(_) | Breach::LostWrite(_) | Breach::FormerOwnerRuns(_)));
+}
+
+#[test]
+fn without_the_host_check_a_clone_acts_as_its_node() {
+    assert!(matches!(first_breach(Sabotage::NoHostCheck), Breach::CloneActs(_)));
 }

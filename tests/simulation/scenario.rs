@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NodeEdit, PowerChange, Switch,
-    TaintRemoval, Target,
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NewSnapshot, NodeEdit,
+    PowerChange, Switch, TaintRemoval, Target,
 };
 use hostler_drivers::vm::RunState;
 use hostler_model::assigned::Goal;
 use hostler_model::request::RequestFile;
 use hostler_model::resource::Kind;
-use hostler_model::value::{Id, Reference, Taint};
+use hostler_model::value::{Id, Name, Reference, Taint};
 use hostler_scheduler::state::{Command, Condition, Resource};
 use rand::RngExt;
 
-use crate::hosts::{Breach, SHARE, Sabotage};
+use crate::hosts::{Breach, File, SHARE, Sabotage};
 use crate::world::{Tally, World};
 
 const TICKS_OF_FAULTS: u32 = 160;
@@ -39,6 +39,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     let first = world.random.random_range(0..REQUESTS.len());
     let mut requests: Vec<_> = REQUESTS.into_iter().cycle().skip(first).take(count).collect();
     let has_restores = seed % 3 == 1;
+    let has_snapshots = seed % 7 < 3;
     if has_restores && world.random.random_bool(0.3) {
         world.back_up();
     }
@@ -57,6 +58,11 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
             3..6 if has_restores => world.back_up(),
             6 if has_restores => world.restore(),
             7..12 if has_restores && !is_outage => world.proceed(),
+            12..20 if has_snapshots && !is_outage => world.work_on_snapshots(&requests),
+            20 if seed % 5 == 2 => {
+                let number = world.random.random_range(0..world.nodes.len());
+                world.clone_node(number);
+            }
             _ => {}
         }
         if is_outage {
@@ -70,6 +76,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
         world.hosts.breach.take().map_or(Ok(()), Err)?;
     }
     (world.unreliability, world.former) = (0.0, None);
+    world.second_host = None;
     world.start_scheduler();
     for number in 0..world.nodes.len() {
         world.heal(number);
@@ -201,6 +208,26 @@ impl World {
         }
     }
 
+    /// It leaves the VMs' power as it is, so that nothing but the label changes.
+    fn edit_label(&mut self, request: (&str, &[&[&str]]), tolerated: u64) {
+        let label = format!("labels: {{edited: '{}'}}", self.ticks);
+        self.apply(&request_text(request, tolerated, "running").replace("status: running", &label));
+        self.count("a label edit");
+    }
+
+    fn work_on_snapshots(&mut self, requests: &[(&str, &[&[&str]])]) {
+        let vm = format!("{}0", requests[self.random.random_range(0..requests.len())].0).parse().unwrap();
+        let (snapshot, choice) =
+            (["a", "b"][self.random.random_range(0..2)].parse().unwrap(), self.random.random_range(0..5));
+        self.say(format_args!("SNAPSHOT {choice} {vm} {snapshot}"));
+        let options = NewSnapshot { name: Some(Name::clone(&snapshot)), description: String::new() };
+        drop(self.execute(match choice {
+            0 | 1 => Command::TakeSnapshot { vm: &vm, options: &options },
+            2 | 3 => Command::Revert { vm: &vm, snapshot: &snapshot, consent: Some(Erasure::ANY) },
+            _ => Command::DeleteSnapshot { vm: &vm, snapshot: &snapshot },
+        }));
+    }
+
     fn operate(&mut self, requests: &mut Vec<(&str, &[&[&str]])>, tolerated: u64) {
         let (number, choice) =
             (self.random.random_range(0..self.nodes.len()), self.random.random_range(0..40));
@@ -225,6 +252,7 @@ impl World {
                 let drain = DrainRequest {
                     node,
                     stop_unmovable: to.is_some(),
+                    ignore_foreign: false,
                     timeout_seconds,
                     bandwidth: None,
                     dry_run: false,
@@ -240,10 +268,11 @@ impl World {
                 drop(self.execute(Command::EditNodes(&edit)));
             }
             28..34 => self.release(number),
-            34..39 => self.apply(&request_text(
+            34 => self.edit_label(requests[index], tolerated),
+            35..39 => self.apply(&request_text(
                 requests[index],
                 tolerated,
-                if choice < 36 { "poweroff" } else { "running" },
+                if choice < 37 { "poweroff" } else { "running" },
             )),
             _ if requests.len() > 1
                 && self.core.as_ref().is_some_and(|core| !core.cluster.is_restoring()) =>
@@ -346,6 +375,7 @@ impl World {
                 || resource.node.is_none()
                 || resource.halt.is_some()
                 || resource.bound.is_some()
+                || resource.task().is_some()
         }) {
             return Some("something is not at rest");
         }
@@ -381,6 +411,27 @@ impl World {
             let files = host.files.values().map(|file| file.volume).filter(|id| counts(id) && !is_spared(id));
             if !wanted.eq(files) || !host.ledger.is_empty() {
                 return Some("a node has other files than it should");
+            }
+            let origins = node.stored.as_ref().map(|stored| &stored.assignment.origins);
+            if cluster.on_node(node.id).any(|own| {
+                own.vm().is_some()
+                    && origins.and_then(|all| all.get(&own.id)).is_none_or(|kept| kept.labels != own.labels)
+            }) {
+                return Some("a node has other labels than the scheduler");
+            }
+            let lacks_one = |file: &File| {
+                let recorded = cluster
+                    .resource(file.volume)
+                    .filter(|own| own.node == Some(node.id))
+                    .and_then(|own| own.snapshots.as_ref());
+                recorded.is_some_and(|own| {
+                    own.all.iter().any(|one| one.is_taken && !file.snapshots.contains(&one.tag))
+                })
+            };
+            if !self.tally.contains_key("a restore without some node")
+                && host.files.values().chain(self.hosts.share.values()).any(lacks_one)
+            {
+                return Some("a file lacks a snapshot that is listed");
             }
             if cluster.node(node.id)?.condition != Condition::Ready {
                 return Some("a node is not ready");

@@ -125,8 +125,13 @@ impl Hosts {
     fn copy(&mut self, transfer: &Transfer, arrival: &Arrival, ends: &Ends, at_rest: bool) -> Option<()> {
         for ((pool, volume), (there, copy)) in transfer.volumes.iter().zip(&arrival.volumes) {
             if volume.share.is_none() && transfer.at_rest.contains(&volume.id) == at_rest {
-                let data = self.all[ends.from].files.get(&pool.path_of(volume))?.data;
-                self.all[ends.to].files.get_mut(&there.path_of(copy))?.data = data;
+                let source = self.all[ends.from].files.get(&pool.path_of(volume))?.clone();
+                let copy = self.all[ends.to].files.get_mut(&there.path_of(copy))?;
+                copy.data = source.data;
+                // QEMU's mirror carries only what the guest sees.
+                if at_rest {
+                    copy.snapshots = source.snapshots;
+                }
             }
         }
         Some(())

@@ -8,10 +8,12 @@ use hostler_agent::desired::{Desired, holdings};
 use hostler_agent::ledger::Entry;
 use hostler_agent::plan::Action;
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{ApiError, ErrorCode, Heartbeat, Holdings, JoinRequest, NewToken, Outcome};
+use hostler_api::wire::{
+    ApiError, ErrorCode, Heartbeat, Holdings, HostClaim, JoinRequest, NewToken, Outcome,
+};
 use hostler_drivers::Fault;
 use hostler_drivers::vm::Operation;
-use hostler_model::assigned::Assignment;
+use hostler_model::assigned::{Assignment, Verb};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::{ByteSize, Id, Secret};
 use hostler_scheduler::state::{Cluster, Command, Credential, Settings};
@@ -21,6 +23,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::agent::{Agent, Running};
+use crate::clone::SecondHost;
 use crate::hosts::{Hosts, Sabotage};
 use crate::schedulers::{Deposed, Memory};
 use crate::transfer::{Ends, Stage};
@@ -30,7 +33,12 @@ const TICKS_PER_BEAT: u32 = 2;
 
 /// How often each thing of note has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
-pub const MILESTONES: [&str; 13] = [
+pub const MILESTONES: [&str; 18] = [
+    "a snapshot",
+    "a revert",
+    "a revert that failed, and is tried again",
+    "a label edit",
+    "a clone that is refused",
     "a handover",
     "an abort",
     "a refusal",
@@ -49,7 +57,7 @@ pub const MILESTONES: [&str; 13] = [
 pub struct Node {
     pub id: Id,
     key: Fingerprint,
-    facts: Facts,
+    pub facts: Facts,
     pub agent: Option<Agent>,
     pub stored: Option<Desired>,
     /// How far its monotonic clock is ahead.
@@ -78,6 +86,7 @@ pub struct World {
     config: Config,
     pub nodes: Vec<Node>,
     pub hosts: Hosts,
+    pub second_host: Option<SecondHost>,
     /// Each with the tick at which it arrives, and its node.
     pub in_flight: Vec<(u32, usize, Message)>,
     /// The chance that a message is lost, and likewise that it is late, or comes twice.
@@ -102,6 +111,7 @@ impl World {
             unknowable: BTreeSet::new(),
             nodes: Vec::new(),
             hosts: Hosts::new(count, sabotage),
+            second_host: None,
             in_flight: Vec::new(),
             unreliability: 0.0,
             ticks: 0,
@@ -228,6 +238,7 @@ impl World {
     pub fn tick(&mut self) {
         self.ticks += 1;
         (0..self.nodes.len()).for_each(|number| self.run_agent(number));
+        self.run_second_host();
         let (now, ticks) = (self.now(), self.ticks);
         for (_, number, message) in self.in_flight.extract_if(.., |(at, ..)| *at <= ticks).collect::<Vec<_>>()
         {
@@ -241,6 +252,13 @@ impl World {
                     self.former
                         .iter_mut()
                         .for_each(|former| drop(former.heartbeat(node.id, (*beat).clone(), now)));
+                    core.check_host(
+                        node.id,
+                        Some(HostClaim { id: node.id, is_copy: false }),
+                        address(number),
+                        now,
+                    )
+                    .unwrap();
                     let resend = core.heartbeat(node.id, *beat, now).unwrap().resend;
                     agent.iter_mut().for_each(|agent| agent.must_send |= resend);
                 }
@@ -375,6 +393,12 @@ impl World {
             self.say(format_args!("n{number}: {} {result:?}", hostler_agent::describe(part)));
             match (part, &result) {
                 (Action::Transfer(_), Err(_)) => self.count("a transfer that broke off"),
+                (Action::Snapshot(work), _) => match (work.task.verb, &result) {
+                    (Verb::Take, Ok(())) => self.count("a snapshot"),
+                    (Verb::Revert, Ok(())) => self.count("a revert"),
+                    (Verb::Revert, Err(_)) => self.count("a revert that failed, and is tried again"),
+                    _ => {}
+                },
                 (Action::Record(_, Entry::HandedOver), Ok(())) => self.count("a handover"),
                 (Action::Record(_, Entry::Aborted(_)), Ok(())) => self.count("an abort"),
                 (Action::Record(_, Entry::Refused), Ok(())) => self.count("a refusal"),

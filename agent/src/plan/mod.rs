@@ -63,6 +63,8 @@ pub struct Observed {
     pub has_asked: bool,
     /// When the scheduler was last heard, if it has not been reached since.
     pub cut_off_since: Option<Instant>,
+    /// The state folder is a copy, and another host is the node. Nothing is started, stopped or changed.
+    pub is_second_host: bool,
     /// The assignment would survive a crash. No move is acted on before.
     pub is_stored: bool,
     pub ledger: BTreeMap<Id, Entry>,
@@ -208,6 +210,9 @@ impl Setup {
 }
 
 pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &History, now: Instant) -> Plan {
+    if observed.is_second_host {
+        return Plan::default();
+    }
     let assignment = &desired.assignment;
     let gained = || assignment.moves.iter().filter(|way| arrival::is_gained(way, observed));
     let vms: Vec<_> = assignment.vms.iter().chain(gained().filter_map(|way| way.vm.as_ref())).collect();

@@ -15,7 +15,7 @@ use reqwest::{Method, RequestBuilder, Response, Url, header};
 use serde::de::DeserializeOwned;
 
 use crate::tls::{self, Fingerprint, TlsError};
-use crate::wire::{ApiError, ErrorCode, JoinReply, JoinRequest, STREAM_PROTOCOL};
+use crate::wire::{ApiError, ErrorCode, HostClaim, JoinReply, JoinRequest, STREAM_PROTOCOL};
 use crate::{Address, ClientConfig, JoinToken};
 
 use endpoint::Endpoint;
@@ -72,6 +72,8 @@ pub struct Client {
     servers: Arc<Servers>,
     /// How long a call waits for a leader.
     patience: Duration,
+    /// For an agent, the host that it runs on.
+    host: Option<HostClaim>,
 }
 
 /// A socket's address holds 107 bytes, so a socket in a deep folder is reached through a handle on that folder.
@@ -94,12 +96,17 @@ impl Client {
     }
 
     fn with_tls(servers: &[Address], tls: rustls::ClientConfig) -> Result<Self, ClientError> {
-        Ok(Self { servers: Arc::new(Servers::new(servers, tls)?), patience: PATIENCE })
+        Ok(Self { servers: Arc::new(Servers::new(servers, tls)?), patience: PATIENCE, host: None })
     }
 
     /// For a caller that tries again by itself: no call waits for an election.
     pub fn impatient(self) -> Self {
         Self { patience: Duration::ZERO, ..self }
+    }
+
+    /// For an agent, which says with each poll which host it runs on.
+    pub fn on_host(self, claim: HostClaim) -> Self {
+        Self { host: Some(claim), ..self }
     }
 
     /// Those that it was given, and then those that it has been told of.

@@ -29,8 +29,13 @@ impl Client {
         heard: Option<u64>,
         wait: Duration,
     ) -> Result<Polled, ClientError> {
-        let query =
-            AssignmentQuery { after, heard, wait_ms: wait.as_millis().try_into().unwrap_or(u64::MAX) };
+        let query = AssignmentQuery {
+            after,
+            heard,
+            wait_ms: wait.as_millis().try_into().unwrap_or(u64::MAX),
+            host: self.host.map(|claim| claim.id),
+            is_copy: self.host.is_some_and(|claim| claim.is_copy),
+        };
         let path = ["nodes", &node.to_string(), "assignment"];
         let (endpoint, response) =
             self.send(Method::GET, &path, |http| http.query(&query).timeout(wait + POLL_GRACE)).await?;

@@ -68,6 +68,17 @@ impl Client {
         self.call(Method::GET, &[&collection.plural(), name.as_str()], |http| http).await
     }
 
+    pub async fn rehost_node(&self, name: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["nodes", name.as_str(), "host"], |http| http).await
+    }
+
+    /// The time by the scheduler's clock, to the second.
+    pub async fn clock(&self) -> Result<Option<std::time::SystemTime>, ClientError> {
+        let (_, response) = self.send(Method::GET, &["leader"], |http| http).await?;
+        let date = response.headers().get(reqwest::header::DATE);
+        Ok(date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()))
+    }
+
     pub async fn remove_node(&self, name: &Name, options: RemovalOptions) -> Result<Outcome, ClientError> {
         self.call(Method::DELETE, &["nodes", name.as_str()], |http| http.query(&options)).await
     }
@@ -94,6 +105,10 @@ impl Client {
 
     pub async fn users(&self) -> Result<Vec<UserView>, ClientError> {
         self.pages(&["users"], &()).await
+    }
+
+    pub async fn confirm_user(&self, name: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["users", name.as_str(), "confirm"], |http| http).await
     }
 
     pub async fn revoke_user(&self, name: &Name) -> Result<Outcome, ClientError> {

@@ -11,9 +11,19 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
 
-use super::{Fingerprint, Identity, SERVER_NAME, roots};
+use super::{Fingerprint, SERVER_NAME, roots};
 
-/// Finds the pinned authority in the server's chain, then verifies the chain against it as usual.
+fn no_later_than_the_end_of(certificate: &CertificateDer<'_>, now: UnixTime) -> UnixTime {
+    let end = x509_parser::parse_x509_certificate(certificate)
+        .map(|(_, parsed)| parsed.validity().not_after.timestamp());
+    let end = end.ok().and_then(|end| u64::try_from(end).ok()).unwrap_or(u64::MAX);
+    UnixTime::since_unix_epoch(Duration::from_secs(now.as_secs().min(end)))
+}
+
+/// Finds the pinned authority in the server's chain, then verifies the chain against it.
+///
+/// It does so as of the certificate's last second if that has passed, so that no wrong clock parts a host from its
+/// scheduler. The key of such a certificate is never stored, and lives only in the scheduler that made it.
 #[derive(Debug)]
 pub(super) struct PinnedAuthority {
     pub ca: Fingerprint,
@@ -38,7 +48,7 @@ impl ServerCertVerifier for PinnedAuthority {
         WebPkiServerVerifier::builder_with_provider(roots(ca.clone())?, self.provider.clone())
             .build()
             .map_err(|error| general(&error))?
-            .verify_server_cert(end_entity, &[], &name, ocsp, now)
+            .verify_server_cert(end_entity, &[], &name, ocsp, no_later_than_the_end_of(end_entity, now))
     }
 
     fn verify_tls12_signature(
@@ -86,12 +96,7 @@ impl ClientCertVerifier for AnyAge {
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        let last = Identity::from_der(end_entity).map_or(u64::MAX, |identity| identity.expires_at);
-        self.0.verify_client_cert(
-            end_entity,
-            chain,
-            UnixTime::since_unix_epoch(Duration::from_secs(now.as_secs().min(last))),
-        )
+        self.0.verify_client_cert(end_entity, chain, no_later_than_the_end_of(end_entity, now))
     }
 
     fn client_auth_mandatory(&self) -> bool {

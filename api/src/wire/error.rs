@@ -30,6 +30,8 @@ pub enum ErrorCode {
     Unsure,
     /// For a node: the scheduler has been restored, and asks what it holds.
     NeedsHoldings,
+    /// For a node: another host has the same key, and is the node.
+    SecondHost,
     #[serde(other)]
     Other,
 }
@@ -39,7 +41,7 @@ impl ErrorCode {
         match self {
             Self::Invalid => 422,
             Self::TooLarge => 413,
-            Self::Refused | Self::NeedsConsent | Self::NeedsHoldings => 409,
+            Self::Refused | Self::NeedsConsent | Self::NeedsHoldings | Self::SecondHost => 409,
             Self::NotFound => 404,
             Self::Unauthenticated | Self::Expired => 401,
             Self::Forbidden => 403,

@@ -18,8 +18,8 @@ pub use moves::{
     Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit,
 };
 pub use node::{
-    AssignmentQuery, Heartbeat, HeartbeatReply, Holdings, JoinReply, JoinRequest, Lag, MoveStatus, Renewal,
-    Report, State, Status, TaskEnd, Usage, VmUsage,
+    AssignmentQuery, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest, Lag, MoveStatus,
+    Renewal, Report, State, Status, TaskEnd, Usage, VmUsage,
 };
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,

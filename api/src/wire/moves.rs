@@ -37,6 +37,9 @@ pub struct DrainRequest {
     /// Shuts down what cannot move, until the node is uncordoned.
     #[serde(default)]
     pub stop_unmovable: bool,
+    /// Counts the node as drained even while it runs libvirt guests that are not Hostler's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_foreign: bool,
     #[serde(default)]
     pub timeout_seconds: Option<u64>,
     #[serde(default)]

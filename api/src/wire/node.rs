@@ -47,6 +47,25 @@ pub struct AssignmentQuery {
     /// The number of the last call that the node was told of. `None` from an agent that takes no calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heard: Option<u64>,
+    /// These two are a [`HostClaim`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Id>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
+}
+
+impl AssignmentQuery {
+    pub fn claim(&self) -> Option<HostClaim> {
+        self.host.map(|id| HostClaim { id, is_copy: self.is_copy })
+    }
+}
+
+/// Which host an agent runs on. It guards against a mistake, and not against a host that lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostClaim {
+    pub id: Id,
+    /// The agent knows that its state folder was last used on another host.
+    pub is_copy: bool,
 }
 
 /// `POST /v1/nodes/{id}/heartbeat`.
@@ -62,11 +81,13 @@ pub struct Heartbeat {
     /// Only when it has been measured anew.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostClaim>,
 }
 
 impl Heartbeat {
     pub fn new(run: Id, sequence: u64, report: Option<Report>) -> Self {
-        Self { run, sequence, report, usage: None }
+        Self { run, sequence, report, usage: None, host: None }
     }
 }
 
@@ -131,6 +152,28 @@ pub struct Report {
     /// By volume.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<Id, TaskEnd>,
+}
+
+impl Report {
+    /// The most bytes in one message.
+    const MESSAGE_BYTES: usize = 1_500;
+
+    /// Shortens each long message in its middle, since a cause or a remedy comes last.
+    pub fn clip_messages(&mut self) {
+        let of_moves = self.moves.values_mut().filter_map(|status| match status {
+            MoveStatus::Working(why) | MoveStatus::Failed(why) | MoveStatus::Aborted(why) => Some(why),
+            _ => None,
+        });
+        let messages = (self.statuses.values_mut().map(|status| &mut status.message))
+            .chain(self.tasks.values_mut().filter_map(|end| end.failure.as_mut()))
+            .chain(of_moves)
+            .chain(&mut self.problem);
+        for message in messages.filter(|message| message.len() > Self::MESSAGE_BYTES) {
+            let kept = Self::MESSAGE_BYTES / 2 - 2;
+            let cut = message.floor_char_boundary(kept)..message.ceil_char_boundary(message.len() - kept);
+            *message = format!("{}…{}", &message[..cut.start], &message[cut.end..]);
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -141,7 +141,7 @@ pub struct Deletion {
     pub erase: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Target {
     /// One resource, which must exist.
@@ -170,6 +170,9 @@ pub struct RemovalOptions {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Outcome {
+    /// The requests whose annotations have changed. It is for the scheduler's events, and `notes` tells a client.
+    #[serde(skip)]
+    pub restated: Vec<Name>,
     pub changes: Vec<Change>,
     /// Why each request that was accepted, but not placed, is waiting.
     pub waiting: Vec<String>,

@@ -54,6 +54,9 @@ pub struct UserView {
     pub role: Role,
     pub created_at: String,
     pub expires_at: String,
+    /// A restore has brought the user back, and no admin has confirmed that yet.
+    #[serde(default)]
+    pub suspended: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

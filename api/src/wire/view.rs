@@ -191,6 +191,9 @@ pub enum Detail {
         unschedulable: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         drain: Option<DrainView>,
+        /// How many hosts with a copy of its state folder are being refused.
+        #[serde(default)]
+        second_hosts: usize,
         reserved: Capacity,
         vms: usize,
         #[serde(flatten)]

@@ -50,20 +50,14 @@ impl Firewall {
 
     pub async fn ensure(&mut self, tables: [Table; 4]) -> Result<(), Fault> {
         self.discard_events();
-        let mut script = String::new();
-        for (index, table) in tables.iter().enumerate() {
-            let is_whole = match self.installed.get(index) {
-                Some(installed) if installed != table => false,
-                Some(_) if !self.suspect && self.events.is_some() => true,
-                _ => is_whole(table).await?,
-            };
-            if !is_whole {
-                script += &table.script;
-            }
-        }
-        self.installed.clear();
-        if !script.is_empty() {
-            load(&script).await?;
+        let installed = std::mem::take(&mut self.installed);
+        let is_current = match installed.as_slice() {
+            [] => are_whole(&tables).await?,
+            installed if installed != tables => false,
+            _ => (!self.suspect && self.events.is_some()) || are_whole(&tables).await?,
+        };
+        if !is_current {
+            load(&String::from_iter(tables.iter().map(|table| table.script.as_str()))).await?;
         }
         (self.installed, self.suspect) = (tables.into(), false);
         Ok(())
@@ -94,10 +88,15 @@ fn subscribe() -> io::Result<AsyncFd<OwnedFd>> {
     super::sys::readable(socket)
 }
 
-async fn is_whole(table: &Table) -> Result<bool, Fault> {
-    let listing = nft(&["list", "table", table.family, TABLE], "").await?;
-    let found = String::from_utf8_lossy(&listing.stdout).matches(&table.comment).count();
-    Ok(if table.rules == 0 { !listing.status.success() } else { found == table.rules })
+async fn are_whole(tables: &[Table]) -> Result<bool, Fault> {
+    for table in tables {
+        let listing = nft(&["--terse", "list", "table", table.family, TABLE], "").await?;
+        let found = String::from_utf8_lossy(&listing.stdout).matches(&table.comment).count();
+        if found != table.rules || listing.status.success() != (table.rules > 0) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(super) async fn nft(arguments: &[&str], input: &str) -> Result<Output, Fault> {

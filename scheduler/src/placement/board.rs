@@ -27,7 +27,7 @@ impl Class<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Move {
     pub class: usize,
     pub slot: Slot,

@@ -33,6 +33,10 @@ pub(super) fn compare<'a>(needs: Processor<'a>, from: &'a Facts, to: &Facts) -> 
     if let Some(own) = from.virtualization.filter(|own| needs.is_live && Some(*own) != to.virtualization) {
         return Some(Unlike::Virtualization(own));
     }
+    // Whatever the model, a guest under KVM has seen the host's vendor, and uses that vendor's instructions.
+    if needs.is_live && from.virtualization == Some(Virtualization::Kvm) && from.cpu.vendor != to.cpu.vendor {
+        return Some(Unlike::Vendor(&from.cpu.vendor));
+    }
     let features = match needs.model {
         PORTABLE_CPU => PORTABLE_FEATURES.to_vec(),
         "host-model" | "host-passthrough" if !needs.is_live => Vec::new(),

@@ -13,7 +13,7 @@ use hostler_model::value::Name;
 use super::board::{Board, Conflict, Move};
 use super::filter::{self, Rejection, Shortage};
 use super::fleet::Slot;
-use super::search::BOUND;
+use super::search::{BOUND, End};
 use super::tally::Counted;
 
 /// The most reasons that a message lists.
@@ -166,13 +166,13 @@ pub struct Unplaced {
     nodes: usize,
     /// The commonest first.
     reasons: Vec<(usize, String)>,
-    /// The search did not try every arrangement.
-    is_unproven: bool,
+    /// Unless it is `Exhausted`, the search did not try every arrangement.
+    pub(super) end: End,
 }
 
 impl Unplaced {
     /// Blames a work that fits nowhere even on its own, or else the one that was `stuck` after the moves of `dead_end`.
-    pub(super) fn new(board: &mut Board<'_>, dead_end: &[Move], stuck: usize, is_unproven: bool) -> Self {
+    pub(super) fn new(board: &mut Board<'_>, dead_end: &[Move], stuck: usize, end: End) -> Self {
         let fits_nowhere = |class: &usize| {
             let could_follow = |slot| {
                 board.allows(Move { class: *class, slot }, true)
@@ -181,10 +181,10 @@ impl Unplaced {
             !board.classes[*class].shortlist.ones().any(could_follow)
         };
         if let Some(class) = board.order.iter().copied().find(fits_nowhere) {
-            return Self::of_class(board, class, false);
+            return Self::of_class(board, class, End::Exhausted);
         }
         dead_end.iter().for_each(|made| board.reserve(*made));
-        let mut unplaced = Self::of_class(board, stuck, is_unproven);
+        let mut unplaced = Self::of_class(board, stuck, end);
         if board.classes[stuck].left() == 0 {
             unplaced.reasons =
                 vec![(unplaced.nodes, "vmAffinity: the VMs that it asks for cannot join it".to_owned())];
@@ -193,7 +193,7 @@ impl Unplaced {
         unplaced
     }
 
-    fn of_class(board: &Board<'_>, class: usize, is_unproven: bool) -> Self {
+    fn of_class(board: &Board<'_>, class: usize, end: End) -> Self {
         let mut nodes = board.fleet.len();
         // Each reason, with its count and its nearest miss.
         let mut groups: Vec<(Reason<'_>, usize, Slot)> = Vec::new();
@@ -237,7 +237,7 @@ impl Unplaced {
                 ", beside the rest of the request"
             };
         }
-        Self { work: board.turn(class), what, nodes, reasons, is_unproven }
+        Self { work: board.turn(class), what, nodes, reasons, end }
     }
 }
 
@@ -252,12 +252,13 @@ impl fmt::Display for Unplaced {
         for (count, reason) in &self.reasons {
             write!(f, "\n  {count:>width$} {:<5}  {reason}", noun(*count))?;
         }
-        if self.is_unproven {
-            write!(
-                f,
-                "\n  The search hit its bound of {BOUND} checks, so an arrangement may exist; split the request, or name some VMs' nodes."
-            )?;
+        let remedy = "so an arrangement may exist; split the request, or name some VMs' nodes";
+        match self.end {
+            End::Stopped => write!(f, "\n  The search hit its bound of {BOUND} checks, {remedy}."),
+            End::Paused => {
+                write!(f, "\n  The search hit the bound that it shares with those just before it, {remedy}.")
+            }
+            End::Found | End::Exhausted => Ok(()),
         }
-        Ok(())
     }
 }

@@ -23,6 +23,7 @@ const FILTERS: &[Filter] = &[
     cordon,
     architecture,
     firmware,
+    cpu_model,
     selector,
     node_affinity,
     taints,
@@ -114,6 +115,11 @@ fn architecture<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>
 
 fn firmware<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
     (demand.needs_uefi && !node.facts.uefi).then_some(Rejection::NoUefi)
+}
+
+fn cpu_model<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    let model = demand.cpu_models.iter().find(|model| node.facts.cpu.cannot_run(model))?;
+    Some(Rejection::Processor(Unlike::Model(model)))
 }
 
 fn selector<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {

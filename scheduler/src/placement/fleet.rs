@@ -10,7 +10,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use hostler_model::node::Capacity;
 use hostler_model::placement::{NodeTerm, Operator, Requirement};
-use hostler_model::value::{Effect, Id, Name, Taint};
+use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
 use super::score::Scale;
 use super::work::Demand;
@@ -27,6 +27,8 @@ pub struct Fleet {
     pub(super) free: Vec<Capacity>,
     pub(super) scales: Vec<Scale>,
     pub(super) taints: BTreeMap<Taint, Vec<Slot>>,
+    /// The most memory that a VM takes on any node beside its guest's.
+    pub vm_overhead: ByteSize,
     /// Those that take new work.
     open: Nodes,
     labels: HashMap<String, Label>,
@@ -75,6 +77,7 @@ impl Fleet {
         }
         Self {
             free: nodes.iter().map(|node| free(node)).collect(),
+            vm_overhead: nodes.iter().map(|node| node.facts.vm_overhead).max().unwrap_or_default(),
             scales: nodes.iter().map(|node| Scale::new(node.facts.capacity)).collect(),
             by_id: nodes.iter().map(|node| node.id).zip(0..).collect(),
             by_name: nodes.iter().map(|node| node.name.clone()).zip(0..).collect(),
@@ -91,7 +94,8 @@ impl Fleet {
         let old = std::mem::replace(&mut self.nodes[slot], node.clone());
         (self.free[slot], self.scales[slot]) = (free, Scale::new(node.facts.capacity));
         self.open.set(slot, is_open(node));
-        (&old.name, &old.labels, &old.taints) == (&node.name, &node.labels, &node.taints)
+        (&old.name, &old.labels, &old.taints, old.facts.vm_overhead)
+            == (&node.name, &node.labels, &node.taints, node.facts.vm_overhead)
     }
 
     pub fn set_free(&mut self, node: Id, free: impl FnOnce(&Node) -> Capacity) {

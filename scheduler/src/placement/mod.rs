@@ -22,6 +22,7 @@ mod work;
 pub use explain::Verdict;
 pub use filter::{network_fault, shortage};
 pub use fleet::Fleet;
+pub use search::{Bookmark, Effort};
 pub use work::{Guest, Known, Link, Origin, Pin, Processor, Rules, ShareNeed, Work};
 
 use crate::state::{Cluster, Node};
@@ -40,32 +41,44 @@ pub struct Misfit {
     /// The work to blame.
     pub work: usize,
     pub why: String,
+    /// The search has run out of effort before its bound, and may yet find an arrangement.
+    pub is_paused: bool,
 }
 
-pub fn place<'a>(cluster: &'a Cluster, works: &'a [Work<'a>], with_verdicts: bool) -> Placement<'a> {
+pub fn place<'a>(
+    cluster: &'a Cluster,
+    works: &'a [Work<'a>],
+    with_verdicts: bool,
+    effort: &mut Effort,
+) -> Placement<'a> {
     let Some(mut board) = Board::new(cluster, works) else {
         let why = format!(
             "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
             ties::MOST
         );
-        return Placement { nodes: Err(Misfit { work: 0, why }), verdicts: Vec::new() };
+        return Placement { nodes: Err(Misfit { work: 0, why, is_paused: false }), verdicts: Vec::new() };
     };
-    let nodes = arrange(&mut board, cluster)
-        .map(|()| board.nodes())
-        .map_err(|unplaced| Misfit { work: unplaced.work, why: unplaced.to_string() });
+    let nodes = arrange(&mut board, cluster, effort).map(|()| board.nodes()).map_err(|unplaced| Misfit {
+        work: unplaced.work,
+        why: unplaced.to_string(),
+        is_paused: unplaced.end == End::Paused,
+    });
     let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
     Placement { nodes, verdicts }
 }
 
 /// Leaves the board full, or else empty.
-fn arrange(board: &mut Board<'_>, cluster: &Cluster) -> Result<(), Unplaced> {
+fn arrange(board: &mut Board<'_>, cluster: &Cluster, effort: &mut Effort) -> Result<(), Unplaced> {
     let strategy = cluster.settings().strategy;
     let Err(stuck) = greedy::fill(board, strategy) else { return Ok(()) };
     let dead_end = board.clear();
+    effort.spend(board.works.len() + board.classes.len() * board.fleet.len());
     board.is_cautious = true;
-    match search::fill(board, strategy) {
+    let is_first_slice = effort.bookmark.is_none();
+    match search::fill(board, strategy, effort) {
         End::Found => Ok(()),
         End::Stopped if greedy::squeeze(board, strategy) => Ok(()),
-        end => Err(Unplaced::new(board, &dead_end, stuck, end == End::Stopped)),
+        End::Paused if is_first_slice && greedy::squeeze(board, strategy) => Ok(()),
+        end => Err(Unplaced::new(board, &dead_end, stuck, end)),
     }
 }

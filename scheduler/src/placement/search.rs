@@ -20,19 +20,70 @@ use super::score::Scorer;
 
 /// How often the search may check a node for a class. It counts checks and not time, so that its answer repeats.
 pub(super) const BOUND: usize = 5_000_000;
+/// The checks that a search gets before it has to let other work pass. They take a few milliseconds.
+const SLICE: usize = 100_000;
+/// Every search gets this many, whatever has been spent before it. Most need far fewer.
+const QUICK: usize = 10_000;
+/// What a try counts for that needs no search.
+const LEAST_TRY: usize = 200;
 /// A pass over the nodes costs at least this, however few they are.
 const LEAST_PASS: usize = 16;
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum End {
     Found,
     /// There is no arrangement.
     Exhausted,
+    /// The bound is spent.
     Stopped,
+    /// The effort is spent, and holds a bookmark.
+    Paused,
+}
+
+/// The checks that some searches share, so that together they cannot hold the scheduler up.
+#[derive(Clone, Debug, Default)]
+pub struct Effort {
+    left: usize,
+    /// Where the last search was paused. The next goes on from there, so it must be of the same works and cluster.
+    pub bookmark: Option<Bookmark>,
+}
+
+impl Effort {
+    /// Enough for one search to run to its bound.
+    pub fn whole() -> Self {
+        Self { left: BOUND + QUICK, bookmark: None }
+    }
+
+    pub fn slice() -> Self {
+        Self { left: SLICE, bookmark: None }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.left == 0
+    }
+
+    /// Runs searches that get no more than every search does, and takes what they cost from this effort.
+    pub fn quickly<T>(&mut self, search: impl FnOnce(&mut Self) -> T) -> T {
+        let mut quick = Self { left: QUICK, bookmark: None };
+        let result = search(&mut quick);
+        self.spend((QUICK - quick.left).max(LEAST_TRY));
+        result
+    }
+
+    pub(super) fn spend(&mut self, checks: usize) {
+        self.left = self.left.saturating_sub(checks);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Bookmark {
+    levels: Vec<Level>,
+    moves: Vec<Move>,
+    spent: usize,
 }
 
 /// The choice of one move.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 struct Level {
     /// The best last.
     untried: Vec<Move>,
@@ -52,7 +103,7 @@ struct Search<'b, 'a> {
 }
 
 /// Takes an empty board, and leaves it full or else empty.
-pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy) -> End {
+pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy, effort: &mut Effort) -> End {
     let pulls = board.classes.iter().flat_map(|class| &class.ties.pulls);
     let contested: HashSet<_> =
         pulls.filter(|pull| pull.may_lead && board.awaits(pull)).flat_map(|pull| &pull.tallies).collect();
@@ -63,7 +114,9 @@ pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy) -> End {
         .collect();
     let banned = vec![board.fleet.set_of([]); board.classes.len()];
     let mut search = Search { board, strategy, spent: 0, banned, is_order_sensitive };
-    let end = search.narrow().and_then(|()| search.run()).unwrap_or(End::Stopped);
+    let spent_before = effort.bookmark.as_ref().map_or(0, |bookmark| bookmark.spent);
+    let end = search.narrow().and_then(|()| search.run(effort)).unwrap_or(End::Stopped);
+    effort.spend(search.spent.saturating_sub(spent_before));
     if end != End::Found {
         board.clear();
     }
@@ -96,9 +149,27 @@ impl Search<'_, '_> {
         Some(())
     }
 
-    fn run(&mut self) -> Option<End> {
-        let mut levels = Vec::new();
+    /// Makes the bookmark's moves again, and returns its levels.
+    fn resume(&mut self, Bookmark { levels, moves, spent }: Bookmark) -> Vec<Level> {
+        for made in moves {
+            self.board.reserve(made);
+        }
+        for ban in levels.iter().flat_map(|level| &level.banned) {
+            self.banned[ban.class].insert(ban.slot);
+        }
+        self.spent = spent;
+        levels
+    }
+
+    fn run(&mut self, effort: &mut Effort) -> Option<End> {
+        let mut levels = effort.bookmark.take().map(|bookmark| self.resume(bookmark)).unwrap_or_default();
+        let pause_at = self.spent + effort.left.max(QUICK);
         loop {
+            if self.spent > pause_at && self.board.next().is_some() {
+                effort.bookmark =
+                    Some(Bookmark { levels, moves: self.board.moves.clone(), spent: self.spent });
+                return Some(End::Paused);
+            }
             let untried = match self.board.next() {
                 _ if self.board.broken_promise().is_some() => Vec::new(),
                 None => return Some(End::Found),

@@ -31,6 +31,8 @@ pub struct Demand<'a> {
     pub needs: Capacity,
     pub arches: Vec<Arch>,
     pub needs_uefi: bool,
+    /// Those that its VMs are to be started with.
+    pub cpu_models: Vec<&'a str>,
     pub rules: Vec<Rules<'a>>,
     pub guests: Vec<Guest<'a>>,
     pub pins: Vec<Pin<'a>>,
@@ -191,6 +193,7 @@ impl<'a> Work<'a> {
         merge(&mut ours.rules, theirs.rules, |a, b| a.own == b.own);
         merge(&mut ours.pins, theirs.pins, |a, b| a.node == b.node);
         merge(&mut ours.shares, theirs.shares, PartialEq::eq);
+        merge(&mut ours.cpu_models, theirs.cpu_models, PartialEq::eq);
         merge(&mut ours.images, theirs.images, PartialEq::eq);
         merge(&mut ours.processors, theirs.processors, PartialEq::eq);
         merge(&mut ours.links, theirs.links, PartialEq::eq);

@@ -96,8 +96,13 @@ impl Peer {
         let look = service.owner.run(move |core| {
             let user =
                 name.parse().ok().and_then(|name| core.cluster.user(&name)).filter(|user| user.key == key);
-            user.map(|user| Caller { name, role: user.role })
-                .ok_or_else(|| unknown("this user has been revoked, or is newer than a restored backup"))
+            match user {
+                None => Err(unknown("this user has been revoked, or is newer than a restored backup")),
+                Some(user) if user.is_suspended => Err(unknown(&format!(
+                    "this user is suspended since a restore; an admin can run `hostler user confirm {name}` on the scheduler's host"
+                ))),
+                Some(user) => Ok(Caller { name, role: user.role }),
+            }
         });
         look.await
     }

@@ -22,6 +22,9 @@ use crate::state::{Command, Credential, Happening};
 /// An assignment may have the `user_data` of many requests.
 const HOLDINGS_BYTES: usize = 256 << 20;
 
+/// A report may have a message for each of tens of thousands of resources.
+const HEARTBEAT_BYTES: usize = 64 << 20;
+
 /// The credential of a caller who knows a token's secret.
 async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<Credential, ApiError> {
     if service.failed_joins.is_barred(peer.address, Instant::now()) {
@@ -117,6 +120,9 @@ pub(super) async fn assignment(
     let query: AssignmentQuery = read_query(&uri)?;
     let watcher = peer.clone();
     let first_look = service.owner.run(move |core| {
+        if let Ok(node) = watcher.node(&core.cluster) {
+            core.check_host(node.id, query.claim(), watcher.address, Instant::now())?;
+        }
         watcher.as_node().into_iter().try_for_each(|(node, key)| core.check_surveyed(node, key))?;
         let node = watcher.node(&core.cluster)?.id;
         Ok((node, core.watch_assignment(node)))
@@ -135,6 +141,8 @@ pub(super) async fn assignment(
     }
     let _turn = service.assigning.acquire().await;
     let second_look = service.owner.run(move |core| {
+        // The node may have been given to another host meanwhile.
+        core.check_host(node, query.claim(), peer.address, Instant::now())?;
         let node = peer.node(&core.cluster)?;
         core.check_surveyed(node.id, node.key).map(|()| core.cluster.assignment(node))
     });
@@ -157,15 +165,17 @@ pub(super) async fn heartbeat(
     Extension(peer): Extension<Peer>,
     body: Body,
 ) -> Reply<HeartbeatReply> {
-    let mut beat: Heartbeat = read_json(body).await?;
+    let mut beat: Heartbeat = parse_json(&read_up_to(HEARTBEAT_BYTES, body).await?)?;
     // It is kept. A tree that was filled in order is half empty, and one that is collected is full.
     if let Some(report) = &mut beat.report {
+        report.clip_messages();
         report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();
     }
     let servers = beat.report.as_ref().map(|_| service.owner.servers()).unwrap_or_default();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let job = service.owner.run(move |core| {
         let node = peer.node(&core.cluster)?.id;
+        core.check_host(node, beat.host, peer.address, Instant::now())?;
         let reply = core.heartbeat(node, beat, Instant::now());
         peer.identity.iter().for_each(|identity| core.liveness.saw_certificate(node, identity.expires_at));
         reply

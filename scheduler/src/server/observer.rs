@@ -19,6 +19,8 @@ use crate::view::{Metrics, rfc3339};
 const PROGRESS_WAIT: Duration = Duration::from_secs(20);
 /// Several of the largest requests.
 const MOST_IDS: usize = 50_000;
+/// A page of events ends with the number that takes it past this many rows.
+const MOST_EVENT_ROWS: usize = 20_000;
 const READY_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Result<Response, Refusal> {
@@ -48,10 +50,12 @@ pub(super) async fn get(service: State, collection: Collection, Path(name): Path
 }
 
 pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
-    let query: ProgressQuery = read_json(body).await?;
+    let mut query: ProgressQuery = read_json(body).await?;
     if query.ids.len() > MOST_IDS {
         return Err(Refusal::new(ErrorCode::TooLarge, format!("this is past the limit of {MOST_IDS} ids")));
     }
+    let mut listed = std::collections::HashSet::new();
+    query.ids.retain(|id| listed.insert(*id));
     if let Some(seen) = query.seen {
         let mut version = service.owner.run(|core| Ok(core.watch_version())).await?;
         let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
@@ -88,7 +92,13 @@ pub(super) async fn events(service: State, uri: Uri) -> Result<Response, Refusal
             Some(rows.collect::<Vec<_>>()).filter(|rows| !rows.is_empty())
         };
         let mut matching = core.cluster.events_after(after).filter_map(rows);
-        let rows: Vec<_> = matching.by_ref().take(page_size(limit)).flatten().collect();
+        let mut rows = Vec::new();
+        for of_one_number in matching.by_ref().take(page_size(limit)) {
+            rows.extend(of_one_number);
+            if rows.len() >= MOST_EVENT_ROWS {
+                break;
+            }
+        }
         let next = rows.last().filter(|_| matching.next().is_some()).map(|last| last.number.to_string());
         Ok((rows, next))
     });

@@ -129,13 +129,20 @@ pub(super) async fn edit_nodes(service: State, who: Who, body: Body) -> Reply<Ou
 }
 
 pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcome> {
-    let deletion: Deletion = read_json(body).await?;
+    let mut deletion: Deletion = read_json(body).await?;
+    let mut seen = std::collections::HashSet::new();
+    deletion.targets.retain(|target| seen.insert(target.clone()));
     Ok(Json(
         service
             .owner
             .run(move |core| who.act(core, Command::Delete(&deletion), Happening::of_changes))
             .await?,
     ))
+}
+
+pub(super) async fn rehost(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
+    let node = read_word(&name)?;
+    Ok(Json(service.owner.run(move |core| core.rehost(&node, &who.name)).await?))
 }
 
 pub(super) async fn remove_node(

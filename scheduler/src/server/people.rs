@@ -88,11 +88,18 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
         key: key.fingerprint(),
         created_at: now(),
         expires_at: now() + lifetime.as_secs(),
+        is_suspended: false,
     };
     let (view, tell) = (view::user(&user), told("created", format!("user/{}", user.name), role.as_str()));
     service.owner.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
     let servers = service.advertise.iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
+}
+
+pub(super) async fn confirm_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
+    let name: Name = read_word(&name)?;
+    let tell = told("confirmed", format!("user/{name}"), "");
+    Ok(Json(service.owner.run(move |core| who.act(core, Command::ConfirmUser(&name), tell)).await?))
 }
 
 pub(super) async fn revoke_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {

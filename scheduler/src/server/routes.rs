@@ -91,7 +91,7 @@ impl Route {
 pub(super) fn all() -> Vec<Route> {
     let (text, metrics) = (Content::Text("text/plain"), Content::Text("application/openmetrics-text"));
     let mut routes = vec![
-        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node or a share")
+        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node, a share or a flat network")
             .query::<wire::ApplyOptions>().takes_file(true).gives::<Outcome>(),
         route("POST /v1/plans", OPERATOR, operator::plan, "Say what applying a request file would do")
             .query::<wire::PlanOptions>().takes_file(true).gives::<wire::Plan>(),
@@ -107,6 +107,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::DrainRequest>().gives::<Outcome>(),
         route("PATCH /v1/nodes", ADMIN, operator::edit_nodes, "Label, taint or cordon nodes")
             .takes::<wire::NodeEdit>().gives::<Outcome>(),
+        route("POST /v1/nodes/{name}/host", ADMIN, operator::rehost, "Give a node to the second host that has its state folder")
+            .gives::<Outcome>(),
         route("DELETE /v1/nodes/{name}", ADMIN, operator::remove_node, "Remove a node")
             .query::<wire::RemovalOptions>().gives::<Outcome>(),
 
@@ -132,6 +134,7 @@ pub(super) fn all() -> Vec<Route> {
         route("DELETE /v1/tokens/{id}", ADMIN, people::revoke_token, "Revoke a join token").gives::<Outcome>(),
         route("GET /v1/users", ADMIN, people::users, "List users").query::<wire::PageOptions>().gives::<Vec<wire::UserView>>(),
         route("POST /v1/users", ADMIN, people::create_user, "Create a user").takes::<wire::NewUser>().gives::<wire::IssuedUser>(),
+        route("POST /v1/users/{name}/confirm", ADMIN, people::confirm_user, "Let in a user whom a restore has suspended").gives::<Outcome>(),
         route("DELETE /v1/users/{name}", ADMIN, people::revoke_user, "Revoke a user").gives::<Outcome>(),
 
         route("GET /v1/backup", ADMIN, backup::backup, "Fetch a backup, which holds the cluster's keys").answers(Content::Text(backup::MEDIA_TYPE)),

@@ -112,10 +112,8 @@ async fn call(
     let target = service.owner.run(move |core| {
         let resource = core.cluster.need(kind, &name)?;
         let refused = |why: String| ApiError::new(ErrorCode::Refused, format!("{resource} {why}"));
-        let node = resource
-            .node
-            .and_then(|node| core.cluster.node(node))
-            .ok_or_else(|| refused("is not on a node yet".to_owned()))?;
+        let node =
+            core.cluster.node_to_serve(resource).ok_or_else(|| refused("is not on a node yet".to_owned()))?;
         if node.is_silent() {
             return Err(refused(format!("is on {}, which is unreachable", node.name)));
         }

@@ -48,6 +48,12 @@ pub enum Command<'a> {
     },
     CreateUser(&'a User),
     RevokeUser(&'a Name),
+    ConfirmUser(&'a Name),
+    /// Records the one host that may speak for a node.
+    SetHost {
+        node: Id,
+        host: Id,
+    },
     Power {
         vm: &'a Reference,
         change: PowerChange,
@@ -122,6 +128,7 @@ impl Command<'_> {
             Self::Configure(_)
                 | Self::CreateUser(_)
                 | Self::RevokeUser(_)
+                | Self::ConfirmUser(_)
                 | Self::Silent { .. }
                 | Self::Readmit { .. }
                 | Self::Settle(_)
@@ -147,9 +154,17 @@ impl Cluster {
             self.follow_up();
         }
         let mark = self.journal.len();
+        // Only an apply tries the waiting requests on its way.
+        let checkpoint = matches!(command, Command::Apply { .. }).then(|| self.checkpoint());
         let outcome = self.dispatch(&command, context);
         let checked = if command.edits_resources() { self.check_heard(mark) } else { Ok(()) };
-        let mut outcome = checked.and(outcome).inspect_err(|_| self.undo_to(mark))?;
+        let mut outcome = checked.and(outcome).inspect_err(|_| match checkpoint {
+            Some(checkpoint) => self.go_back_to(checkpoint),
+            None => self.undo_to(mark),
+        })?;
+        if command.edits_resources() {
+            self.take_from_silent_nodes(mark);
+        }
         self.revision += u64::from(self.journal.len() > mark);
         match command {
             Command::Apply { requests, .. } => outcome.waiting = self.why_waiting(requests, "is waiting"),
@@ -187,6 +202,8 @@ impl Cluster {
             Command::DeleteSnapshot { vm, snapshot } => return self.delete_snapshot(vm, snapshot),
             Command::CreateUser(user) => self.create_user(user)?,
             Command::RevokeUser(name) => self.revoke_user(name)?,
+            Command::ConfirmUser(name) => self.confirm_user(name)?,
+            Command::SetHost { node, host } => self.set_host(node, host),
             Command::Cancel(cancellation) => return self.cancel(cancellation),
             Command::Evict { node, vms, tainted, failovers } => {
                 return Ok(self.evict(node, vms, tainted, failovers));

@@ -7,10 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, Cluster, Condition, Key, Move, Record, Stage, Timestamp};
 
-/// The oldest is dropped to make room.
-const KEPT: usize = 10_000;
-/// The objects that one event names. More are only counted.
-const NAMED: usize = 50;
 const MESSAGE_CHARS: usize = 500;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,12 +32,9 @@ impl Happening {
         objects: impl IntoIterator<Item = String>,
         message: impl std::fmt::Display,
     ) -> Self {
-        let mut all = objects.into_iter();
-        let mut objects: Vec<_> = all.by_ref().take(NAMED).collect();
-        objects.extend(Some(all.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
         Self {
             action: action.to_owned(),
-            objects,
+            objects: objects.into_iter().collect(),
             message: message.to_string().chars().take(MESSAGE_CHARS).collect(),
         }
     }
@@ -57,7 +50,12 @@ impl Happening {
                 "",
             )
         };
-        [Action::Created, Action::Updated, Action::Deleted].map(of).into()
+        let restated = Self::new(
+            "updated",
+            outcome.restated.iter().map(|id| format!("request/{id}")),
+            "its annotations",
+        );
+        [Action::Created, Action::Updated, Action::Deleted].map(of).into_iter().chain([restated]).collect()
     }
 }
 
@@ -75,7 +73,7 @@ impl Cause {
 
 impl Cluster {
     pub fn events_after(&self, number: u64) -> impl Iterator<Item = &Event> {
-        self.events.range(number.saturating_add(1)..).map(|(_, event)| &**event)
+        self.events.after(number).map(AsRef::as_ref)
     }
 
     /// Leaves out what has no object. Returns the event, if there is one.
@@ -84,16 +82,14 @@ impl Cluster {
         if happenings.is_empty() {
             return None;
         }
-        let number = self.events.last_key_value().map_or(1, |(last, _)| last + 1);
+        let number = self.events.next_number();
         self.put(Event { number, at, actor: actor.to_owned(), happenings });
-        if let Some(oldest) =
-            self.events.first_key_value().map(|(oldest, _)| *oldest).filter(|_| self.events.len() > KEPT)
-        {
+        while let Some(oldest) = self.events.surplus() {
             self.write(Key::Event(oldest), None);
         }
         // Every batch has a revision of its own.
         self.revision = self.revision.max(self.stored_revision + 1);
-        self.events.get(&number).map(AsRef::as_ref)
+        self.events.get(number).map(AsRef::as_ref)
     }
 
     /// The moves that the uncommitted records settle, each with whether it has succeeded.

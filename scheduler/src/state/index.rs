@@ -39,6 +39,10 @@ impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
         one.into_iter().chain(several.into_iter().flatten()).cloned()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = V> {
         self.0.keys().flat_map(|key| self.get(key))
     }
@@ -76,6 +80,8 @@ pub(super) struct Index {
     /// The resources with a halt or a setback.
     pub troubled: BTreeSet<Id>,
     pub reserved: HashMap<Id, Capacity>,
+    /// A node → how many VMs are on it, or bound for it.
+    vms: HashMap<Id, usize>,
     pub segments: Sets<Segment, Id>,
     /// A network and an address → the NIC.
     pub addresses: HashMap<(Id, Ipv4Addr), Id>,
@@ -111,12 +117,25 @@ fn set<K: Eq + Hash>(map: &mut HashMap<K, Id>, key: K, id: Id, present: bool) {
     }
 }
 
+/// Adds one or takes one away, keeps no zero, and returns the new count.
+fn count<K: Eq + Hash>(map: &mut HashMap<K, usize>, key: K, present: bool) -> usize {
+    let old = map.remove(&key).unwrap_or_default();
+    let new = if present { old + 1 } else { old.saturating_sub(1) };
+    if new > 0 {
+        map.insert(key, new);
+    }
+    new
+}
+
 impl Index {
     /// What a node has left for new work.
     pub fn free(&self, node: &Node) -> Capacity {
-        node.facts.capacity
-            - node.facts.unreserved_use
-            - self.reserved.get(&node.id).copied().unwrap_or_default()
+        node.facts.capacity - self.used(node)
+    }
+
+    pub fn used(&self, node: &Node) -> Capacity {
+        let reserved = self.reserved.get(&node.id).copied().unwrap_or_default();
+        node.facts.used(reserved, self.vms.get(&node.id).copied().unwrap_or_default())
     }
 
     pub fn ports(&self, network: Id, node: Id) -> usize {
@@ -195,12 +214,11 @@ impl Index {
         if reserved != Capacity::default() {
             self.reserved.insert(node, reserved);
         }
+        if resource.vm().is_some() {
+            count(&mut self.vms, node, present);
+        }
         if let Some(nic) = resource.nic() {
-            let ports = self.ports.remove(&(nic.network, node)).unwrap_or_default();
-            let ports = if present { ports + 1 } else { ports.saturating_sub(1) };
-            if ports > 0 {
-                self.ports.insert((nic.network, node), ports);
-            }
+            let ports = count(&mut self.ports, (nic.network, node), present);
             self.nodes_on_network.set(nic.network, node, ports > 0);
             self.networks_on_node.set(node, nic.network, ports > 0);
         }

@@ -8,7 +8,7 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Reference};
 
 use super::delete::change;
-use super::{Cluster, Condition, Departed, Key};
+use super::{Cluster, Condition, Departed, Key, Node, Resource};
 
 impl Cluster {
     /// With `force`, the cluster forgets the node's VMs and file volumes. Nothing is erased, there or on a share.
@@ -54,6 +54,34 @@ impl Cluster {
     fn hand_over(&mut self, volume: Id, share: Id) {
         let able = self.nodes().filter(|node| node.facts.shares.contains(&share));
         if let Some(heir) = able.min_by_key(|node| node.condition != Condition::Ready).map(|node| node.id) {
+            self.edit(volume, |volume| volume.node = Some(heir));
+        }
+    }
+
+    /// A node that can work on a volume's file now: its own or, on a share, any that is ready.
+    pub fn node_to_serve(&self, volume: &Resource) -> Option<&Node> {
+        let own = self.node(volume.node?);
+        let share = volume
+            .volume()
+            .and_then(|spec| spec.share)
+            .filter(|_| volume.made && own.is_none_or(Node::is_silent));
+        let is_able = |node: &&Node| {
+            node.condition == Condition::Ready
+                && share.is_some_and(|share| node.facts.shares.contains(&share))
+        };
+        share.and_then(|_| self.nodes().find(is_able)).or(own)
+    }
+
+    /// A detached volume on a share that has been grown or deleted since `mark` need not wait for its silent node.
+    pub(super) fn take_from_silent_nodes(&mut self, mark: usize) {
+        let edited =
+            self.journal.iter().skip(mark).filter_map(|(_, old)| self.resource(old.as_ref()?.resource()?.id));
+        let resting =
+            edited.filter(|volume| volume.task().is_none() && self.users_of(volume.id).next().is_none());
+        let heirs = resting.filter_map(|volume| {
+            Some((volume.id, self.node_to_serve(volume).filter(|heir| Some(heir.id) != volume.node)?.id))
+        });
+        for (volume, heir) in heirs.collect::<Vec<_>>() {
             self.edit(volume, |volume| volume.node = Some(heir));
         }
     }

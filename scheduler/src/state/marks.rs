@@ -92,7 +92,7 @@ impl Cluster {
             self.put(node);
         }
     }
-    pub(super) fn need_node(&self, reference: &Reference) -> Result<&Node, String> {
+    pub(crate) fn need_node(&self, reference: &Reference) -> Result<&Node, String> {
         self.find_node(reference).ok_or_else(|| {
             match nearest(&reference.to_string(), self.nodes().map(|node| node.name.as_str())) {
                 Some(name) => format!("there is no node \"{reference}\"; did you mean \"{name}\"?"),

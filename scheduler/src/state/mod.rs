@@ -17,7 +17,9 @@ mod delete;
 mod diff;
 mod disk_edit;
 mod edit;
+mod event_log;
 mod events;
+mod hosts;
 mod index;
 mod join;
 mod leave;
@@ -30,6 +32,7 @@ mod plan;
 mod power;
 mod queue;
 mod record;
+mod relevance;
 mod restore;
 mod schedule;
 mod snapshots;
@@ -63,9 +66,10 @@ pub use snapshots::{Snapshot as VolumeSnapshot, Snapshots};
 pub use users::User;
 
 use crate::placement::Fleet;
+use event_log::EventLog;
 use index::{Holder, Index};
 use plan::Rehearsal;
-use queue::Retry;
+use queue::Backlog;
 
 #[derive(Debug, PartialEq)]
 pub struct Cluster {
@@ -79,19 +83,26 @@ pub struct Cluster {
     resources: HashMap<Id, Arc<Resource>>,
     moves: BTreeMap<Id, Arc<Move>>,
     users: BTreeMap<Name, Arc<User>>,
-    events: BTreeMap<u64, Arc<Event>>,
+    events: EventLog,
     restore: Option<Arc<Restore>>,
     /// By their keys.
     departed: BTreeMap<String, Arc<Departed>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
-    retry: Retry,
+    backlog: Backlog,
     index: Index,
     fleet: LazyFleet,
     rehearsal: Option<Rehearsal>,
     /// Each write since the last commit, with what it replaced.
     journal: Vec<(Key, Option<Record>)>,
+}
+
+struct Checkpoint {
+    /// The length of the journal.
+    mark: usize,
+    revision: u64,
+    backlog: Backlog,
 }
 
 /// It follows from the records, so whether it has been built makes no difference between two clusters.
@@ -127,12 +138,12 @@ impl Cluster {
             resources: HashMap::default(),
             moves: BTreeMap::new(),
             users: BTreeMap::new(),
-            events: BTreeMap::new(),
+            events: EventLog::default(),
             restore: None,
             departed: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
-            retry: Retry::None,
+            backlog: Backlog::default(),
             index: Index::default(),
             fleet: LazyFleet::default(),
             rehearsal: None,
@@ -143,6 +154,7 @@ impl Cluster {
     /// Notes that the batch is stored, and returns the nodes whose assignment it changed.
     pub fn committed(&mut self) -> BTreeSet<Id> {
         let affected = self.affected_nodes();
+        self.backlog.begin_batch();
         self.journal.clear();
         self.stored_revision = self.revision;
         affected
@@ -152,6 +164,8 @@ impl Cluster {
     pub fn roll_back(&mut self) {
         self.undo_to(0);
         self.revision = self.stored_revision;
+        self.backlog.begin_batch();
+        self.retry_all();
     }
 
     pub fn revision(&self) -> u64 {
@@ -247,6 +261,11 @@ impl Cluster {
         self.index.reserved.get(&node).copied().unwrap_or_default()
     }
 
+    /// What is reserved on the node, with what its QEMUs and other tools' guests take.
+    pub fn used(&self, node: &Node) -> Capacity {
+        self.index.used(node)
+    }
+
     pub(crate) fn fleet(&self) -> &Fleet {
         self.fleet
             .0
@@ -262,7 +281,7 @@ impl Cluster {
             Key::Resource(id) => self.resources.get(id).cloned().map(Record::Resource),
             Key::Move(id) => self.moves.get(id).cloned().map(Record::Move),
             Key::User(name) => self.users.get(name).cloned().map(Record::User),
-            Key::Event(number) => self.events.get(number).cloned().map(Record::Event),
+            Key::Event(number) => self.events.get(*number).cloned().map(Record::Event),
             Key::Restore => self.restore.clone().map(Record::Restore),
             Key::Departed(key) => self.departed.get(key).cloned().map(Record::Departed),
         }
@@ -308,6 +327,17 @@ impl Cluster {
         }
     }
 
+    /// Where to go back to if what follows is refused, or only rehearsed.
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { mark: self.journal.len(), revision: self.revision, backlog: self.backlog.clone() }
+    }
+
+    fn go_back_to(&mut self, checkpoint: Checkpoint) {
+        self.undo_to(checkpoint.mark);
+        self.revision = checkpoint.revision;
+        self.backlog = checkpoint.backlog;
+    }
+
     fn undo_to(&mut self, mark: usize) {
         for (key, old) in self.journal.split_off(mark).into_iter().rev() {
             self.swap(&key, old);
@@ -322,6 +352,9 @@ impl Cluster {
     /// The one place where records, and so the look-ups, change.
     fn swap(&mut self, key: &Key, new: Option<Record>) -> Option<Record> {
         let old = self.record(key);
+        if self.backlog.bookmark.is_some() && self.disturbs_search(old.as_ref(), new.as_ref()) {
+            self.backlog.drop_bookmark();
+        }
         let [was, is] = [&old, &new].map(|record| record.as_ref().and_then(Record::resource));
         self.index.replace(was, is);
         if let Some(fleet) = self.fleet.0.get_mut() {
@@ -353,7 +386,7 @@ impl Cluster {
                 self.index.update_move(way, false);
             }
             Some(Record::User(user)) => drop(self.users.remove(&user.name)),
-            Some(Record::Event(event)) => drop(self.events.remove(&event.number)),
+            Some(Record::Event(event)) => self.events.remove(event),
             Some(Record::Restore(_)) => self.restore = None,
             Some(Record::Departed(departed)) => drop(self.departed.remove(&departed.key.to_string())),
             Some(Record::Cluster(_)) | None => {}
@@ -365,7 +398,7 @@ impl Cluster {
                 drop(self.departed.insert(departed.key.to_string(), departed))
             }
             Some(Record::User(user)) => drop(self.users.insert(user.name.clone(), user)),
-            Some(Record::Event(event)) => drop(self.events.insert(event.number, event)),
+            Some(Record::Event(event)) => self.events.insert(event),
             Some(Record::Node(node)) => {
                 self.node_names.insert(node.name.clone(), node.id);
                 self.nodes.insert(node.id, node);

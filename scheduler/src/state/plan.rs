@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{Action, ApiError, Change, Collection, LossOptions, Plan, PlanOptions, PlannedVm};
+use hostler_api::wire::{
+    Action, ApiError, Change, Collection, ErrorCode, LossOptions, Plan, PlanOptions, PlannedVm,
+};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::{ARCH_LABEL, Strategy};
 use hostler_model::request::{Request, RequestFile, StatedNode};
@@ -21,6 +23,8 @@ use crate::placement::Verdict;
 
 /// What an imagined node has where its `capacity` is silent. It is finite, so that VMs still spread.
 const PLENTY: Capacity = Capacity { cpus: 1 << 20, memory: ByteSize(1 << 50), disk: ByteSize(1 << 56) };
+/// The reply lists every node for every VM.
+const MOST_VERDICTS: usize = 5_000_000;
 const ASSUMED_SHARE: &str = "{id: assumed share, spec: [{type: share, name: assumed, path: /assumed}]}";
 
 /// The cluster holds one for as long as it is making a plan.
@@ -111,7 +115,18 @@ impl Cluster {
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
         self.follow_up();
-        let mark = self.journal.len();
+        let vms = requests
+            .iter()
+            .flat_map(|request| &request.resources)
+            .filter(|resource| resource.kind() == Kind::Vm)
+            .count();
+        if !options.brief && vms.saturating_mul(self.nodes.len()) > MOST_VERDICTS {
+            let why = format!(
+                "a plan lists at most {MOST_VERDICTS} pairs of a VM and a node; plan fewer VMs, or ask for a `brief` one, as the table is"
+            );
+            return Err(ApiError::new(ErrorCode::TooLarge, why));
+        }
+        let checkpoint = self.checkpoint();
         let verdicts = (!options.brief).then(HashMap::default);
         self.rehearsal = Some(Rehearsal { verdicts, ..Rehearsal::default() });
         let applied = self.apply(requests, options.prune, context);
@@ -134,11 +149,11 @@ impl Cluster {
                 placed: outcome.waiting.is_empty(),
                 vms,
                 erases: erasing.into_volumes(),
-                diff: self.diff(mark),
+                diff: self.diff(checkpoint.mark),
                 outcome,
             }
         });
-        self.undo_to(mark);
+        self.go_back_to(checkpoint);
         plan
     }
 

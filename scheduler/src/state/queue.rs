@@ -1,53 +1,105 @@
 //! Waiting requests, and when they are tried again.
 //!
-//! A command only notes that a retry is due. It happens once for a whole batch of reports, but always before a newer
-//! request is placed and before anything is stored.
+//! ```text
+//! a change ─▶ due ─▶ a quick try ─▶ placed, or waiting for a new reason
+//!                        │ undecided, after a change that could help
+//!                        ▼
+//!                    searching ─▶ a slice at a time, between other work ─▶ placed, or waiting
+//! ```
+//!
+//! A command only notes which requests are due. They are tried oldest first, before a newer request is placed and before
+//! anything is stored, as far as one batch's effort goes. The rest follows in later batches.
 
-use hostler_model::placement::Annotations;
+use std::collections::{BTreeMap, VecDeque};
+
 use hostler_model::request;
 use hostler_model::value::Name;
 
+use super::relevance::Relevance;
 use super::schedule::Revisit;
-use super::{Cluster, Key, Record, Request};
+use super::{Cluster, Request};
+use crate::placement::{Bookmark, Effort};
 
-/// Which waiting requests could now fit, or wait for another reason.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Retry {
-    None,
-    /// Those with a VM that has to be near another.
-    Attracted,
-    All,
+/// None of it is stored. A scheduler that starts takes every waiting request for due.
+#[derive(Clone, Debug)]
+pub(super) struct Backlog {
+    /// By arrival, each with whether the change could help it, or only alters why it waits.
+    due: BTreeMap<(u64, Name), bool>,
+    searching: VecDeque<Name>,
+    /// Where the search for the first of `searching` stands. Any change that bears on placement drops it.
+    pub bookmark: Option<Bookmark>,
+    /// What this batch may still spend on requests that are due.
+    for_retries: Effort,
+    /// The same for requests that have just been applied, and may wait.
+    pub for_newcomers: Effort,
+    /// What one command may spend where it cannot wait: on updates, and in a plan.
+    pub for_command: Effort,
+}
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self {
+            due: BTreeMap::new(),
+            searching: VecDeque::new(),
+            bookmark: None,
+            for_retries: Effort::slice(),
+            for_newcomers: Effort::whole(),
+            for_command: Effort::whole(),
+        }
+    }
+}
+
+/// It only decides how soon a request is tried, so it makes no difference between two clusters.
+impl PartialEq for Backlog {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Backlog {
+    pub fn begin_batch(&mut self) {
+        self.for_retries = Effort::slice();
+        self.for_newcomers = Effort::whole();
+    }
+
+    /// The search has to start over, and goes last, so that frequent changes do not leave every turn to one request.
+    pub fn drop_bookmark(&mut self) {
+        self.bookmark = None;
+        self.searching.rotate_left(self.searching.len().min(1));
+    }
+
+    pub fn search_later(&mut self, id: &Name) {
+        if !self.searching.contains(id) {
+            self.searching.push_back(id.clone());
+        }
+    }
 }
 
 impl Cluster {
     pub(super) fn note_changes_since(&mut self, mark: usize) {
-        if self.queue.is_empty() {
+        if !self.queue.is_empty() {
+            let changes = self.before(mark).into_iter();
+            let relevance = changes.map(|(key, old)| self.relevance(old, self.record(key).as_ref()));
+            self.make_due(relevance.fold(Relevance::default(), Relevance::and));
+        }
+    }
+
+    /// For when it is not known what the waiting requests have been tried against.
+    pub fn retry_all(&mut self) {
+        self.make_due(Relevance::HELPS_ALL);
+    }
+
+    fn make_due(&mut self, relevance: Relevance) {
+        if relevance == Relevance::default() {
             return;
         }
-        let calls_for = |(key, old): (&Key, Option<&Record>)| match (key, old) {
-            (Key::Cluster | Key::Restore | Key::Node(_), _) => Retry::All,
-            (Key::Request(id), Some(Record::Request(old)))
-                if self.request(id).is_some_and(|new| !new.annotations.has_same_rules(&old.annotations)) =>
-            {
-                Retry::All
-            }
-            (Key::Resource(id), Some(Record::Resource(old))) => match self.resource(*id) {
-                // A volume on a share that has been made needs its image no more.
-                Some(new) if new.made != old.made && !new.is_local() => Retry::All,
-                Some(new)
-                    if (&new.spec, &new.labels, new.node, new.bound, &new.owner, new.deleting)
-                        == (&old.spec, &old.labels, old.node, old.bound, &old.owner, old.deleting) =>
-                {
-                    Retry::None
-                }
-                _ => Retry::All,
-            },
-            (Key::Resource(id), _) if self.resource(*id).is_some_and(|new| new.node.is_some()) => {
-                Retry::Attracted
-            }
-            _ => Retry::None,
-        };
-        self.retry = self.before(mark).into_iter().map(calls_for).fold(self.retry, Retry::max);
+        let concerned = self
+            .queue
+            .iter()
+            .filter_map(|entry| Some((entry.clone(), self.could_help(relevance, &entry.1)?)));
+        for (entry, could_help) in concerned.collect::<Vec<_>>() {
+            *self.backlog.due.entry(entry).or_default() |= could_help;
+        }
     }
 
     /// Later than that of any waiting request, even one from the same file.
@@ -68,28 +120,56 @@ impl Cluster {
         self.revision += u64::from(self.journal.len() > mark);
     }
 
-    /// Oldest first. One request can let an older one follow, hence the rounds.
+    /// Gives the requests that are due a quick try each.
     pub(super) fn retry(&mut self) {
-        let mut due = std::mem::replace(&mut self.retry, Retry::None);
-        while due != Retry::None {
-            let waiting = self.queue.iter().map(|(_, id)| id);
-            let waiting: Vec<_> =
-                waiting.filter(|id| due == Retry::All || self.is_attracted(id)).cloned().collect();
-            let before = self.queue.len();
-            for id in &waiting {
-                let why = self.place(id, &Revisit::default()).err();
-                self.set_waiting(id, why);
+        while !self.backlog.for_retries.is_spent()
+            && let Some(((_, id), could_help)) = self.backlog.due.pop_first()
+        {
+            let mut effort = std::mem::take(&mut self.backlog.for_retries);
+            let is_undecided = effort.quickly(|quick| self.try_again(&id, quick));
+            self.backlog.for_retries = effort;
+            if is_undecided && could_help {
+                self.backlog.search_later(&id);
             }
-            due = if self.queue.len() < before { Retry::All } else { Retry::None };
         }
     }
 
-    fn is_attracted(&self, id: &Name) -> bool {
-        let attracts = |annotations: &Annotations| {
-            annotations.affinity.as_ref().is_some_and(|affinity| !affinity.near.required.is_empty())
-        };
-        self.request(id).is_some_and(|request| attracts(&request.annotations))
-            || self.owned_by(id).filter_map(|own| own.vm()).any(|vm| attracts(&vm.annotations))
+    /// Returns whether the effort was too little to tell.
+    fn try_again(&mut self, id: &Name, effort: &mut Effort) -> bool {
+        if self.request(id).is_none_or(|request| request.waiting.is_none()) {
+            return false;
+        }
+        match self.place(id, &Revisit::default(), effort) {
+            Err(unplaced) if unplaced.is_paused => return true,
+            Err(unplaced) => self.set_waiting(id, Some(unplaced.why)),
+            Ok(()) => {
+                self.set_waiting(id, None);
+                self.make_due(Relevance::PLACED);
+            }
+        }
+        false
+    }
+
+    /// Whether [`Self::search_on`] has anything to do.
+    pub fn has_backlog(&self) -> bool {
+        let has_work = !self.backlog.due.is_empty() || !self.backlog.searching.is_empty();
+        has_work && !self.is_restoring()
+    }
+
+    /// Works on the backlog for one slice.
+    pub fn search_on(&mut self) {
+        self.follow_up();
+        if self.is_restoring() || !self.backlog.due.is_empty() {
+            return;
+        }
+        let Some(id) = self.backlog.searching.pop_front() else { return };
+        let (mark, mut effort) = (self.journal.len(), Effort::slice());
+        effort.bookmark = self.backlog.bookmark.take();
+        if self.try_again(&id, &mut effort) {
+            self.backlog.searching.push_front(id);
+            self.backlog.bookmark = effort.bookmark;
+        }
+        self.revision += u64::from(self.journal.len() > mark);
     }
 
     pub(super) fn set_waiting(&mut self, id: &Name, waiting: Option<String>) {

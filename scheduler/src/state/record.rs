@@ -167,6 +167,9 @@ pub struct Node {
     /// From a restore until it has said what it holds: the revision up to which the records know that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known_to: Option<u64>,
+    /// The one host that may speak for it, once its agent has said which that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Id>,
 }
 
 /// A node that was removed. After a restore, this tells it from one that joined later than the backup.
@@ -205,6 +208,7 @@ impl Node {
             stated: BTreeMap::new(),
             drain: None,
             known_to: None,
+            host: None,
         }
     }
 

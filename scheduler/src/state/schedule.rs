@@ -9,7 +9,7 @@ use hostler_model::resource::{Firmware, Image, Kind, Spec};
 use hostler_model::value::{Id, Name};
 
 use super::{Cluster, Node, Request, Resource};
-use crate::placement::{self, Guest, Known, Link, Pin, Rules, ShareNeed, Work};
+use crate::placement::{self, Effort, Guest, Known, Link, Pin, Rules, ShareNeed, Work};
 
 /// What an update changed, so that what is already placed can be checked where it is.
 #[derive(Default)]
@@ -18,6 +18,18 @@ pub(super) struct Revisit {
     pub rules_changed: bool,
     /// The request held something on a node before this update, which may be deleting it.
     pub was_placed: bool,
+}
+
+pub(super) struct Unplaced {
+    pub why: String,
+    /// With more effort, it may yet be placed.
+    pub is_paused: bool,
+}
+
+impl From<String> for Unplaced {
+    fn from(why: String) -> Self {
+        Self { why, is_paused: false }
+    }
 }
 
 impl Cluster {
@@ -31,11 +43,32 @@ impl Cluster {
         self.check_movers(revisit)?;
         self.check_growth(revisit)?;
         self.stop_holding_back(id);
-        match self.place(id, revisit) {
-            Err(why) if is_update => return Err(why),
-            result => self.set_waiting(id, result.err()),
+        let may_wait = !is_update && self.rehearsal.is_none();
+        let mut effort = std::mem::take(self.effort(may_wait));
+        let placed = self.place(id, revisit, &mut effort);
+        effort.bookmark = None;
+        *self.effort(may_wait) = effort;
+        match placed {
+            Ok(()) => self.set_waiting(id, None),
+            Err(unplaced) if is_update => return Err(unplaced.why),
+            Err(unplaced) => {
+                if unplaced.is_paused {
+                    self.backlog.search_later(id);
+                }
+                self.set_waiting(id, Some(unplaced.why));
+            }
         }
         Ok(())
+    }
+
+    fn effort(&mut self, may_wait: bool) -> &mut Effort {
+        if may_wait { &mut self.backlog.for_newcomers } else { &mut self.backlog.for_command }
+    }
+
+    /// What a node needs to have free for a resource that comes to it.
+    pub(super) fn room_for(&self, resource: &Resource) -> Capacity {
+        let overhead = resource.vm().map(|_| self.fleet().vm_overhead).unwrap_or_default();
+        resource.needs() + Capacity { memory: overhead, ..Capacity::default() }
     }
 
     /// Both ends of a move work from the spec that it began with. Only a change of `status` can call it off.
@@ -81,7 +114,7 @@ impl Cluster {
         }
         for (node, (was, is)) in by_node.into_iter().filter_map(|(id, sums)| Some((self.node(id)?, sums))) {
             let growth = is - was;
-            let free = node.facts.capacity - node.facts.unreserved_use - (self.reserved(node.id) - growth);
+            let free = node.facts.capacity - (self.used(node) - growth);
             if let Some(shortage) = placement::shortage(growth, free) {
                 let (what, [needs, free]) = (shortage.what, shortage.amounts());
                 return Err(format!(
@@ -110,7 +143,12 @@ impl Cluster {
     }
 
     /// Writes nothing unless the whole request fits.
-    pub(super) fn place(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
+    pub(super) fn place(
+        &mut self,
+        id: &Name,
+        revisit: &Revisit,
+        effort: &mut Effort,
+    ) -> Result<(), Unplaced> {
         let Some(request) = self.request(id) else { return Ok(()) };
         let works = self.works(request, revisit)?;
         if works.is_empty() {
@@ -119,7 +157,8 @@ impl Cluster {
         if self.is_held_back(request) {
             return Err(
                 "it was waiting in the backup; once every node has been heard, apply it again or delete it"
-                    .to_owned(),
+                    .to_owned()
+                    .into(),
             );
         }
         for work in &works {
@@ -127,7 +166,7 @@ impl Cluster {
             work.members.iter().copied().chain(pins).try_for_each(|member| self.check_at_rest(member))?;
         }
         let with_verdicts = self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.verdicts.is_some());
-        let placement = placement::place(self, &works, with_verdicts);
+        let placement = placement::place(self, &works, with_verdicts, effort);
         let verdicts = works
             .iter()
             .zip(placement.verdicts)
@@ -142,7 +181,9 @@ impl Cluster {
         if let Some(kept) = self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.verdicts.as_mut()) {
             kept.extend(verdicts);
         }
-        for (member, node, machine) in chosen.map_err(|unplaced| unplaced.why)? {
+        for (member, node, machine) in
+            chosen.map_err(|misfit| Unplaced { why: misfit.why, is_paused: misfit.is_paused })?
+        {
             self.edit(member, |resource| {
                 resource.node = Some(node);
                 if let Some(hardware) = &mut resource.hardware {
@@ -216,8 +257,11 @@ impl Cluster {
         let rules_changed = revisit.rules_changed
             || before.is_some_and(|before| before.owner != resource.owner)
             || old_vm.is_some_and(|old| !old.annotations.has_same_rules(&vm.annotations));
+        if is_new || old_vm.is_some_and(|old| old.cpu_model != vm.cpu_model) {
+            work.demand.cpu_models.extend(vm.cpu_model.as_deref());
+        }
         if is_new {
-            work.demand.needs = resource.needs();
+            work.demand.needs = self.room_for(resource);
             work.demand.arches.push(vm.arch);
             work.demand.needs_uefi = vm.firmware == Firmware::Uefi;
         }

@@ -68,7 +68,7 @@ impl Cluster {
             stored_revision: _,
             node_names: _,
             queue: _,
-            retry: _,
+            backlog: _,
             index: _,
             fleet: _,
             rehearsal: _,
@@ -81,7 +81,7 @@ impl Cluster {
         all.extend(resources.values().cloned().map(Record::Resource));
         all.extend(moves.values().cloned().map(Record::Move));
         all.extend(users.values().cloned().map(Record::User));
-        all.extend(events.values().cloned().map(Record::Event));
+        all.extend(events.after(0).cloned().map(Record::Event));
         all.extend(restore.clone().map(Record::Restore));
         all.extend(departed.values().cloned().map(Record::Departed));
         all

@@ -21,6 +21,9 @@ pub struct User {
     pub key: Fingerprint,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
+    /// The user comes from a restored backup, and may have been revoked since that was taken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspended: bool,
 }
 
 impl Cluster {
@@ -54,13 +57,22 @@ impl Cluster {
         Ok(())
     }
 
-    pub(super) fn revoke_user(&mut self, name: &Name) -> Result<(), ApiError> {
+    fn need_user(&self, name: &Name) -> Result<&User, ApiError> {
         self.user(name).ok_or_else(|| {
             ApiError::new(
                 ErrorCode::NotFound,
                 format!("there is no user \"{name}\"; see `hostler user list`"),
             )
-        })?;
+        })
+    }
+
+    pub(super) fn confirm_user(&mut self, name: &Name) -> Result<(), ApiError> {
+        self.put(User { is_suspended: false, ..self.need_user(name)?.clone() });
+        Ok(())
+    }
+
+    pub(super) fn revoke_user(&mut self, name: &Name) -> Result<(), ApiError> {
+        self.need_user(name)?;
         self.write(Key::User(name.clone()), None);
         Ok(())
     }
@@ -77,7 +89,7 @@ impl Cluster {
             return self.execute(command, context);
         }
         self.follow_up();
-        let (mark, revision) = (self.journal.len(), self.revision);
+        let checkpoint = self.checkpoint();
         let outcome = self.execute(command, context)?;
         let stated = |own: &Resource| {
             (own.name.clone(), own.labels.clone(), own.owner.clone(), own.spec.clone(), own.deleting)
@@ -98,9 +110,10 @@ impl Cluster {
             }
             _ => None,
         };
-        let Some(what) = self.before(mark).into_iter().filter_map(touched).min() else { return Ok(outcome) };
-        self.undo_to(mark);
-        self.revision = revision;
+        let Some(what) = self.before(checkpoint.mark).into_iter().filter_map(touched).min() else {
+            return Ok(outcome);
+        };
+        self.go_back_to(checkpoint);
         Err(ApiError::new(
             ErrorCode::Forbidden,
             format!("this would change {what}, which only an admin may; nothing was changed"),

@@ -30,6 +30,7 @@ struct NodeRow {
     capacity: Capacity,
     reserved: Capacity,
     failures: Option<u64>,
+    second_hosts: usize,
 }
 
 #[derive(Debug)]
@@ -68,7 +69,8 @@ impl Viewer<'_> {
             phase: node.phase(),
             is_cordoned: node.unschedulable,
             capacity: node.facts.capacity,
-            reserved: cluster.reserved(node.id) + node.facts.unreserved_use,
+            reserved: cluster.used(node),
+            second_hosts: self.second_hosts.count(node.id),
             failures: self.liveness.usage(node.id).map(|usage| usage.failures),
         });
         let vms = cluster.of_kind(Kind::Vm).map(|vm| VmRow {
@@ -147,6 +149,9 @@ const OF_NODES: &[Column<NodeRow>] = &[
     (Gauge, "node_reserved_cpus", "The CPUs that are taken.", |node| Some(node.reserved.cpus)),
     (Gauge, "node_reserved_memory_bytes", "The memory that is taken.", |node| Some(node.reserved.memory.0)),
     (Gauge, "node_reserved_disk_bytes", "The room that is taken.", |node| Some(node.reserved.disk.0)),
+    (Gauge, "node_second_hosts", "The hosts that have a copy of its state folder.", |node| {
+        Some(node.second_hosts as u64)
+    }),
     (Counter, "node_reconcile_errors", "Its agent's steps that have failed.", |node| node.failures),
 ];
 

@@ -16,11 +16,13 @@ use serde_json::Map;
 pub use metrics::{Metrics, Tallies};
 
 use crate::liveness::Liveness;
+use crate::second_hosts::SecondHosts;
 use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token, User, fields};
 
 pub struct Viewer<'a> {
     pub cluster: &'a Cluster,
     pub liveness: &'a Liveness,
+    pub second_hosts: &'a SecondHosts,
     /// Whether failover is paused, which takes a pass over the nodes.
     pub paused: std::cell::OnceCell<bool>,
 }
@@ -50,6 +52,7 @@ pub fn user(user: &User) -> UserView {
         role: user.role,
         created_at: rfc3339(user.created_at),
         expires_at: rfc3339(user.expires_at),
+        suspended: user.is_suspended,
     }
 }
 
@@ -194,17 +197,17 @@ impl Viewer<'_> {
 
     pub fn node(&self, node: &Node) -> View {
         let drain = self.drain(node);
-        let (phase, message) = (
-            node.phase(),
-            match &node.condition {
-                Condition::Ready => drain.as_ref().map(moves::drain_message).unwrap_or_default(),
-                Condition::NotReady(why) => why.clone(),
-                Condition::Unreachable if self.is_paused() => {
-                    format!("its agent is not reporting; {}", moves::PAUSED)
-                }
-                Condition::Unreachable => "its agent is not reporting".to_owned(),
-            },
-        );
+        let phase = node.phase();
+        let of_condition = match &node.condition {
+            Condition::Ready => drain.as_ref().map(moves::drain_message),
+            Condition::NotReady(why) => Some(why.clone()),
+            Condition::Unreachable if self.is_paused() => {
+                Some(format!("its agent is not reporting; {}", moves::PAUSED))
+            }
+            Condition::Unreachable => Some("its agent is not reporting".to_owned()),
+        };
+        let message =
+            Vec::from_iter(of_condition.into_iter().chain(self.second_hosts.message(node))).join("; ");
         View {
             id: node.id.to_string(),
             name: node.name.clone(),
@@ -222,6 +225,7 @@ impl Viewer<'_> {
                 taints: node.taints.iter().cloned().chain(node.automatic_taint()).collect(),
                 drain,
                 unschedulable: node.unschedulable,
+                second_hosts: self.second_hosts.count(node.id),
                 reserved: self.cluster.reserved(node.id),
                 vms: self.cluster.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
                 facts: Box::new(node.facts.clone()),

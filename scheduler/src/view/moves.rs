@@ -114,7 +114,7 @@ impl Viewer<'_> {
     }
 
     pub(super) fn drain(&self, node: &Node) -> Option<DrainView> {
-        let failure = node.drain.as_ref()?.failure.clone();
+        let drain = node.drain.as_ref()?;
         let is_left = |resource: &&Resource| match resource.halt {
             _ if resource.deleting => resource.is_local(),
             Some(Halt::Drain) if resource.bound.is_none() => {
@@ -130,6 +130,12 @@ impl Viewer<'_> {
             .cluster
             .moves_of(node.id)
             .filter(|way| way.stage.is_open() || (way.from == node.id) != (way.stage == Stage::Discarding));
-        Some(DrainView { done: left.is_empty() && moves.next().is_none(), left, failure })
+        let has_moved_all = left.is_empty() && moves.next().is_none();
+        let foreign = node.foreign_guests_left().filter(|_| has_moved_all && !drain.ignore_foreign);
+        Some(DrainView {
+            done: has_moved_all && foreign.is_none(),
+            left,
+            failure: drain.failure.clone().or(foreign),
+        })
     }
 }

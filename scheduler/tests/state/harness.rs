@@ -21,6 +21,8 @@ pub struct Rig {
     pub now: u64,
     /// The nodes that the last command woke.
     pub woken: BTreeSet<Id>,
+    /// How many slices of the backlog have been worked on.
+    pub slices: usize,
     random: StdRng,
     stored: BTreeMap<String, String>,
 }
@@ -94,6 +96,7 @@ impl Rig {
             cluster: Cluster::new(settings),
             now: 1000,
             woken: BTreeSet::new(),
+            slices: 0,
             random: StdRng::seed_from_u64(1),
             stored: BTreeMap::new(),
         };
@@ -112,13 +115,23 @@ impl Rig {
 
     fn commit(&mut self) {
         self.cluster.follow_up();
+        self.woken.clear();
+        self.store_batch();
+        while self.cluster.has_backlog() {
+            self.cluster.search_on();
+            self.slices += 1;
+            self.store_batch();
+        }
+    }
+
+    fn store_batch(&mut self) {
         for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {
             match value {
                 Some(value) => self.stored.insert(key, value),
                 None => self.stored.remove(&key),
             };
         }
-        self.woken = self.cluster.committed();
+        self.woken.extend(self.cluster.committed());
     }
 
     /// What a scheduler that started now would hold.
@@ -219,6 +232,7 @@ impl Rig {
         self.execute(Command::Drain(&DrainRequest {
             node,
             stop_unmovable,
+            ignore_foreign: false,
             timeout_seconds: None,
             bandwidth: None,
             dry_run: false,

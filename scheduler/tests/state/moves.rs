@@ -226,7 +226,7 @@ fn a_destination_must_offer_what_the_guest_sees_of_its_cpu() {
     }
     type Case = (&'static str, fn(&mut Facts), Option<&'static str>);
     let cases: [Case; 9] = [
-        ("", |to| to.cpu = cpu("AMD", "", ""), None),
+        ("", |to| to.cpu = cpu("AMD", "", ""), Some("a CPU of Intel")),
         (
             "",
             |to| to.cpu.features = "pni cx16 lahf_lm popcnt sse4.1 sse4.2 ssse3".into(),

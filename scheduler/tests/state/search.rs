@@ -1,11 +1,12 @@
 //! Requests that fit only in an arrangement that the first try misses, and the bound on looking for one.
 
-use hostler_api::wire::Plan;
+use hostler_api::wire::{Plan, PowerChange, Switch};
 use hostler_model::placement::Strategy;
 use hostler_model::request::RequestFile;
-use hostler_scheduler::state::plan_offline;
+use hostler_model::value::ByteSize;
+use hostler_scheduler::state::{Command, plan_offline};
 
-use crate::harness::{HOST, apart, near, term, vm};
+use crate::harness::{HOST, Rig, apart, near, term, vm};
 
 /// Each node is its memory in MiB and its labels.
 fn plan(nodes: impl IntoIterator<Item = (usize, &'static str)>, vms: &[String]) -> Plan {
@@ -131,4 +132,31 @@ fn ties_that_grow_with_the_square_of_a_request_are_bounded() {
     let rules = format!("annotations: {{affinity: {{vmAntiAffinity: {{required: [{others}]}}}}}}");
     let vms = Vec::from_iter((0..800).map(|n| vm(&format!("v{n}"), &format!("labels: {{n: {n}}}, {rules}"))));
     assert!(plan([(1 << 20, "")], &vms).outcome.waiting[0].contains("more than 1000000 ways"));
+}
+
+/// These sizes fill ten nodes of 1,000 MiB exactly, in an arrangement that takes many slices to find.
+#[test]
+fn a_waiting_request_is_searched_in_slices_and_only_after_a_change_that_could_help() {
+    let mut rig = Rig::new(11);
+    for number in 1..=10 {
+        rig.set_facts(&format!("hv{number}"), |facts| {
+            facts.capacity.memory = ByteSize::mib(if number == 1 { 999 } else { 1000 })
+        });
+    }
+    rig.apply("web", &[&vm("web", "memory: 8g")]).unwrap();
+    let triples = (0..10)
+        .map(|node| (260 + node * 37 % 71, 300 + node * 53 % 67))
+        .flat_map(|(a, b)| [a, b, 1000 - a - b]);
+    rig.apply("tight", &Vec::from_iter(sized(triples, "").iter().map(String::as_str))).unwrap();
+    let is_waiting = |rig: &Rig| rig.cluster.request(&"tight".parse().unwrap()).unwrap().waiting.is_some();
+    assert!(is_waiting(&rig));
+
+    let vm = "web".parse().unwrap();
+    rig.execute(Command::Power { vm: &vm, change: PowerChange { action: Switch::Stop, force: false } })
+        .unwrap();
+    rig.mark("hv2", "rack=7");
+    assert_eq!(rig.slices, 0);
+    rig.set_facts("hv1", |facts| facts.capacity.memory = ByteSize::mib(1000));
+    assert!(!is_waiting(&rig));
+    assert!(rig.slices > 1, "{}", rig.slices);
 }

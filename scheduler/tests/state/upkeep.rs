@@ -129,15 +129,24 @@ fn a_plan_says_of_each_change_whether_it_waits_for_a_restart() {
 }
 
 #[test]
-fn events_are_bounded_in_number_and_in_size() {
+fn a_flood_of_events_pushes_out_only_older_ones_of_its_own_kind_and_actor() {
     let mut cluster = Rig::new(0).reloaded();
+    let mut note = |actor: &str, action: &str| {
+        cluster.note(0, actor, vec![Happening::new(action, ["vm/c".to_owned()], "")]);
+    };
+    note("mallory", "deleted");
+    note("alice", "created");
     for _ in 0..10_005 {
-        cluster.note(0, "a", vec![Happening::new("b", ["vm/c".to_owned()], "")]);
+        note("mallory", "stop");
+        note("node/hv1", "stopped");
     }
-    assert!(cluster.events_after(0).map(|event| event.number).eq(6..=10_005));
-    let large = Happening::new("b", (0..5_000).map(|number| number.to_string()), "x".repeat(9_999));
-    assert_eq!(
-        (large.objects.len(), large.objects[50].as_str(), large.message.len()),
-        (51, "and 4950 more", 500)
-    );
+    let count = |actor: &str, action: &str| {
+        cluster
+            .events_after(0)
+            .filter(|event| event.actor == actor && event.happenings[0].action == action)
+            .count()
+    };
+    let kept = [("mallory", "deleted"), ("alice", "created"), ("mallory", "stop"), ("node/hv1", "stopped")];
+    assert_eq!(kept.map(|(actor, action)| count(actor, action)), [1, 1, 9_999, 10_000]);
+    assert_eq!(Happening::new("b", [], "x".repeat(9_999)).message.len(), 500);
 }

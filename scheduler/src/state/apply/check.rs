@@ -1,7 +1,11 @@
 //! What must hold between a request's resources and the rest of the cluster, once all of them are written.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 use hostler_api::wire::ErrorCode;
+use hostler_model::assigned::PORTABLE_CPU;
+use hostler_model::problem::nearest;
 use hostler_model::resource::{Image, Kind, PortForward, Segment, Type};
 
 use super::{Application, Resource, Result};
@@ -81,6 +85,39 @@ impl Application<'_> {
             if let Some((field, message)) = found {
                 return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
             }
+        }
+        Ok(())
+    }
+
+    /// A VM would run on until its next start, and fail then.
+    pub(super) fn check_cpu_models(&self) -> Result<()> {
+        let mut checked = HashSet::default();
+        for listed in self.listed.iter().filter(|listed| !listed.reused) {
+            let Some(model) = self.cluster.resource(listed.id).and_then(|vm| vm.vm()?.cpu_model.as_ref())
+            else {
+                continue;
+            };
+            let old = listed.before.as_ref().and_then(|old| old.vm()?.cpu_model.as_ref());
+            let cpus =
+                || self.cluster.nodes().map(|node| &node.facts.cpu).filter(|cpu| !cpu.models.is_empty());
+            if old == Some(model)
+                || !checked.insert(model)
+                || cpus().next().is_none()
+                || !cpus().all(|cpu| cpu.cannot_run(model))
+            {
+                continue;
+            }
+            let named: BTreeSet<_> = cpus().flat_map(|cpu| cpu.models.split(' ')).collect();
+            let models: Vec<_> =
+                [PORTABLE_CPU, "host-model", "host-passthrough"].into_iter().chain(named).collect();
+            let hint = nearest(model, models.iter().copied())
+                .map(|near| format!("did you mean {near}? "))
+                .unwrap_or_default();
+            let message = format!(
+                "no node can run the CPU model {model}; {hint}the nodes can run {}",
+                models.join(", ")
+            );
+            return Err(self.about(ErrorCode::Invalid, listed.id, "cpu_model", message));
         }
         Ok(())
     }

@@ -31,6 +31,7 @@ impl Cluster {
     ) -> Result<(Outcome, Erasing)> {
         let mut outcome = Outcome::default();
         let mut erasing = Erasing::default();
+        self.backlog.for_command = crate::placement::Effort::whole();
         for (number, request) in requests.iter().enumerate() {
             let mark = self.journal.len();
             let application = Application {
@@ -105,6 +106,7 @@ impl Application<'_> {
             old.as_ref().is_some_and(|old| !old.annotations.has_same_rules(&request.annotations));
         if old.as_ref().is_some_and(|old| old.annotations != request.annotations) {
             outcome.notes.push(format!("request \"{}\" has other annotations than before", request.id));
+            outcome.restated.push(request.id.clone());
         }
         let waiting = old.as_ref().and_then(|old| old.waiting.clone());
         let (created_at, arrival) =
@@ -150,6 +152,7 @@ impl Application<'_> {
         self.check_ports()?;
         self.check_nat_against_shares()?;
         self.check_image_sources()?;
+        self.check_cpu_models()?;
 
         let annotations = request.annotations.clone();
         self.cluster.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting });

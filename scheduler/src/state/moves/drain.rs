@@ -10,6 +10,20 @@ use crate::state::{Cluster, Node, Resource};
 /// After this many failed moves, a drain takes a subject for one that cannot move.
 const TRIES: u32 = 3;
 
+impl Node {
+    /// Why the host is not empty even when all that is Hostler's has left it.
+    pub fn foreign_guests_left(&self) -> Option<String> {
+        let names: Vec<_> = self.facts.foreign_guests.iter().map(|name| format!("\"{name}\"")).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "{} also runs libvirt guests that are not Hostler's: {}; stop or move those, or add --ignore-foreign",
+                self.name,
+                names.join(", ")
+            )
+        })
+    }
+}
+
 impl Cluster {
     /// What a drain has yet to move, whether or not that is under way.
     pub fn undrained(&self, node: Id) -> impl Iterator<Item = &Resource> {
@@ -42,10 +56,17 @@ impl Cluster {
         let mut outcome = self.outcome_of(&under_way);
         outcome.moves.extend(self.planned_moves(&routes));
         outcome.changes.push(change);
+        outcome.waiting.extend(node.foreign_guests_left().filter(|_| !request.ignore_foreign));
         if request.stop_unmovable || routes.iter().all(|route| route.to.is_ok()) {
-            let DrainRequest { stop_unmovable, timeout_seconds, bandwidth, .. } = *request;
-            let drain =
-                Drain { began: self.revision + 1, stop_unmovable, timeout_seconds, bandwidth, failure: None };
+            let DrainRequest { stop_unmovable, ignore_foreign, timeout_seconds, bandwidth, .. } = *request;
+            let drain = Drain {
+                began: self.revision + 1,
+                stop_unmovable,
+                ignore_foreign,
+                timeout_seconds,
+                bandwidth,
+                failure: None,
+            };
             self.put(Node { unschedulable: true, drain: Some(drain.clone()), ..node });
             routes.iter().for_each(|route| self.take_for_drain(id, &drain, route));
         }

@@ -19,7 +19,7 @@ impl Cluster {
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
         self.follow_up();
-        let mark = self.journal.len();
+        let checkpoint = self.checkpoint();
         self.rehearsal = Some(Rehearsal::default());
         let plan = self.apply(requests, false, context).and_then(|_| {
             let mut nodes = match &options.node {
@@ -42,7 +42,7 @@ impl Cluster {
             Ok(plan)
         });
         self.rehearsal = None;
-        self.undo_to(mark);
+        self.go_back_to(checkpoint);
         plan
     }
 
@@ -78,6 +78,12 @@ impl Cluster {
         for vm in vms {
             let to = match (self.failover_after(vm), vm.bound) {
                 (Err(why), _) => Err(why),
+                _ if node.facts.address.is_some_and(|own| self.settings.sole_scheduler.contains(&own)) => {
+                    Err(format!(
+                        "the only scheduler runs on {} too, and nothing fails over until a scheduler is back",
+                        node.name
+                    ))
+                }
                 _ if self.pauses_failover(silent) => {
                     Err(format!("{silent} nodes would be silent, which pauses failover"))
                 }
@@ -95,10 +101,12 @@ impl Cluster {
         routes
     }
 
-    /// For one VM, as if it alone needed a new node. `None` while it has no node.
+    /// For one VM, when all that run on its node need a new one. `None` while it has no node.
     pub fn failover(&self, vm: &Resource) -> Option<Failover> {
         let node = self.node(vm.node?)?;
-        let to = self.routes_from(node, [vm].into_iter(), false).pop()?.to;
+        let lost = self.on_node(node.id).filter(|other| other.goal() == Some(Goal::Run) || other.id == vm.id);
+        let to =
+            self.routes_from(node, lost, false).into_iter().find(|route| route.subjects.contains(&vm.id))?.to;
         Some(match to.and_then(|to| Ok((to, self.failover_after(vm)?))) {
             Ok((to, seconds)) => Failover {
                 possible: true,

@@ -93,6 +93,8 @@ pub struct Drain {
     /// The revision that began it.
     pub began: u64,
     pub stop_unmovable: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_foreign: bool,
     pub timeout_seconds: Option<u64>,
     pub bandwidth: Option<ByteSize>,
     /// Why it begins no more moves.

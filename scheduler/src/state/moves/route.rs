@@ -9,7 +9,7 @@ use hostler_model::resource::{Firmware, Image};
 use hostler_model::value::{ByteSize, Id};
 
 use super::Cause;
-use crate::placement::{self, Guest, Known, Origin, Pin, Processor, Rules, ShareNeed, Verdict, Work};
+use crate::placement::{self, Effort, Guest, Known, Origin, Pin, Processor, Rules, ShareNeed, Verdict, Work};
 use crate::state::{Cluster, Node, Resource, Snapshots};
 
 /// What moves as one, and where it can go.
@@ -83,8 +83,11 @@ impl Cluster {
             groups.push(movers.iter().map(|mover| mover.id).collect::<Vec<_>>());
             works.push(work);
         }
+        let mut effort = Effort::whole();
         while !works.is_empty() {
-            let mut placement = placement::place(self, &works, with_verdicts);
+            // A bookmark is of other works.
+            effort.bookmark = None;
+            let mut placement = placement::place(self, &works, with_verdicts, &mut effort);
             placement.verdicts.resize(works.len(), Verdict::default());
             let misfit = match placement.nodes {
                 Ok(nodes) => {
@@ -151,7 +154,7 @@ impl Cluster {
             });
         }
         for member in &work.members {
-            demand.needs = demand.needs + member.needs();
+            demand.needs = demand.needs + self.room_for(member);
             demand.links.extend(member.nic().and_then(|nic| self.link(self.resource(nic.network)?)));
             let Some(volume) = member.volume() else { continue };
             let share = volume.share.and_then(|share| self.resource(share));

@@ -124,7 +124,22 @@ impl Cluster {
                 tell(format!("its taint {taint} is NoSchedule now, since it may have been removed"));
                 taint.effect = Effect::NoSchedule;
             }
-            self.put(Node { condition: awaited(), known_to: node.known_to.or(Some(revision)), ..node });
+            // Its disk may have moved to another host since.
+            self.put(Node {
+                condition: awaited(),
+                known_to: node.known_to.or(Some(revision)),
+                host: None,
+                ..node
+            });
+        }
+        for user in self.users().cloned().collect::<Vec<_>>() {
+            let detail = format!(
+                "this {} may have been revoked since; if not, run `hostler user confirm {}`",
+                user.role.as_str(),
+                user.name
+            );
+            differences.push(difference(format_args!("user/{}", user.name), "suspended", detail));
+            self.put(super::User { is_suspended: true, ..user });
         }
         for id in self.tokens.keys().cloned().collect::<Vec<_>>() {
             differences.push(difference(
