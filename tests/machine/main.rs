@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod failover;
+mod guests;
 mod host;
 mod install;
 mod outage;
