@@ -1,6 +1,7 @@
 //! How fast the scheduler's process places VMs, through its API. `scripts/bench placement` runs it, and
 //! `docs/benchmarks.md` has the method.
 
+mod queue;
 #[expect(dead_code, reason = "the fleet's benchmark uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;
@@ -35,6 +36,9 @@ struct Args {
     /// The agents send heartbeats, and do not fetch their assignments
     #[arg(long)]
     no_pull: bool,
+    /// How many requests wait at the search bound, in a second measurement on a cluster of its own; 0 leaves that out
+    #[arg(long, default_value_t = 400)]
+    waiting: usize,
     /// What kube-scheduler has just reached; `--peer` measures it and sets this
     #[arg(long)]
     peer_rate: Option<f64>,
@@ -69,6 +73,9 @@ async fn main() -> Result<ExitCode> {
         agents.until_they_hold(by_node).await?;
     }
 
+    drop((agents, scheduler));
+    let queue = if args.waiting > 0 { Some(queue::measure(args.waiting).await?) } else { None };
+
     let rate = args.vms as f64 / seconds;
     let (ratio, target) =
         (args.peer_rate.map(|peer| rate / peer), if args.constraints { 75.0 } else { 30.0 });
@@ -77,6 +84,7 @@ async fn main() -> Result<ExitCode> {
             "nodes": args.nodes, "vms": args.vms, "constraints": args.constraints, "vms_per_request": size,
             "agents_pull": !args.no_pull, "seconds": seconds, "vms_per_s": rate.round(), "peak_rss_mib": peak_mib,
             "peer_pods_per_s": args.peer_rate, "ratio": ratio.map(f64::floor),
+            "waiting": args.waiting, "waiting_p99_ms": queue.as_ref().map(|queue| queue.p99_ms),
         });
         println!("{figures}");
     } else {
@@ -87,6 +95,16 @@ async fn main() -> Result<ExitCode> {
         ratio
             .into_iter()
             .for_each(|ratio| println!("{ratio:.0} times kube-scheduler's rate; the target is {target}"));
+        if let Some(queue::Figures { p99_ms, idle_change_ms }) = &queue {
+            println!(
+                "with {} requests waiting at the bound: 99% of calls in {p99_ms:.1} ms (the target is {}); \
+                 a change that cannot help costs {idle_change_ms:.1} ms of CPU",
+                args.waiting,
+                queue::TARGET_MS
+            );
+        }
     }
-    Ok(if ratio.is_some_and(|ratio| ratio < target) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let is_missed = ratio.is_some_and(|ratio| ratio < target)
+        || queue.is_some_and(|queue| queue.p99_ms > queue::TARGET_MS);
+    Ok(if is_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
