@@ -15,10 +15,10 @@ use crate::workload::Workload;
 
 pub const TARGET_MS: f64 = 100.0;
 const NODES: usize = 30;
-/// Of 128, which leaves each node an odd number free.
-const TAKEN_GIB: usize = 103;
+/// Of a node's 128. Each leaves an odd number free, and the search cannot take one kind of node for another.
+const TAKEN_GIB: [usize; 5] = [107, 105, 103, 101, 99];
 /// Counts and sizes in GiB. Their sum is less than what is free, and more than even sizes can use of it.
-const SIZES: [(usize, usize); 5] = [(14, 4), (15, 6), (15, 10), (15, 12), (16, 16)];
+const SIZES: [(usize, usize); 5] = [(8, 4), (12, 6), (20, 8), (23, 12), (12, 16)];
 const ROUNDS: usize = 200;
 const PAUSE: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -71,9 +71,10 @@ pub async fn measure(waiting: usize) -> Result<Figures> {
     let client = Client::new(&scheduler.admin()?)?;
     let habits = Habits { facts: Workload::facts(), pulls: true, tells_usage: false, are_meek: false };
     let _agents = Agents::start(&client, NODES, habits, |_| Default::default()).await?;
-    let resident = |node| {
+    let resident = |node: usize| {
+        let memory = format!("{}Gi", TAKEN_GIB[node % TAKEN_GIB.len()]);
         let annotations = json!({"nodeName": format!("n{node}")});
-        json!({"type": "vm", "name": format!("resident{node}"), "vcpus": 1, "memory": format!("{TAKEN_GIB}Gi"), "annotations": annotations})
+        json!({"type": "vm", "name": format!("resident{node}"), "vcpus": 1, "memory": memory, "annotations": annotations})
     };
     client
         .apply(
