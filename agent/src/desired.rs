@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::wire::Holdings;
-use hostler_model::assigned::{Assignment, Goal, Move, Network, Vm, Volume};
+use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +112,13 @@ impl Desired {
     /// The node's own, and those of its moves.
     pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
         self.assignment.volumes.iter().chain(self.assignment.moves.iter().flat_map(|way| &way.volumes))
+    }
+
+    /// The volumes that are to go back to a snapshot, each with its task.
+    pub fn reverts(&self) -> BTreeMap<Id, Task> {
+        let revert =
+            |volume: &Volume| Some((volume.id, volume.task.filter(|task| task.verb == Verb::Revert)?));
+        self.volumes().filter_map(revert).collect()
     }
 
     /// Whether it is a move, or something that moves.

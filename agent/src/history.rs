@@ -45,21 +45,27 @@ pub struct History {
     /// An action stays here until an observation that began after its end has arrived.
     pub busy: BTreeMap<Id, Action>,
     past: BTreeMap<Id, Past>,
-    /// Kept apart, so that resuming a paused VM between two tries does not make each look like the first.
+    /// By the first volume that the work is on. It is kept apart so that other work on the same VM, between two tries,
+    /// does not make each try look like the first.
     past_snapshot_work: BTreeMap<Id, Past>,
     /// When each VM was first asked to shut down.
     pub stopping: BTreeMap<Id, Instant>,
 }
 
-fn is_snapshot_work(action: &Action) -> bool {
-    action.parts().iter().any(|part| matches!(part, Action::Snapshot(_)))
+fn first_snapshot_volume(action: &Action) -> Option<Id> {
+    let Action::Snapshot(work) = action.parts().last()? else { return None };
+    let open = work.open.iter().flat_map(|(_, volumes)| volumes);
+    open.chain(&work.closed).map(|(_, volume)| volume.id).next()
 }
 
 impl History {
     /// How this very action ended last, if it was the last one on the resource.
     pub fn past(&self, id: Id, action: &Action) -> Option<&Past> {
-        let pasts = if is_snapshot_work(action) { &self.past_snapshot_work } else { &self.past };
-        pasts.get(&id).filter(|past| past.action == *action)
+        let past = match first_snapshot_volume(action) {
+            Some(volume) => self.past_snapshot_work.get(&volume),
+            None => self.past.get(&id),
+        };
+        past.filter(|past| past.action == *action)
     }
 
     /// Why the last action on the resource failed, whichever that was.
@@ -74,8 +80,11 @@ impl History {
                 && now.saturating_duration_since(past.next_try()) < SERIES_GAP + took
         });
         let times = series.map_or(1, |past| past.times.saturating_add(1));
-        let pasts = if is_snapshot_work(&action) { &mut self.past_snapshot_work } else { &mut self.past };
-        pasts.insert(id, Past { action, result, times, ended: now, took });
+        let (pasts, key) = match first_snapshot_volume(&action) {
+            Some(volume) => (&mut self.past_snapshot_work, volume),
+            None => (&mut self.past, id),
+        };
+        pasts.insert(key, Past { action, result, times, ended: now, took });
     }
 
     pub fn note_stopping(&mut self, vms: &BTreeSet<Id>, now: Instant) {

@@ -127,6 +127,7 @@ impl Reconciler {
         events: mpsc::UnboundedSender<Event>,
         outputs: Outputs,
     ) -> Self {
+        let stored_reverts = desired.as_ref().map(Desired::reverts).unwrap_or_default();
         Self {
             facts: facts::fixed(&host.config),
             machine: None,
@@ -138,7 +139,12 @@ impl Reconciler {
             desired,
             is_stored: true,
             store_fault: None,
-            observed: Observed { cut_off_since: Some(Instant::now()), is_second_host, ..Observed::default() },
+            observed: Observed {
+                cut_off_since: Some(Instant::now()),
+                is_second_host,
+                stored_reverts,
+                ..Observed::default()
+            },
             history: History::default(),
 
             probes: Probes::default(),
@@ -393,6 +399,9 @@ impl Reconciler {
         let now = Instant::now();
         let desired = self.desired.as_mut()?;
         (self.observed.is_stored, self.observed.ledger) = (self.is_stored, self.host.ledger.entries());
+        if self.is_stored {
+            self.observed.stored_reverts = desired.reverts();
+        }
         self.observed.told.retain(|way| desired.is_moving(*way));
         self.observed.sent.retain(|way, _| desired.is_moving(*way));
         let mut plan = plan::plan(&self.host.setup, desired, &self.observed, &self.history, now);

@@ -448,6 +448,7 @@ fn a_restart_happens_once_however_often_it_is_assigned() {
 fn a_revert_waits_for_the_scheduler_and_the_vm_for_its_word_that_the_revert_is_over() {
     let mut node = Node::at_rest();
     node.assignment().volumes[0].task = Some(Task { number: 9, verb: Verb::Revert, tag: 5 });
+    node.observed.stored_reverts = node.desired.reverts();
     node.observed.cut_off_since = Some(node.now);
     assert_eq!(node.steps(), "");
     node.observed.cut_off_since = None;
@@ -461,7 +462,22 @@ fn a_revert_waits_for_the_scheduler_and_the_vm_for_its_word_that_the_revert_is_o
     node.act(Ok(()));
     assert_eq!((node.steps().as_str(), node.plan().tasks.len()), ("", 1));
     node.assignment().volumes[0].task = None;
+    assert_eq!(
+        node.steps(),
+        "",
+        "after a crash, the stored assignment would revert what the guest has written"
+    );
+    node.observed.stored_reverts.clear();
     assert_eq!(node.steps(), "Start");
+}
+
+#[test]
+fn a_revert_that_is_not_stored_neither_stops_the_vm_nor_begins() {
+    for mut node in [Node::at_rest(), Node::stopped()] {
+        node.assignment().volumes[0].task = Some(Task { number: 9, verb: Verb::Revert, tag: 5 });
+        node.observed.is_stored = false;
+        assert_eq!(node.steps(), "");
+    }
 }
 
 #[test]

@@ -182,6 +182,8 @@ impl Agent {
         let Some(desired) = self.desired.as_mut().filter(|_| is_due) else { return };
         self.observed.has_asked |= now >= self.started + ASK_FIRST;
         self.observed.is_stored |= !is_full;
+        let on_disk = if is_full { stored.as_ref() } else { Some(&*desired) };
+        self.observed.stored_reverts = on_disk.map(Desired::reverts).unwrap_or_default();
         self.observed.ledger.clone_from(&hosts.all[host].ledger);
         let mut plan = plan(&self.setup, desired, &self.observed, &self.history, now);
         desired.note_made(&plan.newly_made);

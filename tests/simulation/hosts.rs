@@ -88,6 +88,8 @@ pub struct Hosts {
     /// By volume and task, the write that a revert has counted as.
     pub reverts: BTreeMap<(Id, u64), u64>,
     pub half_reverted: BTreeSet<Id>,
+    /// The tags of snapshots that a node deleted while it could not store that it was told to. A restore may list them.
+    pub deleted_unstored: BTreeSet<u64>,
     /// By VM, the highest epoch that it has run under, and on which host.
     pub ran: BTreeMap<Id, (Epoch, usize)>,
     pub deleted: BTreeSet<Id>,
@@ -117,6 +119,7 @@ impl Hosts {
             deleted,
             litter,
             launches: 0,
+            deleted_unstored: BTreeSet::new(),
             breach: None,
         }
     }

@@ -424,8 +424,12 @@ impl World {
                     .resource(file.volume)
                     .filter(|own| own.node == Some(node.id))
                     .and_then(|own| own.snapshots.as_ref());
+                let is_unknowable =
+                    |tag| self.tally.contains_key("a restore") && self.hosts.deleted_unstored.contains(tag);
                 recorded.is_some_and(|own| {
-                    own.all.iter().any(|one| one.is_taken && !file.snapshots.contains(&one.tag))
+                    own.all.iter().any(|one| {
+                        one.is_taken && !file.snapshots.contains(&one.tag) && !is_unknowable(&one.tag)
+                    })
                 })
             };
             if !self.tally.contains_key("a restore without some node")

@@ -32,6 +32,9 @@ impl Hosts {
                 return Err(Fault::lasting("the file does not hold it any more"));
             }
         }
+        if work.task.verb == Verb::Delete && self.all[host].is_full {
+            self.deleted_unstored.insert(tag);
+        }
         for path in &all {
             if self.all[host].is_full && !is_shared(path) && work.task.verb != Verb::Delete {
                 return Err(Fault::passing("the disk is full"));

@@ -23,7 +23,7 @@ use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
 use hostler_drivers::volume::{Account, Pool, Survey};
-use hostler_model::assigned::{Assignment, Duty, Epoch, Move, Vm, Volume};
+use hostler_model::assigned::{Assignment, Duty, Epoch, Move, Task, Vm, Volume};
 use hostler_model::node::{Capacity, Virtualization};
 use hostler_model::resource::Download;
 use hostler_model::value::{ByteSize, Creation, Id};
@@ -67,6 +67,9 @@ pub struct Observed {
     pub is_second_host: bool,
     /// The assignment would survive a crash. No move is acted on before.
     pub is_stored: bool,
+    /// The reverts in the assignment that a crash would bring back. Only these are carried out, so that no guest starts
+    /// on half-reverted disks. No guest starts on their volumes, since a repeated revert would undo its writes.
+    pub stored_reverts: BTreeMap<Id, Task>,
     pub ledger: BTreeMap<Id, Entry>,
     /// The moves that the listener is ready for, or why it is for none.
     pub listening: Option<Result<BTreeSet<Id>, Fault>>,

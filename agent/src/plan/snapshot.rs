@@ -33,6 +33,10 @@ impl<'a> Planner<'a> {
             .is_some_and(|own| own.task.is_some_and(|task| task.verb == Verb::Revert))
     }
 
+    pub(super) fn is_revert_stored(&self, volume: &Volume) -> bool {
+        self.observed.stored_reverts.get(&volume.id) == volume.task.as_ref()
+    }
+
     pub(super) fn tasks(&mut self) {
         // A stored assignment may hold a revert that the guest has long since written past.
         if self.observed.cut_off_since.is_some() {
@@ -73,6 +77,9 @@ impl<'a> Planner<'a> {
             Hold::Fault(fault) if task.verb == Verb::Revert => Hold::Waiting(fault.message),
             hold => hold,
         };
+        if task.verb == Verb::Revert && !volumes.iter().all(|volume| self.is_revert_stored(volume)) {
+            return Err(Hold::unstored());
+        }
         let (mut holder, mut open, mut closed) = (None::<&Domain>, Vec::new(), Vec::new());
         for volume in volumes {
             let (path, _) =

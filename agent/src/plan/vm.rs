@@ -136,6 +136,7 @@ impl<'a> Planner<'a> {
         self.lookup
             .files_to_revert
             .get(path)
+            .filter(|id| self.lookup.volumes.get(id).is_some_and(|volume| self.is_revert_stored(volume)))
             .and_then(|volume| self.disks.get(volume))
             .is_some_and(Result::is_ok)
     }
@@ -169,6 +170,7 @@ impl<'a> Planner<'a> {
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
                 _ if self.is_reverting(disk.volume) => holds.push(Hold::Waiting(format!("reverting {what}"))),
+                _ if self.observed.stored_reverts.contains_key(&disk.volume) => holds.push(Hold::unstored()),
                 Some(Ok((path, direct_io))) => {
                     match self.open_in(&path).map(|holder| self.in_use(holder, Some(&path))) {
                         Some(Hold::Fault(fault)) => holds.push(fault.of(what).into()),
