@@ -237,7 +237,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
         columns(&view).into_iter().filter(|(heading, _)| !matches!(*heading, "Type" | "Nodes" | "Resources")),
     );
     fields.extend(pending(&view).filter(|own| !own.is_empty()).map(|own| ("At restart", joined(own))));
-    fields.extend(view.setback.clone().map(|why| ("Last move", why)));
+    fields.extend(view.last_move_failure.clone().map(|why| ("Last move", why)));
     match &view.detail {
         Detail::Vm { failover: Some(failover), .. } => {
             fields.push((

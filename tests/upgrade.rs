@@ -47,7 +47,10 @@ impl Site {
             request("local", &[&vlan("front", 100, ""), &roaming_vm("local", 50, &["file"], extras)]),
             request("shared", &[&roaming_vm("shared", 51, &["nfs"], "")]),
             request("behind", &[NAT, &idle_vm("behind", "node2", forwarded)]),
-            request("off", &[&idle_vm("off", "node2", "status: poweroff, volumes: [{size: 8m, protect: true}]")]),
+            request(
+                "off",
+                &[&idle_vm("off", "node2", "status: poweroff, volumes: [{size: 8m, protect: true}]")],
+            ),
         ];
         for on_node1 in &requests[..2] {
             lab.realize_on_node1(on_node1);
@@ -62,7 +65,16 @@ impl Site {
         }
         Guest::of(&lab, "local").sh("printf after! | dd of=/dev/vdb bs=1M seek=8 conv=fsync");
         let operator_config = lab.path("ann.toml");
-        lab.run(&["user", "create", "ann", "--role", "operator", "--file", operator_config.to_str().unwrap()]).ok();
+        lab.run(&[
+            "user",
+            "create",
+            "ann",
+            "--role",
+            "operator",
+            "--file",
+            operator_config.to_str().unwrap(),
+        ])
+        .ok();
         lab.run(&["node", "label", "node2", "rack=7"]).ok();
         lab.sh("scheduler", &format!("hostler backup {OLD_BACKUP}"));
         let new = Terminal { binary: BINARY.into(), config: lab.config.clone() };
@@ -123,14 +135,19 @@ fn upgrade_in_order(hosts: [&str; 3]) {
             new.run(&["migrate", "shared", "--to", "node2"]).ok();
             new.run(&["migrate", "shared", "--to", "node1"]).ok();
         } else {
-            let newer = request("newer", &[&idle_vm("newer", "node2", "volumes: [{size: 8m}], nics: [{network: front}]")]);
+            let newer = request(
+                "newer",
+                &[&idle_vm("newer", "node2", "volumes: [{size: 8m}], nics: [{network: front}]")],
+            );
             lab.realize(&newer);
             let with_newer = site.inventory();
             site.restore_old_backup();
             let without_specs = |views: &[Value]| -> Vec<Value> {
                 views.iter().map(|view| view.as_array().unwrap()[..8].into()).collect()
             };
-            until("the restore has found all", || without_specs(&site.inventory()) == without_specs(&with_newer));
+            until("the restore has found all", || {
+                without_specs(&site.inventory()) == without_specs(&with_newer)
+            });
             new.run(&["delete", "request", "newer", "--yes", "--wait"]).ok();
         }
         site.check_no_guest_restarted();
@@ -149,7 +166,10 @@ fn upgrade_in_order(hosts: [&str; 3]) {
     operator.run(&["snapshot", "revert", "off", "old", "--yes"]).fails(1, "is protected");
     operator.run(&["snapshot", "revert", "local", "old", "--yes"]).ok();
     lab.until_phase("vm", "local", "Running");
-    assert_eq!(Guest::of(lab, "local").sh("dd if=/dev/vdb bs=1M skip=8 count=1 status=none | head -c 6"), "before");
+    assert_eq!(
+        Guest::of(lab, "local").sh("dd if=/dev/vdb bs=1M skip=8 count=1 status=none | head -c 6"),
+        "before"
+    );
 }
 
 #[test]

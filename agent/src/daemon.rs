@@ -17,13 +17,13 @@ use tokio::sync::{mpsc, watch};
 
 use crate::calls::Consoles;
 use crate::desired::{Desired, LoadError};
-use crate::execute::Turns;
+use crate::execute::ActionLimits;
 use crate::host_identity::HostIdentity;
 use crate::ledger::Ledger;
 use crate::migration::{self, Transfers};
 use crate::plan::Setup;
 use crate::reconcile::{Outputs, Reconciler};
-use crate::uplink::Uplink;
+use crate::uplink::SchedulerLink;
 use crate::{Config, Folders, facts, meter, mounts, wiring};
 
 #[derive(Debug, thiserror::Error)]
@@ -45,18 +45,18 @@ pub enum AgentError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Host(#[from] Fault),
+    Services(#[from] Fault),
 }
 
 /// The drivers, and what they work with. Probes and actions share it.
-pub struct Host {
+pub struct Services {
     pub config: Config,
     pub setup: Setup,
     pub servers: Vec<Address>,
     pub libvirt: Libvirt,
     pub netlink: Netlink,
     pub images: ImageFolders,
-    pub turns: Turns,
+    pub turns: ActionLimits,
     pub ledger: Ledger,
     pub transfers: Transfers,
     pub consoles: Consoles,
@@ -80,7 +80,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
     let this_host = HostIdentity::of(&folders, node)?;
     let is_second_host = this_host.claim.is_copy;
-    let uplink = Uplink::new(credentials.clone(), folders.identity(), node, this_host)?;
+    let uplink = SchedulerLink::new(credentials.clone(), folders.identity(), node, this_host)?;
     let networks = Networks::open(network::Settings {
         host: node.to_string(),
         uplink: config.uplink.clone(),
@@ -91,14 +91,14 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
     }
     let (events, inbox) = mpsc::unbounded_channel();
-    let host = Arc::new(Host {
+    let host = Arc::new(Services {
         ledger: Ledger::open(folders.ledger())?,
         transfers: Transfers::new(credentials.certificate, credentials.key, events.clone()),
         servers: credentials.servers,
         libvirt: Libvirt::new(&config.libvirt_uri),
         netlink: Netlink::open()?,
         images: facts::image_folders(&config, &folders),
-        turns: Turns::default(),
+        turns: ActionLimits::default(),
         consoles: Consoles::default(),
         failures: AtomicU64::default(),
         setup: Setup {

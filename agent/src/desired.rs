@@ -51,13 +51,16 @@ pub enum LoadError {
 }
 
 fn volumes_mut(assignment: &mut Assignment) -> impl Iterator<Item = &mut Volume> {
-    assignment.volumes.iter_mut().chain(assignment.moves.iter_mut().flat_map(|way| &mut way.volumes))
+    assignment
+        .volumes
+        .iter_mut()
+        .chain(assignment.moves.iter_mut().flat_map(|migration| &mut migration.volumes))
 }
 
 /// What a restored scheduler is told.
 pub fn holdings(desired: Option<&Desired>, ledger: &BTreeMap<Id, Entry>) -> Holdings {
     let with = |meant: &[Entry]| {
-        ledger.iter().filter(|(_, entry)| meant.contains(entry)).map(|(way, _)| *way).collect()
+        ledger.iter().filter(|(_, entry)| meant.contains(entry)).map(|(migration, _)| *migration).collect()
     };
     Holdings {
         assignment: desired.map(|desired| desired.assignment.clone()),
@@ -111,7 +114,10 @@ impl Desired {
 
     /// The node's own, and those of its moves.
     pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
-        self.assignment.volumes.iter().chain(self.assignment.moves.iter().flat_map(|way| &way.volumes))
+        self.assignment
+            .volumes
+            .iter()
+            .chain(self.assignment.moves.iter().flat_map(|migration| &migration.volumes))
     }
 
     /// The volumes that are to go back to a snapshot, each with its task.
@@ -123,8 +129,10 @@ impl Desired {
 
     /// Whether it is a move, or something that moves.
     pub fn is_moving(&self, id: Id) -> bool {
-        let is_part = |way: &Move| {
-            way.id == id || way.subject() == id || way.volumes.iter().any(|volume| volume.id == id)
+        let is_part = |migration: &Move| {
+            migration.id == id
+                || migration.subject() == id
+                || migration.volumes.iter().any(|volume| volume.id == id)
         };
         self.assignment.moves.iter().any(is_part)
     }

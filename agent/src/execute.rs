@@ -12,7 +12,7 @@ use hostler_drivers::volume::Account;
 use hostler_model::resource::Firmware;
 use tokio::sync::Semaphore;
 
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::migration;
 use crate::plan::Action;
 use crate::probe::blocking;
@@ -21,20 +21,20 @@ use crate::probe::blocking;
 const TURN: Duration = Duration::from_secs(10);
 
 /// How many actions of a sort begin at once. More would only slow each other down.
-pub struct Turns {
+pub struct ActionLimits {
     starts: Semaphore,
     copies: Semaphore,
     others: Semaphore,
 }
 
-impl Default for Turns {
+impl Default for ActionLimits {
     fn default() -> Self {
         Self { starts: Semaphore::new(4), copies: Semaphore::new(4), others: Semaphore::new(8) }
     }
 }
 
 /// Returns the result, and how long the action itself took.
-pub async fn execute(action: Action, host: Arc<Host>) -> (Result<(), Fault>, Duration) {
+pub async fn execute(action: Action, host: Arc<Services>) -> (Result<(), Fault>, Duration) {
     let turns = match &action {
         _ if action.parts().iter().any(|part| matches!(part, Action::Start(_))) => &host.turns.starts,
         Action::Create(_, volume) if volume.image.is_some() => &host.turns.copies,
@@ -63,10 +63,10 @@ pub async fn execute(action: Action, host: Arc<Host>) -> (Result<(), Fault>, Dur
     (result, began.elapsed())
 }
 
-async fn perform(action: &Action, host: &Arc<Host>) -> Result<(), Fault> {
+async fn perform(action: &Action, host: &Arc<Services>) -> Result<(), Fault> {
     match action {
         Action::Transfer(transfer) => migration::transfer(transfer, host).await,
-        Action::Tell(peer) => migration::tell(peer, host).await,
+        Action::NotifyHandover(peer) => migration::tell(peer, host).await,
         _ => {
             let (action, host) = (action.clone(), host.clone());
             blocking(move || perform_blocking(&action, &host)).await
@@ -74,15 +74,15 @@ async fn perform(action: &Action, host: &Arc<Host>) -> Result<(), Fault> {
     }
 }
 
-fn perform_blocking(action: &Action, host: &Host) -> Result<(), Fault> {
+fn perform_blocking(action: &Action, host: &Services) -> Result<(), Fault> {
     let account = host.setup.account;
     match action {
-        Action::Transfer(_) | Action::Tell(_) | Action::InOrder(_) => {
+        Action::Transfer(_) | Action::NotifyHandover(_) | Action::InOrder(_) => {
             Err(Fault::passing("internal error: a nested action"))
         }
         Action::Claim(pool, volume, epoch) => pool.claim(volume, *epoch),
-        Action::Record(way, entry) => host.ledger.record(*way, entry),
-        Action::Expunge(way) => host.ledger.remove(*way),
+        Action::Record(migration, entry) => host.ledger.record(*migration, entry),
+        Action::DropLedgerEntry(migration) => host.ledger.remove(*migration),
         Action::Start(definition) => {
             make_vm_folder(&definition.folder)?;
             definition.seed.iter().try_for_each(|seed| seed.write(&definition.folder, account))?;
@@ -153,10 +153,10 @@ pub fn describe(action: &Action) -> String {
         Action::Reserve(_, volume) => {
             format!("set room aside for the snapshots of volume \"{}\"", volume.name)
         }
-        Action::Record(way, entry) => format!("record {entry:?} for move {way}"),
-        Action::Expunge(way) => format!("forget move {way}"),
+        Action::Record(migration, entry) => format!("record {entry:?} for move {migration}"),
+        Action::DropLedgerEntry(migration) => format!("forget move {migration}"),
         Action::Transfer(transfer) => format!("send to {}", transfer.peer.address),
-        Action::Tell(peer) => format!("tell {}", peer.address),
+        Action::NotifyHandover(peer) => format!("tell {}", peer.address),
         Action::InOrder(parts) if parts.is_empty() => "clear up".to_owned(),
         Action::InOrder(parts) => parts.iter().map(describe).collect::<Vec<_>>().join(", "),
         Action::Mount(pool) => format!("mount the share of {}", pool.folder().display()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hostler_api::{Address, local};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Links, Trunk, mtus};
-use hostler_drivers::vm::{Host, Libvirt};
+use hostler_drivers::vm::{HostCapabilities, Libvirt};
 use hostler_drivers::volume::{ImageFolders, Survey, room};
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::resource::Arch;
@@ -36,12 +36,12 @@ pub fn fixed(config: &Config) -> Facts {
 /// What libvirt and netlink say of the host.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    pub host: Host,
+    pub host: HostCapabilities,
     links: Links,
 }
 
 impl Machine {
-    pub fn new(host: Host, links: Links) -> Self {
+    pub fn new(host: HostCapabilities, links: Links) -> Self {
         Self { host, links }
     }
 
@@ -59,10 +59,10 @@ impl Machine {
             _ if !cfg!(target_arch = "x86_64") => {
                 Err(Fault::lasting("this release runs guests on amd64 hosts only"))
             }
-            Host { machine: None, .. } => {
+            HostCapabilities { machine: None, .. } => {
                 Err(Fault::lasting("libvirt finds no QEMU for x86-64; install qemu-system-x86"))
             }
-            Host { kvm: true, .. } => Ok(Virtualization::Kvm),
+            HostCapabilities { kvm: true, .. } => Ok(Virtualization::Kvm),
             _ if config.allow_emulation => Ok(Virtualization::Emulation),
             _ => Err(Fault::lasting(
                 "KVM is not usable; turn on VT-x or AMD-V and load the kvm module, or set `allow_emulation = true` in agent.toml",

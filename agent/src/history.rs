@@ -21,7 +21,7 @@ const SLOW_DELAY: Duration = Duration::from_secs(300);
 const SERIES_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
-pub struct Past {
+pub struct LastAttempt {
     pub action: Action,
     pub result: Result<(), Fault>,
     /// How many times in a row it has ended this way.
@@ -30,7 +30,7 @@ pub struct Past {
     took: Duration,
 }
 
-impl Past {
+impl LastAttempt {
     pub fn next_try(&self) -> Instant {
         let longest = match self.result {
             Ok(()) => LONGEST_DELAY,
@@ -44,10 +44,10 @@ impl Past {
 pub struct History {
     /// An action stays here until an observation that began after its end has arrived.
     pub busy: BTreeMap<Id, Action>,
-    past: BTreeMap<Id, Past>,
+    past: BTreeMap<Id, LastAttempt>,
     /// By the first volume that the work is on. It is kept apart so that other work on the same VM, between two tries,
     /// does not make each try look like the first.
-    past_snapshot_work: BTreeMap<Id, Past>,
+    past_snapshot_work: BTreeMap<Id, LastAttempt>,
     /// When each VM was first asked to shut down.
     pub stopping: BTreeMap<Id, Instant>,
 }
@@ -60,7 +60,7 @@ fn first_snapshot_volume(action: &Action) -> Option<Id> {
 
 impl History {
     /// How this very action ended last, if it was the last one on the resource.
-    pub fn past(&self, id: Id, action: &Action) -> Option<&Past> {
+    pub fn past(&self, id: Id, action: &Action) -> Option<&LastAttempt> {
         let past = match first_snapshot_volume(action) {
             Some(volume) => self.past_snapshot_work.get(&volume),
             None => self.past.get(&id),
@@ -84,7 +84,7 @@ impl History {
             Some(volume) => (&mut self.past_snapshot_work, volume),
             None => (&mut self.past, id),
         };
-        pasts.insert(key, Past { action, result, times, ended: now, took });
+        pasts.insert(key, LastAttempt { action, result, times, ended: now, took });
     }
 
     pub fn note_stopping(&mut self, vms: &BTreeSet<Id>, now: Instant) {

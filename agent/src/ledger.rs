@@ -91,13 +91,13 @@ impl Ledger {
         lock(&self.entries).clone()
     }
 
-    pub fn record(&self, way: Id, entry: &Entry) -> Result<(), Fault> {
+    pub fn record(&self, migration: Id, entry: &Entry) -> Result<(), Fault> {
         let _writing = lock(&self.writing);
-        if !entry.may_follow(lock(&self.entries).get(&way)) {
+        if !entry.may_follow(lock(&self.entries).get(&migration)) {
             return Err(Fault::passing("the move has been settled otherwise"));
         }
         let bytes = serde_json::to_vec(entry).map_err(Fault::passing)?;
-        let path = self.folder.join(way.to_string());
+        let path = self.folder.join(migration.to_string());
         let spare = path.with_extension(SPARE);
         let written = match entry {
             Entry::Begun => durable::write_private(&spare, &[b' '; 4096])
@@ -106,18 +106,18 @@ impl Ledger {
             _ => durable::write_private(&path, &bytes),
         };
         written.map_err(Fault::passing)?;
-        lock(&self.entries).insert(way, entry.clone());
+        lock(&self.entries).insert(migration, entry.clone());
         Ok(())
     }
 
-    pub fn remove(&self, way: Id) -> Result<(), Fault> {
-        let (_writing, path) = (lock(&self.writing), self.folder.join(way.to_string()));
+    pub fn remove(&self, migration: Id) -> Result<(), Fault> {
+        let (_writing, path) = (lock(&self.writing), self.folder.join(migration.to_string()));
         for file in [path.with_extension(SPARE), path] {
             durable::ignore_missing(std::fs::remove_file(&file))
                 .map_err(FileError::of("remove", &file))
                 .map_err(Fault::passing)?;
         }
-        lock(&self.entries).remove(&way);
+        lock(&self.entries).remove(&migration);
         Ok(())
     }
 }
@@ -141,16 +141,19 @@ mod tests {
 
     #[test]
     fn the_first_outcome_stands_through_a_restart_and_a_damaged_one_allows_no_other() {
-        let (folder, way) = (tempfile::tempdir().unwrap(), Id::from_random(1));
+        let (folder, migration) = (tempfile::tempdir().unwrap(), Id::from_random(1));
         let open = || Ledger::open(folder.path().to_owned()).unwrap();
-        assert!(open().record(way, &Entry::HandedOver).is_err());
-        open().record(way, &Entry::Begun).unwrap();
-        assert!(open().record(way, &Entry::Begun).is_err());
-        open().record(way, &Entry::HandedOver).unwrap();
-        assert!(open().record(way, &Entry::Aborted(String::new())).is_err());
-        assert_eq!(open().entries(), [(way, Entry::HandedOver)].into());
-        assert_eq!(std::fs::read_to_string(folder.path().join(way.to_string())).unwrap(), "\"handed_over\"");
-        std::fs::write(folder.path().join(way.to_string()), "\"hand").unwrap();
-        assert!(open().record(way, &Entry::Aborted(String::new())).is_err());
+        assert!(open().record(migration, &Entry::HandedOver).is_err());
+        open().record(migration, &Entry::Begun).unwrap();
+        assert!(open().record(migration, &Entry::Begun).is_err());
+        open().record(migration, &Entry::HandedOver).unwrap();
+        assert!(open().record(migration, &Entry::Aborted(String::new())).is_err());
+        assert_eq!(open().entries(), [(migration, Entry::HandedOver)].into());
+        assert_eq!(
+            std::fs::read_to_string(folder.path().join(migration.to_string())).unwrap(),
+            "\"handed_over\""
+        );
+        std::fs::write(folder.path().join(migration.to_string()), "\"hand").unwrap();
+        assert!(open().record(migration, &Entry::Aborted(String::new())).is_err());
     }
 }

@@ -8,13 +8,13 @@ use hostler_drivers::vm::{Consumption, consumption};
 use tokio::sync::watch;
 
 use crate::calls::bound_log;
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::plan::Guest;
 use crate::probe::blocking;
 
 const EVERY: Duration = Duration::from_secs(15);
 
-pub async fn keep(host: &Host, guests: watch::Receiver<Vec<Guest>>, usage: watch::Sender<Usage>) {
+pub async fn keep(host: &Services, guests: watch::Receiver<Vec<Guest>>, usage: watch::Sender<Usage>) {
     loop {
         tokio::time::sleep(EVERY).await;
         let guests = guests.borrow().clone();

@@ -12,7 +12,7 @@ use hostler_drivers::{network, vm};
 use hostler_model::resource::HostPort;
 use tokio::sync::mpsc;
 
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::facts::{self, Machine};
 use crate::plan::Hypervisor;
 use crate::reconcile::Event;
@@ -35,7 +35,7 @@ pub enum Source {
 /// What a look needs to know.
 pub enum Query {
     /// With what libvirt last said of the host, which is asked again only after a failure.
-    Hypervisor(Option<vm::Host>),
+    Hypervisor(Option<vm::HostCapabilities>),
     Images,
     /// With the names to resolve.
     Address(BTreeSet<String>),
@@ -43,7 +43,7 @@ pub enum Query {
     Pool(Pool, Vec<PathBuf>),
 }
 
-pub enum Sighting {
+pub enum Observation {
     Hypervisor(Hypervisor, Box<Machine>),
     Images(BTreeSet<String>),
     Address { own: Option<IpAddr>, all: Vec<IpAddr>, surroundings: Box<Seen> },
@@ -92,7 +92,7 @@ impl Probes {
     /// Begins each look that is wanted. A source for which `query` has nothing is forgotten.
     pub fn begin(
         &mut self,
-        host: &Arc<Host>,
+        host: &Arc<Services>,
         events: &mpsc::UnboundedSender<Event>,
         query: impl Fn(&Source) -> Option<Query>,
     ) {
@@ -109,7 +109,7 @@ impl Probes {
 }
 
 /// Says when a look is overdue, and still waits for it: a hung source gets one stuck thread and no more.
-async fn watch(source: Source, query: Query, host: Arc<Host>, events: mpsc::UnboundedSender<Event>) {
+async fn watch(source: Source, query: Query, host: Arc<Services>, events: mpsc::UnboundedSender<Event>) {
     let (deadline, what) = match &source {
         Source::Hypervisor => (LIBVIRT_DEADLINE, "libvirt".to_owned()),
         Source::Images => (DEADLINE, "an image folder".to_owned()),
@@ -138,14 +138,14 @@ pub async fn blocking<T: Send + 'static>(
         .unwrap_or_else(|error| Err(Fault::passing(format!("internal error: {error}"))))
 }
 
-async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
+async fn look(query: Query, host: Arc<Services>) -> Result<Observation, Fault> {
     match query {
         Query::Hypervisor(known) => look_at_hypervisor(known, host).await,
-        Query::Images => blocking(move || Ok(Sighting::Images(host.images.names()))).await,
+        Query::Images => blocking(move || Ok(Observation::Images(host.images.names()))).await,
         Query::Address(names) => {
             blocking(move || {
                 let schedulers = facts::resolve(&host.servers);
-                Ok(Sighting::Address {
+                Ok(Observation::Address {
                     own: facts::address(&host.config, &schedulers),
                     all: hostler_api::local::addresses(),
                     surroundings: Box::new(Seen::look(names, &schedulers)),
@@ -153,12 +153,15 @@ async fn look(query: Query, host: Arc<Host>) -> Result<Sighting, Fault> {
             })
             .await
         }
-        Query::Ports => blocking(|| Ok(Sighting::Ports(network::host_ports()))).await,
-        Query::Pool(pool, files) => blocking(move || pool.survey(&files).map(Sighting::Pool)).await,
+        Query::Ports => blocking(|| Ok(Observation::Ports(network::host_ports()))).await,
+        Query::Pool(pool, files) => blocking(move || pool.survey(&files).map(Observation::Pool)).await,
     }
 }
 
-async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<Sighting, Fault> {
+async fn look_at_hypervisor(
+    known: Option<vm::HostCapabilities>,
+    host: Arc<Services>,
+) -> Result<Observation, Fault> {
     let asked = host.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
@@ -181,5 +184,5 @@ async fn look_at_hypervisor(known: Option<vm::Host>, host: Arc<Host>) -> Result<
         open_taps,
         shut_down,
     };
-    Ok(Sighting::Hypervisor(hypervisor, Box::new(machine)))
+    Ok(Observation::Hypervisor(hypervisor, Box::new(machine)))
 }

@@ -16,14 +16,14 @@ use hostler_model::resource::{HostPort, Protocol};
 use hostler_model::value::Id;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::desired::{Desired, Ignored, holdings};
 use crate::download::Downloads;
 use crate::download_policy::Policy;
 use crate::history::History;
 use crate::migration::Arrivals;
 use crate::plan::{self, Observed, Plan, Step};
-use crate::probe::{Probes, Query, Sighting, Source, blocking};
+use crate::probe::{Observation, Probes, Query, Source, blocking};
 use crate::{execute, facts, surroundings};
 
 /// How long a starting agent waits for the scheduler before it trusts its stored assignment.
@@ -58,7 +58,7 @@ pub enum Event {
     /// The source of this move has handed over.
     Told(Id),
     Sent {
-        way: Id,
+        migration: Id,
         done: u64,
         total: u64,
     },
@@ -70,7 +70,7 @@ pub enum Event {
     /// A look has ended, or is overdue and goes on.
     Seen {
         source: Source,
-        seen: Result<Box<Sighting>, Fault>,
+        seen: Result<Box<Observation>, Fault>,
         has_ended: bool,
     },
     Ended {
@@ -96,7 +96,7 @@ pub struct Outputs {
 }
 
 pub struct Reconciler {
-    host: Arc<Host>,
+    host: Arc<Services>,
     events: mpsc::UnboundedSender<Event>,
     outputs: Outputs,
 
@@ -121,7 +121,7 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub fn new(
-        host: Arc<Host>,
+        host: Arc<Services>,
         desired: Option<Desired>,
         is_second_host: bool,
         events: mpsc::UnboundedSender<Event>,
@@ -205,8 +205,10 @@ impl Reconciler {
             Event::SecondHost => self.observed.is_second_host = true,
             Event::CutOff { since } => drop(self.observed.cut_off_since.get_or_insert(since)),
             Event::Listening(moves) => self.observed.listening = Some(moves),
-            Event::Told(way) => drop(self.observed.told.insert(way)),
-            Event::Sent { way, done, total } => drop(self.observed.sent.insert(way, (done, total))),
+            Event::Told(migration) => drop(self.observed.told.insert(migration)),
+            Event::Sent { migration, done, total } => {
+                self.observed.sent.insert(migration, (done, total));
+            }
             Event::Assigned(assignment) => self.accept(match &self.desired {
                 Some(old) => old.accepting(*assignment),
                 None => Ok(Desired::new(*assignment)),
@@ -269,11 +271,11 @@ impl Reconciler {
         }
     }
 
-    fn see(&mut self, source: Source, seen: Result<Sighting, Fault>, has_ended: bool) {
+    fn see(&mut self, source: Source, seen: Result<Observation, Fault>, has_ended: bool) {
         let look = self.probes.answered(&source, has_ended);
         let mut is_well = seen.is_ok();
         match (&source, seen) {
-            (_, Ok(Sighting::Hypervisor(hypervisor, machine))) => {
+            (_, Ok(Observation::Hypervisor(hypervisor, machine))) => {
                 // A new libvirtd ends a launch that the old one had not finished, and sends no event.
                 let mut own = hypervisor.domains.values().filter(|domain| domain.mark.is_some());
                 is_well = own.all(|domain| domain.state != vm::RunState::Launching);
@@ -287,7 +289,7 @@ impl Reconciler {
                 }
                 self.observed.hypervisor = Some(Err(fault));
             }
-            (Source::Pool(folder), Ok(Sighting::Pool(survey))) => {
+            (Source::Pool(folder), Ok(Observation::Pool(survey))) => {
                 is_well = matches!(survey, Survey::Found { .. });
                 if *folder == self.host.setup.folders.volumes() {
                     self.disk_space.follow(&survey);
@@ -297,8 +299,8 @@ impl Reconciler {
             (Source::Pool(folder), Err(fault)) => {
                 drop(self.observed.pools.insert(folder.clone(), Err(fault)))
             }
-            (_, Ok(Sighting::Images(images))) => self.facts.images = images,
-            (_, Ok(Sighting::Ports(ports))) => {
+            (_, Ok(Observation::Images(images))) => self.facts.images = images,
+            (_, Ok(Observation::Ports(ports))) => {
                 self.facts.host_ports = ports;
                 self.facts.host_ports.insert(HostPort {
                     number: self.host.config.migration_port.get(),
@@ -306,13 +308,13 @@ impl Reconciler {
                 });
             }
             // An address that cannot be found just now is still the node's.
-            (_, Ok(Sighting::Address { own, all, surroundings })) => {
+            (_, Ok(Observation::Address { own, all, surroundings })) => {
                 self.observed.address = own.or(self.observed.address);
                 self.observed.surroundings.update(*surroundings);
                 let others = all.into_iter().filter(|other| Some(*other) != self.observed.address);
                 self.facts.other_addresses = others.take(OTHER_ADDRESSES).collect();
             }
-            (_, Ok(Sighting::Pool(_)) | Err(_)) => {}
+            (_, Ok(Observation::Pool(_)) | Err(_)) => {}
         }
         if has_ended {
             for (subject, _) in
@@ -402,8 +404,8 @@ impl Reconciler {
         if self.is_stored {
             self.observed.stored_reverts = desired.reverts();
         }
-        self.observed.told.retain(|way| desired.is_moving(*way));
-        self.observed.sent.retain(|way, _| desired.is_moving(*way));
+        self.observed.told.retain(|migration| desired.is_moving(*migration));
+        self.observed.sent.retain(|migration, _| desired.is_moving(*migration));
         let mut plan = plan::plan(&self.host.setup, desired, &self.observed, &self.history, now);
         desired.note_made(&plan.newly_made);
         let (node, revision) = (desired.assignment.node, desired.assignment.revision);

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::sleep;
 
 use crate::calls;
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::host_identity::HostIdentity;
 use crate::probe::blocking;
 use crate::reconcile::Event;
@@ -23,7 +23,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// A long poll lasts this many heartbeats, so that a dead connection is noticed about as soon as a dead node.
 const BEATS_PER_POLL: u32 = 4;
 
-pub struct Uplink {
+pub struct SchedulerLink {
     client: watch::Sender<Client>,
     credentials: watch::Sender<ClientConfig>,
     /// Where they are stored.
@@ -64,7 +64,7 @@ impl Outage {
     }
 }
 
-impl Uplink {
+impl SchedulerLink {
     pub fn new(
         credentials: ClientConfig,
         file: PathBuf,
@@ -145,7 +145,7 @@ impl Uplink {
         *self.interval.borrow()
     }
 
-    pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>, host: &Arc<Host>) {
+    pub async fn pull(&self, events: &mpsc::UnboundedSender<Event>, host: &Arc<Services>) {
         let (mut heard, mut is_accepted) = (0, None);
         let (mut after, mut outage, mut is_in_doubt) = (0, Outage::default(), true);
         loop {

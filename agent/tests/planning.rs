@@ -43,7 +43,7 @@ impl Node {
                 cluster: assignment.cluster,
                 creation: vm.creation,
                 generation: vm.generation,
-                epoch: vm.tenure.epoch,
+                epoch: vm.ownership.epoch,
                 boot: 0,
                 starts: 0,
             }),

@@ -23,7 +23,7 @@ fn definition(text: &str) -> Definition {
         seed: None,
         vm: Vm {
             is_kept_running: None,
-            tenure: Default::default(),
+            ownership: Default::default(),
             tolerated_seconds: None,
             id: Id::from_random(1),
             creation: Creation(0xabc),

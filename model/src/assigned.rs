@@ -102,8 +102,8 @@ pub struct Vm {
     pub generation: u64,
     #[serde(default, skip_serializing_if = "Boot::is_first")]
     pub boot: Boot,
-    #[serde(default)]
-    pub tenure: Tenure,
+    #[serde(rename = "tenure", default)]
+    pub ownership: Ownership,
     /// Whether a guest that shuts itself down is started again. A scheduler that cannot record such a shutdown says
     /// nothing, and the guest is then started again too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -183,14 +183,14 @@ impl std::fmt::Display for Epoch {
 
 /// A node's right to run a VM.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tenure {
+pub struct Ownership {
     /// What it claims the VM's shared volumes with.
     pub epoch: Epoch,
     /// Another node may have run the VM up to this epoch, so a domain from before it must never run again.
     pub since: Epoch,
 }
 
-impl Tenure {
+impl Ownership {
     pub fn from(epoch: Epoch) -> Self {
         Self { epoch, since: epoch }
     }

@@ -16,9 +16,9 @@ use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::liveness::{Beat, Liveness};
-use crate::owner::now;
 use crate::second_hosts::SecondHosts;
-use crate::state::{Cluster, Command, Context, Happening, Node};
+use crate::state::{Cluster, Command, Context, EventEntry, Node};
+use crate::state_thread::now;
 use crate::store::{Store, StoreError};
 use crate::survey::Survey;
 use crate::timers::Timers;
@@ -72,13 +72,13 @@ impl Core {
     }
 
     /// Records an event, which is logged once it is stored.
-    pub(crate) fn note(&mut self, actor: &str, happenings: Vec<Happening>) {
-        let noted = self.cluster.note(now(), actor, happenings).map(|event| event.number);
+    pub(crate) fn note(&mut self, actor: &str, entries: Vec<EventEntry>) {
+        let noted = self.cluster.note(now(), actor, entries).map(|event| event.number);
         self.unlogged = self.unlogged.or(noted);
     }
 
     /// What has become of a node's VMs and volumes since its last report. The first after a silence tells nothing.
-    fn news(&self, node: Id, report: &Report) -> Vec<Happening> {
+    fn news(&self, node: Id, report: &Report) -> Vec<EventEntry> {
         let Some(old) = self.liveness.report(node) else { return Vec::new() };
         let mut news = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (id, status) in &report.statuses {
@@ -97,7 +97,7 @@ impl Core {
             };
             let resource = self.cluster.resource(*id).filter(|resource| {
                 // The end of a migration's source is no stop of the guest.
-                let has_left = action == "stopped" && resource.bound.is_some();
+                let has_left = action == "stopped" && resource.in_flight.is_some();
                 resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node) && !has_left
             });
             news.entry((action, message))
@@ -105,7 +105,7 @@ impl Core {
                 .extend(resource.map(|resource| format!("{}/{}", resource.kind(), resource.name)));
         }
         news.into_iter()
-            .map(|((action, message), objects)| Happening::new(action, objects, message))
+            .map(|((action, message), objects)| EventEntry::new(action, objects, message))
             .collect()
     }
 
@@ -233,7 +233,7 @@ impl Core {
         self.cluster.follow_up();
         let (consequences, settled) = (self.cluster.consequences(), self.cluster.settled_moves());
         let settled: Vec<_> =
-            settled.into_iter().map(|(way, has_moved)| (way.cause.as_str(), has_moved)).collect();
+            settled.into_iter().map(|(migration, has_moved)| (migration.cause.as_str(), has_moved)).collect();
         self.note("scheduler", consequences);
         let stored =
             self.cluster.batch().and_then(|batch| batch.map(|batch| store.commit(&batch)).transpose());
@@ -249,7 +249,7 @@ impl Core {
             self.has_last_commit_failed = false;
             settled.into_iter().for_each(|key| *self.tallies.moves.entry(key).or_default() += 1);
             for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
-                for Happening { action, objects, message } in &event.happenings {
+                for EventEntry { action, objects, message } in &event.entries {
                     let detail = Some(message.as_str()).filter(|message| !message.is_empty());
                     for objects in objects.chunks(OBJECTS_PER_LINE) {
                         tracing::info!(actor = event.actor, detail, "{action} {}", objects.join(", "));

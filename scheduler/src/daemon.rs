@@ -18,9 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use crate::authority::Authority;
 use crate::config::Config;
 use crate::leadership::Leadership;
-use crate::owner::Owner;
 use crate::renewal::Renewer;
 use crate::server::{self, Gate, Service};
+use crate::state_thread::StateThread;
 use crate::store::StoreError;
 
 /// The client configuration that the scheduler writes into its state folder, for root on its host.
@@ -63,7 +63,7 @@ pub struct Scheduler {
     tls: watch::Sender<TlsAcceptor>,
     renewer: Renewer,
     router: Router,
-    owner: Owner,
+    state_thread: StateThread,
     owner_ended: oneshot::Receiver<Result<(), SchedulerError>>,
 }
 
@@ -72,13 +72,13 @@ impl Scheduler {
     pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
         config.check().map_err(SchedulerError::Settings)?;
         let lock = durable::lock_folder(folder)?;
-        let fellows = if config.etcd.is_some() { config.advertise.clone() } else { Vec::new() };
-        let (owner, (known, settings), (ended, owner_ended)) =
-            (Owner::new(&fellows), oneshot::channel(), oneshot::channel());
+        let group_members = if config.etcd.is_some() { config.advertise.clone() } else { Vec::new() };
+        let (state_thread, (known, settings), (ended, owner_ended)) =
+            (StateThread::new(&group_members), oneshot::channel(), oneshot::channel());
         let leadership = Leadership {
             config: Config { host_addresses: local::addresses(), ..config.clone() },
             folder: folder.to_owned(),
-            owner: owner.clone(),
+            state_thread: state_thread.clone(),
             known: Some(known),
         };
         let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
@@ -109,17 +109,17 @@ impl Scheduler {
             started_at: std::time::SystemTime::now(),
             advertise: advertise.clone(),
             bound,
-            fellows,
+            group_members,
             admin_config,
         };
         renewer.write_admin_config()?;
         let tls = watch::Sender::new(renewer.acceptor()?);
         tracing::info!("listening on {bound}");
 
-        let service = Arc::new(Service::new(owner.clone(), authority, advertise));
+        let service = Arc::new(Service::new(state_thread.clone(), authority, advertise));
         let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
         let (gate, router) = (Arc::new(Gate::new(config.max_connections)), server::router(service));
-        Ok(Self { tcp, unix, plain, gate, tls, renewer, router, owner, owner_ended })
+        Ok(Self { tcp, unix, plain, gate, tls, renewer, router, state_thread, owner_ended })
     }
 
     /// Returns only when the scheduler cannot go on.
@@ -144,13 +144,13 @@ impl Scheduler {
             loop {
                 tokio::time::sleep(TICK).await;
                 // The owner has logged a failure of the store, and the next check tries again.
-                drop(self.owner.run(|core| core.tick(Instant::now())).await);
+                drop(self.state_thread.run(|core| core.tick(Instant::now())).await);
                 supervisor::progressed();
             }
         };
         let search = async {
             loop {
-                let slice = self.owner.run(|core| {
+                let slice = self.state_thread.run(|core| {
                     if core.cluster.has_backlog() {
                         core.cluster.search_on();
                     }
@@ -173,8 +173,8 @@ impl Scheduler {
     }
 }
 
-async fn why_ended(owner: oneshot::Receiver<Result<(), SchedulerError>>) -> SchedulerError {
-    owner.await.ok().and_then(Result::err).unwrap_or(SchedulerError::OwnerEnded)
+async fn why_ended(state_thread: oneshot::Receiver<Result<(), SchedulerError>>) -> SchedulerError {
+    state_thread.await.ok().and_then(Result::err).unwrap_or(SchedulerError::OwnerEnded)
 }
 
 /// With as long a queue as the kernel allows, since after a restart every node calls at once.

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::SchedulerError;
 use crate::authority::{Authority, ClientKey};
-use crate::owner::now;
+use crate::state_thread::now;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 /// The pause is measured by the wall clock, which certificates go by and which may be set at any time.
@@ -26,7 +26,7 @@ pub struct Renewer {
     pub advertise: Vec<Address>,
     pub bound: SocketAddr,
     /// Where there are several schedulers, their addresses.
-    pub fellows: Vec<Address>,
+    pub group_members: Vec<Address>,
     pub admin_config: PathBuf,
 }
 
@@ -55,7 +55,7 @@ impl Renewer {
         let Self { authority, bound, admin_config: path, .. } = self;
         let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
         let own = Address::Tcp { host: host.to_string(), port: bound.port() };
-        let others = self.fellows.iter().filter(|fellow| **fellow != own).cloned();
+        let others = self.group_members.iter().filter(|group_member| **group_member != own).cloned();
         let servers: Vec<_> = std::iter::once(own.clone()).chain(others).collect();
         let is_good = |old: &ClientConfig| {
             old.ca == authority.certificate

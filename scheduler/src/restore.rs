@@ -9,8 +9,8 @@ use hostler_api::durable::{self, FileError, ignore_missing};
 use crate::backup::Header;
 use crate::config::Config;
 use crate::daemon::{STORE, SchedulerError};
-use crate::owner::now;
 use crate::state::Cluster;
+use crate::state_thread::now;
 use crate::store::{Batch, Snapshot, Sqlite, Store};
 
 /// The files of one SQLite database, the main one last.

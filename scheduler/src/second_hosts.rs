@@ -9,7 +9,7 @@ use hostler_model::problem::list;
 use hostler_model::value::{Id, Reference};
 
 use crate::core::Core;
-use crate::state::{Command, Happening, Node};
+use crate::state::{Command, EventEntry, Node};
 
 /// More are refused too, and not listed.
 const LISTED_FOR_A_NODE: usize = 8;
@@ -70,7 +70,7 @@ impl Core {
         if (hosts.len() < LISTED_FOR_A_NODE || hosts.contains_key(&claim.id))
             && hosts.insert(claim.id, (from, at)).is_none()
         {
-            self.note("scheduler", vec![Happening::new("second-host", [object], &why)]);
+            self.note("scheduler", vec![EventEntry::new("second-host", [object], &why)]);
             self.views_have_changed();
         }
         Err(ApiError::new(ErrorCode::SecondHost, why))
@@ -96,7 +96,7 @@ impl Core {
         self.second_hosts.0.remove(&node);
         self.note(
             actor,
-            vec![Happening::new("rehosted", [object], format_args!("to the host at {address}"))],
+            vec![EventEntry::new("rehosted", [object], format_args!("to the host at {address}"))],
         );
         Ok(outcome)
     }

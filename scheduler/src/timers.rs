@@ -36,7 +36,7 @@ enum Timed {
     /// By its node, and the revision that began it.
     Drain(Id, u64),
     /// By its subject, and how many came before.
-    Setback(Id, u32),
+    LastMoveFailure(Id, u32),
 }
 
 pub struct Timers {
@@ -97,7 +97,7 @@ impl Timers {
             }
         }
         let is_left_behind = |subject: &&Resource| {
-            subject.bound.is_none() && cluster.is_subject(subject) && cluster.is_parted(subject)
+            subject.in_flight.is_none() && cluster.is_subject(subject) && cluster.is_split_from_group(subject)
         };
         // Each is looked at, so that its pause runs from the failure, whether or not anything waits for it yet.
         for subject in cluster.troubled() {
@@ -132,9 +132,9 @@ impl Look<'_> {
 
     /// The pause doubles with each move that fails.
     fn has_rested(&mut self, subject: &Resource) -> bool {
-        let times = subject.setback.as_ref().map_or(0, |setback| setback.times);
+        let times = subject.last_move_failure.as_ref().map_or(0, |last_move_failure| last_move_failure.times);
         let pause = (RETRY * (1 << times.saturating_sub(1).min(16))).min(LONGEST_RETRY);
-        (times == 0 || self.now - self.since(Timed::Setback(subject.id, times)) >= pause)
+        (times == 0 || self.now - self.since(Timed::LastMoveFailure(subject.id, times)) >= pause)
             && !self.timers.tried.contains_key(&subject.id)
     }
 
@@ -159,22 +159,25 @@ impl Look<'_> {
             }
         }
         if let Some((_, since)) = automatic.filter(|(taint, _)| taint.key == UNREACHABLE_TAINT) {
-            let arriving = cluster
-                .moves_of(node.id)
-                .filter(|way| way.to == node.id && way.cause == Cause::Failover && way.stage.is_open());
+            let arriving = cluster.moves_of(node.id).filter(|migration| {
+                migration.to == node.id && migration.cause == Cause::Failover && migration.stage.is_open()
+            });
             // However little the VM tolerates, the old owner's QEMU may be the only one, and is worth a wait.
-            let seconds = |way: &crate::state::Move| {
-                way.vm.as_ref()?.tolerated_seconds.max(Some(self.timers.silence_limit.as_secs()))
+            let seconds = |migration: &crate::state::Move| {
+                migration.vm.as_ref()?.tolerated_seconds.max(Some(self.timers.silence_limit.as_secs()))
             };
-            due.conceded
-                .extend(arriving.filter(|way| self.has_passed(since, seconds(way))).map(|way| way.id));
+            due.conceded.extend(
+                arriving
+                    .filter(|migration| self.has_passed(since, seconds(migration)))
+                    .map(|migration| migration.id),
+            );
         }
         if let Some(drain) = node.drain.as_ref().filter(|drain| drain.failure.is_none()) {
             let began = self.since(Timed::Drain(node.id, drain.began));
             for subject in cluster.undrained(node.id) {
                 due.has_drain_timed_out |= self.has_passed(began, drain.timeout_seconds);
                 due.retried
-                    .extend((subject.bound.is_none() && self.has_rested(subject)).then_some(subject.id));
+                    .extend((subject.in_flight.is_none() && self.has_rested(subject)).then_some(subject.id));
             }
         }
         due

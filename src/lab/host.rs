@@ -19,7 +19,7 @@ use crate::paths;
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
-pub struct Host<'a> {
+pub struct LabHost<'a> {
     pub lab: &'a Lab,
     pub role: Role,
 }
@@ -58,7 +58,7 @@ pub fn set_environment(command: &mut Command) -> &mut Command {
         .env(paths::CLIENT_VARIABLE, own(file::CLIENT))
 }
 
-impl Host<'_> {
+impl LabHost<'_> {
     pub fn folder(&self) -> PathBuf {
         self.lab.folder.join(self.role.name())
     }

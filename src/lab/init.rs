@@ -14,14 +14,14 @@ use nix::unistd::{Pid, getpid, sethostname, setsid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
-use super::host::{Host, set_environment};
+use super::host::{LabHost, set_environment};
 use super::layout::{Role, file, inside};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const KVM: &str = "/dev/kvm";
 const NONE: Option<&str> = None;
 
-pub fn run(host: &Host<'_>) -> Result<()> {
+pub fn run(host: &LabHost<'_>) -> Result<()> {
     // Anywhere else, these mounts would cover the machine's own folders.
     ensure!(getpid() == Pid::from_raw(1), "this is the first process of a lab host; use `hostler lab up`");
     setsid()?;
@@ -53,7 +53,7 @@ fn mount_new(kind: &str, target: &Path, options: Option<&str>) -> Result<()> {
         .with_context(|| format!("cannot mount {kind} on {}", target.display()))
 }
 
-fn mount_own_files(host: &Host<'_>) -> Result<()> {
+fn mount_own_files(host: &LabHost<'_>) -> Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
         .context("cannot make the mounts private")?;
     // The new /run is furnished elsewhere first, since it could hide the lab's own folder.

@@ -9,7 +9,7 @@ use hostler_api::durable;
 use hostler_model::problem::list;
 use serde::{Deserialize, Serialize};
 
-use super::host::Host;
+use super::host::LabHost;
 use crate::failure::bad_input;
 
 pub const MOST_NODES: u8 = 200;
@@ -152,22 +152,22 @@ impl Lab {
     }
 
     /// In the order to start them.
-    pub fn hosts(&self) -> Vec<Host<'_>> {
+    pub fn hosts(&self) -> Vec<LabHost<'_>> {
         let nodes = (1..=self.nodes).map(Role::Node);
         let others = std::iter::once(Role::Operator).chain(nodes).map(|role| self.of(role));
         std::iter::once(self.of(Role::Switch)).chain(self.scheduler_hosts()).chain(others).collect()
     }
 
-    pub fn scheduler_hosts(&self) -> Vec<Host<'_>> {
+    pub fn scheduler_hosts(&self) -> Vec<LabHost<'_>> {
         let numbers = if self.schedulers > 1 { 1..=self.schedulers } else { 0..=0 };
         numbers.map(|number| self.of(Role::Scheduler(number))).collect()
     }
 
-    pub fn of(&self, role: Role) -> Host<'_> {
-        Host { lab: self, role }
+    pub fn of(&self, role: Role) -> LabHost<'_> {
+        LabHost { lab: self, role }
     }
 
-    pub fn host(&self, name: &str) -> Result<Host<'_>> {
+    pub fn host(&self, name: &str) -> Result<LabHost<'_>> {
         let names = || list(self.hosts().iter().skip(1).map(|host| host.role.name()));
         let name =
             if self.schedulers <= 1 && name.eq_ignore_ascii_case("scheduler1") { "scheduler" } else { name };

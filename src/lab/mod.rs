@@ -26,7 +26,7 @@ use clap::ValueEnum;
 
 use crate::failure::bad_input;
 use crate::output;
-use host::Host;
+use host::LabHost;
 use layout::{Lab, Role};
 
 #[derive(clap::Subcommand)]
@@ -115,7 +115,7 @@ fn down(lab: &Lab, keep_files: bool) -> Result<()> {
     if keep_files { Ok(()) } else { lab.erase() }
 }
 
-fn exec(host: &Host<'_>, command: &[OsString]) -> Result<ExitCode> {
+fn exec(host: &LabHost<'_>, command: &[OsString]) -> Result<ExitCode> {
     let status = host.run(command, |command| command.status())?;
     let code = status
         .code()
@@ -124,7 +124,7 @@ fn exec(host: &Host<'_>, command: &[OsString]) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::try_from(code).unwrap_or(u8::MAX)))
 }
 
-fn inflict(host: &Host<'_>, fault: Fault) -> Result<()> {
+fn inflict(host: &LabHost<'_>, fault: Fault) -> Result<()> {
     if !matches!(host.role, Role::Node(_) | Role::Scheduler(_)) {
         return Err(bad_input("a fault takes a node or a scheduler"));
     }

@@ -12,7 +12,7 @@ use hostler_drivers::network::Feature;
 use hostler_scheduler::{EtcdConfig, VlanOverVxlan};
 use serde_json::json;
 
-use super::host::Host;
+use super::host::LabHost;
 use super::layout::{Lab, Role, file, inside};
 use super::up::until;
 use crate::output::note;
@@ -23,16 +23,16 @@ const ETCD_PEERS: u16 = 2380;
 
 fn addresses(lab: &Lab) -> Vec<Address> {
     let address =
-        |host: &Host<'_>| Address::Tcp { host: host.role.address().to_string(), port: DEFAULT_PORT };
+        |host: &LabHost<'_>| Address::Tcp { host: host.role.address().to_string(), port: DEFAULT_PORT };
     lab.scheduler_hosts().iter().map(address).collect()
 }
 
-fn url(host: &Host<'_>, port: u16) -> String {
+fn url(host: &LabHost<'_>, port: u16) -> String {
     format!("http://{}:{port}", host.role.address())
 }
 
 fn log_tails(lab: &Lab) -> String {
-    lab.scheduler_hosts().iter().map(Host::log_tails).collect()
+    lab.scheduler_hosts().iter().map(LabHost::log_tails).collect()
 }
 
 pub fn configure(lab: &Lab, unreachable_after_seconds: u32) -> Result<()> {

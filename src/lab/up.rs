@@ -13,7 +13,7 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Id};
 use serde_json::json;
 
-use super::host::Host;
+use super::host::LabHost;
 use super::layout::{Lab, MOST_NODES, MOST_SCHEDULERS, Role, file, inside};
 use super::schedulers::{self, until_serving};
 use super::wire;
@@ -160,7 +160,7 @@ fn start(lab: &Lab, args: &Args) -> Result<()> {
     }
     lab.of(Role::Switch).boot()?;
     schedulers::configure(lab, seconds(args.unreachable_after))?;
-    lab.scheduler_hosts().iter().try_for_each(Host::boot)?;
+    lab.scheduler_hosts().iter().try_for_each(LabHost::boot)?;
     let nodes: Vec<_> = (1..=lab.nodes).map(|number| lab.of(Role::Node(number))).collect();
     for node in &nodes {
         configure_node(node, args)?;
@@ -176,7 +176,7 @@ fn start(lab: &Lab, args: &Args) -> Result<()> {
     block_on(until_ready(lab))
 }
 
-fn configure_node(node: &Host<'_>, args: &Args) -> Result<()> {
+fn configure_node(node: &LabHost<'_>, args: &Args) -> Result<()> {
     let config = hostler_agent::Config {
         image_folders: vec![inside::IMAGES.into()],
         allow_emulation: true,
@@ -212,7 +212,7 @@ pub async fn until<T>(mut look: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     }
 }
 
-fn join(node: &Host<'_>, args: &Args) -> Result<()> {
+fn join(node: &LabHost<'_>, args: &Args) -> Result<()> {
     let name = node.role.name();
     let options = NewToken { description: format!("lab {name}"), ..NewToken::default() };
     let issued = block_on(async { Ok(until_serving(node.lab).await?.create_token(&options).await?) })?;

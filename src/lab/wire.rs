@@ -7,7 +7,7 @@ use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth};
 
-use super::host::{Host, on_own_thread};
+use super::host::{LabHost, on_own_thread};
 use super::layout::{Lab, PREFIX_LENGTH, Role};
 
 pub const UPLINK: &str = "eth0";
@@ -33,7 +33,7 @@ fn on_switch<T: Send>(lab: &Lab, work: impl AsyncFnOnce(Handle) -> Result<T> + S
 }
 
 /// Sets up the new, empty network namespace that the calling thread is in.
-pub fn connect(host: &Host<'_>) -> Result<()> {
+pub fn connect(host: &LabHost<'_>) -> Result<()> {
     // A new namespace inherits these from the machine.
     for (setting, value) in
         [("ip_forward", "0"), ("conf/all/rp_filter", "0"), ("conf/default/rp_filter", "0")]
@@ -74,7 +74,7 @@ pub fn connect(host: &Host<'_>) -> Result<()> {
 }
 
 /// An unplugged host keeps its carrier, and its frames go nowhere.
-pub fn set_plugged(host: &Host<'_>, plugged: bool) -> Result<()> {
+pub fn set_plugged(host: &LabHost<'_>, plugged: bool) -> Result<()> {
     let port = host.role.name();
     on_switch(host.lab, async |handle| {
         let bridge = if plugged { if_nametoindex(BRIDGE)? } else { 0 };

@@ -151,7 +151,7 @@ pub async fn migrate(args: &MigrateArgs) -> Result<()> {
             None => failures.push(format!(
                 "{what} stays on {}: {}",
                 planned.from,
-                view.setback.unwrap_or_default()
+                view.last_move_failure.unwrap_or_default()
             )),
         }
     }

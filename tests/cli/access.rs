@@ -7,13 +7,13 @@ use hostler_api::{ClientConfig, JoinToken};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::api::call;
-use crate::host::Host;
+use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
 use crate::support::{files, holds_text, until};
 
 #[test]
 fn a_node_joins_with_its_labels_and_taints_and_keeps_its_key() {
-    let (scheduler, host) = (Scheduler::start(), Host::new());
+    let (scheduler, host) = (Scheduler::start(), NodeFolder::new());
     let token = scheduler.token(&[]);
     let id = "0B6F3C1E-52A4-4D0C-9A55-7E1D2F8C4B90";
     host.join(
@@ -41,13 +41,13 @@ fn a_used_expired_revoked_or_wrong_token_is_refused() {
     let scheduler = Scheduler::start();
     let (used, expired, revoked) =
         (scheduler.token(&[]), scheduler.token(&["--ttl", "1s"]), scheduler.token(&[]));
-    Host::new().join(&used, "first", &[]).ok();
+    NodeFolder::new().join(&used, "first", &[]).ok();
     scheduler.terminal.run(&["token", "revoke", &revoked.parse::<JoinToken>().unwrap().id]).ok();
     let good = scheduler.token(&[]);
     let wrong = good.replace(good.parse::<JoinToken>().unwrap().secret.expose(), &"0".repeat(32));
     until("the token expires", || scheduler.terminal.run(&["token", "list"]).ok().contains("Expired"));
 
-    let host = Host::new();
+    let host = NodeFolder::new();
     for (token, cause) in
         [(used, "already been used"), (expired, "expired"), (revoked, "revoked"), (wrong, "wrong")]
     {
@@ -65,13 +65,15 @@ fn the_secret_is_never_sent_to_a_server_with_another_ca() {
     let misdirected = JoinToken { servers: other.admin().servers, ..token.clone() };
     let mistrusting = JoinToken { ca: Fingerprint::of(b"another"), ..token.clone() };
     for token in [misdirected, mistrusting] {
-        Host::new().join(token.encode().expose(), "hv1", &[]).fails(1, "its CA has another fingerprint");
+        NodeFolder::new()
+            .join(token.encode().expose(), "hv1", &[])
+            .fails(1, "its CA has another fingerprint");
     }
     assert!(
         !holds_text(&other.folder.path().join("log"), "refused a join"),
         "the other server got a request"
     );
-    Host::new().join(token.encode().expose(), "hv1", &[]).ok();
+    NodeFolder::new().join(token.encode().expose(), "hv1", &[]).ok();
 }
 
 #[test]
@@ -98,7 +100,7 @@ fn the_api_checks_everything_again() {
 #[test]
 fn a_reinstalled_host_is_told_the_remedy_and_its_old_certificate_then_counts_for_nothing() {
     let scheduler = Scheduler::start();
-    let ((old, id), host) = (Host::joined(&scheduler, "hv1"), Host::new());
+    let ((old, id), host) = (NodeFolder::joined(&scheduler, "hv1"), NodeFolder::new());
     let file = host.0.path().join("token");
     std::fs::write(&file, format!("\u{feff}{}\r\n", scheduler.token(&[]))).unwrap();
     let join =
@@ -112,7 +114,7 @@ fn a_reinstalled_host_is_told_the_remedy_and_its_old_certificate_then_counts_for
 #[test]
 fn an_expired_certificate_can_only_renew_itself_and_only_while_its_node_is_a_member() {
     let scheduler = Scheduler::with_settings("certificate_lifetime_seconds = 8");
-    let (node, id) = Host::joined(&scheduler, "hv1");
+    let (node, id) = NodeFolder::joined(&scheduler, "hv1");
     let status = |route: &str, body: &str| call(&scheduler, Some(&node), route, body).unwrap();
     // By then the scheduler's first certificate has run out too.
     until("it has expired", || status(&format!("GET /v1/nodes/{id}/assignment"), "").1["code"] == "expired");
@@ -130,7 +132,7 @@ fn an_expired_certificate_can_only_renew_itself_and_only_while_its_node_is_a_mem
 fn two_nodes_talk_only_if_each_has_been_given_the_others_key() {
     let scheduler = Scheduler::start();
     let [a, b, stranger] = ["a", "b", "c"].map(|name| {
-        let host = Host::new();
+        let host = NodeFolder::new();
         host.join(&scheduler.token(&[]), name, &[]).ok();
         ClientConfig::load(&host.0.path().join("agent/identity.toml")).unwrap().unwrap()
     });

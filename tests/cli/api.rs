@@ -10,7 +10,7 @@ use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::host::Host;
+use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
 use crate::support::run;
 
@@ -107,7 +107,7 @@ fn an_address_that_keeps_guessing_tokens_has_to_pause() {
     let good = scheduler.token(&[]);
     let wrong =
         good.replace(good.parse::<hostler_api::JoinToken>().unwrap().secret.expose(), &"0".repeat(32));
-    let host = Host::new();
+    let host = NodeFolder::new();
     (0..20).for_each(|_| drop(host.join(&wrong, "hv1", &[]).fails(1, "wrong or has been revoked")));
     host.join(&good, "hv1", &[]).fails(1, "too many wrong tokens");
     let (status, headers, _) = exchange(&scheduler, None, "POST /v1/join", "").unwrap();
@@ -179,7 +179,7 @@ fn schemathesis(choices: &[&str]) {
         "schemathesis is not installed; run this with scripts/test"
     );
     let scheduler = Scheduler::start();
-    Host::joined(&scheduler, "0");
+    NodeFolder::joined(&scheduler, "0");
     scheduler.terminal.apply("spec: [{type: vm, name: '0', vcpus: 1, memory: 1g, volumes: [{size: 1g}]}, {type: volume, name: '0', size: 1g}]", &[]).ok();
     let (folder, admin) = (scheduler.folder.path(), scheduler.admin());
     let document = scheduler.terminal.run(&["openapi"]).ok();

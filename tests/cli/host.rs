@@ -13,9 +13,9 @@ use crate::scheduler::Scheduler;
 use crate::support::{BINARY, Ran, run};
 
 /// A host that has nothing but its own folders.
-pub struct Host(pub tempfile::TempDir);
+pub struct NodeFolder(pub tempfile::TempDir);
 
-impl Host {
+impl NodeFolder {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let settings =
@@ -53,7 +53,7 @@ pub struct ScriptedNode {
 impl ScriptedNode {
     /// `hvN` has the address `203.0.113.N`.
     pub fn joined(scheduler: &Scheduler, number: u8) -> Self {
-        let (config, id) = Host::joined(scheduler, &format!("hv{number}"));
+        let (config, id) = NodeFolder::joined(scheduler, &format!("hv{number}"));
         let facts = Facts {
             capacity: Capacity { cpus: 64, memory: ByteSize::gib(64), disk: ByteSize::gib(1024) },
             address: Some([203, 0, 113, number].into()),

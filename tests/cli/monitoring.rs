@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::host::Host;
+use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
 use crate::support::holds_text;
 
@@ -15,7 +15,7 @@ const VM: &str = "spec: [{type: vm, name: 'we\"b', vcpus: 1, memory: 1g}]";
 fn events_say_who_did_what_and_outlast_a_restart() {
     let mut scheduler = Scheduler::start();
     let operator = scheduler.user("operator");
-    Host::joined(&scheduler, "hv1");
+    NodeFolder::joined(&scheduler, "hv1");
     (0..2).for_each(|_| drop(operator.apply(VM, &[]).ok()));
     operator.run(&["stop", "we\"b", "--force"]).ok();
     operator.run(&["node", "cordon", "hv1"]).fails(1, "needs the role admin");
@@ -73,7 +73,7 @@ fn a_watch_prints_each_change_once() {
 fn the_metrics_have_all_that_the_example_alerts_ask_for_and_can_be_served_to_anyone() {
     let address = std::net::TcpListener::bind("127.0.0.77:0").unwrap().local_addr().unwrap();
     let scheduler = Scheduler::with_settings(&format!("metrics_listen = \"{address}\""));
-    Host::joined(&scheduler, "hv1");
+    NodeFolder::joined(&scheduler, "hv1");
     scheduler.terminal.apply(VM, &[]).ok();
     let metrics = scheduler.user("viewer").run(&["metrics"]).ok();
     for line in [

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::host::Host;
+use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
 use crate::support::Ran;
 
 fn cluster() -> Scheduler {
     let scheduler = Scheduler::start();
-    ["hv1", "hv2"].into_iter().for_each(|name| drop(Host::joined(&scheduler, name)));
+    ["hv1", "hv2"].into_iter().for_each(|name| drop(NodeFolder::joined(&scheduler, name)));
     scheduler
 }
 

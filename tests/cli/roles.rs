@@ -6,7 +6,7 @@ use hostler_api::ClientConfig;
 use serde_json::Value;
 
 use crate::api::call;
-use crate::host::Host;
+use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
 use crate::support::{files, holds_text, run};
 
@@ -55,7 +55,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
 #[test]
 fn every_route_serves_just_its_roles() {
     let (scheduler, other) = (Scheduler::start(), Scheduler::start());
-    let ((node, own), (_, neighbour)) = (Host::joined(&scheduler, "hv1"), Host::joined(&scheduler, "hv2"));
+    let ((node, own), (_, neighbour)) =
+        (NodeFolder::joined(&scheduler, "hv1"), NodeFolder::joined(&scheduler, "hv2"));
     let [viewer, operator, admin] = ["viewer", "operator", "admin"]
         .map(|role| ClientConfig::load(&scheduler.user(role).config).unwrap().unwrap());
     let callers = [None, Some(&node), Some(&viewer), Some(&operator), Some(&admin), Some(&scheduler.admin())];
@@ -119,7 +120,7 @@ fn every_route_serves_just_its_roles() {
 #[test]
 fn an_operator_changes_no_node_or_share_by_way_of_a_request() {
     let scheduler = Scheduler::start();
-    let (operator, _) = (scheduler.user("operator"), Host::joined(&scheduler, "hv1"));
+    let (operator, _) = (scheduler.user("operator"), NodeFolder::joined(&scheduler, "hv1"));
     let (share, node) = ("{type: share, name: nas, path: /nas}", "{type: node, name: hv1, labels: {a: b}}");
     scheduler.terminal.apply(&format!("{{id: site, spec: [{share}, {node}]}}"), &[]).ok();
     let before = ["shares", "nodes", "requests"].map(|kind| scheduler.terminal.list(kind));

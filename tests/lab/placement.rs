@@ -61,7 +61,7 @@ fn a_forwarded_port_reaches_its_guest_and_a_second_vm_with_that_port_lands_elsew
     };
     lab.realize(&web(8080));
     // Without the port, both would go to the node that they prefer.
-    let wish =
+    let stream =
         "{weight: 1, preference: {matchFields: [{key: metadata.name, operator: In, values: [node1]}]}}";
     let rival = |name| {
         request(
@@ -69,7 +69,7 @@ fn a_forwarded_port_reaches_its_guest_and_a_second_vm_with_that_port_lands_elsew
             &[&vm(
                 name,
                 &format!(
-                    "{}, annotations: {{affinity: {{nodeAffinity: {{preferred: [{wish}]}}}}}}",
+                    "{}, annotations: {{affinity: {{nodeAffinity: {{preferred: [{stream}]}}}}}}",
                     ports(8080)
                 ),
             )],

@@ -1,9 +1,9 @@
 //! A guest that boots, beside a real NFS server.
 
-use crate::host::Host;
+use crate::host::BootedHost;
 use crate::site::{Cpu, NFS_SERVER, SHARE, Site};
 
-fn type_line(host: &Host, vm: &str, line: &str) {
+fn type_line(host: &BootedHost, vm: &str, line: &str) {
     host.write("/run/typed", line);
     host.sh(&format!("cat /run/typed >$(virsh ttyconsole {vm})"));
 }

@@ -14,7 +14,7 @@ use crate::support::Ran;
 /// Only ever reached by a failing test.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-pub struct Host {
+pub struct BootedHost {
     pub name: &'static str,
     pub socket: PathBuf,
     pub console: PathBuf,
@@ -34,7 +34,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-impl Host {
+impl BootedHost {
     /// `None` while the host does not answer. The id tells this answer from one to a call that was given up on.
     fn call(&self, command: &str, arguments: &Value, wait: Duration) -> Option<Value> {
         let id = uuid::Uuid::new_v4().to_string();
@@ -161,7 +161,7 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl Drop for BootedHost {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let console = self.console_text();

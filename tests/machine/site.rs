@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 
-use crate::host::Host;
+use crate::host::BootedHost;
 use crate::support::run;
 
 pub const NFS_SERVER: &str = "198.18.1.2";
@@ -25,8 +25,8 @@ pub enum Cpu {
 }
 
 pub struct Site {
-    pub hv1: Host,
-    pub hv2: Host,
+    pub hv1: BootedHost,
+    pub hv2: BootedHost,
     folder: tempfile::TempDir,
 }
 
@@ -94,13 +94,13 @@ impl Site {
     }
 
     /// Takes a host's first card off the switch, or puts it back. The host keeps its carrier.
-    pub fn set_plugged(&self, host: &Host, is_plugged: bool) {
+    pub fn set_plugged(&self, host: &BootedHost, is_plugged: bool) {
         let master = if is_plugged { "master switch" } else { "nomaster" };
         outside(self.folder.path(), &format!("ip link set {}-eth0 {master}", host.name));
     }
 
     /// Every frame that has passed a host's card, as the switch's side of the cable saw it.
-    pub fn frames(&self, host: &Host, card: &str) -> Vec<Vec<u8>> {
+    pub fn frames(&self, host: &BootedHost, card: &str) -> Vec<Vec<u8>> {
         let capture = fs::read(self.folder.path().join(format!("{}-{card}.pcap", host.name))).unwrap();
         let mut rest = &capture[24..];
         let next = || {
@@ -113,7 +113,7 @@ impl Site {
     }
 }
 
-fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> Host {
+fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> BootedHost {
     outside(
         folder,
         &format!(r#"qemu-img create -q -f qcow2 -F raw -b "$HOSTLER_TEST_HOST/disk.raw" {name}.qcow2"#),
@@ -163,7 +163,7 @@ fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> Host {
     }
     let qemu =
         qemu.args(options.split_whitespace()).current_dir(folder).stdin(Stdio::null()).spawn().unwrap();
-    Host {
+    BootedHost {
         name,
         socket: folder.join(format!("{name}.sock")),
         console: folder.join(format!("{name}.console")),

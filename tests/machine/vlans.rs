@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::host::Host;
+use crate::host::BootedHost;
 use crate::site::{Cpu, FILES, Site, on_vlan};
 
 /// The link that a VLAN's carrier is on, if there is one.
-fn tagged_on(host: &Host, vlan: u16) -> String {
+fn tagged_on(host: &BootedHost, vlan: u16) -> String {
     host.sh(&format!("awk -F '[ |]+' '/^hsc/ && $2 == {vlan} {{ print $3 }}' /proc/net/vlan/config"))
 }
 

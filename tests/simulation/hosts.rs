@@ -69,7 +69,7 @@ pub struct Qemu {
 }
 
 #[derive(Default)]
-pub struct Host {
+pub struct SimulatedHost {
     pub files: BTreeMap<PathBuf, File>,
     pub qemus: BTreeMap<Id, Qemu>,
     pub ledger: BTreeMap<Id, Entry>,
@@ -80,7 +80,7 @@ pub struct Host {
 }
 
 pub struct Hosts {
-    pub all: Vec<Host>,
+    pub all: Vec<SimulatedHost>,
     pub share: BTreeMap<PathBuf, File>,
     pub sabotage: Sabotage,
     /// By volume, the last write that its guest has seen succeed.
@@ -106,7 +106,7 @@ pub fn is_shared(path: &Path) -> bool {
 impl Hosts {
     pub fn new(count: usize, sabotage: Sabotage) -> Self {
         // The last is for a clone.
-        let all = (0..=count).map(|_| Host::default()).collect();
+        let all = (0..=count).map(|_| SimulatedHost::default()).collect();
         let (share, acknowledged, reverts, half_reverted, ran, deleted, litter) = Default::default();
         Self {
             all,
@@ -214,11 +214,11 @@ impl Hosts {
             Action::Record(..) if self.all[host].is_full => return Err(Fault::passing("the disk is full")),
             Action::Record(_, Entry::HandedOver) if self.sabotage == Sabotage::NoHandoverRecord => {}
             Action::Claim(..) if self.sabotage == Sabotage::NoEpochCheck => {}
-            Action::Record(way, entry) if entry.may_follow(self.all[host].ledger.get(way)) => {
-                drop(self.all[host].ledger.insert(*way, entry.clone()))
+            Action::Record(migration, entry) if entry.may_follow(self.all[host].ledger.get(migration)) => {
+                drop(self.all[host].ledger.insert(*migration, entry.clone()))
             }
             Action::Record(..) => return Err(Fault::passing("it has been settled otherwise")),
-            Action::Expunge(way) => drop(self.all[host].ledger.remove(way)),
+            Action::DropLedgerEntry(migration) => drop(self.all[host].ledger.remove(migration)),
             Action::Claim(pool, volume, epoch) => {
                 let file = self
                     .share
@@ -375,7 +375,7 @@ impl Hosts {
         if latest.1 != host && !qemu.memory.keys().all(|volume| self.litter.contains(volume)) {
             self.breach = Some(Breach::FormerOwnerRuns(vm));
         }
-        let Host { qemus, files, .. } = &mut self.all[host];
+        let SimulatedHost { qemus, files, .. } = &mut self.all[host];
         let qemu = qemus.get_mut(&vm).unwrap();
         for path in &qemu.domain.disks {
             let file = if is_shared(path) { self.share.get_mut(path) } else { files.get_mut(path) };

@@ -374,12 +374,12 @@ impl World {
             resource.deleting
                 || resource.node.is_none()
                 || resource.halt.is_some()
-                || resource.bound.is_some()
+                || resource.in_flight.is_some()
                 || resource.task().is_some()
         }) {
             return Some("something is not at rest");
         }
-        if cluster.of_kind(Kind::Vm).any(|vm| cluster.is_parted(vm)) {
+        if cluster.of_kind(Kind::Vm).any(|vm| cluster.is_split_from_group(vm)) {
             return Some("same_host does not hold");
         }
         let counts = |id: &Id| {

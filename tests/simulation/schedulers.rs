@@ -69,7 +69,11 @@ impl World {
         if self.backups.is_empty() {
             return;
         }
-        if self.core.as_ref().is_some_and(|core| core.cluster.moves().any(|way| way.stage.is_open())) {
+        if self
+            .core
+            .as_ref()
+            .is_some_and(|core| core.cluster.moves().any(|migration| migration.stage.is_open()))
+        {
             self.count("a restore in mid-move");
         }
         self.note_unknowable();
@@ -93,13 +97,15 @@ impl World {
                 node.stored.as_ref().is_some_and(|own| {
                     let own = &own.assignment;
                     let arriving = || {
-                        own.moves.iter().filter(|way| !matches!(way.duty, Duty::Discard | Duty::Leave { .. }))
+                        own.moves
+                            .iter()
+                            .filter(|migration| !matches!(migration.duty, Duty::Discard | Duty::Leave { .. }))
                     };
-                    own.vms.iter().chain(arriving().flat_map(|way| &way.vm)).any(|vm| vm.id == id)
+                    own.vms.iter().chain(arriving().flat_map(|migration| &migration.vm)).any(|vm| vm.id == id)
                         || own
                             .volumes
                             .iter()
-                            .chain(arriving().flat_map(|way| &way.volumes))
+                            .chain(arriving().flat_map(|migration| &migration.volumes))
                             .any(|volume| volume.id == id)
                 })
             };

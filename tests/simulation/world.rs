@@ -277,10 +277,10 @@ impl World {
                 let moves: Vec<_> = core
                     .cluster
                     .moves()
-                    .map(|way| {
+                    .map(|migration| {
                         format!(
                             "{} of {} to {}: {:?} {:?}",
-                            way.id, way.subject, way.to, way.cause, way.stage
+                            migration.id, migration.subject, migration.to, migration.cause, migration.stage
                         )
                     })
                     .collect();
@@ -360,12 +360,12 @@ impl World {
                     let peer = &self.nodes[ends.to];
                     let is_joined = peer.has_peers
                         && self.nodes[number].has_peers
-                        && agent.sending.contains(&transfer.peer.way);
+                        && agent.sending.contains(&transfer.peer.migration);
                     let arrival = peer
                         .agent
                         .as_ref()
                         .filter(|_| is_joined)
-                        .and_then(|peer| peer.arrivals.get(&transfer.peer.way));
+                        .and_then(|peer| peer.arrivals.get(&transfer.peer.migration));
                     match self.hosts.advance(transfer, running.stage, &ends, arrival) {
                         Ok(Stage::Done) => Ok(()),
                         Ok(stage) => {
@@ -375,16 +375,14 @@ impl World {
                         Err(fault) => Err(fault),
                     }
                 }
-                Action::Tell(peer) => {
+                Action::NotifyHandover(peer) => {
                     let is_sent =
                         self.nodes[number].has_peers && !self.random.random_bool(self.unreliability);
                     let node = &mut self.nodes[number_of(peer.address.ip())];
-                    if let Some(told) = node
-                        .agent
-                        .as_mut()
-                        .filter(|told| is_sent && node.has_peers && told.arrivals.contains_key(&peer.way))
-                    {
-                        told.must_plan |= told.observed.told.insert(peer.way);
+                    if let Some(told) = node.agent.as_mut().filter(|told| {
+                        is_sent && node.has_peers && told.arrivals.contains_key(&peer.migration)
+                    }) {
+                        told.must_plan |= told.observed.told.insert(peer.migration);
                     }
                     Ok(())
                 }

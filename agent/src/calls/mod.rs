@@ -7,7 +7,7 @@ mod volume;
 
 use std::sync::Arc;
 
-use hostler_api::wire::{Call, Wish};
+use hostler_api::wire::{Call, StreamKind};
 use hostler_api::{Client, Stream};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
@@ -15,7 +15,7 @@ use tokio::net::UnixStream;
 
 pub use serial::{Consoles, bound_log};
 
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::probe::blocking;
 
 struct Line {
@@ -30,19 +30,19 @@ impl Line {
     }
 }
 
-pub async fn answer(Call { number, wish }: Call, client: Client, node: Id, host: Arc<Host>) {
+pub async fn answer(Call { number, stream }: Call, client: Client, node: Id, host: Arc<Services>) {
     let line = Line { client, node, number };
-    let served = match wish {
-        Wish::Console { vm, creation } => serial::console(&line, host, vm, creation).await,
-        Wish::Logs { vm, creation, options } => {
+    let served = match stream {
+        StreamKind::Console { vm, creation } => serial::console(&line, host, vm, creation).await,
+        StreamKind::Logs { vm, creation, options } => {
             serial::logs(&line, host.setup.folders.of_creation(vm, creation), options).await
         }
-        Wish::Vnc { vm, creation } => {
+        StreamKind::Vnc { vm, creation } => {
             vnc(&line, blocking(move || host.libvirt.vnc_socket(vm, creation)).await).await
         }
-        Wish::Export { volume, share } => volume::export(&line, &host, *volume, share).await,
-        Wish::Import { checksum } => volume::import(&line, &host, &checksum).await,
-        Wish::Unknown => Err(Fault::lasting("its agent is too old for this")),
+        StreamKind::Export { volume, share } => volume::export(&line, &host, *volume, share).await,
+        StreamKind::Import { checksum } => volume::import(&line, &host, &checksum).await,
+        StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
     };
     // Once the stream is open, its end says all that there is to say.
     if let Err(fault) = served {

@@ -18,7 +18,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Line;
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::probe::blocking;
 
 /// virtlogd begins a new file at 2 MiB. Where it does not keep the log, the agent does past this.
@@ -44,7 +44,12 @@ impl Consoles {
 }
 
 /// The latest caller gets it, so that an abandoned session keeps nobody out.
-pub(super) async fn console(line: &Line, host: Arc<Host>, vm: Id, creation: Creation) -> Result<(), Fault> {
+pub(super) async fn console(
+    line: &Line,
+    host: Arc<Services>,
+    vm: Id,
+    creation: Creation,
+) -> Result<(), Fault> {
     let opener = host.clone();
     let port = blocking(move || opener.libvirt.open_serial(vm, creation)).await?;
     let halves = port.try_clone().and_then(|twin| {

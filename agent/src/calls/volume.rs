@@ -12,14 +12,14 @@ use hostler_model::value::ByteSize;
 use tokio::io::AsyncWriteExt;
 
 use super::Line;
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::download::{Draft, check_room};
 use crate::probe::blocking;
 
 /// It takes no lock, so that a slow client keeps no VM from starting. The copy is then void, and the verdict says so.
 pub(super) async fn export(
     line: &Line,
-    host: &Host,
+    host: &Services,
     volume: Volume,
     share: Option<Share>,
 ) -> Result<(), Fault> {
@@ -59,7 +59,7 @@ pub(super) async fn export(
 }
 
 /// The image lands in the cache only if it has the checksum that its volume states.
-pub(super) async fn import(line: &Line, host: &Host, checksum: &Checksum) -> Result<(), Fault> {
+pub(super) async fn import(line: &Line, host: &Services, checksum: &Checksum) -> Result<(), Fault> {
     let Checksum::Sha256(expected) = checksum else {
         return Err(Fault::lasting("an upload is checked by its `sha256`; state that"));
     };

@@ -25,7 +25,7 @@ use tokio::sync::{mpsc, watch};
 pub use receive::{Arrivals, listen};
 pub use send::{tell, transfer};
 
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::reconcile::Event;
 
 /// Holds the sockets that lead to other hosts' libvirtd, for root alone.
@@ -49,7 +49,7 @@ impl Transfers {
     }
 }
 
-fn make_socket_folders(host: &Host) -> Result<(), Fault> {
+fn make_socket_folders(host: &Services) -> Result<(), Fault> {
     let make = |folder: &str| {
         let parent = Path::new(folder).parent().unwrap_or(Path::new("/"));
         fs::DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
@@ -61,6 +61,6 @@ fn make_socket_folders(host: &Host) -> Result<(), Fault> {
     made.map_err(|error| Fault::passing(format!("cannot make a folder for sockets under /run: {error}")))
 }
 
-fn give_to_qemu(host: &Host, path: &Path) -> std::io::Result<()> {
+fn give_to_qemu(host: &Services, path: &Path) -> std::io::Result<()> {
     lchown(path, Some(host.setup.account.uid.as_raw()), Some(host.setup.account.gid.as_raw()))
 }

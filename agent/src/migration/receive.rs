@@ -23,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::wire::{self, Answer, CHUNK, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
 use super::{give_to_qemu, make_socket_folders};
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::execute::make_vm_folder;
 use crate::plan::Arrival;
 use crate::probe::blocking;
@@ -36,12 +36,12 @@ pub type Arrivals = (Option<IpAddr>, BTreeMap<Id, Arrival>);
 const CONNECTIONS: usize = 512;
 
 /// Ends when the reconciler does.
-pub async fn listen(host: Arc<Host>, mut wanted: watch::Receiver<Arrivals>) {
+pub async fn listen(host: Arc<Services>, mut wanted: watch::Receiver<Arrivals>) {
     let (mut listener, mut connections, mut before) =
         (None::<TcpListener>, JoinSet::new(), BTreeMap::<Id, Arrival>::new());
     loop {
         let (address, arrivals) = wanted.borrow_and_update().clone();
-        for (_, over) in before.iter().filter(|(way, _)| !arrivals.contains_key(way)) {
+        for (_, over) in before.iter().filter(|(migration, _)| !arrivals.contains_key(migration)) {
             let sockets = over.vm.iter().map(|(vm, _)| Sockets::of(*vm, over.epoch));
             sockets
                 .flat_map(|sockets| [sockets.memory, sockets.disks])
@@ -83,7 +83,7 @@ pub async fn listen(host: Arc<Host>, mut wanted: watch::Receiver<Arrivals>) {
 }
 
 async fn open(
-    host: &Host,
+    host: &Services,
     address: Option<IpAddr>,
     arrivals: &BTreeMap<Id, Arrival>,
     listener: &mut Option<TcpListener>,
@@ -107,27 +107,28 @@ async fn open(
 async fn answer(
     stream: TcpStream,
     acceptor: TlsAcceptor,
-    host: Arc<Host>,
+    host: Arc<Services>,
     mut wanted: watch::Receiver<Arrivals>,
 ) -> io::Result<()> {
     wire::tune(&stream)?;
     let mut stream = in_time(PATIENCE, acceptor.accept(stream)).await?;
-    let Call { way, purpose } = in_time(PATIENCE, wire::hear(&mut stream)).await?;
+    let Call { migration, purpose } = in_time(PATIENCE, wire::hear(&mut stream)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let key =
         certificate.and_then(|certificate| Identity::from_der(certificate)).map(|peer| peer.key.to_string());
-    let arrival = wanted.borrow().1.get(&way).filter(|arrival| Some(&arrival.key) == key.as_ref()).cloned();
+    let arrival =
+        wanted.borrow().1.get(&migration).filter(|arrival| Some(&arrival.key) == key.as_ref()).cloned();
     let Some(arrival) = arrival else {
         return wire::say(&mut stream, &Answer::<()>::Err("the destination does not expect it".to_owned()))
             .await;
     };
     if purpose == Purpose::Handover {
-        drop(host.transfers.events.send(Event::Told(way)));
+        drop(host.transfers.events.send(Event::Told(migration)));
         return wire::say(&mut stream, &Answer::Ok(())).await;
     }
     tokio::select! {
         served = serve(stream, purpose, arrival, host) => served,
-        _ = wanted.wait_for(|(_, arrivals)| !arrivals.contains_key(&way)) => Ok(()),
+        _ = wanted.wait_for(|(_, arrivals)| !arrivals.contains_key(&migration)) => Ok(()),
     }
 }
 
@@ -135,7 +136,7 @@ async fn serve(
     mut stream: TlsStream<TcpStream>,
     purpose: Purpose,
     arrival: Arrival,
-    host: Arc<Host>,
+    host: Arc<Services>,
 ) -> io::Result<()> {
     let said = |fault: Fault| format!("on the destination, {fault}");
     let sockets = arrival.vm.as_ref().map(|(vm, _)| Sockets::of(*vm, arrival.epoch));
@@ -157,7 +158,7 @@ async fn serve(
     wire::relay(UnixStream::connect(socket).await?, stream, &Throttle::new(None)).await
 }
 
-fn land(arrival: &Arrival, host: &Host) -> Result<Landing, Fault> {
+fn land(arrival: &Arrival, host: &Services) -> Result<Landing, Fault> {
     let mut landing = Landing { disks: BTreeMap::new(), folder: PathBuf::new() };
     for (pool, volume) in &arrival.volumes {
         let path = pool.path_of(volume);
@@ -182,7 +183,7 @@ fn land(arrival: &Arrival, host: &Host) -> Result<Landing, Fault> {
     Ok(landing)
 }
 
-fn open_target(cargo: Cargo, arrival: &Arrival, host: &Host) -> Result<File, Fault> {
+fn open_target(cargo: Cargo, arrival: &Arrival, host: &Services) -> Result<File, Fault> {
     let local =
         arrival.volumes.iter().find(|(_, known)| Cargo::Volume(known.id) == cargo && known.share.is_none());
     match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
@@ -206,7 +207,7 @@ async fn fill(
     cargo: Cargo,
     length: u64,
     arrival: Arrival,
-    host: Arc<Host>,
+    host: Arc<Services>,
 ) -> Result<(), Fault> {
     let failed = |error: io::Error| Fault::passing(format!("cannot write the copy: {error}"));
     let (file, blank) = blocking(move || {

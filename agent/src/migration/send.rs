@@ -19,7 +19,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::wire::{self, Answer, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
 use super::{CONTROL_FOLDER, give_to_qemu, make_socket_folders};
-use crate::daemon::Host;
+use crate::daemon::Services;
 use crate::plan::{Peer, Transfer};
 use crate::probe::blocking;
 use crate::reconcile::Event;
@@ -33,7 +33,7 @@ struct Line {
 }
 
 impl Line {
-    fn new(peer: &Peer, host: &Host) -> Result<Self, Fault> {
+    fn new(peer: &Peer, host: &Services) -> Result<Self, Fault> {
         let own = &host.transfers;
         let config =
             tls::peer::client_config(&own.certificate, &own.key, peer.key.parse().map_err(Fault::passing)?);
@@ -55,7 +55,7 @@ impl Line {
             wire::tune(&stream)?;
             let mut stream =
                 self.connector.connect(SERVER_NAME.try_into().map_err(io::Error::other)?, stream).await?;
-            wire::say(&mut stream, &Call { way: self.peer.way, purpose }).await.map(|()| stream)
+            wire::say(&mut stream, &Call { migration: self.peer.migration, purpose }).await.map(|()| stream)
         })
         .await
     }
@@ -66,11 +66,11 @@ impl Line {
     }
 }
 
-pub async fn tell(peer: &Peer, host: &Host) -> Result<(), Fault> {
+pub async fn tell(peer: &Peer, host: &Services) -> Result<(), Fault> {
     Line::new(peer, host)?.ask(Purpose::Handover).await
 }
 
-pub async fn transfer(transfer: &Transfer, host: &Arc<Host>) -> Result<(), Fault> {
+pub async fn transfer(transfer: &Transfer, host: &Arc<Services>) -> Result<(), Fault> {
     let sender = Sender {
         transfer,
         host,
@@ -90,7 +90,7 @@ pub async fn transfer(transfer: &Transfer, host: &Arc<Host>) -> Result<(), Fault
 
 struct Sender<'a> {
     transfer: &'a Transfer,
-    host: &'a Arc<Host>,
+    host: &'a Arc<Services>,
     line: Line,
     throttle: Arc<Throttle>,
 }
@@ -111,7 +111,7 @@ impl Sender<'_> {
                 .transfers
                 .allowed
                 .subscribe()
-                .wait_for(|allowed| !allowed.contains(&self.line.peer.way))
+                .wait_for(|allowed| !allowed.contains(&self.line.peer.migration))
                 .await,
         );
         Fault::passing("it was cancelled")
@@ -137,7 +137,7 @@ impl Sender<'_> {
                 if reported.elapsed() >= REPORT_EVERY {
                     reported = Instant::now();
                     drop(self.host.transfers.events.send(Event::Sent {
-                        way: self.line.peer.way,
+                        migration: self.line.peer.migration,
                         done,
                         total,
                     }));
@@ -157,12 +157,12 @@ impl Sender<'_> {
         landing: Landing,
         sent: u64,
     ) -> Result<(), Fault> {
-        let (way, epoch) = (self.line.peer.way, self.transfer.epoch);
+        let (migration, epoch) = (self.line.peer.migration, self.transfer.epoch);
         let disks = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
             let (path, direct_io) = landing.disks.get(&volume.id)?.clone();
             Some((pool.path_of(volume), Relocated { path, direct_io, is_mirrored: volume.share.is_none() }))
         });
-        let libvirt = Path::new(CONTROL_FOLDER).join(way.to_string());
+        let libvirt = Path::new(CONTROL_FOLDER).join(migration.to_string());
         let departure = Departure {
             vm,
             mark,
@@ -199,7 +199,11 @@ impl Sender<'_> {
         let host = self.host.clone();
         let mut migrating = std::pin::pin!(blocking(move || {
             let report = |done, total| {
-                drop(host.transfers.events.send(Event::Sent { way, done: sent + done, total: sent + total }))
+                drop(host.transfers.events.send(Event::Sent {
+                    migration,
+                    done: sent + done,
+                    total: sent + total,
+                }))
             };
             host.libvirt.migrate(&departure, &report)
         }));

@@ -22,7 +22,8 @@ const LONGEST_MESSAGE: u32 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Call {
-    pub way: Id,
+    #[serde(rename = "way")]
+    pub migration: Id,
     pub purpose: Purpose,
 }
 

@@ -10,7 +10,7 @@ use hostler_model::assigned::{Duty, Epoch, Goal, Move, Vm, Volume};
 use hostler_model::value::Id;
 
 use super::departure::unreadable;
-use super::{Action, Hold, Observed, Planner};
+use super::{Action, Blocker, Observed, Planner};
 use crate::ledger::Entry;
 
 /// What one peer may send.
@@ -26,8 +26,8 @@ pub struct Arrival {
 }
 
 /// Whether the move lets this node run what it brings.
-pub(super) fn is_gained(way: &Move, observed: &Observed) -> bool {
-    match (&way.duty, observed.ledger.get(&way.id)) {
+pub(super) fn is_gained(migration: &Move, observed: &Observed) -> bool {
+    match (&migration.duty, observed.ledger.get(&migration.id)) {
         (Duty::Receive { .. } | Duty::TakeOver | Duty::Refuse, Some(Entry::Received)) => true,
         (Duty::TakeOver, None) => observed.is_stored,
         _ => false,
@@ -40,103 +40,110 @@ impl<'a> Planner<'a> {
         let observed = self.observed;
         let moves = self.desired.assignment.moves.iter();
         moves
-            .filter(move |way| matches!(way.duty, Duty::Receive { .. }) && !is_gained(way, observed))
-            .filter_map(|way| way.vm.as_ref())
+            .filter(move |migration| {
+                matches!(migration.duty, Duty::Receive { .. }) && !is_gained(migration, observed)
+            })
+            .filter_map(|migration| migration.vm.as_ref())
     }
 
-    pub(super) fn arrival(&mut self, way: &Move) {
-        let status = match (&way.duty, self.observed.ledger.get(&way.id)) {
+    pub(super) fn arrival(&mut self, migration: &Move) {
+        let status = match (&migration.duty, self.observed.ledger.get(&migration.id)) {
             (Duty::Send { .. } | Duty::Abort | Duty::Yield | Duty::Leave { .. }, _) => return,
             // The source was given up for lost before this node could speak. Its copy may be the only one.
             (Duty::Discard, Some(Entry::Received | Entry::Unreadable)) => Ok(MoveStatus::Cleared),
-            (Duty::Discard, _) => self.clear_away(way, true, |epoch| epoch == way.epoch),
+            (Duty::Discard, _) => self.clear_away(migration, true, |epoch| epoch == migration.epoch),
             (_, Some(Entry::Received)) => Ok(MoveStatus::Received),
             (_, Some(Entry::Refused)) => Ok(MoveStatus::Refused),
             (_, Some(Entry::Unreadable)) => Err(unreadable()),
-            _ if !self.observed.is_stored => Err(Hold::quietly()),
-            (Duty::Refuse, _) => Err(self.record(way, Entry::Refused)),
-            (Duty::TakeOver, _) => self.take_over(way),
+            _ if !self.observed.is_stored => Err(Blocker::quietly()),
+            (Duty::Refuse, _) => Err(self.record(migration, Entry::Refused)),
+            (Duty::TakeOver, _) => self.take_over(migration),
             (Duty::Receive { .. }, None) => {
-                self.prepare(way).and_then(|()| Err(self.record(way, Entry::Begun)))
+                self.prepare(migration).and_then(|()| Err(self.record(migration, Entry::Begun)))
             }
-            (Duty::Receive { peer }, Some(_)) => self.receive(way, peer),
+            (Duty::Receive { peer }, Some(_)) => self.receive(migration, peer),
         };
-        let status = status.unwrap_or_else(|hold| match hold {
-            Hold::Fault(fault) if fault.lasting => MoveStatus::Failed(fault.message),
-            hold => MoveStatus::Working(hold.message()),
+        let status = status.unwrap_or_else(|blocker| match blocker {
+            Blocker::Fault(fault) if fault.lasting => MoveStatus::Failed(fault.message),
+            blocker => MoveStatus::Working(blocker.message()),
         });
-        self.plan.moves.insert(way.id, status);
+        self.plan.moves.insert(migration.id, status);
     }
 
-    fn record(&mut self, way: &Move, entry: Entry) -> Hold {
-        self.attempt(way.id, None, Action::Record(way.id, entry), "")
+    fn record(&mut self, migration: &Move, entry: Entry) -> Blocker {
+        self.attempt(migration.id, None, Action::Record(migration.id, entry), "")
     }
 
-    fn take_over(&mut self, way: &Move) -> Result<MoveStatus, Hold> {
-        let vm = way.vm.as_ref().ok_or_else(Hold::quietly)?;
+    fn take_over(&mut self, migration: &Move) -> Result<MoveStatus, Blocker> {
+        let vm = migration.vm.as_ref().ok_or_else(Blocker::quietly)?;
         if vm.goal != Goal::Run {
             let claims = self.claims(vm)?;
-            let actions = claims.into_iter().chain([Action::Record(way.id, Entry::Received)]);
-            return Err(self.attempt(way.id, None, Action::InOrder(actions.collect()), ""));
+            let actions = claims.into_iter().chain([Action::Record(migration.id, Entry::Received)]);
+            return Err(self.attempt(migration.id, None, Action::InOrder(actions.collect()), ""));
         }
-        let status = self.plan.statuses.get(&vm.id).ok_or_else(Hold::quietly)?;
+        let status = self.plan.statuses.get(&vm.id).ok_or_else(Blocker::quietly)?;
         Err(Fault { message: status.message.clone(), lasting: status.state == State::Failed }.into())
     }
 
     /// A fault here costs only the move, so every one ends it.
-    fn prepare(&mut self, way: &Move) -> Result<(), Hold> {
+    fn prepare(&mut self, migration: &Move) -> Result<(), Blocker> {
         let hypervisor = self.hypervisor()?;
-        let mut holds = Vec::new();
-        if let Some(vm) = &way.vm {
+        let mut blockers = Vec::new();
+        if let Some(vm) = &migration.vm {
             hypervisor.virtualization.clone()?;
             if hypervisor.domains.contains_key(&vm.id) {
-                return Err(Hold::Waiting("waiting for an earlier domain of it to end".to_owned()));
+                return Err(Blocker::Waiting("waiting for an earlier domain of it to end".to_owned()));
             }
-            holds.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
+            blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
         }
-        for volume in &way.volumes {
+        for volume in &migration.volumes {
             let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
             match self.find(volume, &pool) {
                 Ok(None) if volume.share.is_none() => {
                     let blank = Volume { image: None, ..volume.clone() };
-                    holds.push(self.attempt(volume.id, Some(&pool), Action::Create(pool.clone(), blank), ""));
+                    blockers.push(self.attempt(
+                        volume.id,
+                        Some(&pool),
+                        Action::Create(pool.clone(), blank),
+                        "",
+                    ));
                 }
                 // The source may still be making one on a share. It is looked for when the source calls.
-                Ok(_) => holds.extend(self.is_busy(volume.id).then(Hold::quietly)),
-                Err(hold) => holds.push(hold),
+                Ok(_) => blockers.extend(self.is_busy(volume.id).then(Blocker::quietly)),
+                Err(blocker) => blockers.push(blocker),
             }
         }
-        match holds.into_iter().max_by_key(|hold| matches!(hold, Hold::Fault(_))) {
-            Some(Hold::Fault(fault)) => Err(Fault::lasting(fault).into()),
-            hold => hold.map_or(Ok(()), Err),
+        match blockers.into_iter().max_by_key(|blocker| matches!(blocker, Blocker::Fault(_))) {
+            Some(Blocker::Fault(fault)) => Err(Fault::lasting(fault).into()),
+            blocker => blocker.map_or(Ok(()), Err),
         }
     }
 
-    fn receive(&mut self, way: &Move, key: &str) -> Result<MoveStatus, Hold> {
-        if self.observed.told.contains(&way.id) {
-            return Err(self.record(way, Entry::Received));
+    fn receive(&mut self, migration: &Move, key: &str) -> Result<MoveStatus, Blocker> {
+        if self.observed.told.contains(&migration.id) {
+            return Err(self.record(migration, Entry::Received));
         }
         let with_pool =
             |volume: &Volume| Ok((self.setup.pool(&self.desired.assignment, volume.share)?, volume.clone()));
         let arrival = Arrival {
             key: key.to_owned(),
-            epoch: way.epoch,
-            source_epoch: way.source_epoch,
-            vm: way.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm))),
-            volumes: way.volumes.iter().map(with_pool).collect::<Result<_, Fault>>()?,
+            epoch: migration.epoch,
+            source_epoch: migration.source_epoch,
+            vm: migration.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm))),
+            volumes: migration.volumes.iter().map(with_pool).collect::<Result<_, Fault>>()?,
         };
-        self.plan.arrivals.insert(way.id, arrival);
-        let domain = way.vm.as_ref().and_then(|vm| self.own_domain(self.hypervisor().ok()?, vm));
+        self.plan.arrivals.insert(migration.id, arrival);
+        let domain = migration.vm.as_ref().and_then(|vm| self.own_domain(self.hypervisor().ok()?, vm));
         match &self.observed.listening {
             _ if domain.is_some_and(|(domain, mark)| {
-                (mark.epoch, domain.state) == (way.epoch, RunState::Paused)
+                (mark.epoch, domain.state) == (migration.epoch, RunState::Paused)
             }) =>
             {
                 Ok(MoveStatus::Arrived)
             }
-            Some(Ok(moves)) if moves.contains(&way.id) => Ok(MoveStatus::Listening),
+            Some(Ok(moves)) if moves.contains(&migration.id) => Ok(MoveStatus::Listening),
             Some(Err(fault)) => Err(Fault::lasting(fault).into()),
-            _ => Err(Hold::quietly()),
+            _ => Err(Blocker::quietly()),
         }
     }
 }

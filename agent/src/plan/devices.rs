@@ -4,7 +4,7 @@ use hostler_api::wire::Lag;
 use hostler_drivers::vm::{DiskFile, Domain, Interface, Mark, Operation};
 use hostler_model::assigned::{Disk, Nic, Vm};
 
-use super::{Action, Hold, Hypervisor, Planner};
+use super::{Action, Blocker, Hypervisor, Planner};
 
 impl Planner<'_> {
     fn path_of(&self, disk: &Disk) -> Option<std::path::PathBuf> {
@@ -42,7 +42,7 @@ impl Planner<'_> {
     }
 
     /// The disk that the guest was started from stays until it stops, and its successor waits for that too.
-    fn disk_change(&self, vm: &Vm, domain: &Domain) -> Result<Option<Operation>, Hold> {
+    fn disk_change(&self, vm: &Vm, domain: &Domain) -> Result<Option<Operation>, Blocker> {
         let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.path));
         if let Some(drive) = stale.clone().find(|drive| !drive.is_first) {
             return Ok(Some(Operation::Detach(drive.clone())));
@@ -53,9 +53,9 @@ impl Planner<'_> {
         else {
             return Ok(None);
         };
-        let (path, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Hold::quietly)??;
+        let (path, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Blocker::quietly)??;
         match self.open_in(&path) {
-            _ if self.is_reverting(disk.volume) => Err(Hold::quietly()),
+            _ if self.is_reverting(disk.volume) => Err(Blocker::quietly()),
             Some(holder) => Err(self.in_use(holder, Some(&path))),
             None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, path, direct_io }))),
         }
@@ -83,7 +83,7 @@ impl Planner<'_> {
         let change = self
             .nic_change(vm, hypervisor, domain)
             .map_or_else(|| self.disk_change(vm, domain), |nic| Ok(Some(nic)));
-        let hold = match change {
+        let blocker = match change {
             Ok(None) if self.lacks_a_port(vm, hypervisor, domain) => {
                 return (
                     "the guest has no free port for another device; a restart is needed to add it".to_owned(),
@@ -91,7 +91,7 @@ impl Planner<'_> {
                 );
             }
             Ok(None) => return (String::new(), false),
-            Ok(Some(_)) if !self.observed.has_asked => Hold::quietly(),
+            Ok(Some(_)) if !self.observed.has_asked => Blocker::quietly(),
             Ok(Some(operation @ Operation::Attach(_))) => match self
                 .may_run(vm)
                 .and_then(|()| self.claims(vm))
@@ -102,16 +102,16 @@ impl Planner<'_> {
                     Action::InOrder([claims, vec![Action::Operate { vm: vm.id, mark, operation }]].concat()),
                     "",
                 ),
-                Err(hold) => hold,
+                Err(blocker) => blocker,
             },
             Ok(Some(operation)) => {
                 self.attempt(vm.id, None, Action::Operate { vm: vm.id, mark, operation }, "")
             }
-            Err(Hold::Fault(fault)) => return (fault.of("a volume cannot be attached").message, false),
-            Err(hold) => hold,
+            Err(Blocker::Fault(fault)) => return (fault.of("a volume cannot be attached").message, false),
+            Err(blocker) => blocker,
         };
-        match hold {
-            Hold::Fault(cause) => (format!("{cause}; a restart would apply the change"), false),
+        match blocker {
+            Blocker::Fault(cause) => (format!("{cause}; a restart would apply the change"), false),
             waiting => (waiting.message(), true),
         }
     }

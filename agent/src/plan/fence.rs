@@ -10,7 +10,7 @@ use hostler_drivers::vm::{Domain, Mark, Operation, RunState};
 use hostler_drivers::volume::{Pool, Stored};
 use hostler_model::assigned::{Duty, Epoch, Vm, Volume};
 
-use super::{Action, Hold, Planner};
+use super::{Action, Blocker, Planner};
 use crate::ledger::Entry;
 
 /// How long the scheduler has been out of reach when it has been tried in vain.
@@ -42,12 +42,12 @@ impl<'a> Planner<'a> {
     }
 
     fn is_outclaimed(&self, vm: &Vm, epoch: Epoch) -> bool {
-        self.stored(vm).iter().any(|(_, _, stored)| stored.claim > epoch.max(vm.tenure.epoch))
+        self.stored(vm).iter().any(|(_, _, stored)| stored.claim > epoch.max(vm.ownership.epoch))
     }
 
     /// Whether another node is trying to start it.
     pub(super) fn is_yielded(&self, vm: &Vm) -> bool {
-        self.way(vm.id, |duty| *duty == Duty::Yield).is_some()
+        self.migration(vm.id, |duty| *duty == Duty::Yield).is_some()
     }
 
     /// When the node will have been cut off from the scheduler for so long, if it is cut off.
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
     /// Whether another node may be running it, and answering for its addresses.
     pub(super) fn may_have_a_twin(&self, vm: &Vm) -> bool {
         let domain = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
-        if domain.is_some_and(|(_, mark)| mark.epoch < vm.tenure.since) {
+        if domain.is_some_and(|(_, mark)| mark.epoch < vm.ownership.since) {
             return true;
         }
         let Some(tolerated) = vm.tolerated_seconds.map(Duration::from_secs) else { return false };
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         let is_blind = || {
             self.shared(vm)
                 .iter()
-                .any(|(pool, volume)| matches!(self.find(volume, pool), Err(Hold::Fault(_))))
+                .any(|(pool, volume)| matches!(self.find(volume, pool), Err(Blocker::Fault(_))))
         };
         (is_overdue || self.is_yielded(vm)) && is_blind()
             || is_overdue && self.is_outclaimed(vm, domain.map(|(_, mark)| mark.epoch).unwrap_or_default())
@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
         if domain.state == RunState::Abandoned {
             return Some("ending a launch that libvirtd died in");
         }
-        if mark.epoch < vm.tenure.since {
+        if mark.epoch < vm.ownership.since {
             return Some("ending a domain from before another node had it");
         }
         if let Some(tolerated) = vm.tolerated_seconds.map(Duration::from_secs) {
@@ -105,51 +105,51 @@ impl<'a> Planner<'a> {
     /// Brings the claims of a VM up to its epoch.
     pub(super) fn renew_claims(&mut self, vm: &Vm) {
         for (pool, volume, _) in
-            self.stored(vm).into_iter().filter(|(_, _, stored)| stored.claim < vm.tenure.epoch)
+            self.stored(vm).into_iter().filter(|(_, _, stored)| stored.claim < vm.ownership.epoch)
         {
             // After a crash, an older assignment would take this claim for another node's.
             if self.observed.is_stored && self.observed.has_asked {
                 self.attempt(
                     volume.id,
                     Some(&pool),
-                    Action::Claim(pool.clone(), volume.clone(), vm.tenure.epoch),
+                    Action::Claim(pool.clone(), volume.clone(), vm.ownership.epoch),
                     "",
                 );
             }
         }
     }
 
-    pub(super) fn claims(&mut self, vm: &Vm) -> Result<Vec<Action>, Hold> {
+    pub(super) fn claims(&mut self, vm: &Vm) -> Result<Vec<Action>, Blocker> {
         if let Some((_, volume, _)) =
-            self.stored(vm).into_iter().find(|(_, _, stored)| stored.claim > vm.tenure.epoch)
+            self.stored(vm).into_iter().find(|(_, _, stored)| stored.claim > vm.ownership.epoch)
         {
             return Err(Pool::outclaimed(volume).into());
         }
         Ok(self
             .shared(vm)
             .into_iter()
-            .map(|(pool, volume)| Action::Claim(pool, volume.clone(), vm.tenure.epoch))
+            .map(|(pool, volume)| Action::Claim(pool, volume.clone(), vm.ownership.epoch))
             .collect())
     }
 
     /// The claim comes first, since it is what tells an owner that is cut off to let go.
-    pub(super) fn await_locks(&mut self, vm: &Vm) -> Result<(), Hold> {
+    pub(super) fn await_locks(&mut self, vm: &Vm) -> Result<(), Blocker> {
         let Some((_, volume, _)) = self.stored(vm).into_iter().find(|(_, _, stored)| stored.is_locked) else {
             return Ok(());
         };
         self.renew_claims(vm);
         self.watch(vm);
-        Err(Hold::Waiting(format!(
+        Err(Blocker::Waiting(format!(
             "waiting for another QEMU to let go of its lock on volume \"{}\"",
             volume.name
         )))
     }
 
     /// What lets a paused domain run: the claims are read again and, in a failover, the start is recorded.
-    pub(super) fn release(&mut self, vm: &Vm, mark: Mark) -> Result<Vec<Action>, Hold> {
+    pub(super) fn release(&mut self, vm: &Vm, mark: Mark) -> Result<Vec<Action>, Blocker> {
         let mut actions = self.claims(vm)?;
-        let failover = self.way(vm.id, |duty| *duty == Duty::TakeOver);
-        actions.extend(failover.map(|way| Action::Record(way.id, Entry::Received)));
+        let failover = self.migration(vm.id, |duty| *duty == Duty::TakeOver);
+        actions.extend(failover.map(|migration| Action::Record(migration.id, Entry::Received)));
         actions.push(Action::Operate { vm: vm.id, mark, operation: Operation::Release });
         Ok(actions)
     }

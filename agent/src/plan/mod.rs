@@ -125,11 +125,11 @@ pub enum Action {
     /// Fails if the move has another outcome.
     Record(Id, Entry),
     /// Drops the entry of a move that is over.
-    Expunge(Id),
+    DropLedgerEntry(Id),
     /// Succeeds when the destination has everything, synced, and no QEMU is left here.
     Transfer(Box<Transfer>),
     /// Tells the destination of the handover.
-    Tell(Peer),
+    NotifyHandover(Peer),
     /// Ends at the first that fails.
     InOrder(Vec<Action>),
 }
@@ -144,7 +144,9 @@ impl Action {
     }
 
     fn transfers(&self) -> Option<&Transfer> {
-        self.parts().iter().find_map(|part| if let Self::Transfer(way) = part { Some(&**way) } else { None })
+        self.parts()
+            .iter()
+            .find_map(|part| if let Self::Transfer(migration) = part { Some(&**migration) } else { None })
     }
 }
 
@@ -217,9 +219,11 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
         return Plan::default();
     }
     let assignment = &desired.assignment;
-    let gained = || assignment.moves.iter().filter(|way| arrival::is_gained(way, observed));
-    let vms: Vec<_> = assignment.vms.iter().chain(gained().filter_map(|way| way.vm.as_ref())).collect();
-    let volumes: Vec<_> = assignment.volumes.iter().chain(gained().flat_map(|way| &way.volumes)).collect();
+    let gained = || assignment.moves.iter().filter(|migration| arrival::is_gained(migration, observed));
+    let vms: Vec<_> =
+        assignment.vms.iter().chain(gained().filter_map(|migration| migration.vm.as_ref())).collect();
+    let volumes: Vec<_> =
+        assignment.volumes.iter().chain(gained().flat_map(|migration| &migration.volumes)).collect();
     let mut planner = Planner {
         setup,
         desired,
@@ -237,12 +241,14 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     planner.pools();
     planner.volumes.clone().into_iter().for_each(|volume| planner.volume(volume));
     // A departure decides before its VM is touched, and an arrival reports on what was done to its VM.
-    assignment.moves.iter().for_each(|way| planner.departure(way));
+    assignment.moves.iter().for_each(|migration| planner.departure(migration));
     planner.tasks();
     planner.vms.clone().into_iter().for_each(|vm| planner.vm(vm));
-    assignment.moves.iter().for_each(|way| planner.arrival(way));
-    for way in observed.ledger.keys().filter(|way| observed.is_stored && !desired.is_moving(**way)) {
-        planner.attempt(*way, None, Action::Expunge(*way), "");
+    assignment.moves.iter().for_each(|migration| planner.arrival(migration));
+    for migration in
+        observed.ledger.keys().filter(|migration| observed.is_stored && !desired.is_moving(**migration))
+    {
+        planner.attempt(*migration, None, Action::DropLedgerEntry(*migration), "");
     }
     planner.plan.unreserved_use = planner.unreserved_use();
     planner.plan.foreign_guests = planner.foreign_guests();
@@ -251,7 +257,7 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
 
 /// Why a resource is not at its goal yet.
 #[derive(Clone, Debug)]
-enum Hold {
+enum Blocker {
     /// All is well, and this is what it waits for.
     Waiting(String),
     Fault(Fault),
@@ -259,7 +265,7 @@ enum Hold {
     Blind(Fault),
 }
 
-impl Hold {
+impl Blocker {
     fn quietly() -> Self {
         Self::Waiting(String::new())
     }
@@ -282,7 +288,7 @@ impl Hold {
     }
 }
 
-impl From<Fault> for Hold {
+impl From<Fault> for Blocker {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
@@ -300,17 +306,17 @@ struct Planner<'a> {
     lookup: Lookup<'a>,
     plan: Plan,
     /// Each volume's file and whether it takes direct I/O, or why no VM can use it yet.
-    disks: BTreeMap<Id, Result<(PathBuf, bool), Hold>>,
+    disks: BTreeMap<Id, Result<(PathBuf, bool), Blocker>>,
 }
 
 impl<'a> Planner<'a> {
-    fn hypervisor(&self) -> Result<&'a Hypervisor, Hold> {
+    fn hypervisor(&self) -> Result<&'a Hypervisor, Blocker> {
         self.observed
             .hypervisor
             .as_ref()
-            .ok_or_else(Hold::quietly)?
+            .ok_or_else(Blocker::quietly)?
             .as_ref()
-            .map_err(|fault| Hold::Blind(fault.clone()))
+            .map_err(|fault| Blocker::Blind(fault.clone()))
     }
 
     /// The domain that had a file open at the last look.
@@ -319,8 +325,12 @@ impl<'a> Planner<'a> {
     }
 
     /// The move of a VM or a volume in which this node has such a duty.
-    fn way(&self, subject: Id, is_meant: impl Fn(&Duty) -> bool) -> Option<&'a Move> {
-        self.desired.assignment.moves.iter().find(|way| way.subject() == subject && is_meant(&way.duty))
+    fn migration(&self, subject: Id, is_meant: impl Fn(&Duty) -> bool) -> Option<&'a Move> {
+        self.desired
+            .assignment
+            .moves
+            .iter()
+            .find(|migration| migration.subject() == subject && is_meant(&migration.duty))
     }
 
     fn is_starting(&self, vm: Id) -> bool {
@@ -335,16 +345,16 @@ impl<'a> Planner<'a> {
         self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    fn report(&mut self, id: Id, creation: Option<Creation>, outcome: Result<(State, String), Hold>) {
+    fn report(&mut self, id: Id, creation: Option<Creation>, outcome: Result<(State, String), Blocker>) {
         let status = outcome.map_or_else(
-            |hold| hold.status(creation),
+            |blocker| blocker.status(creation),
             |(state, message)| Status::new(state, message, creation),
         );
         self.plan.statuses.insert(id, status);
     }
 
     /// Takes the step unless the subject is busy or backing off. Returns the cause if it failed last time.
-    fn attempt(&mut self, subject: Id, pool: Option<&Pool>, action: Action, doing: &str) -> Hold {
+    fn attempt(&mut self, subject: Id, pool: Option<&Pool>, action: Action, doing: &str) -> Blocker {
         let past = self.history.past(subject, &action);
         match past.map(|past| past.next_try()).filter(|time| *time > self.now) {
             _ if self.is_busy(subject) => {}
@@ -356,11 +366,11 @@ impl<'a> Planner<'a> {
             }
         }
         past.and_then(|past| past.result.clone().err())
-            .map_or_else(|| Hold::Waiting(doing.to_owned()), Hold::Fault)
+            .map_or_else(|| Blocker::Waiting(doing.to_owned()), Blocker::Fault)
     }
 
     /// For a clean-up, whose absence no observation shows: it is done once it has worked in this run.
-    fn clean_up(&mut self, subject: Id, pool: Option<&Pool>, action: Action) -> Result<(), Hold> {
+    fn clean_up(&mut self, subject: Id, pool: Option<&Pool>, action: Action) -> Result<(), Blocker> {
         if self.history.past(subject, &action).is_some_and(|past| past.result.is_ok()) {
             return Ok(());
         }
@@ -368,6 +378,6 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn reached(state: State) -> Result<(State, String), Hold> {
+fn reached(state: State) -> Result<(State, String), Blocker> {
     Ok((state, String::new()))
 }

@@ -8,7 +8,7 @@ use hostler_drivers::vm::Plug;
 use hostler_model::assigned::{Carrier, Duty, Goal, Network, Nic, Vm};
 use hostler_model::value::Id;
 
-use super::{Hold, Planner, reached};
+use super::{Blocker, Planner, reached};
 
 /// The planner lists ports in the order of their NICs' ids.
 fn port_of(wiring: &Wiring, nic: Id) -> Option<&Port> {
@@ -29,7 +29,7 @@ impl<'a> Planner<'a> {
             .chain(self.expected_vms())
             .filter(|vm| !self.may_have_a_twin(vm))
             .map(|vm| (vm, &assignment.networks));
-        let has_left = |vm: Id| self.way(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
+        let has_left = |vm: Id| self.migration(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
         let unclaimed = self.desired.unclaimed.iter().filter(|old| may_run(&old.vm) && !has_left(old.vm.id));
         let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
         let surroundings = crate::surroundings::of(assignment, &self.observed.surroundings);
@@ -63,9 +63,9 @@ impl<'a> Planner<'a> {
                     .vms
                     .get(&domain.id)
                     .is_some_and(|vm| self.own_domain(hypervisor, vm).is_some());
-                let hold =
+                let blocker =
                     if is_assigned || has_left(domain.id) { network::Hold::Cut } else { network::Hold::Keep };
-                held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), hold)));
+                held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), blocker)));
             }
             wiring.ports.iter().for_each(|port| _ = held.remove(&tap_name(port.nic.id)));
             held
@@ -87,9 +87,9 @@ impl<'a> Planner<'a> {
                         .networks
                         .get(&network.id)
                         .cloned()
-                        .ok_or_else(Hold::quietly)
+                        .ok_or_else(Blocker::quietly)
                         .and_then(|done| Ok(done?)),
-                    None => Err(Hold::quietly()),
+                    None => Err(Blocker::quietly()),
                 };
             self.report(network.id, None, outcome.and(reached(State::Ready)));
         }
@@ -100,9 +100,9 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the NIC's tap, rules and DHCP are in place, for the NIC and the network as they are now.
-    pub(super) fn wired(&self, nic: &Nic) -> Result<(), Hold> {
-        let network = self.network(nic.network).ok_or_else(Hold::quietly)?;
-        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
+    pub(super) fn wired(&self, nic: &Nic) -> Result<(), Blocker> {
+        let network = self.network(nic.network).ok_or_else(Blocker::quietly)?;
+        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Blocker::quietly)?;
         let wanted = self
             .plan
             .wiring
@@ -112,16 +112,16 @@ impl<'a> Planner<'a> {
         let is_current =
             |port: &Port| port.nic == *nic && wanted.is_none_or(|wanted| wanted.forwards == port.forwards);
         if !wiring.networks.contains(network) || !port_of(wiring, nic.id).is_some_and(is_current) {
-            return Err(Hold::quietly());
+            return Err(Blocker::quietly());
         }
-        Ok(wired.nics.get(&nic.id).cloned().ok_or_else(Hold::quietly)??)
+        Ok(wired.nics.get(&nic.id).cloned().ok_or_else(Blocker::quietly)??)
     }
 
     /// Whether the sweep has taken the VM's taps, and with them any bridge that only it used.
-    pub(super) fn unwired(&self, vm: &Vm) -> Result<(), Hold> {
-        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Hold::quietly)?;
+    pub(super) fn unwired(&self, vm: &Vm) -> Result<(), Blocker> {
+        let (wiring, wired) = self.observed.wired.as_ref().ok_or_else(Blocker::quietly)?;
         let remains =
             |nic: &Nic| port_of(wiring, nic.id).is_some() || wired.lingering.contains(&tap_name(nic.id));
-        if vm.nics.iter().any(remains) { Err(Hold::quietly()) } else { Ok(()) }
+        if vm.nics.iter().any(remains) { Err(Blocker::quietly()) } else { Ok(()) }
     }
 }

@@ -9,7 +9,7 @@ use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Task, Verb, Volume};
 use hostler_model::value::Id;
 
-use super::{Action, Hold, Planner};
+use super::{Action, Blocker, Planner};
 
 /// After this many failures in a row, all but a revert is given up.
 const TRIES: u32 = 3;
@@ -51,9 +51,9 @@ impl<'a> Planner<'a> {
         for ((task, _), volumes) in groups {
             let failure = match self.task(task, &volumes) {
                 Ok(()) => None,
-                Err(Hold::Fault(fault)) if fault.lasting => Some(fault.message),
-                Err(hold) => {
-                    let why = hold.message();
+                Err(Blocker::Fault(fault)) if fault.lasting => Some(fault.message),
+                Err(blocker) => {
+                    let why = blocker.message();
                     for volume in volumes.iter().filter(|_| !why.is_empty()) {
                         self.plan
                             .statuses
@@ -71,19 +71,19 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn task(&mut self, task: Task, volumes: &[&'a Volume]) -> Result<(), Hold> {
+    fn task(&mut self, task: Task, volumes: &[&'a Volume]) -> Result<(), Blocker> {
         // One whose volumes are reverted in part must never be given up, whatever has gone wrong.
-        let is_final = |hold| match hold {
-            Hold::Fault(fault) if task.verb == Verb::Revert => Hold::Waiting(fault.message),
-            hold => hold,
+        let is_final = |blocker| match blocker {
+            Blocker::Fault(fault) if task.verb == Verb::Revert => Blocker::Waiting(fault.message),
+            blocker => blocker,
         };
         if task.verb == Verb::Revert && !volumes.iter().all(|volume| self.is_revert_stored(volume)) {
-            return Err(Hold::unstored());
+            return Err(Blocker::unstored());
         }
         let (mut holder, mut open, mut closed) = (None::<&Domain>, Vec::new(), Vec::new());
         for volume in volumes {
             let (path, _) =
-                self.disks.get(&volume.id).cloned().ok_or_else(Hold::quietly)?.map_err(is_final)?;
+                self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)?.map_err(is_final)?;
             let entry = (self.setup.pool(&self.desired.assignment, volume.share)?, (*volume).clone());
             match self.holder(&path)? {
                 None => closed.push(entry),
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
                     open.push(entry)
                 }
                 Some(_) => {
-                    return Err(Hold::Waiting("waiting for another VM to let go of a volume".to_owned()));
+                    return Err(Blocker::Waiting("waiting for another VM to let go of a volume".to_owned()));
                 }
             }
         }
@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
                     || domain.is_held
                     || !matches!(domain.state, RunState::Running | RunState::Paused | RunState::PausedByDisk)
                 {
-                    return Err(Hold::quietly());
+                    return Err(Blocker::quietly());
                 }
                 Some(((domain.id, mark), open))
             }
@@ -118,9 +118,9 @@ impl<'a> Planner<'a> {
             .map(|domain| domain.id)
             .or(user.map(|vm| vm.id))
             .or(volumes.first().map(|volume| volume.id))
-            .ok_or_else(Hold::quietly)?;
+            .ok_or_else(Blocker::quietly)?;
         if self.is_frozen(subject) || user.is_some_and(|vm| self.is_yielded(vm)) {
-            return Err(Hold::quietly());
+            return Err(Blocker::quietly());
         }
         let mut actions =
             user.filter(|_| open.is_none()).map(|vm| self.claims(vm)).transpose()?.unwrap_or_default();

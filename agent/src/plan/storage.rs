@@ -11,19 +11,19 @@ use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::resource::{Download, Image};
 
-use super::{Action, Fetch, Hold, Planner, reached};
+use super::{Action, Blocker, Fetch, Planner, reached};
 
 /// The first node to call a new share blank makes its folder. A node where the path is no mount may only have
 /// forgotten to mount it, so it gives the others this long to speak first.
 const HEAD_START: Duration = Duration::from_secs(3);
 
 impl<'a> Planner<'a> {
-    fn survey(&self, pool: &Pool) -> Result<&'a Survey, Hold> {
+    fn survey(&self, pool: &Pool) -> Result<&'a Survey, Blocker> {
         Ok(self
             .observed
             .pools
             .get(pool.folder())
-            .ok_or_else(Hold::quietly)?
+            .ok_or_else(Blocker::quietly)?
             .as_ref()
             .map_err(Fault::clone)?)
     }
@@ -42,7 +42,7 @@ impl<'a> Planner<'a> {
         self.plan.mounts = self.observed.has_asked.then(|| points.collect());
     }
 
-    fn share(&mut self, share: &Share) -> Result<(State, String), Hold> {
+    fn share(&mut self, share: &Share) -> Result<(State, String), Blocker> {
         let pool = Pool::on_share(share, self.setup.account);
         let offer_at = self.observed.first_seen.get(pool.folder()).copied().unwrap_or(self.now) + HEAD_START;
         let survey = match self.survey(&pool) {
@@ -52,11 +52,11 @@ impl<'a> Planner<'a> {
             survey => survey,
         };
         match (survey, share.duty) {
-            (Ok(Survey::Unmounted), _) => Err(Hold::quietly()),
+            (Ok(Survey::Unmounted), _) => Err(Blocker::quietly()),
             (Ok(Survey::Found { .. }), ShareDuty::RemoveFolder) => self
                 .clean_up(share.id, Some(&pool), Action::RemoveFolder(pool.clone()))
                 .and(reached(State::Gone)),
-            (Ok(Survey::NoFolder { .. }) | Err(Hold::Fault(_)), ShareDuty::RemoveFolder) => {
+            (Ok(Survey::NoFolder { .. }) | Err(Blocker::Fault(_)), ShareDuty::RemoveFolder) => {
                 reached(State::Gone)
             }
             (Ok(Survey::Found { .. }), _) => reached(State::Ready),
@@ -65,10 +65,10 @@ impl<'a> Planner<'a> {
             }
             (Ok(Survey::NoFolder { is_on_a_mount: false }), ShareDuty::Use) if self.now < offer_at => {
                 self.wake_at(offer_at);
-                Err(Hold::quietly())
+                Err(Blocker::quietly())
             }
             (Ok(Survey::NoFolder { .. }), ShareDuty::Use) => Ok((State::Blank, not_mounted(&pool).message)),
-            (Err(hold), _) => Err(hold),
+            (Err(blocker), _) => Err(blocker),
         }
     }
 
@@ -82,38 +82,38 @@ impl<'a> Planner<'a> {
         {
             self.plan.downloads.insert(download.clone());
         }
-        if let Err(hold) = &outcome {
-            self.disks.entry(volume.id).or_insert_with(|| Err(hold.clone()));
+        if let Err(blocker) = &outcome {
+            self.disks.entry(volume.id).or_insert_with(|| Err(blocker.clone()));
         }
         self.report(volume.id, Some(volume.creation), outcome);
     }
 
     /// `None` if the volume's file does not exist.
-    pub(super) fn find(&self, volume: &Volume, pool: &Pool) -> Result<Option<Stored>, Hold> {
+    pub(super) fn find(&self, volume: &Volume, pool: &Pool) -> Result<Option<Stored>, Blocker> {
         Ok(self.entry(volume, pool)?.clone()?)
     }
 
-    fn entry(&self, volume: &Volume, pool: &Pool) -> Result<&'a Result<Option<Stored>, Fault>, Hold> {
+    fn entry(&self, volume: &Volume, pool: &Pool) -> Result<&'a Result<Option<Stored>, Fault>, Blocker> {
         match self.survey(pool)? {
-            Survey::Found { files, .. } => files.get(&pool.path_of(volume)).ok_or_else(Hold::quietly),
+            Survey::Found { files, .. } => files.get(&pool.path_of(volume)).ok_or_else(Blocker::quietly),
             Survey::Unmounted => {
                 let mounting =
                     volume.share.and_then(|share| self.history.past(share, &Action::Mount(pool.clone())));
                 Err(mounting
                     .and_then(|past| past.result.clone().err())
-                    .map_or_else(Hold::quietly, Hold::Fault))
+                    .map_or_else(Blocker::quietly, Blocker::Fault))
             }
             Survey::NoFolder { .. } if volume.share.is_some() => Err(not_mounted(pool).into()),
-            Survey::NoFolder { .. } => Err(Hold::quietly()),
+            Survey::NoFolder { .. } => Err(Blocker::quietly()),
         }
     }
 
-    fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Hold> {
+    fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Blocker> {
         let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
         let (path, found) = (pool.path_of(volume), self.entry(volume, &pool)?);
         match found.clone() {
             Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
-            _ if self.is_frozen(volume.id) => Err(Hold::quietly()),
+            _ if self.is_frozen(volume.id) => Err(Blocker::quietly()),
             _ if volume.erase => self.erase(volume, &pool, matches!(found, Ok(None))),
             Err(fault) => Err(fault.into()),
             Ok(None) if volume.may_be_gone => reached(State::Gone),
@@ -126,10 +126,10 @@ impl<'a> Planner<'a> {
                 .into())
             }
             // After a crash, the node would not know that it has it, and could not tell a restored scheduler.
-            Ok(None) if !self.observed.is_stored => Err(Hold::unstored()),
+            Ok(None) if !self.observed.is_stored => Err(Blocker::unstored()),
             // Another node may have made it since, and erased it.
             Ok(None) if volume.share.is_some() && self.observed.cut_off_since.is_some() => {
-                Err(Hold::Waiting("asking the scheduler".to_owned()))
+                Err(Blocker::Waiting("asking the scheduler".to_owned()))
             }
             Ok(None) => {
                 if let Some(Image::Url(download)) = &volume.image {
@@ -147,22 +147,22 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn downloaded(&mut self, download: &Download) -> Result<(), Hold> {
+    fn downloaded(&mut self, download: &Download) -> Result<(), Blocker> {
         self.plan.downloads.insert(download.clone());
-        match self.observed.downloads.get(download).ok_or_else(Hold::quietly)? {
+        match self.observed.downloads.get(download).ok_or_else(Blocker::quietly)? {
             Fetch::Cached => Ok(()),
             Fetch::Failed(fault) => Err(fault.clone().into()),
             Fetch::Under { .. } if download.is_upload() => {
-                Err(Hold::Waiting("waiting for `hostler volume import`".to_owned()))
+                Err(Blocker::Waiting("waiting for `hostler volume import`".to_owned()))
             }
             Fetch::Under { received, length } => {
                 let of = length.map(|length| format!(" of {}", length.human())).unwrap_or_default();
-                Err(Hold::Waiting(format!("downloading {download}: {}{of}", received.human())))
+                Err(Blocker::Waiting(format!("downloading {download}: {}{of}", received.human())))
             }
         }
     }
 
-    fn keep(&mut self, volume: &Volume, pool: &Pool, stored: Stored) -> Result<(State, String), Hold> {
+    fn keep(&mut self, volume: &Volume, pool: &Pool, stored: Stored) -> Result<(State, String), Blocker> {
         let path = pool.path_of(volume);
         if !volume.made {
             self.plan.newly_made.push(volume.id);
@@ -193,7 +193,7 @@ impl<'a> Planner<'a> {
             .get(&volume.id)
             .is_some_and(|action| !matches!(action, Action::Claim(..) | Action::Reserve(..)))
         {
-            return Err(Hold::quietly());
+            return Err(Blocker::quietly());
         }
         if stored.lacks_reserve && volume.task.is_none() && self.observed.cut_off_since.is_none() {
             self.attempt(volume.id, Some(pool), Action::Reserve(pool.clone(), volume.clone()), "");
@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
         reached(State::Ready)
     }
 
-    fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Hold> {
+    fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Blocker> {
         let path = pool.path_of(volume);
         if let Some(domain) = self.holder(&path)? {
             return Err(self.in_use(domain, Some(&path)));
@@ -216,29 +216,29 @@ impl<'a> Planner<'a> {
     }
 
     /// It lasts unless the holder is on its way down, or is letting go of the file.
-    pub(super) fn in_use(&self, holder: &Domain, file: Option<&Path>) -> Hold {
+    pub(super) fn in_use(&self, holder: &Domain, file: Option<&Path>) -> Blocker {
         let drive = holder.drives.iter().find(|drive| Some(drive.path.as_path()) == file && !drive.is_first);
         match self.lookup.vms.get(&holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
-                Hold::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
+                Blocker::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
             }
             Some(vm) if drive.is_some_and(|drive| !self.lists(vm, &drive.path)) => {
-                Hold::Waiting(format!("waiting for vm \"{}\" to let go of it", vm.name))
+                Blocker::Waiting(format!("waiting for vm \"{}\" to let go of it", vm.name))
             }
             Some(vm) => Fault::lasting(format!(
                 "vm \"{}\" has the disk open until it stops; power it off once",
                 vm.name
             ))
             .into(),
-            None if self.desired.is_moving(holder.id) => Hold::quietly(),
+            None if self.desired.is_moving(holder.id) => Blocker::quietly(),
             None => Fault::lasting(format!("the domain {} has the disk open; stop it", holder.id)).into(),
         }
     }
 
     /// The domain that has a file open. Until that is certain, the answer is to wait.
-    pub(super) fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Hold> {
+    pub(super) fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Blocker> {
         if self.lookup.opening.contains(path) {
-            return Err(Hold::quietly());
+            return Err(Blocker::quietly());
         }
         self.hypervisor().map(|_| self.open_in(path))
     }

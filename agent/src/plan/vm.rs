@@ -8,7 +8,7 @@ use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunStat
 use hostler_model::assigned::{Goal, Nic, Vm};
 use hostler_model::node::Capacity;
 
-use super::{Action, Guest, Hold, Hypervisor, Planner, reached};
+use super::{Action, Blocker, Guest, Hypervisor, Planner, reached};
 
 /// After this many failed starts in a row a VM is `Failed`, though it is still tried.
 const STARTS_BEFORE_FAILED: u32 = 4;
@@ -17,7 +17,7 @@ const STARTS_BEFORE_NOTE: u32 = 3;
 
 const FOREIGN_GUESTS_NAMED: usize = 100;
 
-type Outcome = Result<(State, String), Hold>;
+type Outcome = Result<(State, String), Blocker>;
 
 impl<'a> Planner<'a> {
     /// The domain of this very creation of the VM.
@@ -54,7 +54,7 @@ impl<'a> Planner<'a> {
     fn stays_shut_down(&self, vm: &Vm) -> bool {
         let is_current = |mark: &Mark| {
             (mark.cluster, mark.creation) == (self.desired.assignment.cluster, vm.creation)
-                && mark.epoch >= vm.tenure.since
+                && mark.epoch >= vm.ownership.since
                 && (mark.boot, mark.starts) == (vm.boot.number, vm.boot.starts)
         };
         vm.goal == Goal::Run
@@ -73,12 +73,12 @@ impl<'a> Planner<'a> {
         let own = self.own_domain(hypervisor, vm);
         if self.is_frozen(vm.id) {
             let is_running = own.is_some_and(|(domain, _)| domain.state == RunState::Running);
-            return if is_running { reached(State::Running) } else { Err(Hold::quietly()) };
+            return if is_running { reached(State::Running) } else { Err(Blocker::quietly()) };
         }
         if let Some((why, mark)) =
             own.and_then(|(domain, mark)| Some((self.forfeit(vm, domain, mark)?, mark)))
         {
-            return Err(Hold::Waiting(
+            return Err(Blocker::Waiting(
                 self.operate(vm, mark, Operation::Destroy).unwrap_or_else(|| why.to_owned()),
             ));
         }
@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
             }
             (Goal::Run, None) => self.start(vm, hypervisor),
             (_, Some((domain, mark))) => self.stop(vm, domain, mark),
-            (_, None) if self.is_starting(vm.id) => Err(Hold::quietly()),
+            (_, None) if self.is_starting(vm.id) => Err(Blocker::quietly()),
             (Goal::Stop, None) => reached(State::Stopped),
             (Goal::Delete, None) => {
                 self.clean_up(
@@ -103,7 +103,7 @@ impl<'a> Planner<'a> {
                 )?;
                 // After a crash, the assignment before would start it again, and nothing would be left to stop it.
                 if !self.observed.is_stored {
-                    return Err(Hold::unstored());
+                    return Err(Blocker::unstored());
                 }
                 self.unwired(vm).and(reached(State::Gone))
             }
@@ -115,7 +115,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         match self.attempt(vm.id, None, Action::Operate { vm: vm.id, mark, operation }, "") {
-            Hold::Fault(fault) => Some(fault.message),
+            Blocker::Fault(fault) => Some(fault.message),
             _ => None,
         }
     }
@@ -125,11 +125,11 @@ impl<'a> Planner<'a> {
         if domain.state == RunState::PausedByDisk {
             return self.operate(vm, mark, Operation::Recover { shared: self.shared_files(domain) });
         }
-        let hold = match self.may_run(vm).and_then(|()| self.release(vm, mark)) {
+        let blocker = match self.may_run(vm).and_then(|()| self.release(vm, mark)) {
             Ok(actions) => self.attempt(vm.id, None, Action::InOrder(actions), ""),
-            Err(hold) => hold,
+            Err(blocker) => blocker,
         };
-        Some(hold.message()).filter(|message| !message.is_empty())
+        Some(blocker.message()).filter(|message| !message.is_empty())
     }
 
     fn is_reverting_file(&self, path: &std::path::Path) -> bool {
@@ -146,13 +146,13 @@ impl<'a> Planner<'a> {
         self.observed.cut_off_since.is_none() && domain.disks.iter().any(|path| self.is_reverting_file(path))
     }
 
-    pub(super) fn may_run(&self, vm: &Vm) -> Result<(), Hold> {
+    pub(super) fn may_run(&self, vm: &Vm) -> Result<(), Blocker> {
         let why = match self.observed.has_asked {
             false => "asking the scheduler",
             true if self.is_yielded(vm) => "asking whether another node has started it",
             true => return Ok(()),
         };
-        Err(Hold::Waiting(why.to_owned()))
+        Err(Blocker::Waiting(why.to_owned()))
     }
 
     fn start(&mut self, vm: &Vm, hypervisor: &Hypervisor) -> Outcome {
@@ -163,31 +163,37 @@ impl<'a> Planner<'a> {
             .into());
         }
         let virtualization = hypervisor.virtualization.clone()?;
-        let mut holds = Vec::new();
+        let mut blockers = Vec::new();
         let mut disks = Vec::new();
         for disk in &vm.disks {
             let name = self.lookup.volumes.get(&disk.volume).map(|volume| &volume.name);
             let what = format!("volume \"{}\"", name.cloned().unwrap_or_else(|| disk.volume.into()));
             match self.disks.get(&disk.volume).cloned() {
-                _ if self.is_reverting(disk.volume) => holds.push(Hold::Waiting(format!("reverting {what}"))),
-                _ if self.observed.stored_reverts.contains_key(&disk.volume) => holds.push(Hold::unstored()),
+                _ if self.is_reverting(disk.volume) => {
+                    blockers.push(Blocker::Waiting(format!("reverting {what}")))
+                }
+                _ if self.observed.stored_reverts.contains_key(&disk.volume) => {
+                    blockers.push(Blocker::unstored())
+                }
                 Some(Ok((path, direct_io))) => {
                     match self.open_in(&path).map(|holder| self.in_use(holder, Some(&path))) {
-                        Some(Hold::Fault(fault)) => holds.push(fault.of(what).into()),
-                        Some(hold) => holds.push(hold),
+                        Some(Blocker::Fault(fault)) => blockers.push(fault.of(what).into()),
+                        Some(blocker) => blockers.push(blocker),
                         None => disks.push(DiskFile { disk: *disk, path, direct_io }),
                     }
                 }
-                Some(Err(Hold::Fault(fault))) => holds.push(fault.of(what).into()),
-                _ => holds.push(Hold::Waiting(format!("waiting for {what}"))),
+                Some(Err(Blocker::Fault(fault))) => blockers.push(fault.of(what).into()),
+                _ => blockers.push(Blocker::Waiting(format!("waiting for {what}"))),
             }
         }
-        holds.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
-        holds.extend(self.may_run(vm).err());
+        blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
+        blockers.extend(self.may_run(vm).err());
         // A cause says more than a wait, and a lasting one most.
-        let weight = |hold: &Hold| if let Hold::Fault(fault) = hold { u8::from(!fault.lasting) } else { 2 };
-        if let Some(hold) = holds.into_iter().min_by_key(weight) {
-            return Err(hold);
+        let weight = |blocker: &Blocker| {
+            if let Blocker::Fault(fault) = blocker { u8::from(!fault.lasting) } else { 2 }
+        };
+        if let Some(blocker) = blockers.into_iter().min_by_key(weight) {
+            return Err(blocker);
         }
 
         let claims = self.claims(vm)?;
@@ -214,10 +220,10 @@ impl<'a> Planner<'a> {
             if times >= STARTS_BEFORE_NOTE { "the guest keeps stopping soon after it starts" } else { "" };
         Err(match self.attempt(vm.id, None, action, doing) {
             // Whoever holds the disk's lock may yet let go.
-            Hold::Fault(fault) if times >= STARTS_BEFORE_FAILED && !fault.message.contains("\" lock") => {
+            Blocker::Fault(fault) if times >= STARTS_BEFORE_FAILED && !fault.message.contains("\" lock") => {
                 Fault::lasting(fault).into()
             }
-            hold => hold,
+            blocker => blocker,
         })
     }
 
@@ -230,7 +236,7 @@ impl<'a> Planner<'a> {
         is_changing: &mut bool,
     ) -> Outcome {
         match domain.state {
-            RunState::Launching => return Err(Hold::quietly()),
+            RunState::Launching => return Err(Blocker::quietly()),
             RunState::Paused if !domain.is_held => {
                 return Ok((State::Paused, "it was paused outside Hostler".to_owned()));
             }
@@ -242,7 +248,7 @@ impl<'a> Planner<'a> {
                 ));
             }
             RunState::Running if !domain.is_held => self.renew_claims(vm),
-            _ => return Err(Hold::Waiting(self.resume(vm, domain, mark).unwrap_or_default())),
+            _ => return Err(Blocker::Waiting(self.resume(vm, domain, mark).unwrap_or_default())),
         }
         if self.may_have_a_twin(vm) {
             return Ok((
@@ -266,7 +272,7 @@ impl<'a> Planner<'a> {
                 .own_domain(hypervisor, vm)
                 .is_some_and(|(domain, _)| self.is_plugged(nic, hypervisor, domain))
             {
-                return Err(Hold::Waiting(
+                return Err(Blocker::Waiting(
                     of_vm.as_ref().map(|(_, message)| message.clone()).unwrap_or_default(),
                 ));
             }

@@ -14,12 +14,13 @@ pub const STREAM_PROTOCOL: &str = "hostler-stream";
 pub struct Call {
     /// It rises within a run of the scheduler, whose own mark is in the upper half.
     pub number: u64,
-    pub wish: Wish,
+    #[serde(rename = "wish")]
+    pub stream: StreamKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Wish {
+pub enum StreamKind {
     /// The serial port's bytes, both ways.
     Console {
         vm: Id,

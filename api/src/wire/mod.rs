@@ -11,7 +11,7 @@ mod users;
 mod view;
 mod vm;
 
-pub use calls::{Call, CallAnswer, LogOptions, STREAM_PROTOCOL, Wish};
+pub use calls::{Call, CallAnswer, LogOptions, STREAM_PROTOCOL, StreamKind};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};
 pub use moves::{

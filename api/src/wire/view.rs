@@ -131,8 +131,8 @@ pub struct View {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transit: Option<Transit>,
     /// Why its last move did not happen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setback: Option<String>,
+    #[serde(rename = "setback", default, skip_serializing_if = "Option::is_none")]
+    pub last_move_failure: Option<String>,
     #[serde(flatten)]
     pub detail: Detail,
     /// A resource's fields as a request spells them, without its secrets.

@@ -125,7 +125,7 @@ impl Definition {
             cluster: self.cluster,
             creation: self.vm.creation,
             generation: self.vm.generation,
-            epoch: self.vm.tenure.epoch,
+            epoch: self.vm.ownership.epoch,
             boot: self.vm.boot.number,
             starts: self.vm.boot.starts,
         }

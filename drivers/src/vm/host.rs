@@ -9,7 +9,7 @@ use roxmltree::Document;
 use super::domain::child;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Host {
+pub struct HostCapabilities {
     pub cpus: u32,
     pub memory: ByteSize,
     /// The versioned machine type that `q35` stands for; `None` without an x86-64 QEMU.
@@ -19,7 +19,7 @@ pub struct Host {
     pub cpu: Cpu,
 }
 
-impl Host {
+impl HostCapabilities {
     pub(super) fn new(cpus: u32, memory: ByteSize, capabilities: &str, of_q35: &str) -> Self {
         let document = Document::parse(capabilities).ok();
         let guests = document.iter().flat_map(|document| document.root_element().children());

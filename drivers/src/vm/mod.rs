@@ -30,7 +30,7 @@ use virt::sys;
 pub use definition::{Definition, DiskFile, Plug, SERIAL_LOG, UEFI_VARIABLES, domain_name};
 pub use domain::{Domain, Drive, Interface, Mark, RunState};
 pub use events::changed;
-pub use host::Host;
+pub use host::HostCapabilities;
 pub use migration::{Departure, Relocated, Sockets};
 pub use seed::{SEED_FILE, Seed};
 pub use usage::{Consumption, consumption};
@@ -164,7 +164,7 @@ impl Libvirt {
         Ok(seen)
     }
 
-    pub fn host(&self) -> Result<Host, Fault> {
+    pub fn host(&self) -> Result<HostCapabilities, Fault> {
         self.look("ask libvirt about the host", host)
     }
 
@@ -327,14 +327,15 @@ pub fn remove_traces(vm: Id) {
     }
 }
 
-fn host(connect: &Connect) -> Result<Host, Error> {
+fn host(connect: &Connect) -> Result<HostCapabilities, Error> {
     let info = connect.get_node_info()?;
     // This fails on a host without QEMU, which the capabilities show well enough.
     let of_q35 = connect
         .get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("qemu"), 0)
         .unwrap_or_default();
     let capabilities = connect.get_capabilities()?;
-    let mut host = Host::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &capabilities, &of_q35);
+    let mut host =
+        HostCapabilities::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &capabilities, &of_q35);
     if host.kvm {
         // What is not known here, libvirt still checks before it copies a guest.
         let under_kvm = connect.get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("kvm"), 0);

@@ -29,7 +29,7 @@ impl Affinity {
     pub fn mutual_terms(&self) -> impl Iterator<Item = (&VmTerm, Option<i32>)> {
         let required = self.apart.required.iter().map(|term| (term, None));
         let preferred = [(&self.near, 1), (&self.apart, -1)].into_iter().flat_map(|(affinity, sign)| {
-            affinity.preferred.iter().map(move |wish| (&wish.term, Some(sign * i32::from(wish.weight))))
+            affinity.preferred.iter().map(move |stream| (&stream.term, Some(sign * i32::from(stream.weight))))
         });
         required.chain(preferred)
     }

@@ -13,14 +13,14 @@ use crate::authority::Authority;
 use crate::config::Config;
 use crate::core::Core;
 use crate::daemon::{STORE, SchedulerError};
-use crate::owner::Owner;
 use crate::state::{Cluster, Command, Settings};
+use crate::state_thread::StateThread;
 use crate::store::{Sqlite, Store, StoreError};
 
 pub struct Leadership {
     pub config: Config,
     pub folder: PathBuf,
-    pub owner: Owner,
+    pub state_thread: StateThread,
     /// The server waits for the cluster's authority. `None` once it has it.
     pub known: Option<oneshot::Sender<Settings>>,
 }
@@ -55,7 +55,7 @@ impl Leadership {
                 drop(known.send(settings));
             }
         };
-        Err(self.owner.serve(core, store, ready).into())
+        Err(self.state_thread.serve(core, store, ready).into())
     }
 }
 

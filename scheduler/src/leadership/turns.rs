@@ -28,7 +28,7 @@ impl Leadership {
                 Err(fatal) => return Err(fatal),
             };
             let is_news = self
-                .owner
+                .state_thread
                 .stand_by(trouble.as_deref().unwrap_or("this scheduler stands by, since another leads"));
             match trouble {
                 None if is_news => tracing::info!("standing by, since another scheduler leads"),

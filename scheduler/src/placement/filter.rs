@@ -31,7 +31,7 @@ const FILTERS: &[Filter] = &[
     images,
     networks,
     hosts_ports,
-    way_in,
+    migration_address,
     processor,
 ];
 
@@ -43,7 +43,7 @@ pub(super) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejec
 pub(super) enum Rejection<'a> {
     Source,
     NotAskedFor,
-    NoWayIn,
+    NoMigrationAddress,
     NoLocks(Known<'a>),
     Processor(Unlike<'a>),
     HostId(Id),
@@ -69,12 +69,12 @@ fn origin<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
     (node.id == from.id).then_some(Rejection::Source).or(is_unwanted.then_some(Rejection::NotAskedFor))
 }
 
-fn way_in<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+fn migration_address<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
     if demand.origin?.is_failover {
         let lockless = demand.shares.iter().find(|need| node.facts.lockless_shares.contains(&need.share.id));
         return lockless.map(|need| Rejection::NoLocks(need.share));
     }
-    node.facts.address.zip(node.facts.migration_port).is_none().then_some(Rejection::NoWayIn)
+    node.facts.address.zip(node.facts.migration_port).is_none().then_some(Rejection::NoMigrationAddress)
 }
 
 fn processor<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
@@ -217,7 +217,7 @@ impl fmt::Display for Rejection<'_> {
         match self {
             Self::Source => f.write_str("it is the node to leave"),
             Self::NotAskedFor => f.write_str("another node was asked for"),
-            Self::NoWayIn => f.write_str("no `address` for migrations is set in agent.toml"),
+            Self::NoMigrationAddress => f.write_str("no `address` for migrations is set in agent.toml"),
             Self::NoLocks(share) => write!(f, "{} has no locks there that other hosts see", share.0),
             Self::Processor(unlike) => unlike.fmt(f),
             Self::HostId(id) => write!(f, "host_id asks for the node {id}"),

@@ -62,7 +62,7 @@ pub(super) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usiz
         let ties = &board.classes[class].ties;
         if (!board.is_cautious || ties.marks.is_empty())
             && ties.pulls.is_empty()
-            && ties.wishes.is_empty()
+            && ties.preferences.is_empty()
             && ties.bars.iter().all(|bar| board.tallies[bar.tally].is_local(slot))
         {
             ranking.set(slot, ranking.scorer.of(board, slot));

@@ -32,12 +32,12 @@ use search::End;
 
 pub struct Placement<'a> {
     /// Each work's node, in the order given.
-    pub nodes: Result<Vec<&'a Node>, Misfit>,
+    pub nodes: Result<Vec<&'a Node>, PlacementFailure>,
     /// Likewise, if they were asked for.
     pub verdicts: Vec<Verdict>,
 }
 
-pub struct Misfit {
+pub struct PlacementFailure {
     /// The work to blame.
     pub work: usize,
     pub why: String,
@@ -56,13 +56,17 @@ pub fn place<'a>(
             "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
             ties::MOST
         );
-        return Placement { nodes: Err(Misfit { work: 0, why, is_paused: false }), verdicts: Vec::new() };
+        return Placement {
+            nodes: Err(PlacementFailure { work: 0, why, is_paused: false }),
+            verdicts: Vec::new(),
+        };
     };
-    let nodes = arrange(&mut board, cluster, effort).map(|()| board.nodes()).map_err(|unplaced| Misfit {
-        work: unplaced.work,
-        why: unplaced.to_string(),
-        is_paused: unplaced.end == End::Paused,
-    });
+    let nodes =
+        arrange(&mut board, cluster, effort).map(|()| board.nodes()).map_err(|unplaced| PlacementFailure {
+            work: unplaced.work,
+            why: unplaced.to_string(),
+            is_paused: unplaced.end == End::Paused,
+        });
     let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
     Placement { nodes, verdicts }
 }

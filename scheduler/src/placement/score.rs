@@ -65,14 +65,14 @@ impl Scorer {
             .iter()
             .filter(|(taint, _)| taint.effect == Effect::PreferNoSchedule && !class.demand.tolerates(taint));
         let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).collect();
-        let preferences: Vec<_> =
+        let node_preferences: Vec<_> =
             class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
-        let (wishes, pulls) = (&class.ties.wishes, &class.ties.pulls);
+        let (preferences, pulls) = (&class.ties.preferences, &class.ties.pulls);
         let inviting = board.inviting(number);
         if inviting.is_none()
             && tainted.is_empty()
+            && node_preferences.is_empty()
             && preferences.is_empty()
-            && wishes.is_empty()
             && pulls.is_empty()
         {
             return Self { class: number, strategy, upper: Vec::new() };
@@ -80,10 +80,13 @@ impl Scorer {
 
         let (mut taints, mut weights) = (vec![0u64; fleet.len()], vec![0i64; fleet.len()]);
         tainted.into_iter().for_each(|slot| taints[*slot] += 1);
-        for wish in preferences {
-            fleet.matching(&wish.preference).ones().for_each(|slot| weights[slot] += i64::from(wish.weight));
+        for preferred in node_preferences {
+            fleet
+                .matching(&preferred.preference)
+                .ones()
+                .for_each(|slot| weights[slot] += i64::from(preferred.weight));
         }
-        for (tally, weight) in wishes {
+        for (tally, weight) in preferences {
             board.tallies[*tally]
                 .counts()
                 .for_each(|(slot, count)| weights[slot] += i64::from(*weight) * i64::from(count));

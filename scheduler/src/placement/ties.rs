@@ -22,7 +22,7 @@ pub(super) struct Ties {
     pub bars: Vec<Bar>,
     pub pulls: Vec<Pull>,
     /// With the weight of each neighbour.
-    pub wishes: Vec<(usize, i32)>,
+    pub preferences: Vec<(usize, i32)>,
 }
 
 /// It cannot be in a domain that the tally covers.
@@ -149,12 +149,12 @@ impl<'a> Builder<'a> {
     /// A weight makes it a wish, and none a bar.
     fn heed(&mut self, tally: usize, part: Part, weight: Option<i32>) {
         match weight {
-            Some(weight) => self.ties[part.0].wishes.push((tally, weight)),
+            Some(weight) => self.ties[part.0].preferences.push((tally, weight)),
             None => self.bars.push((tally, part)),
         }
     }
 
-    fn own_terms(&mut self, part: Part, guest: Guest<'a>, fellows: &[Guest<'a>]) {
+    fn own_terms(&mut self, part: Part, guest: Guest<'a>, group_members: &[Guest<'a>]) {
         for (term, weight) in guest.rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
             let (Some(selector), key) = (term.selector(guest.labels), term.topology_key.as_str()) else {
                 continue;
@@ -176,14 +176,16 @@ impl<'a> Builder<'a> {
         let selectors = selectors_of(guest);
         let may_lead = matches_all(selectors.as_deref(), &guest);
         // The members of a group do not vouch for each other, or it could begin again anywhere.
-        let is_of_its_group = |fellow: &Guest<'a>| {
-            let theirs = selectors_of(*fellow).filter(|theirs| may_lead && !theirs.is_empty());
-            matches_all(theirs.as_deref(), fellow) && matches_all(theirs.as_deref(), &guest)
+        let is_of_its_group = |group_member: &Guest<'a>| {
+            let theirs = selectors_of(*group_member).filter(|theirs| may_lead && !theirs.is_empty());
+            matches_all(theirs.as_deref(), group_member) && matches_all(theirs.as_deref(), &guest)
         };
-        let vouches = |(member, fellow): (usize, &Guest<'a>)| {
-            member != part.1 && matches_all(selectors.as_deref(), fellow) && !is_of_its_group(fellow)
+        let vouches = |(member, group_member): (usize, &Guest<'a>)| {
+            member != part.1
+                && matches_all(selectors.as_deref(), group_member)
+                && !is_of_its_group(group_member)
         };
-        let is_met_inside = fellows.iter().enumerate().any(vouches);
+        let is_met_inside = group_members.iter().enumerate().any(vouches);
         let counted = terms(guest)
             .map(|term| Counted::Matching { selectors: selectors.clone(), key: &term.topology_key });
         let tallies = counted.map(|counted| self.tally(counted).0).collect();

@@ -11,8 +11,8 @@ use hostler_api::wire::{ApiError, ErrorCode, Role};
 use hostler_model::value::Id;
 
 use super::{Refusal, Service};
-use crate::owner::now;
 use crate::state::{Cluster, Node};
+use crate::state_thread::now;
 
 /// Who is on the other end of a connection.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl Peer {
             }
             Subject::User(name) => (name.clone(), identity.key),
         };
-        let look = service.owner.run(move |core| {
+        let look = service.state_thread.run(move |core| {
             let user =
                 name.parse().ok().and_then(|name| core.cluster.user(&name)).filter(|user| user.key == key);
             match user {

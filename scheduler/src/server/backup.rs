@@ -8,17 +8,17 @@ use hostler_api::wire::{ApiError, ErrorCode, RestoreView};
 
 use super::{Refusal, Reply, State, Who};
 use crate::core::Core;
-use crate::owner::now;
-use crate::state::Happening;
+use crate::state::EventEntry;
+use crate::state_thread::now;
 use crate::view::rfc3339;
 
 pub(super) const MEDIA_TYPE: &str = "application/x-ndjson";
 
 pub(super) async fn backup(service: State, who: Who) -> Result<Response, Refusal> {
-    let pieces = service.owner.run(|core| Ok(crate::backup::write(&core.cluster, now()))).await?;
+    let pieces = service.state_thread.run(|core| Ok(crate::backup::write(&core.cluster, now()))).await?;
     // Apart, since a store that is full must not prevent a backup.
-    let record = service.owner.run(move |core| {
-        core.note(&who.name, vec![Happening::new("backed-up", ["cluster".to_owned()], "")]);
+    let record = service.state_thread.run(move |core| {
+        core.note(&who.name, vec![EventEntry::new("backed-up", ["cluster".to_owned()], "")]);
         Ok(())
     });
     drop(record.await);
@@ -42,14 +42,14 @@ fn view(core: &Core) -> Result<RestoreView, ApiError> {
 }
 
 pub(super) async fn status(service: State) -> Reply<RestoreView> {
-    Ok(Json(service.owner.run(|core| view(core)).await?))
+    Ok(Json(service.state_thread.run(|core| view(core)).await?))
 }
 
 pub(super) async fn proceed(service: State, who: Who) -> Reply<RestoreView> {
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         if core.cluster.is_restoring() {
             let unheard = core.unheard().into_iter().map(|name| format!("node/{name}"));
-            core.note(&who.name, vec![Happening::new("skipped", unheard, "the restore goes on without it")]);
+            core.note(&who.name, vec![EventEntry::new("skipped", unheard, "the restore goes on without it")]);
             core.settle()?;
         }
         view(core)

@@ -10,7 +10,7 @@ use axum::extract::{Path, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use foldhash::HashMap;
-use hostler_api::wire::{ApiError, Call, CallAnswer, ErrorCode, STREAM_PROTOCOL, Wish};
+use hostler_api::wire::{ApiError, Call, CallAnswer, ErrorCode, STREAM_PROTOCOL, StreamKind};
 use hostler_model::value::{Id, Name};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -26,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(2);
 
 type Answer = Result<OnUpgrade, String>;
 
-pub(super) struct Switchboard {
+pub(super) struct StreamBroker {
     next: AtomicU64,
     /// By node, the calls that it has not answered.
     ringing: Mutex<HashMap<Id, watch::Sender<Vec<Call>>>>,
@@ -34,7 +34,7 @@ pub(super) struct Switchboard {
 }
 
 /// The call ends with this, however its client leaves.
-struct Ringing<'a>(&'a Switchboard, Id, u64);
+struct Ringing<'a>(&'a StreamBroker, Id, u64);
 
 impl Drop for Ringing<'_> {
     fn drop(&mut self) {
@@ -43,7 +43,7 @@ impl Drop for Ringing<'_> {
     }
 }
 
-impl Switchboard {
+impl StreamBroker {
     pub fn new(run: u32) -> Self {
         Self { next: (u64::from(run) << 32 | 1).into(), ringing: Mutex::default(), waiting: Mutex::default() }
     }
@@ -60,13 +60,13 @@ impl Switchboard {
         calls.map(|calls| calls.iter().filter(|call| is_new(call)).cloned().collect()).unwrap_or_default()
     }
 
-    async fn ring(&self, node: Id, wish: Wish) -> Option<Answer> {
+    async fn ring(&self, node: Id, stream: StreamKind) -> Option<Answer> {
         let ((sender, answer), mut number) = (oneshot::channel(), 0);
         // Numbered under the line's lock, so that no call is listed after a later one.
         self.line(node).send_modify(|calls| {
             number = self.next.fetch_add(1, Ordering::Relaxed);
             lock(&self.waiting).insert((node, number), sender);
-            calls.push(Call { number, wish });
+            calls.push(Call { number, stream });
         });
         let _ringing = Ringing(self, node, number);
         tokio::time::timeout(ANSWER_WITHIN, answer).await.ok()?.ok()
@@ -95,7 +95,7 @@ fn switching() -> Response {
 /// Whom to call, about what.
 pub(super) struct Target {
     pub node: (Id, Name),
-    pub wish: Wish,
+    pub stream: StreamKind,
     /// Such as `vm "web"`.
     pub subject: String,
 }
@@ -104,12 +104,12 @@ pub(super) async fn connect(
     service: State,
     peer: Peer,
     client: OnUpgrade,
-    Target { node, wish, subject }: Target,
+    Target { node, stream, subject }: Target,
 ) -> Result<Response, Refusal> {
     let refused = |why| ApiError::new(ErrorCode::Refused, why);
     let answer = service
-        .switchboard
-        .ring(node.0, wish)
+        .streams
+        .ring(node.0, stream)
         .await
         .ok_or_else(|| refused(format!("{subject} is on {}, whose agent does not answer", node.1)))?;
     let agent = answer.map_err(|why| refused(format!("{subject} on {}: {why}", node.1)))?;
@@ -138,10 +138,10 @@ pub(super) async fn answer(
     Path((_, number)): Path<(String, u64)>,
     mut request: Request,
 ) -> Result<Response, Refusal> {
-    let node = service.owner.run(move |core| Ok(peer.node(&core.cluster)?.id)).await?;
+    let node = service.state_thread.run(move |core| Ok(peer.node(&core.cluster)?.id)).await?;
     let CallAnswer { refusal } = read_query(request.uri())?;
     let gone = || Refusal::new(ErrorCode::NotFound, "nobody is waiting for that call");
-    let client = lock(&service.switchboard.waiting).remove(&(node, number)).ok_or_else(gone)?;
+    let client = lock(&service.streams.waiting).remove(&(node, number)).ok_or_else(gone)?;
     let (answer, response) = match refusal {
         Some(why) => (Err(why), StatusCode::NO_CONTENT.into_response()),
         None => (Ok(upgrade(&mut request)?), switching()),

@@ -38,8 +38,8 @@ pub use routes::{plain_router, router};
 
 use crate::authority::Authority;
 use crate::core::Core;
-use crate::owner::Owner;
-use crate::state::{Command, Happening};
+use crate::state::{Command, EventEntry};
+use crate::state_thread::StateThread;
 use access::Caller;
 
 const PROBLEM: &str = "application/problem+json";
@@ -51,21 +51,21 @@ const LONGEST_WAIT: Duration = Duration::from_secs(50);
 const ASSIGNING_AT_ONCE: usize = 64;
 
 pub struct Service {
-    owner: Owner,
+    state_thread: StateThread,
     authority: Arc<Authority>,
     advertise: Vec<Address>,
-    switchboard: calls::Switchboard,
+    streams: calls::StreamBroker,
     failed_joins: gate::FailedJoins,
     assigning: Semaphore,
 }
 
 impl Service {
-    pub fn new(owner: Owner, authority: Arc<Authority>, advertise: Vec<Address>) -> Self {
+    pub fn new(state_thread: StateThread, authority: Arc<Authority>, advertise: Vec<Address>) -> Self {
         Self {
-            owner,
+            state_thread,
             authority,
             advertise,
-            switchboard: calls::Switchboard::new(rand::random()),
+            streams: calls::StreamBroker::new(rand::random()),
             failed_joins: Default::default(),
             assigning: Semaphore::new(ASSIGNING_AT_ONCE),
         }
@@ -81,7 +81,7 @@ impl Caller {
         &self,
         core: &mut Core,
         command: Command<'_>,
-        tell: impl FnOnce(&Outcome) -> Vec<Happening>,
+        tell: impl FnOnce(&Outcome) -> Vec<EventEntry>,
     ) -> Result<Outcome, ApiError> {
         let revision = core.cluster.revision();
         let outcome = core.execute_as(self.role, command)?;
@@ -93,11 +93,11 @@ impl Caller {
 }
 
 /// For [`Caller::act`]: one thing, that has happened to all that has changed.
-fn as_one(action: &str, message: impl std::fmt::Display) -> impl FnOnce(&Outcome) -> Vec<Happening> {
+fn as_one(action: &str, message: impl std::fmt::Display) -> impl FnOnce(&Outcome) -> Vec<EventEntry> {
     move |outcome| {
         let changed =
             outcome.changes.iter().filter(|change| change.action != hostler_api::wire::Action::Unchanged);
-        vec![Happening::new(
+        vec![EventEntry::new(
             action,
             changed.map(|change| format!("{}/{}", change.kind, change.name)),
             message,

@@ -16,8 +16,8 @@ use super::access::Peer;
 use super::gate::JOIN_WINDOW;
 use super::{LONGEST_WAIT, Refusal, Reply, State, parse_json, read_json, read_query, read_up_to};
 use crate::authority::ClientKey;
-use crate::owner::now;
-use crate::state::{Command, Credential, Happening};
+use crate::state::{Command, Credential, EventEntry};
+use crate::state_thread::now;
 
 /// An assignment may have the `user_data` of many requests.
 const HOLDINGS_BYTES: usize = 256 << 20;
@@ -41,7 +41,7 @@ async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<
     };
     let credential = Credential::new(id, secret);
     let known = service
-        .owner
+        .state_thread
         .run(move |core| core.cluster.recognize(&credential).map(drop).map(|()| credential))
         .await;
     known.inspect_err(|error| {
@@ -69,9 +69,9 @@ pub(super) async fn join(
     let request: JoinRequest = read_json(body).await?;
     let key = client_key(&request.signing_request)?;
     let (name, fingerprint) = (request.name.clone(), key.fingerprint());
-    let admit = service.owner.run(move |core| {
+    let admit = service.state_thread.run(move |core| {
         core.execute(Command::Join { credential: &credential, request: &request, key: fingerprint })?;
-        let joined = Happening::new(
+        let joined = EventEntry::new(
             "joined",
             [format!("node/{}", request.name)],
             format_args!("from {}", peer.address),
@@ -99,7 +99,7 @@ fn certify(service: &State, id: Id, key: &ClientKey) -> Reply<JoinReply> {
 pub(super) async fn renew(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<JoinReply> {
     let key = client_key(&read_json::<Renewal>(body).await?.signing_request)?;
     // A node that joined after a restored backup may need this before it can say what it holds.
-    let look = service.owner.run(move |core| {
+    let look = service.state_thread.run(move |core| {
         match peer.as_node().filter(|(id, key)| core.cluster.may_readmit(*id, *key)) {
             Some(stranger) => Ok(stranger),
             None => peer.node(&core.cluster).map(|node| (node.id, node.key)),
@@ -119,7 +119,7 @@ pub(super) async fn assignment(
 ) -> Result<Response, Refusal> {
     let query: AssignmentQuery = read_query(&uri)?;
     let watcher = peer.clone();
-    let first_look = service.owner.run(move |core| {
+    let first_look = service.state_thread.run(move |core| {
         if let Ok(node) = watcher.node(&core.cluster) {
             core.check_host(node.id, query.claim(), watcher.address, Instant::now())?;
         }
@@ -131,7 +131,7 @@ pub(super) async fn assignment(
     let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
     // It also ends when this scheduler has ceased to lead.
     let is_over = async { drop(changed.wait_for(|revision| *revision > query.after).await) };
-    let called = async { Some(service.switchboard.after(node, query.heard?).await) };
+    let called = async { Some(service.streams.after(node, query.heard?).await) };
     // A call comes after the assignment that it may be about.
     tokio::select! {
         biased;
@@ -140,7 +140,7 @@ pub(super) async fn assignment(
         () = tokio::time::sleep(wait) => return Ok(StatusCode::NO_CONTENT.into_response()),
     }
     let _turn = service.assigning.acquire().await;
-    let second_look = service.owner.run(move |core| {
+    let second_look = service.state_thread.run(move |core| {
         // The node may have been given to another host meanwhile.
         core.check_host(node, query.claim(), peer.address, Instant::now())?;
         let node = peer.node(&core.cluster)?;
@@ -153,11 +153,11 @@ pub(super) async fn holdings(service: State, Extension(peer): Extension<Peer>, b
     let (node, key) =
         peer.as_node().ok_or_else(|| Refusal::new(ErrorCode::Forbidden, "only a node may do this"))?;
     // First, so that only a node that is waited for can send so much.
-    if service.owner.run(move |core| Ok(core.check_surveyed(node, key))).await?.is_ok() {
+    if service.state_thread.run(move |core| Ok(core.check_surveyed(node, key))).await?.is_ok() {
         return Err(Refusal::new(ErrorCode::Refused, "no restore is waiting for this node"));
     }
     let holdings = parse_json(&read_up_to(HOLDINGS_BYTES, body).await?)?;
-    Ok(Json(service.owner.run(move |core| core.take_holdings(node, key, holdings)).await?))
+    Ok(Json(service.state_thread.run(move |core| core.take_holdings(node, key, holdings)).await?))
 }
 
 pub(super) async fn heartbeat(
@@ -171,9 +171,9 @@ pub(super) async fn heartbeat(
         report.clip_messages();
         report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();
     }
-    let servers = beat.report.as_ref().map(|_| service.owner.servers()).unwrap_or_default();
+    let servers = beat.report.as_ref().map(|_| service.state_thread.servers()).unwrap_or_default();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let node = peer.node(&core.cluster)?.id;
         core.check_host(node, beat.host, peer.address, Instant::now())?;
         let reply = core.heartbeat(node, beat, Instant::now());
@@ -185,5 +185,5 @@ pub(super) async fn heartbeat(
 }
 
 pub(super) async fn status(service: State, Extension(peer): Extension<Peer>) -> Reply<View> {
-    Ok(Json(service.owner.run(move |core| Ok(core.viewer().node(peer.node(&core.cluster)?))).await?))
+    Ok(Json(service.state_thread.run(move |core| Ok(core.viewer().node(peer.node(&core.cluster)?))).await?))
 }

@@ -13,7 +13,7 @@ use hostler_api::wire::{
 use hostler_model::value::{Id, Name};
 
 use super::{Refusal, Reply, State, cut, page, page_size, read_json, read_query, read_word};
-use crate::state::{Event, Happening};
+use crate::state::{Event, EventEntry};
 use crate::view::{Metrics, rfc3339};
 
 const PROGRESS_WAIT: Duration = Duration::from_secs(20);
@@ -29,7 +29,7 @@ pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Re
         (selector.as_deref().map(read_word).transpose()?.unwrap_or_default(), page_size(limit));
     let after: Option<Name> = after.as_deref().map(read_word).transpose()?;
     let views = service
-        .owner
+        .state_thread
         .run(move |core| Ok(core.viewer().list(collection, &selector, after.as_ref(), size + 1)))
         .await?;
     Ok(cut(&uri, views, size, |view| view.name.to_string()))
@@ -37,7 +37,7 @@ pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Re
 
 pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {
     let name: Name = read_word(&name)?;
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         core.viewer().get(collection, &name).ok_or_else(|| {
             let (kind, plural) = (collection.singular(), collection.plural());
             ApiError::new(
@@ -57,11 +57,11 @@ pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
     let mut listed = std::collections::HashSet::new();
     query.ids.retain(|id| listed.insert(*id));
     if let Some(seen) = query.seen {
-        let mut version = service.owner.run(|core| Ok(core.watch_version())).await?;
+        let mut version = service.state_thread.run(|core| Ok(core.watch_version())).await?;
         let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
         let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
     }
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
         let view = |id: &Id| {
             let resource = core.cluster.resource(*id).map(|resource| viewer.resource(resource));
@@ -74,12 +74,12 @@ pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
 
 pub(super) async fn events(service: State, uri: Uri) -> Result<Response, Refusal> {
     let EventOptions { object, after, limit } = read_query(&uri)?;
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let is_meant = |own: &&String| {
             object.as_deref().is_none_or(|object| *own == object || own.split('/').next() == Some(object))
         };
         let rows = |event: &Event| {
-            let rows = event.happenings.iter().flat_map(|Happening { action, objects, message }| {
+            let rows = event.entries.iter().flat_map(|EventEntry { action, objects, message }| {
                 objects.iter().filter(is_meant).map(|object| EventView {
                     number: event.number,
                     time: rfc3339(event.at),
@@ -111,7 +111,7 @@ pub(super) async fn openapi() -> Json<serde_json::Value> {
 }
 
 pub(super) async fn metrics(service: State, uri: Uri) -> Result<Response, Refusal> {
-    let mut metrics = match service.owner.run(|core| Ok(core.viewer().metrics(&core.tallies))).await {
+    let mut metrics = match service.state_thread.run(|core| Ok(core.viewer().metrics(&core.tallies))).await {
         // Prometheus scrapes each scheduler, and one that stands by is well.
         Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
             return Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response());
@@ -129,12 +129,16 @@ pub(super) async fn health() -> &'static str {
 }
 
 pub(super) async fn leader(service: State) -> Result<&'static str, Refusal> {
-    Ok(service.owner.leads().map(|()| "ok\n")?)
+    Ok(service.state_thread.leads().map(|()| "ok\n")?)
 }
 
 /// It says no more than yes or no, since anyone may ask.
 pub(super) async fn readiness(service: State) -> Result<&'static str, Refusal> {
-    match tokio::time::timeout(READY_WITHIN, service.owner.run(|core| Ok(!core.has_last_commit_failed))).await
+    match tokio::time::timeout(
+        READY_WITHIN,
+        service.state_thread.run(|core| Ok(!core.has_last_commit_failed)),
+    )
+    .await
     {
         Ok(Ok(true)) => Ok("ok\n"),
         Ok(Err(error)) if error.code == ErrorCode::NotLeader => Err(error.into()),

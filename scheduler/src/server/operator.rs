@@ -12,7 +12,7 @@ use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
 
 use super::{Refusal, Reply, State, Who, as_one, read_body, read_json, read_query, read_word};
-use crate::state::{Command, Happening};
+use crate::state::{Command, EventEntry};
 
 /// Reading one up to this size usually takes less than handing it to another thread.
 const SMALL_BODY: usize = 8 << 10;
@@ -39,12 +39,12 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
 pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
     let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
     // The file comes back, so that the owner spends no time on freeing it.
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         Ok((
             who.act(
                 core,
                 Command::Apply { requests: &file.requests, options: &options },
-                Happening::of_changes,
+                EventEntry::of_changes,
             ),
             file,
         ))
@@ -56,7 +56,7 @@ pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Rep
 pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
     let (file, options) = (read_file(body).await?, read_query(&uri)?);
     let job = service
-        .owner
+        .state_thread
         .run(move |core| core.plan(&file.requests, options).map_err(|error| located(error, &file)));
     Ok(Json(job.await?))
 }
@@ -64,16 +64,16 @@ pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
 pub(super) async fn plan_loss(service: State, uri: Uri, body: Body) -> Reply<Plan> {
     let (body, options) = (read_body(body).await?, read_query(&uri)?);
     let file = if body.is_empty() { None } else { Some(parse(body).await?) };
-    let job = service.owner.run(move |core| match &file {
+    let job = service.state_thread.run(move |core| match &file {
         Some(file) => core.plan_loss(&file.requests, &options).map_err(|error| located(error, file)),
         None => core.plan_loss(&[], &options),
     });
     Ok(Json(job.await?))
 }
 
-fn of_moves(action: &str) -> impl FnOnce(&Outcome) -> Vec<Happening> {
+fn of_moves(action: &str) -> impl FnOnce(&Outcome) -> Vec<EventEntry> {
     |outcome| {
-        vec![Happening::new(
+        vec![EventEntry::new(
             action,
             outcome.moves.iter().map(|planned| format!("{}/{}", planned.kind, planned.name)),
             "",
@@ -85,7 +85,7 @@ pub(super) async fn migrate(service: State, who: Who, body: Body) -> Reply<Outco
     let migration: Migration = read_json(body).await?;
     Ok(Json(
         service
-            .owner
+            .state_thread
             .run(move |core| who.act(core, Command::Migrate(&migration), of_moves("migrate")))
             .await?,
     ))
@@ -95,7 +95,7 @@ pub(super) async fn cancel(service: State, who: Who, body: Body) -> Reply<Outcom
     let cancellation: Cancellation = read_json(body).await?;
     Ok(Json(
         service
-            .owner
+            .state_thread
             .run(move |core| who.act(core, Command::Cancel(&cancellation), of_moves("cancel")))
             .await?,
     ))
@@ -104,9 +104,9 @@ pub(super) async fn cancel(service: State, who: Who, body: Body) -> Reply<Outcom
 pub(super) async fn drain(service: State, who: Who, body: Body) -> Reply<Outcome> {
     let drain: DrainRequest = read_json(body).await?;
     let tell = |outcome: &Outcome| {
-        vec![Happening::new("drain", outcome.changes.iter().map(|node| format!("node/{}", node.name)), "")]
+        vec![EventEntry::new("drain", outcome.changes.iter().map(|node| format!("node/{}", node.name)), "")]
     };
-    Ok(Json(service.owner.run(move |core| who.act(core, Command::Drain(&drain), tell)).await?))
+    Ok(Json(service.state_thread.run(move |core| who.act(core, Command::Drain(&drain), tell)).await?))
 }
 
 pub(super) async fn edit_nodes(service: State, who: Who, body: Body) -> Reply<Outcome> {
@@ -125,7 +125,7 @@ pub(super) async fn edit_nodes(service: State, who: Who, body: Body) -> Reply<Ou
         .unschedulable
         .map_or("updated", |is_cordoned| if is_cordoned { "cordoned" } else { "uncordoned" });
     let tell = as_one(action, list(set.chain(removed)));
-    Ok(Json(service.owner.run(move |core| who.act(core, Command::EditNodes(&edit), tell)).await?))
+    Ok(Json(service.state_thread.run(move |core| who.act(core, Command::EditNodes(&edit), tell)).await?))
 }
 
 pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcome> {
@@ -134,15 +134,15 @@ pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcom
     deletion.targets.retain(|target| seen.insert(target.clone()));
     Ok(Json(
         service
-            .owner
-            .run(move |core| who.act(core, Command::Delete(&deletion), Happening::of_changes))
+            .state_thread
+            .run(move |core| who.act(core, Command::Delete(&deletion), EventEntry::of_changes))
             .await?,
     ))
 }
 
 pub(super) async fn rehost(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
     let node = read_word(&name)?;
-    Ok(Json(service.owner.run(move |core| core.rehost(&node, &who.name)).await?))
+    Ok(Json(service.state_thread.run(move |core| core.rehost(&node, &who.name)).await?))
 }
 
 pub(super) async fn remove_node(
@@ -152,12 +152,12 @@ pub(super) async fn remove_node(
     uri: Uri,
 ) -> Reply<Outcome> {
     let (RemovalOptions { force }, node) = (read_query(&uri)?, read_word(&name)?);
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let object = core.cluster.find_node(&node).map(|node| format!("node/{}", node.name));
         let outcome = core.remove_node(&node, force)?;
         core.note(
             &who.name,
-            [vec![Happening::new("removed", object, "")], as_one("forgotten", "")(&outcome)].concat(),
+            [vec![EventEntry::new("removed", object, "")], as_one("forgotten", "")(&outcome)].concat(),
         );
         Ok(outcome)
     });

@@ -15,18 +15,18 @@ use hostler_model::value::Name;
 use super::node::client_key;
 use super::{Refusal, Reply, State, Who, cut, page_size, read_json, read_query, read_word};
 use crate::authority::ADMIN_LIFETIME;
-use crate::owner::now;
-use crate::state::{Command, Credential, Happening, User};
+use crate::state::{Command, Credential, EventEntry, User};
+use crate::state_thread::now;
 use crate::view;
 
-fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) -> Vec<Happening> + use<> {
-    let happening = Happening::new(action, [object], message);
-    |_| vec![happening]
+fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) -> Vec<EventEntry> + use<> {
+    let entry = EventEntry::new(action, [object], message);
+    |_| vec![entry]
 }
 
 pub(super) async fn tokens(service: State, uri: Uri) -> Result<Response, Refusal> {
     let PageOptions { limit, after } = read_query(&uri)?;
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let later = core.cluster.tokens().filter(|token| Some(&token.id) > after.as_ref());
         Ok(later.take(page_size(limit) + 1).map(|token| view::token(token, now())).collect())
     });
@@ -36,7 +36,7 @@ pub(super) async fn tokens(service: State, uri: Uri) -> Result<Response, Refusal
 pub(super) async fn create_token(service: State, who: Who, body: Body) -> Reply<IssuedToken> {
     let options: NewToken = read_json(body).await?;
     let (credential, secret) = Credential::generate(&mut rand::rng());
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let tell = told("created", format!("token/{}", credential.id), &options.description);
         who.act(core, Command::CreateToken { credential: &credential, options: &options }, tell)?;
         Ok(view::token(core.cluster.recognize(&credential)?, now()))
@@ -54,7 +54,7 @@ pub(super) async fn create_token(service: State, who: Who, body: Body) -> Reply<
 pub(super) async fn revoke_token(service: State, who: Who, Path(id): Path<String>) -> Reply<Outcome> {
     Ok(Json(
         service
-            .owner
+            .state_thread
             .run(move |core| {
                 who.act(core, Command::RevokeToken { id: &id }, told("revoked", format!("token/{id}"), ""))
             })
@@ -64,7 +64,7 @@ pub(super) async fn revoke_token(service: State, who: Who, Path(id): Path<String
 
 pub(super) async fn users(service: State, uri: Uri) -> Result<Response, Refusal> {
     let PageOptions { limit, after } = read_query(&uri)?;
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         let later = core.cluster.users().filter(|user| Some(user.name.as_str()) > after.as_deref());
         Ok(later.take(page_size(limit) + 1).map(view::user).collect())
     });
@@ -91,7 +91,7 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
         is_suspended: false,
     };
     let (view, tell) = (view::user(&user), told("created", format!("user/{}", user.name), role.as_str()));
-    service.owner.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
+    service.state_thread.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
     let servers = service.advertise.iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
 }
@@ -99,14 +99,14 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
 pub(super) async fn confirm_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
     let name: Name = read_word(&name)?;
     let tell = told("confirmed", format!("user/{name}"), "");
-    Ok(Json(service.owner.run(move |core| who.act(core, Command::ConfirmUser(&name), tell)).await?))
+    Ok(Json(service.state_thread.run(move |core| who.act(core, Command::ConfirmUser(&name), tell)).await?))
 }
 
 pub(super) async fn revoke_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
     let name: Name = read_word(&name)?;
     Ok(Json(
         service
-            .owner
+            .state_thread
             .run(move |core| {
                 who.act(core, Command::RevokeUser(&name), told("revoked", format!("user/{name}"), ""))
             })

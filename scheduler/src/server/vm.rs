@@ -6,7 +6,7 @@ use axum::http::Uri;
 use axum::response::Response;
 use axum::{Extension, Json};
 use hostler_api::wire::{
-    ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView, Switch, Wish,
+    ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView, StreamKind, Switch,
 };
 use hostler_model::assigned::Goal;
 use hostler_model::resource::{Image, Kind};
@@ -15,8 +15,8 @@ use hostler_model::value::{Name, Reference};
 use super::access::Peer;
 use super::calls::{self, Target};
 use super::{Refusal, Reply, State, Who, as_one, read_json, read_query, read_word};
-use crate::owner::now;
-use crate::state::{Cluster, Command, Happening, Node, Resource};
+use crate::state::{Cluster, Command, EventEntry, Node, Resource};
+use crate::state_thread::now;
 use crate::view::rfc3339;
 
 pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<Outcome> {
@@ -27,13 +27,18 @@ pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body
         Switch::Restart => "restart",
     };
     let tell = as_one(action, if change.force { "by force" } else { "" });
-    Ok(Json(service.owner.run(move |core| who.act(core, Command::Power { vm: &vm, change }, tell)).await?))
+    Ok(Json(
+        service.state_thread.run(move |core| who.act(core, Command::Power { vm: &vm, change }, tell)).await?,
+    ))
 }
 
 pub(super) async fn snapshots(service: State, Path(vm): Path<String>) -> Reply<Vec<SnapshotView>> {
     let vm = read_word(&vm)?;
     Ok(Json(
-        service.owner.run(move |core| Ok(core.viewer().snapshots(core.cluster.need(Kind::Vm, &vm)?))).await?,
+        service
+            .state_thread
+            .run(move |core| Ok(core.viewer().snapshots(core.cluster.need(Kind::Vm, &vm)?)))
+            .await?,
     ))
 }
 
@@ -48,7 +53,7 @@ pub(super) async fn take_snapshot(
         &options.name.map_or_else(|| rfc3339(now()).replace(['-', ':'], ""), |name| name.to_string()),
     )?;
     options.name = Some(name.clone());
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         who.act(core, Command::TakeSnapshot { vm: &vm, options: &options }, as_one("snapshot", name))?;
         core.viewer()
             .snapshots(core.cluster.need(Kind::Vm, &vm)?)
@@ -66,7 +71,7 @@ pub(super) async fn revert(
 ) -> Reply<Outcome> {
     let (vm, snapshot, RevertOptions { erase }) =
         (read_word(&vm)?, read_word::<Name>(&snapshot)?, read_query(&uri)?);
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         who.act(
             core,
             Command::Revert { vm: &vm, snapshot: &snapshot, consent: erase.as_deref() },
@@ -82,7 +87,7 @@ pub(super) async fn delete_snapshot(
     Path((vm, snapshot)): Path<(String, String)>,
 ) -> Reply<Outcome> {
     let (vm, snapshot) = (read_word(&vm)?, read_word::<Name>(&snapshot)?);
-    let job = service.owner.run(move |core| {
+    let job = service.state_thread.run(move |core| {
         who.act(
             core,
             Command::DeleteSnapshot { vm: &vm, snapshot: &snapshot },
@@ -92,7 +97,7 @@ pub(super) async fn delete_snapshot(
     Ok(Json(job.await?))
 }
 
-type Wishing = Box<dyn FnOnce(&Cluster, &Resource, &Node) -> Result<Wish, String> + Send>;
+type ChooseStream = Box<dyn FnOnce(&Cluster, &Resource, &Node) -> Result<StreamKind, String> + Send>;
 
 /// Calls the node of a resource, and records who did. The error of `wish` follows the resource's name.
 async fn call(
@@ -100,7 +105,7 @@ async fn call(
     (kind, name): (Kind, String),
     mut request: Request,
     action: &'static str,
-    wish: Wishing,
+    stream: ChooseStream,
 ) -> Result<Response, Refusal> {
     let (name, client) = (read_word(&name)?, calls::upgrade(&mut request));
     let (Some(peer), Some(who)) =
@@ -109,7 +114,7 @@ async fn call(
         return Err(Refusal::new(ErrorCode::Unauthenticated, "the caller is not known"));
     };
     let (who, is_meant): (Who, _) = (who, client.is_ok());
-    let target = service.owner.run(move |core| {
+    let target = service.state_thread.run(move |core| {
         let resource = core.cluster.need(kind, &name)?;
         let refused = |why: String| ApiError::new(ErrorCode::Refused, format!("{resource} {why}"));
         let node =
@@ -119,11 +124,11 @@ async fn call(
         }
         let target = Target {
             node: (node.id, node.name.clone()),
-            wish: wish(&core.cluster, resource, node).map_err(refused)?,
+            stream: stream(&core.cluster, resource, node).map_err(refused)?,
             subject: resource.to_string(),
         };
         let object = is_meant.then(|| format!("{kind}/{}", resource.name));
-        core.note(&who.name, vec![Happening::new(action, object, "")]);
+        core.note(&who.name, vec![EventEntry::new(action, object, "")]);
         Ok(target)
     });
     let target = target.await?;
@@ -140,7 +145,7 @@ pub(super) async fn console(
         (Kind::Vm, vm),
         request,
         "console",
-        Box::new(|_, vm, _| Ok(Wish::Console { vm: vm.id, creation: vm.creation })),
+        Box::new(|_, vm, _| Ok(StreamKind::Console { vm: vm.id, creation: vm.creation })),
     )
     .await
 }
@@ -155,7 +160,7 @@ pub(super) async fn vnc(
         (Kind::Vm, vm),
         request,
         "vnc",
-        Box::new(|_, vm, _| Ok(Wish::Vnc { vm: vm.id, creation: vm.creation })),
+        Box::new(|_, vm, _| Ok(StreamKind::Vnc { vm: vm.id, creation: vm.creation })),
     )
     .await
 }
@@ -171,7 +176,7 @@ pub(super) async fn logs(
         (Kind::Vm, vm),
         request,
         "logs",
-        Box::new(move |_, vm, _| Ok(Wish::Logs { vm: vm.id, creation: vm.creation, options })),
+        Box::new(move |_, vm, _| Ok(StreamKind::Logs { vm: vm.id, creation: vm.creation, options })),
     )
     .await
 }
@@ -181,7 +186,7 @@ pub(super) async fn export(
     Path(volume): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let wish = |cluster: &Cluster, volume: &Resource, node: &Node| match cluster
+    let stream = |cluster: &Cluster, volume: &Resource, node: &Node| match cluster
         .users_of(volume.id)
         .find(|vm| vm.goal() == Some(Goal::Run))
     {
@@ -191,11 +196,11 @@ pub(super) async fn export(
                 .whereabouts(volume, node)
                 .filter(|(volume, _)| volume.made && !volume.erase && volume.task.is_none());
             found
-                .map(|(volume, share)| Wish::Export { volume: Box::new(volume), share })
+                .map(|(volume, share)| StreamKind::Export { volume: Box::new(volume), share })
                 .ok_or_else(|| "is not ready; see `hostler get volumes`".to_owned())
         }
     };
-    call(service, (Kind::Volume, volume), request, "export", Box::new(wish)).await
+    call(service, (Kind::Volume, volume), request, "export", Box::new(stream)).await
 }
 
 pub(super) async fn import(
@@ -203,13 +208,13 @@ pub(super) async fn import(
     Path(volume): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let wish =
+    let stream =
         |_: &Cluster, volume: &Resource, _: &Node| match volume.volume().and_then(|spec| spec.image.as_ref())
         {
             Some(Image::Url(image)) if image.is_upload() && !volume.made && !volume.deleting => {
-                Ok(Wish::Import { checksum: image.checksum.clone() })
+                Ok(StreamKind::Import { checksum: image.checksum.clone() })
             }
             _ => Err("is not waiting for an image".to_owned()),
         };
-    call(service, (Kind::Volume, volume), request, "import", Box::new(wish)).await
+    call(service, (Kind::Volume, volume), request, "import", Box::new(stream)).await
 }

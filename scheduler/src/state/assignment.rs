@@ -40,7 +40,10 @@ impl Cluster {
             volumes: self.on_node(node.id).filter_map(assigned_volume).collect(),
             networks: networks.filter_map(|network| self.assigned_network(node, network)).collect(),
             shares: shares.filter_map(|share| self.assigned_share(node, share)).collect(),
-            moves: self.moves_of(node.id).filter_map(|way| self.assigned_move(way, node.id)).collect(),
+            moves: self
+                .moves_of(node.id)
+                .filter_map(|migration| self.assigned_move(migration, node.id))
+                .collect(),
             name: Some(node.name.clone()),
             origins: BTreeMap::new(),
             perimeter: self.perimeter(node.id),
@@ -54,10 +57,15 @@ impl Cluster {
         &self,
         Assignment { vms, volumes, networks, shares, moves, .. }: &Assignment,
     ) -> BTreeMap<Id, Origin> {
-        let vms = vms.iter().chain(moves.iter().flat_map(|way| &way.vm));
+        let vms = vms.iter().chain(moves.iter().flat_map(|migration| &migration.vm));
         let ids = vms
             .flat_map(|vm| vm.nics.iter().map(|nic| nic.id).chain([vm.id]))
-            .chain(volumes.iter().chain(moves.iter().flat_map(|way| &way.volumes)).map(|volume| volume.id))
+            .chain(
+                volumes
+                    .iter()
+                    .chain(moves.iter().flat_map(|migration| &migration.volumes))
+                    .map(|volume| volume.id),
+            )
             .chain(networks.iter().map(|network| network.id))
             .chain(shares.iter().map(|share| share.id));
         let origin = |resource: &Resource| Origin {
@@ -121,7 +129,7 @@ impl Cluster {
             creation: resource.creation,
             name: resource.name.clone(),
             goal: resource.goal()?,
-            tenure: resource.tenure,
+            ownership: resource.ownership,
             is_kept_running: Some(vm.is_kept_running),
             tolerated_seconds: self.tolerates_silence(resource),
             generation: hardware.generation,
@@ -207,7 +215,7 @@ pub(super) fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         size: volume.size,
         image: volume.image.clone(),
         share: volume.share,
-        copy: if resource.is_local() { resource.tenure.since } else { Epoch::default() },
+        copy: if resource.is_local() { resource.ownership.since } else { Epoch::default() },
         made: resource.made,
         erase: resource.deleting,
         has_snapshots: resource.snapshots.is_some(),

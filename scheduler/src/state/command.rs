@@ -186,14 +186,14 @@ impl Cluster {
     fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
         match *command {
             Command::Apply { requests, options } => {
-                let (outcome, erasing) = self.apply(requests, options.prune, context)?;
-                return erasing.check_consent(options.erase.as_deref()).map(|()| outcome);
+                let (outcome, erasure) = self.apply(requests, options.prune, context)?;
+                return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
             }
             Command::EditNodes(edit) => return self.edit_nodes(edit),
             Command::RemoveNode { name, force } => return self.remove_node(name, force),
             Command::Delete(deletion) => return self.delete(deletion),
-            Command::Migrate(migration) => {
-                return self.rehearsed(migration.dry_run, |cluster| cluster.migrate(migration));
+            Command::Migrate(order) => {
+                return self.rehearsed(order.dry_run, |cluster| cluster.migrate(order));
             }
             Command::Drain(drain) => return self.rehearsed(drain.dry_run, |cluster| cluster.drain(drain)),
             Command::Power { vm, change } => return self.power(vm, change),

@@ -14,12 +14,12 @@ use super::{Cluster, Condition, Key, Resource};
 
 /// The volumes with data that one command erases.
 #[derive(Default)]
-pub(super) struct Erasing {
+pub(super) struct PendingErasure {
     volumes: Vec<String>,
     creations: BTreeSet<u64>,
 }
 
-impl Erasing {
+impl PendingErasure {
     /// `mark` tells this loss from any other.
     pub fn add(&mut self, what: String, mark: u64) {
         self.volumes.push(what);
@@ -112,10 +112,10 @@ impl Cluster {
                 }
             }
         }
-        let mut erasing = Erasing::default();
-        self.mark_deleted(&doomed, &mut outcome, &mut erasing)
+        let mut erasure = PendingErasure::default();
+        self.mark_deleted(&doomed, &mut outcome, &mut erasure)
             .map_err(|blocked| ApiError::new(ErrorCode::Refused, blocked.why))?;
-        erasing.check_consent(deletion.erase.as_deref())?;
+        erasure.check_consent(deletion.erase.as_deref())?;
         Ok(outcome)
     }
 
@@ -123,7 +123,7 @@ impl Cluster {
         &mut self,
         doomed: &BTreeSet<Id>,
         outcome: &mut Outcome,
-        erasing: &mut Erasing,
+        erasure: &mut PendingErasure,
     ) -> Result<(), Blocked> {
         let mut resources: Vec<_> = self.all(doomed.iter().copied()).collect();
         resources.sort_by_cached_key(|resource| {
@@ -148,7 +148,7 @@ impl Cluster {
                     let snapshots = resource.snapshots.as_ref().map(|snapshots| {
                         format!(", with the snapshots {}", list(snapshots.all.iter().map(|own| &own.name)))
                     });
-                    erasing.add(
+                    erasure.add(
                         format!("{resource} ({}{})", volume.size.human(), snapshots.unwrap_or_default()),
                         resource.creation.0,
                     );

@@ -36,12 +36,11 @@ pub(super) struct EventLog {
 
 impl Event {
     fn weight(&self) -> usize {
-        WEIGHT_OF_AN_EVENT + self.happenings.iter().map(|happening| happening.objects.len()).sum::<usize>()
+        WEIGHT_OF_AN_EVENT + self.entries.iter().map(|entry| entry.objects.len()).sum::<usize>()
     }
 
     fn share(&self) -> (Class, String) {
-        let erases =
-            self.happenings.iter().any(|happening| ERASING_ACTIONS.contains(&happening.action.as_str()));
+        let erases = self.entries.iter().any(|entry| ERASING_ACTIONS.contains(&entry.action.as_str()));
         match self.actor.as_str() {
             actor if actor == "scheduler" || actor.starts_with("node/") => (Class::Status, String::new()),
             // Each join has a token of its own.

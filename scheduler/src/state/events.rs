@@ -14,11 +14,12 @@ pub struct Event {
     pub number: u64,
     pub at: Timestamp,
     pub actor: String,
-    pub happenings: Vec<Happening>,
+    #[serde(rename = "happenings")]
+    pub entries: Vec<EventEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Happening {
+pub struct EventEntry {
     pub action: String,
     /// Each as `kind/name`.
     pub objects: Vec<String>,
@@ -26,7 +27,7 @@ pub struct Happening {
     pub message: String,
 }
 
-impl Happening {
+impl EventEntry {
     pub fn new(
         action: &str,
         objects: impl IntoIterator<Item = String>,
@@ -77,13 +78,13 @@ impl Cluster {
     }
 
     /// Leaves out what has no object. Returns the event, if there is one.
-    pub fn note(&mut self, at: Timestamp, actor: &str, mut happenings: Vec<Happening>) -> Option<&Event> {
-        happenings.retain(|happening| !happening.objects.is_empty());
-        if happenings.is_empty() {
+    pub fn note(&mut self, at: Timestamp, actor: &str, mut entries: Vec<EventEntry>) -> Option<&Event> {
+        entries.retain(|entry| !entry.objects.is_empty());
+        if entries.is_empty() {
             return None;
         }
         let number = self.events.next_number();
-        self.put(Event { number, at, actor: actor.to_owned(), happenings });
+        self.put(Event { number, at, actor: actor.to_owned(), entries });
         while let Some(oldest) = self.events.surplus() {
             self.write(Key::Event(oldest), None);
         }
@@ -107,17 +108,17 @@ impl Cluster {
             .before(0)
             .into_iter()
             .filter_map(was_open)
-            .map(|way| (&**way, way.stage != Stage::Discarding))
+            .map(|migration| (&**migration, migration.stage != Stage::Discarding))
             .collect();
-        settled.sort_by_key(|(way, _)| way.id);
+        settled.sort_by_key(|(migration, _)| migration.id);
         settled
     }
 
     /// What the uncommitted records tell of that nobody has asked for in just those words.
-    pub fn consequences(&self) -> Vec<Happening> {
+    pub fn consequences(&self) -> Vec<EventEntry> {
         let name = |node| self.node(node).map(|node| node.name.to_string()).unwrap_or_default();
-        let title = |way: &Move| {
-            self.resource(way.subject).map(|subject| format!("{}/{}", subject.kind(), subject.name))
+        let title = |migration: &Move| {
+            self.resource(migration.subject).map(|subject| format!("{}/{}", subject.kind(), subject.name))
         };
         let mut found = BTreeMap::<(&str, String), Vec<String>>::new();
         let mut tell = |action, object: Option<String>, message: String| {
@@ -146,29 +147,36 @@ impl Cluster {
                 {
                     tell("placed", Some(format!("request/{}", request.id)), String::new());
                 }
-                (None, Some(Record::Move(way))) => tell(
+                (None, Some(Record::Move(migration))) => tell(
                     "moving",
-                    title(&way),
-                    format!("from {} to {} ({})", name(way.from), name(way.to), way.cause.as_str()),
+                    title(&migration),
+                    format!(
+                        "from {} to {} ({})",
+                        name(migration.from),
+                        name(migration.to),
+                        migration.cause.as_str()
+                    ),
                 ),
                 _ => {}
             }
         }
-        for (way, has_moved) in self.settled_moves() {
+        for (migration, has_moved) in self.settled_moves() {
             let why = || {
-                self.resource(way.subject)
-                    .and_then(|subject| Some(subject.setback.as_ref()?.why.clone()))
+                self.resource(migration.subject)
+                    .and_then(|subject| Some(subject.last_move_failure.as_ref()?.why.clone()))
                     .unwrap_or_default()
             };
-            match way.cause {
-                _ if !has_moved => tell("stayed", title(way), why()),
-                Cause::Failover => tell("failed-over", title(way), format!("to {}", name(way.to))),
-                _ => tell("moved", title(way), format!("to {}", name(way.to))),
+            match migration.cause {
+                _ if !has_moved => tell("stayed", title(migration), why()),
+                Cause::Failover => {
+                    tell("failed-over", title(migration), format!("to {}", name(migration.to)))
+                }
+                _ => tell("moved", title(migration), format!("to {}", name(migration.to))),
             }
         }
         found
             .into_iter()
-            .map(|((action, message), objects)| Happening::new(action, objects, message))
+            .map(|((action, message), objects)| EventEntry::new(action, objects, message))
             .collect()
     }
 }

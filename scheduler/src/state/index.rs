@@ -165,7 +165,7 @@ impl Index {
             }
             resource.nodes().for_each(|node| self.update_node(resource, node, present));
             resource.node.into_iter().for_each(|node| self.on_node.set(node, resource.id, present));
-            if resource.halt.is_some() || resource.setback.is_some() {
+            if resource.halt.is_some() || resource.last_move_failure.is_some() {
                 if present {
                     self.troubled.insert(resource.id)
                 } else {
@@ -204,8 +204,10 @@ impl Index {
         }
     }
 
-    pub fn update_move(&mut self, way: &Move, present: bool) {
-        [way.from, way.to].into_iter().for_each(|node| self.moves.set(node, way.id, present));
+    pub fn update_move(&mut self, migration: &Move, present: bool) {
+        [migration.from, migration.to]
+            .into_iter()
+            .for_each(|node| self.moves.set(node, migration.id, present));
     }
 
     fn update_node(&mut self, resource: &Resource, node: Id, present: bool) {

@@ -10,7 +10,7 @@ use hostler_model::request::StatedNode;
 use hostler_model::value::{Id, Labels, Name, Reference, Taint, check_label_key, check_label_value};
 
 use super::edit::Objection;
-use super::{Cluster, Node, Statement};
+use super::{Cluster, Node, StatedMarks};
 
 const OWN_LABELS: [&str; 3] = [HOSTNAME_LABEL, ARCH_LABEL, OS_LABEL];
 
@@ -58,11 +58,11 @@ fn check_own_labels(old: &Node, new: &Node) -> Result<(), String> {
 }
 
 /// Replaces what a request says of a node. What it said before goes, unless someone else has changed it or says it too.
-fn restate(node: &mut Node, request: &Name, new: Statement) {
+fn restate(node: &mut Node, request: &Name, new: StatedMarks) {
     let old = node.stated.remove(request).unwrap_or_default();
     let others = || node.stated.values().chain([&new]);
     node.labels.retain(|key, value| {
-        let says = |statement: &Statement| statement.labels.get(key) == Some(value);
+        let says = |statement: &StatedMarks| statement.labels.get(key) == Some(value);
         !says(&old) || others().any(says) || OWN_LABELS.contains(&key.as_str())
     });
     node.taints
@@ -71,14 +71,14 @@ fn restate(node: &mut Node, request: &Name, new: Statement) {
         node.unschedulable = false;
     }
     set(node, &new.labels, &new.taints);
-    if new != Statement::default() {
+    if new != StatedMarks::default() {
         node.stated.insert(request.clone(), new);
     }
 }
 
 pub(super) fn state(node: &mut Node, request: &Name, stated: &StatedNode) {
     let (labels, taints) = (stated.labels.clone(), stated.taints.clone());
-    restate(node, request, Statement { labels, taints, unschedulable: stated.unschedulable == Some(true) });
+    restate(node, request, StatedMarks { labels, taints, unschedulable: stated.unschedulable == Some(true) });
     node.unschedulable = stated.unschedulable.unwrap_or(node.unschedulable);
 }
 
@@ -146,7 +146,7 @@ impl Cluster {
             .cloned()
             .collect();
         nodes.sort_by_cached_key(|node| node.name.natural_order());
-        nodes.iter_mut().for_each(|node| restate(node, request, Statement::default()));
+        nodes.iter_mut().for_each(|node| restate(node, request, StatedMarks::default()));
         nodes.into_iter().map(|node| self.put_node(node)).collect()
     }
 

@@ -53,12 +53,12 @@ use hostler_model::value::{Id, Name, Reference};
 
 pub use command::{Command, Context};
 pub(crate) use diff::fields;
-pub use events::{Event, Happening};
+pub use events::{Event, EventEntry};
 pub use join::Credential;
-pub use moves::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
+pub use moves::{Cause, Drain, Halt, InFlightMove, LastMoveFailure, Move, Stage};
 pub use plan::{OfflineError, plan_offline};
 pub use record::{
-    Condition, Departed, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, Statement,
+    Condition, Departed, Hardware, Key, Lease, Node, Record, Request, Resource, Settings, StatedMarks,
     Timestamp, Token,
 };
 pub use restore::Restore;
@@ -68,7 +68,7 @@ pub use users::User;
 use crate::placement::Fleet;
 use event_log::EventLog;
 use index::{Holder, Index};
-use plan::Rehearsal;
+use plan::DryRun;
 use queue::Backlog;
 
 #[derive(Debug, PartialEq)]
@@ -93,7 +93,7 @@ pub struct Cluster {
     backlog: Backlog,
     index: Index,
     fleet: LazyFleet,
-    rehearsal: Option<Rehearsal>,
+    rehearsal: Option<DryRun>,
     /// Each write since the last commit, with what it replaced.
     journal: Vec<(Key, Option<Record>)>,
 }
@@ -301,7 +301,7 @@ impl Cluster {
         // A disk that comes to a VM may have been claimed by any earlier epoch.
         let has_other_disks = new.vm().zip(old.vm()).is_some_and(|(is, was)| is.volumes != was.volumes);
         if has_other_disks || (new.vm().is_some() && old.node.is_none() && new.node.is_some()) {
-            new.tenure.epoch = self.next_epochs().0;
+            new.ownership.epoch = self.next_epochs().0;
         }
         if old.goal() != Some(Goal::Run)
             && new.goal() == Some(Goal::Run)
@@ -312,8 +312,8 @@ impl Cluster {
         // A node keeps the labels for a restore.
         if (&new.name, &new.labels, &new.spec, new.node, new.deleting, &new.hardware, &new.lease)
             != (&old.name, &old.labels, &old.spec, old.node, old.deleting, &old.hardware, &old.lease)
-            || (new.tenure, new.bound, new.halt, &new.snapshots, new.is_doubted)
-                != (old.tenure, old.bound, old.halt, &old.snapshots, old.is_doubted)
+            || (new.ownership, new.in_flight, new.halt, &new.snapshots, new.is_doubted)
+                != (old.ownership, old.in_flight, old.halt, &old.snapshots, old.is_doubted)
         {
             new.changed = self.revision + 1;
         }
@@ -381,9 +381,9 @@ impl Cluster {
                 self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, false);
             }
             Some(Record::Resource(resource)) => drop(self.resources.remove(&resource.id)),
-            Some(Record::Move(way)) => {
-                self.moves.remove(&way.id);
-                self.index.update_move(way, false);
+            Some(Record::Move(migration)) => {
+                self.moves.remove(&migration.id);
+                self.index.update_move(migration, false);
             }
             Some(Record::User(user)) => drop(self.users.remove(&user.name)),
             Some(Record::Event(event)) => self.events.remove(event),
@@ -412,9 +412,9 @@ impl Cluster {
                 self.requests.insert(request.id.clone(), request);
             }
             Some(Record::Resource(resource)) => drop(self.resources.insert(resource.id, resource)),
-            Some(Record::Move(way)) => {
-                self.index.update_move(&way, true);
-                self.moves.insert(way.id, way);
+            Some(Record::Move(migration)) => {
+                self.index.update_move(&migration, true);
+                self.moves.insert(migration.id, migration);
             }
             None => {}
         }

@@ -44,7 +44,7 @@ impl Cluster {
             match status.state {
                 _ if !is_heard => {}
                 State::Gone
-                    if (resource.deleting || may_be_gone) && is_its_own && resource.bound.is_none() =>
+                    if (resource.deleting || may_be_gone) && is_its_own && resource.in_flight.is_none() =>
                 {
                     gone.push((resource.kind(), reported))
                 }

@@ -29,7 +29,7 @@ const ASSUMED_SHARE: &str = "{id: assumed share, spec: [{type: share, name: assu
 
 /// The cluster holds one for as long as it is making a plan.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Rehearsal {
+pub(super) struct DryRun {
     /// By VM. `None` if they are not wanted.
     pub verdicts: Option<HashMap<Id, Verdict>>,
     /// Why each update that does not fit would be refused.
@@ -64,7 +64,7 @@ pub fn plan_offline(
             .filter_map(|resource| resource.spec.as_ref())
     };
     let imagined = Some(facts_for(specs()));
-    cluster.rehearsal = Some(Rehearsal { imagined, ..Rehearsal::default() });
+    cluster.rehearsal = Some(DryRun { imagined, ..DryRun::default() });
 
     let needs_share =
         specs().any(|spec| matches!(spec, Spec::Volume(volume) if volume.backing == Backing::Shared));
@@ -128,10 +128,10 @@ impl Cluster {
         }
         let checkpoint = self.checkpoint();
         let verdicts = (!options.brief).then(HashMap::default);
-        self.rehearsal = Some(Rehearsal { verdicts, ..Rehearsal::default() });
+        self.rehearsal = Some(DryRun { verdicts, ..DryRun::default() });
         let applied = self.apply(requests, options.prune, context);
         let rehearsal = self.rehearsal.take().unwrap_or_default();
-        let plan = applied.map(|(mut outcome, erasing)| {
+        let plan = applied.map(|(mut outcome, erasure)| {
             let waiting = self.why_waiting(requests, "would wait");
             outcome.waiting = rehearsal.refusals.into_iter().chain(waiting).collect();
             let stays = |change: &&Change| {
@@ -148,7 +148,7 @@ impl Cluster {
             Plan {
                 placed: outcome.waiting.is_empty(),
                 vms,
-                erases: erasing.into_volumes(),
+                erases: erasure.into_volumes(),
                 diff: self.diff(checkpoint.mark),
                 outcome,
             }

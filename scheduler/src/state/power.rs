@@ -12,7 +12,7 @@ impl Resource {
     /// Whether the VM is to stay off, now that its guest has shut itself down under `boot`.
     pub(super) fn heeds_shutdown(&self, boot: Boot) -> bool {
         self.goal() == Some(Goal::Run)
-            && self.bound.is_none()
+            && self.in_flight.is_none()
             && self.vm().is_some_and(|vm| !vm.is_kept_running)
             && self.hardware.as_ref().is_some_and(|hardware| hardware.boot == boot)
     }
@@ -34,7 +34,7 @@ impl Cluster {
             (_, Some(Halt::Taint)) => {
                 Some("has been evicted, and has nowhere to go; make room, or remove its node's taint")
             }
-            (Switch::Restart, _) if vm.bound.is_some() => {
+            (Switch::Restart, _) if vm.in_flight.is_some() => {
                 Some("is on its way to another node; restart it when it is there")
             }
             _ => None,

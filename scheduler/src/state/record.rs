@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::Phase;
-use hostler_model::assigned::{Boot, Tenure};
+use hostler_model::assigned::{Boot, Ownership};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::perimeter::Access;
 use hostler_model::placement::{
@@ -17,7 +17,7 @@ use hostler_model::resource::{Backing, Kind, Network, Nic, Share, Spec, Vm, Volu
 use hostler_model::value::{Creation, Effect, Id, Labels, MacAddr, Name, Secret, Taint};
 use serde::{Deserialize, Serialize};
 
-use super::moves::{Bound, Drain, Halt, Move, Setback};
+use super::moves::{Drain, Halt, InFlightMove, LastMoveFailure, Move};
 use super::{Event, Restore, Snapshots, User};
 use crate::config::{MigrationLimits, VlanOverVxlan};
 
@@ -82,7 +82,7 @@ impl Record {
             Self::Token(token) => Key::Token(token.id.clone()),
             Self::Request(request) => Key::Request(request.id.clone()),
             Self::Resource(resource) => Key::Resource(resource.id),
-            Self::Move(way) => Key::Move(way.id),
+            Self::Move(migration) => Key::Move(migration.id),
             Self::User(user) => Key::User(user.name.clone()),
             Self::Event(event) => Key::Event(event.number),
             Self::Restore(_) => Key::Restore,
@@ -160,7 +160,7 @@ pub struct Node {
     pub unschedulable: bool,
     /// What each request last said of it, so that what one stops saying can be taken back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub stated: BTreeMap<Name, Statement>,
+    pub stated: BTreeMap<Name, StatedMarks>,
     /// It lasts until the node is uncordoned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
@@ -181,7 +181,7 @@ pub struct Departed {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Statement {
+pub struct StatedMarks {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
@@ -311,13 +311,13 @@ pub struct Resource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
     /// A VM's. Of a file volume, `since` tells its copy from others.
-    #[serde(default, skip_serializing_if = "is_first")]
-    pub tenure: Tenure,
+    #[serde(rename = "tenure", default, skip_serializing_if = "is_first")]
+    pub ownership: Ownership,
     /// While it is on its way, it counts on both nodes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bound: Option<Bound>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setback: Option<Box<Setback>>,
+    #[serde(rename = "bound", default, skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<InFlightMove>,
+    #[serde(rename = "setback", default, skip_serializing_if = "Option::is_none")]
+    pub last_move_failure: Option<Box<LastMoveFailure>>,
     /// A VM that is kept shut down, whatever its `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
@@ -329,8 +329,8 @@ pub struct Resource {
     pub is_doubted: bool,
 }
 
-fn is_first(tenure: &Tenure) -> bool {
-    tenure.epoch.is_zero()
+fn is_first(ownership: &Ownership) -> bool {
+    ownership.epoch.is_zero()
 }
 
 /// What makes a VM boot the same anywhere.
@@ -383,9 +383,9 @@ impl Resource {
             made: false,
             unmakeable: false,
             lease: None,
-            tenure: Tenure::default(),
-            bound: None,
-            setback: None,
+            ownership: Ownership::default(),
+            in_flight: None,
+            last_move_failure: None,
             halt: None,
             snapshots: None,
             is_doubted: false,
@@ -422,7 +422,7 @@ impl Resource {
 
     /// Its node, and the one that it is bound for.
     pub fn nodes(&self) -> impl Iterator<Item = Id> + use<> {
-        self.node.into_iter().chain(self.bound.map(|bound| bound.to))
+        self.node.into_iter().chain(self.in_flight.map(|in_flight| in_flight.to))
     }
 
     /// Whether it is a VM or a file volume, which take room on one node.

@@ -139,7 +139,7 @@ impl Cluster {
 
 fn of_edit(old: &Resource, new: &Resource, by_labels: Whom) -> Whom {
     let is_alike = is_alike_but_for_power(&old.spec, &new.spec)
-        && (old.bound, &old.owner, old.deleting) == (new.bound, &new.owner, new.deleting)
+        && (old.in_flight, &old.owner, old.deleting) == (new.in_flight, &new.owner, new.deleting)
         // A volume on a share that has been made needs its image no more.
         && (old.made == new.made || new.is_local());
     match (old.node, new.node) {

@@ -76,7 +76,7 @@ impl Cluster {
         for (old, new) in revisit
             .before
             .values()
-            .filter_map(|old| Some((old, self.resource(old.bound.and(Some(old.id))?)?)))
+            .filter_map(|old| Some((old, self.resource(old.in_flight.and(Some(old.id))?)?)))
         {
             let mut spec = new.spec.clone();
             if let (Spec::Vm(is), Some(was)) = (&mut spec, old.vm()) {
@@ -91,7 +91,7 @@ impl Cluster {
     }
 
     fn check_at_rest(&self, resource: &Resource) -> Result<(), String> {
-        match resource.bound.and_then(|bound| self.node(bound.to)) {
+        match resource.in_flight.and_then(|in_flight| self.node(in_flight.to)) {
             Some(to) => Err(format!("{resource} is on its way to {}; apply again when it is there", to.name)),
             None if resource.task().is_some() => {
                 Err(format!("{resource} is busy with a snapshot; apply again when that is done"))
@@ -182,7 +182,7 @@ impl Cluster {
             kept.extend(verdicts);
         }
         for (member, node, machine) in
-            chosen.map_err(|misfit| Unplaced { why: misfit.why, is_paused: misfit.is_paused })?
+            chosen.map_err(|failure| Unplaced { why: failure.why, is_paused: failure.is_paused })?
         {
             self.edit(member, |resource| {
                 resource.node = Some(node);
@@ -221,7 +221,7 @@ impl Cluster {
             return Ok(works);
         }
 
-        let (bound, mut works): (Vec<_>, Vec<_>) =
+        let (in_flight, mut works): (Vec<_>, Vec<_>) =
             works.into_iter().partition(|work| work.subject.is_local());
         owned.iter().try_for_each(|resource| self.check_at_rest(resource))?;
         let placed =
@@ -231,7 +231,7 @@ impl Cluster {
             work.demand.pins.push(pin);
             work
         });
-        works.extend(bound.into_iter().chain(pins).reduce(Work::with_same_host));
+        works.extend(in_flight.into_iter().chain(pins).reduce(Work::with_same_host));
         Ok(works)
     }
 
@@ -294,7 +294,7 @@ impl Cluster {
         }
         let is_settled = work.demand.rules.is_empty()
             && work.members.iter().all(|member| member.node == resource.node)
-            && (resource.bound.is_some()
+            && (resource.in_flight.is_some()
                 || work
                     .members
                     .iter()

@@ -12,7 +12,7 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference};
 use serde::{Deserialize, Serialize};
 
-use super::delete::{Erasing, change};
+use super::delete::{PendingErasure, change};
 use super::{Cluster, Resource, Timestamp};
 
 const DESCRIPTION_BYTES: usize = 256;
@@ -100,7 +100,7 @@ impl Cluster {
     fn assign(&mut self, vm: Id, volumes: &[Id], verb: Verb, tag: u64) -> Result<Outcome, ApiError> {
         for volume in self.all(volumes.iter().copied()) {
             let why = match volume.node.and_then(|node| self.node(node)) {
-                _ if volume.bound.is_some() => "is on its way to another node".to_owned(),
+                _ if volume.in_flight.is_some() => "is on its way to another node".to_owned(),
                 _ if volume.task().is_some() => "is busy with a snapshot".to_owned(),
                 Some(node) if node.is_silent() => format!("is on {}, which is unreachable", node.name),
                 Some(_) if volume.made => continue,
@@ -193,14 +193,14 @@ impl Cluster {
                 },
             ));
         }
-        let mut erasing = Erasing::default();
+        let mut erasure = PendingErasure::default();
         for volume in self.holders_of(snapshot) {
             if volume.volume().is_some_and(|spec| spec.protect) {
                 return Err(refused(format!(
                     "{volume} is protected, and a revert would erase what it has gained; apply it with `protect: false` first"
                 )));
             }
-            erasing.add(
+            erasure.add(
                 format!("what {volume} has gained since snapshot \"{name}\""),
                 volume.creation.0 ^ snapshot.tag,
             );
@@ -210,7 +210,7 @@ impl Cluster {
             (!later.is_empty()).then(|| format!("kept {later} as it is, since the snapshot is not of it"));
         let mut outcome = self.assign(vm.id, &snapshot.volumes.clone(), Verb::Revert, snapshot.tag)?;
         outcome.notes.extend(note);
-        erasing.check_consent(consent).map(|()| outcome)
+        erasure.check_consent(consent).map(|()| outcome)
     }
 
     pub(super) fn delete_snapshot(&mut self, vm: &Reference, name: &Name) -> Result<Outcome, ApiError> {

@@ -56,7 +56,11 @@ impl Cluster {
                 }
                 (Key::Move(id), old) => {
                     let old = if let Some(Record::Move(old)) = old { Some(old) } else { None };
-                    nodes.extend(old.or(self.moves.get(id)).into_iter().flat_map(|way| [way.from, way.to]));
+                    nodes.extend(
+                        old.or(self.moves.get(id))
+                            .into_iter()
+                            .flat_map(|migration| [migration.from, migration.to]),
+                    );
                 }
                 (Key::Request(id), Some(Record::Request(old)))
                     if self

@@ -76,7 +76,7 @@ impl Viewer<'_> {
         let vms = cluster.of_kind(Kind::Vm).map(|vm| VmRow {
             name: vm.name.clone(),
             node: vm.node.and_then(|node| cluster.node(node)).map(|node| node.name.clone()),
-            phase: self.standing(vm).phase,
+            phase: self.summary(vm).phase,
             needs: vm.needs(),
             is_pending: !self.pending(vm).is_empty(),
             usage: vm.node.and_then(|node| usage.get(&(node, vm.id)).copied()),
@@ -86,11 +86,11 @@ impl Viewer<'_> {
                 kind,
                 cluster
                     .of_kind(kind)
-                    .filter(|resource| self.standing(resource).phase == Phase::Failed)
+                    .filter(|resource| self.summary(resource).phase == Phase::Failed)
                     .count(),
             )
         };
-        let queued = cluster.moves().filter(|way| way.stage == Stage::Queued).count();
+        let queued = cluster.moves().filter(|migration| migration.stage == Stage::Queued).count();
         let of_nodes = cluster.nodes().filter_map(|node| {
             Some(("node", node.name.to_string(), self.liveness.certificate_expiry(node.id)?))
         });
@@ -101,7 +101,7 @@ impl Viewer<'_> {
             waiting: cluster.requests().filter(|request| request.waiting.is_some()).count(),
             moving: [
                 ("queued", queued),
-                ("active", cluster.moves().filter(|way| way.stage.is_open()).count() - queued),
+                ("active", cluster.moves().filter(|migration| migration.stage.is_open()).count() - queued),
             ],
             is_paused: self.is_paused(),
             tallies: tallies.clone(),

@@ -3,7 +3,7 @@
 mod metrics;
 mod moves;
 mod snapshots;
-mod standing;
+mod summary;
 
 use std::time::{Duration, SystemTime};
 
@@ -124,20 +124,23 @@ impl Viewer<'_> {
     }
 
     pub fn resource(&self, resource: &Resource) -> View {
-        let standing = self.standing(resource);
+        let summary = self.summary(resource);
         View {
             id: resource.id.to_string(),
             name: resource.name.clone(),
             r#type: resource.spec.r#type().to_string(),
             labels: resource.labels.clone(),
-            phase: standing.phase,
-            message: standing.message,
-            settled: standing.settled,
-            current: standing.current,
+            phase: summary.phase,
+            message: summary.message,
+            settled: summary.settled,
+            current: summary.current,
             request: Some(resource.owner.clone()),
             created_at: rfc3339(resource.created_at),
             transit: self.transit(resource),
-            setback: resource.setback.as_ref().map(|setback| setback.why.clone()),
+            last_move_failure: resource
+                .last_move_failure
+                .as_ref()
+                .map(|last_move_failure| last_move_failure.why.clone()),
             detail: self.detail(resource),
             spec: fields(resource, |id| self.name_of(id), |_| None),
         }
@@ -220,7 +223,7 @@ impl Viewer<'_> {
             request: None,
             created_at: rfc3339(node.created_at),
             transit: None,
-            setback: None,
+            last_move_failure: None,
             detail: Detail::Node {
                 taints: node.taints.iter().cloned().chain(node.automatic_taint()).collect(),
                 drain,
@@ -237,14 +240,12 @@ impl Viewer<'_> {
     fn request(&self, request: &Request) -> View {
         let mut owned: Vec<_> = self.cluster.owned_by(&request.id).collect();
         owned.sort_by_cached_key(|resource| (resource.kind(), resource.name.natural_order()));
-        let standings: Vec<_> = owned.iter().map(|resource| self.standing(resource)).collect();
-        let failed = owned.iter().zip(&standings).find(|(_, standing)| standing.phase == Phase::Failed);
+        let summaries: Vec<_> = owned.iter().map(|resource| self.summary(resource)).collect();
+        let failed = owned.iter().zip(&summaries).find(|(_, summary)| summary.phase == Phase::Failed);
         let (phase, message) = match (&request.waiting, failed) {
             _ if owned.iter().all(|resource| resource.deleting) => (Phase::Deleting, String::new()),
             (Some(why), _) => (Phase::Pending, why.clone()),
-            (None, Some((resource, standing))) => {
-                (Phase::Failed, format!("{resource}: {}", standing.message))
-            }
+            (None, Some((resource, summary))) => (Phase::Failed, format!("{resource}: {}", summary.message)),
             (None, None) => (Phase::Placed, String::new()),
         };
         View {
@@ -254,12 +255,12 @@ impl Viewer<'_> {
             labels: Labels::new(),
             phase,
             message,
-            settled: standings.iter().all(|standing| standing.settled),
-            current: standings.iter().all(|standing| standing.current),
+            settled: summaries.iter().all(|summary| summary.settled),
+            current: summaries.iter().all(|summary| summary.current),
             request: None,
             created_at: rfc3339(request.created_at),
             transit: None,
-            setback: None,
+            last_move_failure: None,
             detail: Detail::Request {
                 annotations: Box::new(request.annotations.clone()),
                 resources: owned

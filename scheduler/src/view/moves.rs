@@ -6,7 +6,7 @@ use hostler_model::resource::Power;
 use hostler_model::value::{ByteSize, Id};
 
 use super::Viewer;
-use super::standing::Standing;
+use super::summary::Summary;
 use crate::state::{Cause, Halt, Move, Node, Resource, Stage};
 
 pub(super) const PAUSED: &str = "failover is paused while over half of the nodes are silent";
@@ -26,58 +26,65 @@ impl Viewer<'_> {
         *self.paused.get_or_init(|| self.cluster.is_failover_paused())
     }
 
-    fn said(&self, node: Id, way: &Move) -> Option<&MoveStatus> {
-        self.liveness.report(node)?.moves.get(&way.id)
+    fn said(&self, node: Id, migration: &Move) -> Option<&MoveStatus> {
+        self.liveness.report(node)?.moves.get(&migration.id)
     }
 
     pub(super) fn transit(&self, resource: &Resource) -> Option<Transit> {
-        let way = self.cluster.way_of(resource).filter(|way| way.subject == resource.id)?;
-        let (done, total) = match self.said(way.from, way) {
+        let migration =
+            self.cluster.migration_of(resource).filter(|migration| migration.subject == resource.id)?;
+        let (done, total) = match self.said(migration.from, migration) {
             Some(MoveStatus::Sending { done, total }) => (*done, *total),
             _ => (0, 0),
         };
-        Some(Transit { to: self.cluster.node(way.to)?.name.clone(), done, total })
+        Some(Transit { to: self.cluster.node(migration.to)?.name.clone(), done, total })
     }
 
-    fn way_message(&self, way: &Move, from: &Node, Transit { to, done, total }: Transit) -> String {
-        let waits = |node| match self.said(node, way) {
+    fn migration_message(
+        &self,
+        migration: &Move,
+        from: &Node,
+        Transit { to, done, total }: Transit,
+    ) -> String {
+        let waits = |node| match self.said(node, migration) {
             Some(MoveStatus::Working(why)) if !why.is_empty() => format!(": {why}"),
             _ => String::new(),
         };
-        match &way.stage {
+        match &migration.stage {
             Stage::Queued => format!("waiting for its turn to move to {to}"),
-            Stage::Preparing => format!("{to} is preparing for it{}", waits(way.to)),
+            Stage::Preparing => format!("{to} is preparing for it{}", waits(migration.to)),
             Stage::TakingOver => {
-                format!("node {} is unreachable; failing over to {to}{}", from.name, waits(way.to))
+                format!("node {} is unreachable; failing over to {to}{}", from.name, waits(migration.to))
             }
             Stage::Cancelling(_) if from.is_silent() => format!(
                 "node {0} is unreachable, and only it knows whether the move to {to} was handed over; if {0} is gone for good, remove it with --force",
                 from.name
             ),
             Stage::Cancelling(why) | Stage::Revoking(why) => format!("calling off its move to {to}: {why}"),
-            _ if total == 0 => format!("moving to {to}{}", waits(way.from)),
+            _ if total == 0 => format!("moving to {to}{}", waits(migration.from)),
             _ => format!("moving to {to}: {} of {}", ByteSize(done).human(), ByteSize(total).human()),
         }
     }
 
-    pub(super) fn with_moves(&self, resource: &Resource, standing: Standing) -> Standing {
-        let Some(node) = resource.node.and_then(|node| self.cluster.node(node)) else { return standing };
-        let why = || resource.setback.as_ref().map(|setback| setback.why.as_str());
-        if let Some((way, transit)) = self.cluster.way_of(resource).zip(self.transit(resource)) {
+    pub(super) fn with_moves(&self, resource: &Resource, summary: Summary) -> Summary {
+        let Some(node) = resource.node.and_then(|node| self.cluster.node(node)) else { return summary };
+        let why =
+            || resource.last_move_failure.as_ref().map(|last_move_failure| last_move_failure.why.as_str());
+        if let Some((migration, transit)) = self.cluster.migration_of(resource).zip(self.transit(resource)) {
             let is_migrating =
-                way.cause != Cause::Failover && way.stage != Stage::Queued && !node.is_silent();
-            let phase = if is_migrating { Phase::Migrating } else { standing.phase };
-            return Standing {
+                migration.cause != Cause::Failover && migration.stage != Stage::Queued && !node.is_silent();
+            let phase = if is_migrating { Phase::Migrating } else { summary.phase };
+            return Summary {
                 phase,
-                message: self.way_message(way, node, transit),
+                message: self.migration_message(migration, node, transit),
                 settled: false,
-                ..standing
+                ..summary
             };
         }
         let is_kept_down =
-            standing.phase == Phase::Stopped && resource.vm().is_some_and(|vm| vm.status == Power::Running);
+            summary.phase == Phase::Stopped && resource.vm().is_some_and(|vm| vm.status == Power::Running);
         let (phase, message) = match (resource.halt, why()) {
-            _ if resource.is_doubted && resource.vm().is_some() => (standing.phase, DOUBTED.to_owned()),
+            _ if resource.is_doubted && resource.vm().is_some() => (summary.phase, DOUBTED.to_owned()),
             _ if node.is_silent() && resource.goal() == Some(Goal::Run) => {
                 let outlook = match (self.cluster.failover_after(resource), why()) {
                     _ if node.is_awaited() => {
@@ -90,7 +97,7 @@ impl Viewer<'_> {
                         format!("it fails over after {seconds} s, and at the last try {why}")
                     }
                 };
-                (standing.phase, format!("{}; {outlook}", standing.message))
+                (summary.phase, format!("{}; {outlook}", summary.message))
             }
             (Some(Halt::Drain), _) if is_kept_down => {
                 (Phase::Stopped, format!("it is shut down until {} is uncordoned", node.name))
@@ -98,38 +105,37 @@ impl Viewer<'_> {
             (Some(Halt::Taint), Some(why)) if is_kept_down => {
                 (Phase::Pending, format!("a taint of {} has evicted it, and it waits: {why}", node.name))
             }
-            (None, Some(why)) if standing.message.is_empty() && self.must_leave(resource, node) => {
-                (standing.phase, format!("it has to leave {}, but {why}", node.name))
+            (None, Some(why)) if summary.message.is_empty() && self.must_leave(resource, node) => {
+                (summary.phase, format!("it has to leave {}, but {why}", node.name))
             }
-            _ => return standing,
+            _ => return summary,
         };
-        Standing { phase, message, ..standing }
+        Summary { phase, message, ..summary }
     }
 
     fn must_leave(&self, resource: &Resource, node: &Node) -> bool {
         let mut taints = node.evicting_taints().cloned().chain(node.automatic_taint());
         node.drain.is_some()
             || taints.any(|taint| self.cluster.tolerated_seconds(resource, &taint).is_some())
-            || self.cluster.is_parted(resource)
+            || self.cluster.is_split_from_group(resource)
     }
 
     pub(super) fn drain(&self, node: &Node) -> Option<DrainView> {
         let drain = node.drain.as_ref()?;
         let is_left = |resource: &&Resource| match resource.halt {
             _ if resource.deleting => resource.is_local(),
-            Some(Halt::Drain) if resource.bound.is_none() => {
-                let standing = self.standing(resource);
-                resource.vm().is_some() && !(standing.phase == Phase::Stopped && standing.current)
+            Some(Halt::Drain) if resource.in_flight.is_none() => {
+                let summary = self.summary(resource);
+                resource.vm().is_some() && !(summary.phase == Phase::Stopped && summary.current)
             }
             _ => self.cluster.is_subject(resource),
         };
         let left: Vec<_> =
             self.cluster.on_node(node.id).filter(is_left).map(|resource| resource.id).collect();
         // What another node has yet to discard is no reason to wait.
-        let mut moves = self
-            .cluster
-            .moves_of(node.id)
-            .filter(|way| way.stage.is_open() || (way.from == node.id) != (way.stage == Stage::Discarding));
+        let mut moves = self.cluster.moves_of(node.id).filter(|migration| {
+            migration.stage.is_open() || (migration.from == node.id) != (migration.stage == Stage::Discarding)
+        });
         let has_moved_all = left.is_empty() && moves.next().is_none();
         let foreign = node.foreign_guests_left().filter(|_| has_moved_all && !drain.ignore_foreign);
         Some(DrainView {

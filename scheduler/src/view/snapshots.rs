@@ -3,12 +3,12 @@
 use hostler_api::wire::{Phase, SnapshotView};
 use hostler_model::assigned::Verb;
 
-use super::standing::Standing;
+use super::summary::Summary;
 use super::{Viewer, rfc3339};
 use crate::state::{Resource, VolumeSnapshot};
 
 impl Viewer<'_> {
-    pub(super) fn with_tasks(&self, resource: &Resource, standing: Standing) -> Standing {
+    pub(super) fn with_tasks(&self, resource: &Resource, summary: Summary) -> Summary {
         let busy = |volume: &Resource| {
             let task = volume.task()?;
             let doing = match task.verb {
@@ -27,9 +27,9 @@ impl Viewer<'_> {
             ))
         };
         match self.cluster.volumes_of(resource).chain([resource]).find_map(busy) {
-            Some(_) if matches!(standing.phase, Phase::Unknown | Phase::Failed) => standing,
-            Some(message) => Standing { message, settled: false, ..standing },
-            None => standing,
+            Some(_) if matches!(summary.phase, Phase::Unknown | Phase::Failed) => summary,
+            Some(message) => Summary { message, settled: false, ..summary },
+            None => summary,
         }
     }
 

@@ -362,7 +362,8 @@ impl Rig {
             Duty::Leave { erase: true } | Duty::Discard => MoveStatus::Cleared,
             Duty::Yield | Duty::Leave { .. } => MoveStatus::Working(String::new()),
         };
-        report.moves = assignment.moves.iter().map(|way| (way.id, obey(&way.duty))).collect();
+        report.moves =
+            assignment.moves.iter().map(|migration| (migration.id, obey(&migration.duty))).collect();
         report
     }
 

@@ -22,7 +22,7 @@ fn sending() -> Rig {
 }
 
 fn duties(rig: &Rig, node: &str) -> Vec<Duty> {
-    rig.assignment(node).moves.into_iter().map(|way| way.duty).collect()
+    rig.assignment(node).moves.into_iter().map(|migration| migration.duty).collect()
 }
 
 fn routes(outcome: &Outcome) -> String {
@@ -50,7 +50,9 @@ fn the_source_keeps_its_disks_until_the_vm_runs_elsewhere_and_a_share_is_never_i
     let before = rig.assignment("hv1");
     rig.obey("hv1");
     let after = rig.assignment("hv2");
-    assert!(after.vms[0].tenure.since > before.vms[0].tenure.epoch && memory(&rig, "hv1") == ByteSize(0));
+    assert!(
+        after.vms[0].ownership.since > before.vms[0].ownership.epoch && memory(&rig, "hv1") == ByteSize(0)
+    );
     let mut starting = rig.obedient_report("hv2");
     starting.statuses.remove(&after.vms[0].id);
     rig.report("hv2", &starting);
@@ -125,7 +127,7 @@ fn an_operator_settles_a_move_whose_end_is_lost_for_good() {
         rig.settle();
         assert_eq!(rig.cluster.moves().count(), 0);
         rig.find("vm/db").map(|_| {
-            (rig.node_of("vm/db").unwrap().to_owned(), rig.get("volume/db-disk0").tenure.since.is_zero())
+            (rig.node_of("vm/db").unwrap().to_owned(), rig.get("volume/db-disk0").ownership.since.is_zero())
         })
     };
     assert_eq!(lose(&mut sending(), "hv2"), Some(("hv1".to_owned(), true)));
@@ -269,7 +271,7 @@ fn a_drain_keeps_the_rules_and_the_limits_and_moves_what_same_host_binds_togethe
     rig.apply_annotated("shy", "nodeName: hv2", &[&vm("shy", &apart("web", HOST))]).unwrap();
     rig.settle();
     assert_eq!(routes(&rig.drain("hv1", false)), "cache hv3, p1 hv3, p2 hv3, p3 hv3, web hv3");
-    assert_eq!(rig.cluster.moves().filter(|way| way.stage != Stage::Queued).count(), 2);
+    assert_eq!(rig.cluster.moves().filter(|migration| migration.stage != Stage::Queued).count(), 2);
     // What is on its way counts at its destination already.
     let waiting =
         rig.apply_annotated("late", "nodeName: hv3", &[&vm("late", &apart("web", HOST))]).unwrap().waiting;

@@ -38,7 +38,7 @@ fn listed(rig: &Rig) -> Vec<String> {
 /// Without what a restore is meant to change.
 fn essence(mut assignment: Assignment) -> Assignment {
     assignment.revision = 0;
-    assignment.vms.iter_mut().for_each(|vm| (vm.tenure.epoch, vm.tolerated_seconds) = Default::default());
+    assignment.vms.iter_mut().for_each(|vm| (vm.ownership.epoch, vm.tolerated_seconds) = Default::default());
     assignment
 }
 
@@ -62,7 +62,7 @@ fn what_is_newer_than_the_backup_is_assigned_just_as_before_and_its_request_chan
     let after = ["hv1", "hv2"].map(|node| rig.assignment(node));
     assert!(
         after[0].revision > before[0].revision << 20
-            && after.iter().flat_map(|own| &own.vms).all(|vm| vm.tenure.epoch.0 > 1 << 40)
+            && after.iter().flat_map(|own| &own.vms).all(|vm| vm.ownership.epoch.0 > 1 << 40)
     );
     assert_eq!(after.map(essence), before.map(essence));
     rig.settle();
@@ -123,7 +123,9 @@ fn handed_over_in_vain() -> (Rig, Vec<u8>, Heard, Heard) {
     rig.migrate("db", Some("hv2")).unwrap();
     rig.say("hv2", &MoveStatus::Listening);
     let mut source = heard(&rig, &["hv1"]);
-    source.values_mut().for_each(|own| own.handed_over.extend(rig.cluster.moves().map(|way| way.id)));
+    source
+        .values_mut()
+        .for_each(|own| own.handed_over.extend(rig.cluster.moves().map(|migration| migration.id)));
     rig.say("hv1", &MoveStatus::Aborted(String::new()));
     rig.say("hv2", &MoveStatus::Cleared);
     let destination = heard(&rig, &["hv2"]);

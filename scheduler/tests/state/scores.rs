@@ -17,10 +17,10 @@ fn resident(rig: &mut Rig, name: &str, node: &str, extra: &str) {
 }
 
 fn prefer_nodes(wishes: &[(u8, &str)]) -> String {
-    let wish = |(weight, key): &(u8, &str)| {
+    let stream = |(weight, key): &(u8, &str)| {
         format!("{{weight: {weight}, preference: {{matchExpressions: [{{key: {key}, operator: Exists}}]}}}}")
     };
-    format!("nodeAffinity: {{preferred: [{}]}}", Vec::from_iter(wishes.iter().map(wish)).join(", "))
+    format!("nodeAffinity: {{preferred: [{}]}}", Vec::from_iter(wishes.iter().map(stream)).join(", "))
 }
 
 fn prefer_vms(kind: &str, weight: u8, app: &str, key: &str) -> String {

@@ -99,7 +99,7 @@ fn a_vm_fails_over_after_the_silence_and_its_toleration_counted_from_the_schedul
         let rig = rig_with(2, &tolerating(tolerations), &[&vm("db", SHARED)]);
         let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
         assert_eq!(scheduler.first_move(400), after, "{tolerations:?}");
-        assert!(scheduler.core.cluster.moves().all(|way| way.cause == Cause::Failover));
+        assert!(scheduler.core.cluster.moves().all(|migration| migration.cause == Cause::Failover));
     }
     // Neither a node that was unreachable before a restart, nor the scheduler's own pause, cuts the wait short.
     let mut rig = rig_with(2, &tolerating(&[("", "0")]), &[&vm("db", SHARED)]);
@@ -140,7 +140,7 @@ fn only_an_operators_taint_stops_a_vm_that_has_nowhere_to_go() {
     let mut scheduler = Clocked::start(&rig, &Config::default());
     scheduler.heard[0].2.problem = Some("it is sick".to_owned());
     assert_eq!(scheduler.first(400, is_stopped), None);
-    assert!(scheduler.core.cluster.resource(id).unwrap().setback.is_some(), "it was never due");
+    assert!(scheduler.core.cluster.resource(id).unwrap().last_move_failure.is_some(), "it was never due");
     rig.mark("hv1", "repair:NoExecute");
     assert_eq!(Clocked::start(&rig, &Config::default()).first(400, is_stopped), Some(1));
 }
@@ -174,8 +174,11 @@ fn the_plan_of_a_loss_is_what_a_failover_does() {
     );
     scheduler.first_move(400).unwrap();
     for planned in &plan.vms {
-        let bound =
-            scheduler.core.cluster.resource(rig.get(&format!("vm/{}", planned.name)).id).unwrap().bound;
-        assert_eq!(bound.map(|bound| &rig.cluster.node(bound.to).unwrap().name), planned.node.as_ref());
+        let in_flight =
+            scheduler.core.cluster.resource(rig.get(&format!("vm/{}", planned.name)).id).unwrap().in_flight;
+        assert_eq!(
+            in_flight.map(|in_flight| &rig.cluster.node(in_flight.to).unwrap().name),
+            planned.node.as_ref()
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, Switch, TaskEnd};
 use hostler_model::assigned::{Goal, Verb};
-use hostler_scheduler::state::{Command, Happening};
+use hostler_scheduler::state::{Command, EventEntry};
 
 use crate::harness::{Rig, assert_refused, vm};
 
@@ -132,7 +132,7 @@ fn a_plan_says_of_each_change_whether_it_waits_for_a_restart() {
 fn a_flood_of_events_pushes_out_only_older_ones_of_its_own_kind_and_actor() {
     let mut cluster = Rig::new(0).reloaded();
     let mut note = |actor: &str, action: &str| {
-        cluster.note(0, actor, vec![Happening::new(action, ["vm/c".to_owned()], "")]);
+        cluster.note(0, actor, vec![EventEntry::new(action, ["vm/c".to_owned()], "")]);
     };
     note("mallory", "deleted");
     note("alice", "created");
@@ -143,10 +143,10 @@ fn a_flood_of_events_pushes_out_only_older_ones_of_its_own_kind_and_actor() {
     let count = |actor: &str, action: &str| {
         cluster
             .events_after(0)
-            .filter(|event| event.actor == actor && event.happenings[0].action == action)
+            .filter(|event| event.actor == actor && event.entries[0].action == action)
             .count()
     };
     let kept = [("mallory", "deleted"), ("alice", "created"), ("mallory", "stop"), ("node/hv1", "stopped")];
     assert_eq!(kept.map(|(actor, action)| count(actor, action)), [1, 1, 9_999, 10_000]);
-    assert_eq!(Happening::new("b", [], "x".repeat(9_999)).message.len(), 500);
+    assert_eq!(EventEntry::new("b", [], "x".repeat(9_999)).message.len(), 500);
 }

@@ -16,7 +16,7 @@ use hostler_model::request;
 use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name};
 
-use super::delete::{Erasing, absent, change};
+use super::delete::{PendingErasure, absent, change};
 use super::schedule::Revisit;
 use super::{Cluster, Context, Request, Resource};
 
@@ -28,9 +28,9 @@ impl Cluster {
         requests: &[request::Request],
         prune: bool,
         context: &mut Context<'_>,
-    ) -> Result<(Outcome, Erasing)> {
+    ) -> Result<(Outcome, PendingErasure)> {
         let mut outcome = Outcome::default();
-        let mut erasing = Erasing::default();
+        let mut erasure = PendingErasure::default();
         self.backlog.for_command = crate::placement::Effort::whole();
         for (number, request) in requests.iter().enumerate() {
             let mark = self.journal.len();
@@ -42,11 +42,11 @@ impl Cluster {
                 positions: HashMap::default(),
                 former_id: None,
             };
-            application.run(prune, context, &mut outcome, &mut erasing)?;
+            application.run(prune, context, &mut outcome, &mut erasure)?;
             self.note_changes_since(mark);
             self.retry();
         }
-        Ok((outcome, erasing))
+        Ok((outcome, erasure))
     }
 }
 
@@ -97,7 +97,7 @@ impl Application<'_> {
         prune: bool,
         context: &mut Context<'_>,
         outcome: &mut Outcome,
-        erasing: &mut Erasing,
+        erasure: &mut PendingErasure,
     ) -> Result<()> {
         let request = self.request;
         let old = self.cluster.request(&request.id).cloned();
@@ -125,7 +125,7 @@ impl Application<'_> {
         self.check_renames()?;
         self.handle_unlisted(prune, &mut doomed, outcome)?;
         self.cluster
-            .mark_deleted(&doomed, outcome, erasing)
+            .mark_deleted(&doomed, outcome, erasure)
             .map_err(|blocked| self.about(ErrorCode::Refused, blocked.resource, "status", blocked.why))?;
         self.release_old_targets();
 

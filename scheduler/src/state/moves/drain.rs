@@ -37,11 +37,12 @@ impl Cluster {
         let change = self.put_node(Node { unschedulable: true, ..node.clone() });
         // What an earlier drain had to leave gets another chance, and stays down until it has taken it.
         let subjects = || self.on_node(id).filter(|resource| self.is_subject(resource));
-        let under_way: Vec<_> = subjects().filter_map(|subject| self.way_of(subject).cloned()).collect();
+        let under_way: Vec<_> =
+            subjects().filter_map(|subject| self.migration_of(subject).cloned()).collect();
         let resting: Vec<_> =
-            subjects().filter(|subject| subject.bound.is_none()).map(|subject| subject.id).collect();
+            subjects().filter(|subject| subject.in_flight.is_none()).map(|subject| subject.id).collect();
         for subject in &resting {
-            self.forget_setback(*subject);
+            self.forget_move_failure(*subject);
         }
         let routes = match node.is_silent() {
             true if !resting.is_empty() => {
@@ -94,11 +95,15 @@ impl Cluster {
 
     pub(in crate::state) fn time_out_drain(&mut self, node: Id) {
         self.fail_drain(node, "its time ran out".to_owned());
-        let is_drains =
-            |subject: &&Resource| self.way_of(subject).is_some_and(|way| way.cause == Cause::Drain);
-        let subjects = self.undrained(node).filter(is_drains).filter(|subject| !self.is_parted(subject));
-        for way in subjects.filter_map(|subject| self.way_of(subject).cloned()).collect::<Vec<_>>() {
-            self.call_off(&way, "the drain's time ran out");
+        let is_drains = |subject: &&Resource| {
+            self.migration_of(subject).is_some_and(|migration| migration.cause == Cause::Drain)
+        };
+        let subjects =
+            self.undrained(node).filter(is_drains).filter(|subject| !self.is_split_from_group(subject));
+        for migration in
+            subjects.filter_map(|subject| self.migration_of(subject).cloned()).collect::<Vec<_>>()
+        {
+            self.call_off(&migration, "the drain's time ran out");
         }
     }
 
@@ -109,15 +114,18 @@ impl Cluster {
         let drain = node.drain.as_ref().filter(|drain| drain.failure.is_none());
         let subjects = self
             .all(subjects.iter().copied())
-            .filter(|subject| subject.node == Some(id) && subject.bound.is_none());
+            .filter(|subject| subject.node == Some(id) && subject.in_flight.is_none());
         let is_spent = |subject: &&Resource| {
             drain.is_some()
                 && subject.halt != Some(Halt::Drain)
-                && subject.setback.as_ref().is_some_and(|setback| setback.times >= TRIES)
+                && subject
+                    .last_move_failure
+                    .as_ref()
+                    .is_some_and(|last_move_failure| last_move_failure.times >= TRIES)
         };
         let (spent, hopeful): (Vec<_>, Vec<_>) = subjects.partition(is_spent);
         let given_up = spent.iter().filter_map(|subject| {
-            let why = &subject.setback.as_ref()?.why;
+            let why = &subject.last_move_failure.as_ref()?.why;
             Some(Route {
                 subjects: vec![subject.id],
                 to: Err(format!("{TRIES} tries failed, and {why}")),
@@ -138,7 +146,7 @@ impl Cluster {
                         .subjects
                         .iter()
                         .filter(|_| route.to.is_err())
-                        .for_each(|subject| self.call_fellows(*subject));
+                        .for_each(|subject| self.summon_group(*subject));
                 }
             }
         }

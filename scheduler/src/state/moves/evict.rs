@@ -59,10 +59,13 @@ impl Cluster {
             }
         };
         let mut longest = own(vm)?;
-        for fellow in self.group(vm).into_iter().filter(|fellow| fellow.id != vm.id && fellow.node == vm.node)
+        for group_member in self
+            .group(vm)
+            .into_iter()
+            .filter(|group_member| group_member.id != vm.id && group_member.node == vm.node)
         {
-            let why = |why| format!("same_host binds it to {fellow}, which cannot: {why}");
-            longest = longest.max(own(fellow).map_err(why)?);
+            let why = |why| format!("same_host binds it to {group_member}, which cannot: {why}");
+            longest = longest.max(own(group_member).map_err(why)?);
         }
         Ok(longest)
     }
@@ -88,7 +91,7 @@ impl Cluster {
             return self.fail_over(&node, vms, failovers);
         }
         let resting =
-            self.all(vms.iter().copied()).filter(|vm| vm.node == Some(node.id) && vm.bound.is_none());
+            self.all(vms.iter().copied()).filter(|vm| vm.node == Some(node.id) && vm.in_flight.is_none());
         let routes = self.reroute(&resting.map(|vm| vm.id).collect::<Vec<_>>(), &node, false);
         let moves = self.planned_moves(&routes);
         for route in &routes {
@@ -114,11 +117,11 @@ impl Cluster {
                 && self.group(vm).into_iter().all(is_due)
         };
         let (moving, resting): (Vec<_>, Vec<_>) =
-            self.all(due.iter().copied()).filter(can_go).partition(|vm| vm.bound.is_some());
+            self.all(due.iter().copied()).filter(can_go).partition(|vm| vm.in_flight.is_some());
         let unclear = moving
             .iter()
-            .filter_map(|vm| self.way_of(vm))
-            .filter(|way| matches!(way.stage, Stage::Sending(_) | Stage::Cancelling(_)));
+            .filter_map(|vm| self.migration_of(vm))
+            .filter(|migration| matches!(migration.stage, Stage::Sending(_) | Stage::Cancelling(_)));
         let unclear: Vec<_> = unclear.cloned().collect();
         let mut routes = self.reroute(&resting.iter().map(|vm| vm.id).collect::<Vec<_>>(), node, true);
         let mut begun = 0;
@@ -128,17 +131,20 @@ impl Cluster {
             is_allowed
         });
         let moves = self.planned_moves(&routes);
-        unclear
-            .iter()
-            .for_each(|way| self.set_stage(way, Stage::Revoking(format!("{} is unreachable", node.name))));
+        unclear.iter().for_each(|migration| {
+            self.set_stage(migration, Stage::Revoking(format!("{} is unreachable", node.name)))
+        });
         routes.iter().for_each(|route| self.take(route, Cause::Failover, None));
         Outcome { moves, ..Outcome::default() }
     }
 
     /// The destination cannot say that it never ran the VM, so the VM is its own, and can fail over from there.
     pub(in crate::state) fn concede(&mut self, failover: Id) {
-        let way = self.moves.get(&failover).filter(|way| way.cause == Cause::Failover && way.stage.is_open());
-        way.cloned().into_iter().for_each(|way| self.commit(&way));
+        let migration = self
+            .moves
+            .get(&failover)
+            .filter(|migration| migration.cause == Cause::Failover && migration.stage.is_open());
+        migration.cloned().into_iter().for_each(|migration| self.commit(&migration));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::wire::{MoveStatus, Report, State};
-use hostler_model::assigned::{Goal, Tenure};
+use hostler_model::assigned::{Goal, Ownership};
 use hostler_model::value::Id;
 
 use super::{Cause, Halt, Move, Stage};
@@ -14,67 +14,69 @@ use crate::state::{Cluster, Condition, Key, Resource};
 impl Cluster {
     pub(in crate::state) fn follow_moves(&mut self, node: Id, report: &Report) {
         for (id, status) in &report.moves {
-            if let Some(way) = self.moves.get(id).cloned() {
-                if node == way.from {
-                    self.hear_source(&way, status);
-                } else if node == way.to {
-                    self.hear_destination(&way, status);
+            if let Some(migration) = self.moves.get(id).cloned() {
+                if node == migration.from {
+                    self.hear_source(&migration, status);
+                } else if node == migration.to {
+                    self.hear_destination(&migration, status);
                 }
             }
         }
-        let landed =
-            self.moves.values().filter(|way| way.stage == Stage::Landed && self.is_safe(way, node, report));
-        for way in landed.cloned().collect::<Vec<_>>() {
-            self.set_stage(&way, Stage::Clearing);
+        let landed = self
+            .moves
+            .values()
+            .filter(|migration| migration.stage == Stage::Landed && self.is_safe(migration, node, report));
+        for migration in landed.cloned().collect::<Vec<_>>() {
+            self.set_stage(&migration, Stage::Clearing);
         }
     }
 
-    fn hear_source(&mut self, way: &Move, status: &MoveStatus) {
-        match (status, &way.stage) {
-            (MoveStatus::HandedOver, Stage::Sending(_) | Stage::Cancelling(_)) => self.commit(way),
+    fn hear_source(&mut self, migration: &Move, status: &MoveStatus) {
+        match (status, &migration.stage) {
+            (MoveStatus::HandedOver, Stage::Sending(_) | Stage::Cancelling(_)) => self.commit(migration),
             (MoveStatus::Aborted(why), Stage::Sending(_))
             | (MoveStatus::Aborted(_), Stage::Cancelling(why) | Stage::Revoking(why))
-                if way.cause != Cause::Failover =>
+                if migration.cause != Cause::Failover =>
             {
-                self.abort(way, why);
+                self.abort(migration, why);
             }
-            (MoveStatus::Cleared, Stage::Clearing) => self.write(Key::Move(way.id), None),
+            (MoveStatus::Cleared, Stage::Clearing) => self.write(Key::Move(migration.id), None),
             _ => {}
         }
     }
 
-    fn hear_destination(&mut self, way: &Move, status: &MoveStatus) {
-        match (status, &way.stage) {
+    fn hear_destination(&mut self, migration: &Move, status: &MoveStatus) {
+        match (status, &migration.stage) {
             (MoveStatus::Listening, Stage::Preparing) => {
-                match self.node(way.to).and_then(|to| to.facts.address.zip(to.facts.migration_port)) {
-                    Some(address) => self.set_stage(way, Stage::Sending(SocketAddr::from(address))),
-                    None => self.abort(way, "the node has no address"),
+                match self.node(migration.to).and_then(|to| to.facts.address.zip(to.facts.migration_port)) {
+                    Some(address) => self.set_stage(migration, Stage::Sending(SocketAddr::from(address))),
+                    None => self.abort(migration, "the node has no address"),
                 }
             }
-            (MoveStatus::Failed(why), _) => self.call_off(way, why),
+            (MoveStatus::Failed(why), _) => self.call_off(migration, why),
             (MoveStatus::Arrived, stage) if stage.is_open() => {
-                self.put(Move { has_arrived: true, ..way.clone() })
+                self.put(Move { has_arrived: true, ..migration.clone() })
             }
             (
                 MoveStatus::Received,
                 Stage::Sending(_) | Stage::Cancelling(_) | Stage::TakingOver | Stage::Revoking(_),
             ) => {
-                self.commit(way);
+                self.commit(migration);
             }
-            (MoveStatus::Refused, Stage::Revoking(why)) => self.abort(way, why),
-            (MoveStatus::Cleared, Stage::Discarding) => self.write(Key::Move(way.id), None),
+            (MoveStatus::Refused, Stage::Revoking(why)) => self.abort(migration, why),
+            (MoveStatus::Cleared, Stage::Discarding) => self.write(Key::Move(migration.id), None),
             _ => {}
         }
     }
 
     /// Whether this report shows that the source's copies are not needed any more.
-    fn is_safe(&self, way: &Move, node: Id, report: &Report) -> bool {
-        let volumes = way
+    fn is_safe(&self, migration: &Move, node: Id, report: &Report) -> bool {
+        let volumes = migration
             .volumes
             .iter()
             .filter(|volume| volume.share.is_none())
             .map(|volume| (volume.id, volume.creation));
-        let moved = way.vm.iter().map(|vm| (vm.id, vm.creation)).chain(volumes);
+        let moved = migration.vm.iter().map(|vm| (vm.id, vm.creation)).chain(volumes);
         let is_well = |resource: &Resource| {
             let state = report.statuses.get(&resource.id).map(|status| status.state);
             let goal = match resource.goal() {
@@ -97,11 +99,12 @@ impl Cluster {
         let lifted = self.troubled().filter(|vm| vm.halt.is_some_and(|halt| !self.is_kept_down(vm, halt)));
         for vm in lifted.map(|vm| vm.id).collect::<Vec<_>>() {
             self.edit(vm, |vm| vm.halt = None);
-            self.forget_setback(vm);
+            self.forget_move_failure(vm);
         }
-        let open = self.moves.values().filter(|way| way.stage.is_open());
-        let doomed: Vec<_> = open.filter_map(|way| Some((way.clone(), self.objection(way)?))).collect();
-        doomed.iter().for_each(|(way, why)| self.call_off(way, why));
+        let open = self.moves.values().filter(|migration| migration.stage.is_open());
+        let doomed: Vec<_> =
+            open.filter_map(|migration| Some((migration.clone(), self.objection(migration)?))).collect();
+        doomed.iter().for_each(|(migration, why)| self.call_off(migration, why));
         self.admit_queued();
     }
 
@@ -112,16 +115,17 @@ impl Cluster {
         })
     }
 
-    fn objection(&self, way: &Move) -> Option<String> {
-        let (subject, from, to) = (self.resource(way.subject)?, self.node(way.from)?, self.node(way.to)?);
-        let is_early = matches!(way.stage, Stage::Queued | Stage::Preparing);
-        let mut shares = self.all(way.volumes.iter().filter_map(|volume| volume.share));
+    fn objection(&self, migration: &Move) -> Option<String> {
+        let (subject, from, to) =
+            (self.resource(migration.subject)?, self.node(migration.from)?, self.node(migration.to)?);
+        let is_early = matches!(migration.stage, Stage::Queued | Stage::Preparing);
+        let mut shares = self.all(migration.volumes.iter().filter_map(|volume| volume.share));
         if let Some(share) = shares.find(|share| !self.uses_share(to, share)) {
             return Some(format!("{} does not use {share} any more", to.name));
         }
-        let why = match (way.cause, &to.condition) {
+        let why = match (migration.cause, &to.condition) {
             _ if subject.deleting => "it is being deleted".to_owned(),
-            _ if subject.goal() != way.vm.as_ref().map(|vm| vm.goal) => {
+            _ if subject.goal() != migration.vm.as_ref().map(|vm| vm.goal) => {
                 "it has been started or stopped".to_owned()
             }
             (Cause::Failover, _) if !from.is_silent() => format!("{} is back", from.name),
@@ -129,7 +133,7 @@ impl Cluster {
             (Cause::Failover, _) => return None,
             (_, Condition::Unreachable) => format!("{} is unreachable", to.name),
             _ if from.is_silent() => format!("{} is unreachable", from.name),
-            _ if self.is_parted(subject) => return None,
+            _ if self.is_split_from_group(subject) => return None,
             _ if is_early && to.unschedulable => format!("{} is cordoned", to.name),
             (Cause::Drain, _) if from.drain.is_none() => "the drain was cancelled".to_owned(),
             (Cause::Eviction, _)
@@ -147,33 +151,35 @@ impl Cluster {
     /// Oldest first, within the limits.
     fn admit_queued(&mut self) {
         let mut queued: Vec<_> =
-            self.moves.values().filter(|way| way.stage == Stage::Queued).cloned().collect();
+            self.moves.values().filter(|migration| migration.stage == Stage::Queued).cloned().collect();
         if queued.is_empty() {
             return;
         }
-        queued.sort_by_cached_key(|way| {
-            (way.epoch, self.resource(way.subject).map(|found| found.name.natural_order()))
+        queued.sort_by_cached_key(|migration| {
+            (migration.epoch, self.resource(migration.subject).map(|found| found.name.natural_order()))
         });
         let limits = self.settings.migration;
         let (mut all, mut by_node) = (0, HashMap::<Id, u32>::default());
         // One whose end is silent sends nothing, and must not hold up the others.
         let is_heard = |node: Id| self.node(node).is_some_and(|node| !node.is_silent());
-        let is_running = |way: &&Arc<Move>| {
-            matches!(way.stage, Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_))
-                && is_heard(way.from)
-                && is_heard(way.to)
+        let is_running = |migration: &&Arc<Move>| {
+            matches!(migration.stage, Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_))
+                && is_heard(migration.from)
+                && is_heard(migration.to)
         };
         let running: Vec<_> = self.moves.values().filter(is_running).cloned().collect();
-        for way in running.iter().chain(&queued) {
+        for migration in running.iter().chain(&queued) {
             let has_room = |node| by_node.get(node).copied().unwrap_or(0) < limits.per_node.get();
-            if way.stage == Stage::Queued {
-                if all >= limits.per_cluster.get() || !has_room(&way.from) || !has_room(&way.to) {
+            if migration.stage == Stage::Queued {
+                if all >= limits.per_cluster.get() || !has_room(&migration.from) || !has_room(&migration.to) {
                     continue;
                 }
-                self.set_stage(way, Stage::Preparing);
+                self.set_stage(migration, Stage::Preparing);
             }
             all += 1;
-            [way.from, way.to].into_iter().for_each(|node| *by_node.entry(node).or_default() += 1);
+            [migration.from, migration.to]
+                .into_iter()
+                .for_each(|node| *by_node.entry(node).or_default() += 1);
         }
     }
 
@@ -184,79 +190,82 @@ impl Cluster {
         force: bool,
     ) -> Result<Vec<String>, String> {
         let mut notes = Vec::new();
-        let mut ways: Vec<_> = self.moves_of(node).cloned().collect();
+        let mut migrations: Vec<_> = self.moves_of(node).cloned().collect();
         // Where a later move has left its subject decides what an earlier one is still good for.
-        ways.sort_by_key(|way| (!way.stage.is_open(), std::cmp::Reverse(way.epoch)));
-        for way in ways {
-            let subject = self.resource(way.subject).map(ToString::to_string).unwrap_or_default();
-            if way.stage.is_open() && !force {
+        migrations.sort_by_key(|migration| (!migration.stage.is_open(), std::cmp::Reverse(migration.epoch)));
+        for migration in migrations {
+            let subject = self.resource(migration.subject).map(ToString::to_string).unwrap_or_default();
+            if migration.stage.is_open() && !force {
                 return Err(format!(
                     "{subject} is on its way to or from that node; wait, or if the host is gone for good, add --force"
                 ));
             }
-            let needs_nothing =
-                way.has_arrived || way.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
-            let (is_source, fresh) = (way.from == node, Tenure::from(self.next_epochs().0));
+            let needs_nothing = migration.has_arrived
+                || migration.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
+            let (is_source, fresh) = (migration.from == node, Ownership::from(self.next_epochs().0));
             let may_have_it =
-                matches!(way.stage, Stage::Sending(_) | Stage::Cancelling(_) | Stage::Revoking(_));
-            if let Some(to) =
-                self.node(way.to).filter(|to| is_source && may_have_it && !needs_nothing && to.is_silent())
+                matches!(migration.stage, Stage::Sending(_) | Stage::Cancelling(_) | Stage::Revoking(_));
+            if let Some(to) = self
+                .node(migration.to)
+                .filter(|to| is_source && may_have_it && !needs_nothing && to.is_silent())
             {
                 return Err(format!(
                     "{subject} was on its way to {}, which is unreachable and may have the only copy; wait for that node, or remove it first",
                     to.name
                 ));
             }
-            let keeper = match way.stage {
-                Stage::Landed if force && !is_source && self.can_return(&way) => {
-                    self.edit_members(way.subject, |member| {
-                        member.node = Some(way.from);
-                        if let Some(old) = way.volumes.iter().find(|old| old.id == member.id) {
-                            member.tenure = Tenure::from(old.copy);
+            let keeper = match migration.stage {
+                Stage::Landed if force && !is_source && self.can_return(&migration) => {
+                    self.edit_members(migration.subject, |member| {
+                        member.node = Some(migration.from);
+                        if let Some(old) = migration.volumes.iter().find(|old| old.id == member.id) {
+                            member.ownership = Ownership::from(old.copy);
                         }
                     });
-                    Some(way.from)
+                    Some(migration.from)
                 }
                 Stage::Landed | Stage::Clearing | Stage::Discarding => None,
                 _ if is_source && needs_nothing => {
-                    self.commit(&way);
-                    Some(way.to)
+                    self.commit(&migration);
+                    Some(migration.to)
                 }
                 _ => {
-                    self.abort(&way, "a node was removed");
-                    (!is_source && way.cause == Cause::Failover).then_some(way.from)
+                    self.abort(&migration, "a node was removed");
+                    (!is_source && migration.cause == Cause::Failover).then_some(migration.from)
                 }
             };
             if let Some(name) = keeper.and_then(|keeper| self.node(keeper)).map(|keeper| keeper.name.clone())
             {
                 // The lost node may have run it, so no domain that is left can be trusted.
-                way.vm.iter().for_each(|vm| self.edit(vm.id, |vm| vm.tenure = fresh));
+                migration.vm.iter().for_each(|vm| self.edit(vm.id, |vm| vm.ownership = fresh));
                 notes.push(format!("{subject} was moving, and goes on from the disks that {name} has"));
             }
-            let has_work_left = self.moves.get(&way.id).is_some_and(|way| match way.stage {
-                Stage::Discarding => is_source,
-                Stage::Landed => {
-                    !is_source
-                        && keeper.is_none()
-                        && self.resource(way.subject).is_some_and(|moved| moved.node != Some(node))
-                }
-                _ => !is_source && keeper.is_none() && way.stage == Stage::Clearing,
-            });
+            let has_work_left =
+                self.moves.get(&migration.id).is_some_and(|migration| match migration.stage {
+                    Stage::Discarding => is_source,
+                    Stage::Landed => {
+                        !is_source
+                            && keeper.is_none()
+                            && self.resource(migration.subject).is_some_and(|moved| moved.node != Some(node))
+                    }
+                    _ => !is_source && keeper.is_none() && migration.stage == Stage::Clearing,
+                });
             if !has_work_left {
-                self.write(Key::Move(way.id), None);
+                self.write(Key::Move(migration.id), None);
             }
         }
         Ok(notes)
     }
 
     /// Whether the source's copies are all that the subject needs.
-    fn can_return(&self, way: &Move) -> bool {
-        self.resource(way.subject).is_some_and(|subject| {
+    fn can_return(&self, migration: &Move) -> bool {
+        self.resource(migration.subject).is_some_and(|subject| {
             let is_kept = |volume: &Resource| {
-                way.volumes.iter().any(|old| (old.id, old.creation) == (volume.id, volume.creation))
+                migration.volumes.iter().any(|old| (old.id, old.creation) == (volume.id, volume.creation))
             };
             let is_alone = subject.vm().is_some() || self.users_of(subject.id).next().is_none();
-            (subject.node, subject.bound, subject.tenure.since) == (Some(way.to), None, way.epoch)
+            (subject.node, subject.in_flight, subject.ownership.since)
+                == (Some(migration.to), None, migration.epoch)
                 && is_alone
                 && self
                     .members(subject)

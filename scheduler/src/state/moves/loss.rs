@@ -7,7 +7,7 @@ use hostler_model::value::Id;
 
 use super::route::Route;
 use crate::placement::{Known, Origin, Verdict};
-use crate::state::plan::Rehearsal;
+use crate::state::plan::DryRun;
 use crate::state::{Cluster, Context, Node, Resource};
 
 impl Cluster {
@@ -20,7 +20,7 @@ impl Cluster {
     ) -> Result<Plan, ApiError> {
         self.follow_up();
         let checkpoint = self.checkpoint();
-        self.rehearsal = Some(Rehearsal::default());
+        self.rehearsal = Some(DryRun::default());
         let plan = self.apply(requests, false, context).and_then(|_| {
             let mut nodes = match &options.node {
                 Some(name) => {
@@ -76,7 +76,7 @@ impl Cluster {
         let (mut routes, mut able) = (Vec::new(), Vec::<Id>::new());
         let silent = self.nodes().filter(|other| other.is_silent() || other.id == node.id).count();
         for vm in vms {
-            let to = match (self.failover_after(vm), vm.bound) {
+            let to = match (self.failover_after(vm), vm.in_flight) {
                 (Err(why), _) => Err(why),
                 _ if node.facts.address.is_some_and(|own| self.settings.sole_scheduler.contains(&own)) => {
                     Err(format!(
@@ -88,7 +88,7 @@ impl Cluster {
                     Err(format!("{silent} nodes would be silent, which pauses failover"))
                 }
                 // Its room there is reserved.
-                (Ok(_), Some(bound)) => Ok(bound.to),
+                (Ok(_), Some(in_flight)) => Ok(in_flight.to),
                 (Ok(_), None) => {
                     able.push(vm.id);
                     continue;

@@ -31,17 +31,17 @@ impl Cluster {
         }
     }
 
-    pub(in crate::state) fn migrate(&mut self, migration: &Migration) -> Result<Outcome, ApiError> {
-        let (subject, from) = self.need_subject(migration.kind, &migration.name)?;
-        let to = migration.to.as_ref().map(|name| self.need_node(name)).transpose();
+    pub(in crate::state) fn migrate(&mut self, order: &Migration) -> Result<Outcome, ApiError> {
+        let (subject, from) = self.need_subject(order.kind, &order.name)?;
+        let to = order.to.as_ref().map(|name| self.need_node(name)).transpose();
         let to = to.map_err(|why| ApiError::new(ErrorCode::NotFound, why))?.map(|node| node.id);
-        if let Some(way) = self.way_of(subject) {
-            if way.cause == Cause::Failover || to.is_some_and(|to| to != way.to) {
+        if let Some(migration) = self.migration_of(subject) {
+            if migration.cause == Cause::Failover || to.is_some_and(|to| to != migration.to) {
                 return Err(refused(format!(
                     "{subject} is on its way to another node; wait, or call that off with --cancel"
                 )));
             }
-            return Ok(self.outcome_of(&self.group_ways(subject)));
+            return Ok(self.outcome_of(&self.group_migrations(subject)));
         }
         if to == Some(from.id) {
             return Ok(Outcome {
@@ -64,39 +64,47 @@ impl Cluster {
             return Err(refused(format!("{subject} cannot move: {why}")));
         }
         let moves = self.planned_moves(&routes);
-        moves.iter().for_each(|planned| self.forget_setback(planned.id));
-        routes.iter().for_each(|route| self.take(route, Cause::Operator, migration.bandwidth));
+        moves.iter().for_each(|planned| self.forget_move_failure(planned.id));
+        routes.iter().for_each(|route| self.take(route, Cause::Operator, order.bandwidth));
         Ok(Outcome { moves, ..Outcome::default() })
     }
 
     pub(in crate::state) fn cancel(&mut self, cancellation: &Cancellation) -> Result<Outcome, ApiError> {
         let (subject, from) = self.need_subject(cancellation.kind, &cancellation.name)?;
-        let remedy = match self.way_of(subject).map(|way| way.cause) {
+        let remedy = match self.migration_of(subject).map(|migration| migration.cause) {
             None => return Err(refused(format!("{subject} is not on its way anywhere"))),
-            _ if self.is_parted(subject) => "it has to follow what same_host binds it to".to_owned(),
+            _ if self.is_split_from_group(subject) => {
+                "it has to follow what same_host binds it to".to_owned()
+            }
             Some(Cause::Drain) => format!("end the drain with `hostler node uncordon {}`", from.name),
             Some(Cause::Eviction | Cause::Failover) => {
                 format!("the taints of {} are what moves it", from.name)
             }
             Some(Cause::Operator | Cause::Reunion) => {
-                let ways = self.group_ways(subject);
-                let outcome = self.outcome_of(&ways);
-                ways.iter().for_each(|way| self.call_off(way, "it was cancelled"));
+                let migrations = self.group_migrations(subject);
+                let outcome = self.outcome_of(&migrations);
+                migrations.iter().for_each(|migration| self.call_off(migration, "it was cancelled"));
                 return Ok(outcome);
             }
         };
         Err(refused(format!("the move of {subject} would only begin again; {remedy}")))
     }
 
-    fn group_ways(&self, subject: &Resource) -> Vec<Move> {
-        self.group(subject).into_iter().filter_map(|fellow| self.way_of(fellow).cloned()).collect()
+    fn group_migrations(&self, subject: &Resource) -> Vec<Move> {
+        self.group(subject)
+            .into_iter()
+            .filter_map(|group_member| self.migration_of(group_member).cloned())
+            .collect()
     }
 
-    pub(super) fn outcome_of(&self, ways: &[Move]) -> Outcome {
-        let route =
-            |way: &Move| Route { subjects: vec![way.subject], to: Ok(way.to), verdict: Default::default() };
+    pub(super) fn outcome_of(&self, migrations: &[Move]) -> Outcome {
+        let route = |migration: &Move| Route {
+            subjects: vec![migration.subject],
+            to: Ok(migration.to),
+            verdict: Default::default(),
+        };
         Outcome {
-            moves: self.planned_moves(&ways.iter().map(route).collect::<Vec<_>>()),
+            moves: self.planned_moves(&migrations.iter().map(route).collect::<Vec<_>>()),
             ..Outcome::default()
         }
     }

@@ -21,10 +21,10 @@ mod resume;
 mod route;
 
 use hostler_api::tls::Fingerprint;
-use hostler_model::assigned::{self, Duty, Epoch, Tenure};
+use hostler_model::assigned::{self, Duty, Epoch, Ownership};
 use hostler_model::value::{ByteSize, Id};
 
-pub use record::{Bound, Cause, Drain, Halt, Move, Setback, Stage};
+pub use record::{Cause, Drain, Halt, InFlightMove, LastMoveFailure, Move, Stage};
 pub(super) use resume::Ends;
 
 use super::assignment::assigned_volume;
@@ -44,8 +44,8 @@ impl Cluster {
         self.index.moves.get(&node).filter_map(|id| self.moves.get(&id).map(AsRef::as_ref))
     }
 
-    pub fn way_of(&self, resource: &Resource) -> Option<&Move> {
-        self.moves.get(&resource.bound?.way).map(AsRef::as_ref)
+    pub fn migration_of(&self, resource: &Resource) -> Option<&Move> {
+        self.moves.get(&resource.in_flight?.migration).map(AsRef::as_ref)
     }
 
     /// The resources with a halt or a setback.
@@ -77,23 +77,30 @@ impl Cluster {
         let (own, epoch) = self.next_epochs();
         // The source claims with it, and so proves that the destination sees the same folder.
         if cause != Cause::Failover && self.resource(subject).is_some_and(|subject| subject.vm().is_some()) {
-            self.edit(subject, |vm| vm.tenure.epoch = own);
+            self.edit(subject, |vm| vm.ownership.epoch = own);
         }
         let stage = if cause == Cause::Failover { Stage::TakingOver } else { Stage::Queued };
-        self.open(Bound { way: move_id(subject, epoch), to }, subject, epoch, cause, stage, bandwidth);
+        self.open(
+            InFlightMove { migration: move_id(subject, epoch), to },
+            subject,
+            epoch,
+            cause,
+            stage,
+            bandwidth,
+        );
     }
 
     fn open(
         &mut self,
-        bound: Bound,
+        in_flight: InFlightMove,
         subject: Id,
         epoch: Epoch,
         cause: Cause,
         stage: Stage,
         bandwidth: Option<ByteSize>,
     ) {
-        let Bound { way: id, to } = bound;
-        self.edit_members(subject, |member| member.bound = Some(bound));
+        let InFlightMove { migration: id, to } = in_flight;
+        self.edit_members(subject, |member| member.in_flight = Some(in_flight));
         let Some((resource, from)) = self.resource(subject).and_then(|found| Some((found, found.node?)))
         else {
             return;
@@ -118,126 +125,138 @@ impl Cluster {
         });
     }
 
-    fn set_stage(&mut self, way: &Move, stage: Stage) {
-        self.put(Move { stage, ..way.clone() });
+    fn set_stage(&mut self, migration: &Move, stage: Stage) {
+        self.put(Move { stage, ..migration.clone() });
     }
 
     /// Gives it to the destination.
-    fn commit(&mut self, way: &Move) {
+    fn commit(&mut self, migration: &Move) {
         let floor = self.restore().and_then(|restore| restore.floor).unwrap_or_default();
-        self.edit_members(way.subject, |member| {
-            (member.node, member.bound, member.setback, member.halt) = (Some(way.to), None, None, None);
-            member.made |= member.volume().is_some() && way.cause != Cause::Failover;
+        self.edit_members(migration.subject, |member| {
+            (member.node, member.in_flight, member.last_move_failure, member.halt) =
+                (Some(migration.to), None, None, None);
+            member.made |= member.volume().is_some() && migration.cause != Cause::Failover;
             if member.is_local() {
-                member.tenure = Tenure::from(way.epoch);
+                member.ownership = Ownership::from(migration.epoch);
             }
             if member.vm().is_some() {
-                member.tenure.epoch = way.epoch.max(floor);
+                member.ownership.epoch = migration.epoch.max(floor);
             }
         });
-        self.set_stage(way, if way.cause == Cause::Failover { Stage::Clearing } else { Stage::Landed });
-        self.call_fellows(way.subject);
+        self.set_stage(
+            migration,
+            if migration.cause == Cause::Failover { Stage::Clearing } else { Stage::Landed },
+        );
+        self.summon_group(migration.subject);
     }
 
     /// Gives a setback to those of its group that are elsewhere, which makes them follow.
-    pub(super) fn call_fellows(&mut self, subject: Id) {
+    pub(super) fn summon_group(&mut self, subject: Id) {
         let Some(subject) = self.resource(subject) else { return };
-        let away = self
-            .group(subject)
-            .into_iter()
-            .filter(|fellow| fellow.node != subject.node && fellow.setback.is_none());
+        let away = self.group(subject).into_iter().filter(|group_member| {
+            group_member.node != subject.node && group_member.last_move_failure.is_none()
+        });
         let (away, why): (Vec<_>, _) = (
-            away.map(|fellow| fellow.id).collect(),
+            away.map(|group_member| group_member.id).collect(),
             format!("same_host binds it to {subject}, which is elsewhere"),
         );
-        away.into_iter().for_each(|fellow| self.set_back(fellow, why.clone(), None));
+        away.into_iter().for_each(|group_member| self.note_move_failure(group_member, why.clone(), None));
     }
 
     /// What is parted from its group keeps one, and only its count begins again.
-    fn forget_setback(&mut self, subject: Id) {
-        let is_parted = self.resource(subject).is_some_and(|subject| self.is_parted(subject));
+    fn forget_move_failure(&mut self, subject: Id) {
+        let is_split_from_group =
+            self.resource(subject).is_some_and(|subject| self.is_split_from_group(subject));
         self.edit(subject, |subject| {
-            subject.setback.take_if(|_| !is_parted);
-            subject.setback.iter_mut().for_each(|setback| setback.times = 0);
+            subject.last_move_failure.take_if(|_| !is_split_from_group);
+            subject.last_move_failure.iter_mut().for_each(|last_move_failure| last_move_failure.times = 0);
         });
     }
 
     /// Leaves it with the source, under an epoch above the move's.
-    fn abort(&mut self, way: &Move, why: &str) {
+    fn abort(&mut self, migration: &Move, why: &str) {
         let epoch = self.next_epochs().0;
-        self.edit_members(way.subject, |member| {
-            member.bound = None;
+        self.edit_members(migration.subject, |member| {
+            member.in_flight = None;
             if member.vm().is_some() {
-                member.tenure.epoch = epoch;
+                member.ownership.epoch = epoch;
             }
         });
-        let to = self.node(way.to).map_or_else(|| way.to.into(), |node| node.name.clone());
-        self.set_back(way.subject, format!("its move to {to} was called off: {why}"), Some(way.to));
-        match way.stage {
-            Stage::Queued => self.write(Key::Move(way.id), None),
-            _ => self.set_stage(way, Stage::Discarding),
+        let to = self.node(migration.to).map_or_else(|| migration.to.into(), |node| node.name.clone());
+        self.note_move_failure(
+            migration.subject,
+            format!("its move to {to} was called off: {why}"),
+            Some(migration.to),
+        );
+        match migration.stage {
+            Stage::Queued => self.write(Key::Move(migration.id), None),
+            _ => self.set_stage(migration, Stage::Discarding),
         }
     }
 
     /// `tried` is the node of a move that was begun.
-    fn set_back(&mut self, subject: Id, why: String, tried: Option<Id>) {
+    fn note_move_failure(&mut self, subject: Id, why: String, tried: Option<Id>) {
         self.edit(subject, |resource| {
-            let (times, last) = resource.setback.as_ref().map_or((0, None), |old| (old.times, old.tried));
+            let (times, last) =
+                resource.last_move_failure.as_ref().map_or((0, None), |old| (old.times, old.tried));
             let times = times.saturating_add(tried.is_some().into());
-            resource.setback = Some(Box::new(Setback { why, times, tried: tried.or(last) }));
+            resource.last_move_failure =
+                Some(Box::new(LastMoveFailure { why, times, tried: tried.or(last) }));
         });
     }
 
     /// Ends a move that no end can have acted on, or else asks the end that knows.
-    fn call_off(&mut self, way: &Move, why: &str) {
-        match way.stage {
-            Stage::Queued | Stage::Preparing => self.abort(way, why),
-            Stage::Sending(_) => self.set_stage(way, Stage::Cancelling(why.to_owned())),
-            Stage::TakingOver => self.set_stage(way, Stage::Revoking(why.to_owned())),
+    fn call_off(&mut self, migration: &Move, why: &str) {
+        match migration.stage {
+            Stage::Queued | Stage::Preparing => self.abort(migration, why),
+            Stage::Sending(_) => self.set_stage(migration, Stage::Cancelling(why.to_owned())),
+            Stage::TakingOver => self.set_stage(migration, Stage::Revoking(why.to_owned())),
             _ => {}
         }
     }
 
-    pub(super) fn assigned_move(&self, way: &Move, node: Id) -> Option<assigned::Move> {
+    pub(super) fn assigned_move(&self, migration: &Move, node: Id) -> Option<assigned::Move> {
         let key = |of: Id| self.node(of).map(|node| node.key.to_string());
-        let is_source = node == way.from;
-        let duty = match (&way.stage, is_source) {
+        let is_source = node == migration.from;
+        let duty = match (&migration.stage, is_source) {
             (Stage::Sending(address), true) => {
-                Duty::Send { peer: key(way.to)?, address: *address, bandwidth: way.bandwidth }
+                Duty::Send { peer: key(migration.to)?, address: *address, bandwidth: migration.bandwidth }
             }
-            (Stage::TakingOver | Stage::Revoking(_), true) if way.cause == Cause::Failover => Duty::Yield,
+            (Stage::TakingOver | Stage::Revoking(_), true) if migration.cause == Cause::Failover => {
+                Duty::Yield
+            }
             (Stage::Cancelling(_) | Stage::Revoking(_), true) => Duty::Abort,
             (Stage::Landed, true) => Duty::Leave { erase: false },
             (Stage::Clearing, true) => Duty::Leave { erase: true },
             (Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_), false) => {
-                Duty::Receive { peer: key(way.from)? }
+                Duty::Receive { peer: key(migration.from)? }
             }
             (Stage::TakingOver, false) => Duty::TakeOver,
             (Stage::Revoking(_), false) => Duty::Refuse,
             (Stage::Discarding, false) => Duty::Discard,
             _ => return None,
         };
-        let (mut vm, mut volumes) = (way.vm.clone(), way.volumes.clone());
+        let (mut vm, mut volumes) = (migration.vm.clone(), migration.volumes.clone());
         // What is on a share belongs to no move, so that no end can be told to remove it.
-        volumes.retain(|volume| way.stage.is_open() || volume.share.is_none());
+        volumes.retain(|volume| migration.stage.is_open() || volume.share.is_none());
         if !is_source {
-            vm.iter_mut().for_each(|vm| vm.tenure = Tenure::from(way.epoch));
-            for volume in volumes.iter_mut().filter(|_| way.cause != Cause::Failover) {
+            vm.iter_mut().for_each(|vm| vm.ownership = Ownership::from(migration.epoch));
+            for volume in volumes.iter_mut().filter(|_| migration.cause != Cause::Failover) {
                 volume.made = true;
-                volume.copy = if volume.share.is_none() { way.epoch } else { volume.copy };
+                volume.copy = if volume.share.is_none() { migration.epoch } else { volume.copy };
             }
         }
-        let source_epoch = way.vm.as_ref().map(|vm| vm.tenure.epoch).unwrap_or_default();
-        let peer = Some(if is_source { way.to } else { way.from }).filter(|peer| *peer != node);
+        let source_epoch = migration.vm.as_ref().map(|vm| vm.ownership.epoch).unwrap_or_default();
+        let peer = Some(if is_source { migration.to } else { migration.from }).filter(|peer| *peer != node);
         Some(assigned::Move {
-            id: way.id,
-            epoch: way.epoch,
+            id: migration.id,
+            epoch: migration.epoch,
             source_epoch,
             vm,
             volumes,
             duty,
             peer,
-            is_failover: way.cause == Cause::Failover,
+            is_failover: migration.cause == Cause::Failover,
         })
     }
 }

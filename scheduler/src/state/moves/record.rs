@@ -64,14 +64,15 @@ impl Stage {
 
 /// On each resource of an open move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bound {
-    pub way: Id,
+pub struct InFlightMove {
+    #[serde(rename = "way")]
+    pub migration: Id,
     pub to: Id,
 }
 
 /// Why something has not moved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct LastMoveFailure {
     pub why: String,
     /// How many moves in a row were called off.
     pub times: u32,

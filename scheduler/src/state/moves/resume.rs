@@ -3,7 +3,7 @@
 use hostler_model::assigned::{self, Duty, Epoch};
 use hostler_model::value::Id;
 
-use super::{Bound, Cause, Move, Stage, move_id};
+use super::{Cause, InFlightMove, Move, Stage, move_id};
 use crate::state::{Cluster, Resource};
 
 const WHY: &str = "the scheduler was restored";
@@ -11,7 +11,7 @@ const WHY: &str = "the scheduler was restored";
 /// What is known of one move. At least one end has spoken.
 pub struct Ends<'a> {
     /// As the source has it, if that has spoken.
-    pub way: &'a assigned::Move,
+    pub migration: &'a assigned::Move,
     pub from: Id,
     pub to: Id,
     pub source: Option<&'a assigned::Move>,
@@ -23,11 +23,11 @@ pub struct Ends<'a> {
 impl Ends<'_> {
     /// The scheduler had recorded it as the destination's.
     pub fn is_committed(&self) -> bool {
-        self.source.is_some_and(|way| matches!(way.duty, Duty::Leave { .. }))
+        self.source.is_some_and(|migration| matches!(migration.duty, Duty::Leave { .. }))
     }
 
     pub fn is_discarded(&self) -> bool {
-        self.destination.is_some_and(|way| way.duty == Duty::Discard)
+        self.destination.is_some_and(|migration| migration.duty == Duty::Discard)
     }
 
     fn closed(&self, stage: Stage, end: &assigned::Move) -> Move {
@@ -50,25 +50,35 @@ impl Ends<'_> {
 impl Cluster {
     /// The newest move of a subject has to come first. Returns whether it leaves the subject's disks in doubt.
     pub(in crate::state) fn resume(&mut self, ends: &Ends<'_>) -> bool {
-        let (way, subject) = (ends.way, ends.way.subject());
-        if self.moves.contains_key(&way.id) {
+        let (migration, subject) = (ends.migration, ends.migration.subject());
+        if self.moves.contains_key(&migration.id) {
             return false;
         }
-        let is_behind = |found: &&Resource| found.node == Some(ends.from) && found.tenure.since < way.epoch;
+        let is_behind =
+            |found: &&Resource| found.node == Some(ends.from) && found.ownership.since < migration.epoch;
         match self.resource(subject).filter(is_behind) {
             Some(found)
-                if found.bound.is_none() && found.tenure.epoch < way.epoch && !ends.is_discarded() =>
+                if found.in_flight.is_none()
+                    && found.ownership.epoch < migration.epoch
+                    && !ends.is_discarded() =>
             {
                 if ends.destination.is_none() && !self.node(ends.to).is_some_and(|to| to.is_awaited()) {
                     // The destination has either refused it, or had it and let it go.
                     return ends.is_handed_over;
                 }
-                let asks_destination =
-                    way.is_failover || ends.destination.is_some_and(|way| way.duty == Duty::Refuse);
+                let asks_destination = migration.is_failover
+                    || ends.destination.is_some_and(|migration| migration.duty == Duty::Refuse);
                 let stage =
                     if asks_destination { Stage::Revoking } else { Stage::Cancelling }(WHY.to_owned());
-                let cause = if way.is_failover { Cause::Failover } else { Cause::Operator };
-                self.open(Bound { way: way.id, to: ends.to }, subject, way.epoch, cause, stage, None);
+                let cause = if migration.is_failover { Cause::Failover } else { Cause::Operator };
+                self.open(
+                    InFlightMove { migration: migration.id, to: ends.to },
+                    subject,
+                    migration.epoch,
+                    cause,
+                    stage,
+                    None,
+                );
             }
             Some(_) => {
                 ends.destination.into_iter().for_each(|end| self.put(ends.closed(Stage::Discarding, end)));
@@ -81,9 +91,9 @@ impl Cluster {
 
     /// For a subject that has left the source, by this move or otherwise.
     fn clear_after(&mut self, ends: &Ends<'_>) {
-        let holder = self.resource(ends.way.subject()).and_then(|found| found.node);
+        let holder = self.resource(ends.migration.subject()).and_then(|found| found.node);
         let left_over = ends.destination.filter(|_| holder != Some(ends.to) || ends.is_discarded());
-        let (node, mut way) = match (ends.source, left_over) {
+        let (node, mut migration) = match (ends.source, left_over) {
             (Some(end), _) if end.duty == (Duty::Leave { erase: true }) => {
                 (ends.from, ends.closed(Stage::Clearing, end))
             }
@@ -94,23 +104,24 @@ impl Cluster {
         };
         // No move may erase the copy that counts.
         let counts = |copy: &assigned::Volume| {
-            self.resource(copy.id).is_some_and(|own| (own.node, own.tenure.since) == (Some(node), copy.copy))
+            self.resource(copy.id)
+                .is_some_and(|own| (own.node, own.ownership.since) == (Some(node), copy.copy))
         };
-        way.volumes.retain(|copy| copy.share.is_some() || !counts(copy));
+        migration.volumes.retain(|copy| copy.share.is_some() || !counts(copy));
         if left_over.is_some() {
             self.stop_takeover(ends);
         }
-        self.put(way);
+        self.put(migration);
     }
 
     /// A destination that is taking over may start the VM at any moment, and would then discard nothing.
     fn stop_takeover(&mut self, ends: &Ends<'_>) {
         if let Some(vm) = ends
             .destination
-            .filter(|way| way.is_failover && !ends.is_discarded())
-            .and_then(|way| way.vm.as_ref())
+            .filter(|migration| migration.is_failover && !ends.is_discarded())
+            .and_then(|migration| migration.vm.as_ref())
         {
-            self.oust(ends.to, vm, Epoch(ends.way.epoch.0.saturating_add(1)));
+            self.oust(ends.to, vm, Epoch(ends.migration.epoch.0.saturating_add(1)));
         }
     }
 
@@ -133,21 +144,24 @@ impl Cluster {
 
     /// Closes each open move whose subject a late node has shown not to be with its source.
     pub(in crate::state) fn close_overtaken_moves(&mut self) {
-        let home = |way: &Move| self.resource(way.subject).and_then(|subject| subject.node);
-        let open = self.moves().filter(|way| way.stage.is_open() && home(way) != Some(way.from));
-        for (way, home) in open.map(|way| (way.clone(), home(way))).collect::<Vec<_>>() {
-            let bound = self
-                .resources
-                .values()
-                .filter(|member| member.bound.is_some_and(|bound| bound.way == way.id));
-            for member in bound.map(|member| member.id).collect::<Vec<_>>() {
-                self.edit(member, |member| member.bound = None);
+        let home = |migration: &Move| self.resource(migration.subject).and_then(|subject| subject.node);
+        let open = self
+            .moves()
+            .filter(|migration| migration.stage.is_open() && home(migration) != Some(migration.from));
+        for (migration, home) in
+            open.map(|migration| (migration.clone(), home(migration))).collect::<Vec<_>>()
+        {
+            let in_flight = self.resources.values().filter(|member| {
+                member.in_flight.is_some_and(|in_flight| in_flight.migration == migration.id)
+            });
+            for member in in_flight.map(|member| member.id).collect::<Vec<_>>() {
+                self.edit(member, |member| member.in_flight = None);
             }
             match home {
-                Some(home) if home == way.to => self.set_stage(&way, Stage::Landed),
-                Some(_) => self.set_stage(&way, Stage::Discarding),
+                Some(home) if home == migration.to => self.set_stage(&migration, Stage::Landed),
+                Some(_) => self.set_stage(&migration, Stage::Discarding),
                 // The destination's copy may be the last.
-                None => self.put(Move { stage: Stage::Discarding, volumes: Vec::new(), ..way }),
+                None => self.put(Move { stage: Stage::Discarding, volumes: Vec::new(), ..migration }),
             }
         }
     }

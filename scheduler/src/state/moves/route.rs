@@ -36,8 +36,8 @@ impl Cluster {
     }
 
     /// Whether part of its group has left it behind.
-    pub fn is_parted(&self, subject: &Resource) -> bool {
-        let is_away = |fellow: &&Resource| fellow.nodes().all(|node| Some(node) != subject.node);
+    pub fn is_split_from_group(&self, subject: &Resource) -> bool {
+        let is_away = |group_member: &&Resource| group_member.nodes().all(|node| Some(node) != subject.node);
         self.group(subject).iter().any(is_away)
     }
 
@@ -52,10 +52,10 @@ impl Cluster {
             if seen.contains(&subject.id) {
                 continue;
             }
-            let (mut movers, others): (Vec<_>, Vec<_>) = self
-                .group(subject)
-                .into_iter()
-                .partition(|fellow| fellow.node == subject.node && fellow.bound.is_none());
+            let (mut movers, others): (Vec<_>, Vec<_>) =
+                self.group(subject).into_iter().partition(|group_member| {
+                    group_member.node == subject.node && group_member.in_flight.is_none()
+                });
             movers.sort_by_cached_key(|mover| (mover.id != subject.id, mover.name.natural_order()));
             if let Some(why) = movers.iter().find_map(|mover| self.anchor(mover, origin.is_failover)) {
                 seen.extend(movers.iter().map(|mover| mover.id));
@@ -73,9 +73,11 @@ impl Cluster {
             else {
                 continue;
             };
-            let home = others.iter().find_map(|fellow| Some((*fellow, self.node(fellow.nodes().last()?)?)));
-            work.demand.pins.extend(home.map(|(fellow, node)| Pin {
-                resource: Known(fellow),
+            let home = others
+                .iter()
+                .find_map(|group_member| Some((*group_member, self.node(group_member.nodes().last()?)?)));
+            work.demand.pins.extend(home.map(|(group_member, node)| Pin {
+                resource: Known(group_member),
                 node: node.id,
                 node_name: &node.name,
             }));
@@ -89,18 +91,18 @@ impl Cluster {
             effort.bookmark = None;
             let mut placement = placement::place(self, &works, with_verdicts, &mut effort);
             placement.verdicts.resize(works.len(), Verdict::default());
-            let misfit = match placement.nodes {
+            let failure = match placement.nodes {
                 Ok(nodes) => {
                     let found = groups.into_iter().zip(nodes).zip(placement.verdicts);
                     let found =
                         found.map(|((subjects, node), verdict)| Route { subjects, to: Ok(node.id), verdict });
                     return found.chain(routes).collect();
                 }
-                Err(misfit) => misfit,
+                Err(failure) => failure,
             };
-            let verdict = placement.verdicts.swap_remove(misfit.work);
-            routes.push(Route { subjects: groups.remove(misfit.work), to: Err(misfit.why), verdict });
-            works.remove(misfit.work);
+            let verdict = placement.verdicts.swap_remove(failure.work);
+            routes.push(Route { subjects: groups.remove(failure.work), to: Err(failure.why), verdict });
+            works.remove(failure.work);
         }
         routes
     }
@@ -126,7 +128,8 @@ impl Cluster {
     /// As [`Self::route`], but what has just failed to reach a node tries the others first.
     pub(super) fn reroute(&self, subjects: &[Id], from: &Node, is_failover: bool) -> Vec<Route> {
         let origin = Origin { from: Known(from), to: None, shuns: None, is_failover };
-        let shuns = self.all(subjects.iter().copied()).find_map(|subject| subject.setback.as_ref()?.tried);
+        let shuns =
+            self.all(subjects.iter().copied()).find_map(|subject| subject.last_move_failure.as_ref()?.tried);
         let elsewhere = shuns.map(|_| self.route(subjects, Origin { shuns, ..origin }, false));
         elsewhere
             .filter(|routes| routes.iter().all(|route| route.to.is_ok()))
@@ -194,7 +197,7 @@ impl Cluster {
         for subject in &route.subjects {
             match &route.to {
                 Ok(to) => self.begin(*subject, *to, cause, bandwidth),
-                Err(why) => self.set_back(*subject, why.clone(), None),
+                Err(why) => self.note_move_failure(*subject, why.clone(), None),
             }
         }
     }

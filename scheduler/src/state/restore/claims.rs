@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use hostler_api::wire::Holdings;
-use hostler_model::assigned::{self, Assignment, Duty, Epoch, Tenure};
+use hostler_model::assigned::{self, Assignment, Duty, Epoch, Ownership};
 use hostler_model::resource::Kind;
 use hostler_model::value::{Creation, Id};
 
@@ -13,7 +13,7 @@ use super::Restore;
 use crate::state::moves::Ends;
 use crate::state::{Cluster, Node, Resource, Stage};
 
-pub struct Witness<'a> {
+pub struct NodeReport<'a> {
     pub node: Id,
     /// Up to this revision, the records know better.
     pub known_to: u64,
@@ -21,8 +21,8 @@ pub struct Witness<'a> {
     pub holdings: &'a Holdings,
 }
 
-pub struct Testimony<'a> {
-    pub witnesses: BTreeMap<Id, Witness<'a>>,
+pub struct NodeReports<'a> {
+    pub by_node: BTreeMap<Id, NodeReport<'a>>,
     /// Newest first.
     pub moves: Vec<Ends<'a>>,
     /// A node, and what it lists as its own.
@@ -58,8 +58,8 @@ pub struct Verdicts {
     pub returned: Vec<Id>,
 }
 
-fn parts(way: &assigned::Move) -> impl Iterator<Item = Held> {
-    held(way.vm.as_slice(), &way.volumes)
+fn parts(migration: &assigned::Move) -> impl Iterator<Item = Held> {
+    held(migration.vm.as_slice(), &migration.volumes)
 }
 
 fn held<'a>(
@@ -90,7 +90,7 @@ impl Held {
     /// As the destination of a move has it.
     fn landed(mut self, epoch: Epoch) -> Self {
         match &mut self {
-            Self::Vm(vm) => vm.tenure = Tenure::from(epoch),
+            Self::Vm(vm) => vm.ownership = Ownership::from(epoch),
             Self::Volume(volume) if volume.share.is_none() => (volume.copy, volume.made) = (epoch, true),
             Self::Volume(_) => {}
         }
@@ -99,32 +99,34 @@ impl Held {
 
     fn claim(self, node: Id, revision: u64, speaker: Id, doubt: Option<String>) -> (Id, Claim) {
         let (creation, since) = match &self {
-            Self::Vm(vm) => (vm.creation, vm.tenure.since),
+            Self::Vm(vm) => (vm.creation, vm.ownership.since),
             Self::Volume(volume) => (volume.creation, volume.copy),
         };
         (self.id(), Claim { node: Some(node), creation, since, revision, held: Some((self, speaker)), doubt })
     }
 }
 
-impl<'a> Testimony<'a> {
-    pub fn new(witnesses: impl Iterator<Item = Witness<'a>>) -> Self {
-        let witnesses: BTreeMap<_, _> = witnesses.map(|witness| (witness.node, witness)).collect();
+impl<'a> NodeReports<'a> {
+    pub fn new(by_node: impl Iterator<Item = NodeReport<'a>>) -> Self {
+        let by_node: BTreeMap<_, _> = by_node.map(|report| (report.node, report)).collect();
         let (mut moves, mut own, mut arriving) =
             (BTreeMap::<Id, Ends<'a>>::new(), HashSet::default(), HashSet::default());
-        for &Witness { node, assignment, holdings, .. } in witnesses.values() {
+        for &NodeReport { node, assignment, holdings, .. } in by_node.values() {
             let ids = assignment
                 .vms
                 .iter()
                 .map(|vm| vm.id)
                 .chain(assignment.volumes.iter().map(|volume| volume.id));
             own.extend(ids.map(|id| (node, id)));
-            for way in &assignment.moves {
-                let is_source =
-                    matches!(way.duty, Duty::Send { .. } | Duty::Abort | Duty::Yield | Duty::Leave { .. });
-                let peer = way.peer.unwrap_or(node);
+            for migration in &assignment.moves {
+                let is_source = matches!(
+                    migration.duty,
+                    Duty::Send { .. } | Duty::Abort | Duty::Yield | Duty::Leave { .. }
+                );
+                let peer = migration.peer.unwrap_or(node);
                 let (from, to) = if is_source { (node, peer) } else { (peer, node) };
                 let unknown = Ends {
-                    way,
+                    migration,
                     from,
                     to,
                     source: None,
@@ -132,29 +134,37 @@ impl<'a> Testimony<'a> {
                     is_handed_over: false,
                     is_received: false,
                 };
-                let ends = moves.entry(way.id).or_insert(unknown);
+                let ends = moves.entry(migration.id).or_insert(unknown);
                 if is_source {
-                    (ends.way, ends.source, ends.is_handed_over) =
-                        (way, Some(way), holdings.handed_over.contains(&way.id));
+                    (ends.migration, ends.source, ends.is_handed_over) =
+                        (migration, Some(migration), holdings.handed_over.contains(&migration.id));
                 } else {
-                    (ends.destination, ends.is_received) = (Some(way), holdings.received.contains(&way.id));
-                    arriving.extend(parts(way).filter(|_| way.duty != Duty::Discard).map(|part| {
-                        (node, part.id(), if part.is_shared() { Epoch::default() } else { way.epoch })
-                    }));
+                    (ends.destination, ends.is_received) =
+                        (Some(migration), holdings.received.contains(&migration.id));
+                    arriving.extend(parts(migration).filter(|_| migration.duty != Duty::Discard).map(
+                        |part| {
+                            (
+                                node,
+                                part.id(),
+                                if part.is_shared() { Epoch::default() } else { migration.epoch },
+                            )
+                        },
+                    ));
                 }
             }
         }
         let mut moves: Vec<_> = moves.into_values().collect();
-        moves.sort_by_key(|ends| Reverse(ends.way.epoch));
-        Self { witnesses, moves, own, arriving }
+        moves.sort_by_key(|ends| Reverse(ends.migration.epoch));
+        Self { by_node, moves, own, arriving }
     }
 
     /// Whether the source of a move is known to have none of what it was sending.
     fn has_let_go(&self, ends: &Ends<'_>, cluster: &Cluster) -> bool {
-        let mut moved = parts(ends.way).filter(|part| !part.is_shared()).map(|part| part.id());
-        match self.witnesses.get(&ends.from) {
+        let mut moved = parts(ends.migration).filter(|part| !part.is_shared()).map(|part| part.id());
+        match self.by_node.get(&ends.from) {
             Some(source) => {
-                (ends.way.is_failover || source.assignment.revision >= revision_of(ends.way.epoch))
+                (ends.migration.is_failover
+                    || source.assignment.revision >= revision_of(ends.migration.epoch))
                     && !moved.any(|id| self.own.contains(&(ends.from, id)))
             }
             None => {
@@ -166,7 +176,7 @@ impl<'a> Testimony<'a> {
 
     /// What a move says that its destination has.
     fn arrived(&self, ends: &Ends<'_>, cluster: &Cluster) -> Vec<(Id, Claim)> {
-        let (epoch, is_sure) = (ends.way.epoch, ends.is_received || ends.is_committed());
+        let (epoch, is_sure) = (ends.migration.epoch, ends.is_received || ends.is_committed());
         if ends.from == ends.to
             || ends.is_discarded()
             || !(is_sure || (ends.source.is_none() && self.has_let_go(ends, cluster)))
@@ -175,18 +185,19 @@ impl<'a> Testimony<'a> {
         }
         // A destination that was heard earlier has its word in the records already.
         let was_heard =
-            !self.witnesses.contains_key(&ends.to) && !cluster.node(ends.to).is_some_and(Node::is_awaited);
+            !self.by_node.contains_key(&ends.to) && !cluster.node(ends.to).is_some_and(Node::is_awaited);
         if was_heard
-            && !ends.way.is_failover
-            && !cluster.moves().any(|open| open.id == ends.way.id && open.stage.is_open())
+            && !ends.migration.is_failover
+            && !cluster.moves().any(|open| open.id == ends.migration.id && open.stage.is_open())
         {
             return Vec::new();
         }
-        let (way, speaker) = ends.destination.map_or((ends.way, ends.from), |way| (way, ends.to));
-        let doubt = (!is_sure && way.volumes.iter().any(|volume| volume.share.is_none())).then(|| {
+        let (migration, speaker) =
+            ends.destination.map_or((ends.migration, ends.from), |migration| (migration, ends.to));
+        let doubt = (!is_sure && migration.volumes.iter().any(|volume| volume.share.is_none())).then(|| {
             "its source has it no more, and the copy that was on its way may not be whole".to_owned()
         });
-        parts(way)
+        parts(migration)
             .map(|part| part.landed(epoch).claim(ends.to, revision_of(epoch), speaker, doubt.clone()))
             .collect()
     }
@@ -195,17 +206,17 @@ impl<'a> Testimony<'a> {
     /// source will correct the rest.
     fn awaited(&self, cluster: &Cluster) -> HashMap<Id, Claim> {
         let is_unheard =
-            |node| !self.witnesses.contains_key(node) && cluster.node(*node).is_some_and(Node::is_awaited);
+            |node| !self.by_node.contains_key(node) && cluster.node(*node).is_some_and(Node::is_awaited);
         let open = self.moves.iter().rev().filter(|ends| is_unheard(&ends.from) && !ends.is_discarded());
-        let claims = open.flat_map(|Ends { way, from, to, .. }| {
-            parts(way).map(|part| {
+        let claims = open.flat_map(|Ends { migration, from, to, .. }| {
+            parts(migration).map(|part| {
                 let mut part = part.landed(Epoch::default());
                 // A destination is always told so.
                 if let Held::Volume(volume) = &mut part {
                     volume.made = false;
                 }
-                let (id, claim) = part.claim(*from, revision_of(way.epoch), *to, None);
-                (id, Claim { since: way.epoch, ..claim })
+                let (id, claim) = part.claim(*from, revision_of(migration.epoch), *to, None);
+                (id, Claim { since: migration.epoch, ..claim })
             })
         });
         claims.collect()
@@ -213,11 +224,11 @@ impl<'a> Testimony<'a> {
 
     /// Whether the node has spoken later, and has no trace of it.
     fn is_refuted(&self, id: Id, claim: &Claim) -> bool {
-        claim.node.and_then(|node| self.witnesses.get(&node)).is_some_and(|witness| {
-            let (node, revision) = (witness.node, witness.assignment.revision);
+        claim.node.and_then(|node| self.by_node.get(&node)).is_some_and(|report| {
+            let (node, revision) = (report.node, report.assignment.revision);
             let is_later =
-                (revision > witness.known_to || claim.held.is_some()) && revision >= revision_of(claim.since);
-            (is_later || witness.holdings.is_disowned)
+                (revision > report.known_to || claim.held.is_some()) && revision >= revision_of(claim.since);
+            (is_later || report.holdings.is_disowned)
                 && !self.own.contains(&(node, id))
                 && !self.arriving.contains(&(node, id, claim.since))
         })
@@ -230,10 +241,10 @@ impl<'a> Testimony<'a> {
                 _ if restore.unconfirmed.contains(&own.id) => 0,
                 known_to => known_to.unwrap_or(own.changed.max(restore.revision)),
             };
-            let since = if own.is_local() { own.tenure.since } else { Epoch::default() };
+            let since = if own.is_local() { own.ownership.since } else { Epoch::default() };
             Claim { node: own.node, creation: own.creation, since, revision, held: None, doubt: None }
         };
-        let listed = self.witnesses.values().flat_map(|&Witness { node, assignment, .. }| {
+        let listed = self.by_node.values().flat_map(|&NodeReport { node, assignment, .. }| {
             held(&assignment.vms, &assignment.volumes)
                 .map(move |part| part.claim(node, assignment.revision, node, None))
         });
@@ -241,8 +252,8 @@ impl<'a> Testimony<'a> {
         for (id, claim) in listed.chain(self.moves.iter().flat_map(|ends| self.arrived(ends, cluster))) {
             claims.entry(id).or_default().push(claim);
         }
-        let on_witnesses = self.witnesses.keys().flat_map(|node| cluster.on_node(*node));
-        for own in on_witnesses.filter(|own| matches!(own.kind(), Kind::Vm | Kind::Volume)) {
+        let on_reporting_nodes = self.by_node.keys().flat_map(|node| cluster.on_node(*node));
+        for own in on_reporting_nodes.filter(|own| matches!(own.kind(), Kind::Vm | Kind::Volume)) {
             claims.entry(own.id).or_default();
         }
 
@@ -292,26 +303,34 @@ impl<'a> Testimony<'a> {
 
     /// What was given to a node before that was heard, and is not there, must not cost the source its copies.
     fn take_back(&self, cluster: &Cluster, verdicts: &mut Verdicts) {
-        for way in
-            cluster.moves().filter(|way| way.stage == Stage::Landed && self.witnesses.contains_key(&way.to))
+        for migration in cluster
+            .moves()
+            .filter(|migration| migration.stage == Stage::Landed && self.by_node.contains_key(&migration.to))
         {
             let parts: Vec<_> =
-                held(way.vm.as_slice(), &way.volumes).filter(|part| !part.is_shared()).collect();
+                held(migration.vm.as_slice(), &migration.volumes).filter(|part| !part.is_shared()).collect();
             let is_lost = |part: &Held| matches!(verdicts.winners.get(&part.id()), Some(None));
             let has_moved_on = |part: &Held| {
-                self.moves.iter().any(|ends| ends.from == way.to && ends.way.subject() == part.id())
+                self.moves
+                    .iter()
+                    .any(|ends| ends.from == migration.to && ends.migration.subject() == part.id())
             };
-            if cluster.node(way.from).is_some()
+            if cluster.node(migration.from).is_some()
                 && parts.iter().all(is_lost)
                 && !parts.iter().any(has_moved_on)
             {
                 let doubt =
                     "it was handed over to a node that has no trace of it, so this is the copy from before";
                 let claims = parts.into_iter().map(|part| {
-                    part.claim(way.from, revision_of(way.epoch), way.from, Some(doubt.to_owned()))
+                    part.claim(
+                        migration.from,
+                        revision_of(migration.epoch),
+                        migration.from,
+                        Some(doubt.to_owned()),
+                    )
                 });
                 verdicts.winners.extend(claims.map(|(id, claim)| (id, Some(claim))));
-                verdicts.returned.push(way.id);
+                verdicts.returned.push(migration.id);
             }
         }
     }

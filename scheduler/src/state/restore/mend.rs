@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use hostler_model::resource::{Kind, NicStatus, Spec};
 use hostler_model::value::Id;
 
-use super::rebuild::{Draft, orphanage};
+use super::rebuild::{Draft, request_for_found};
 use crate::state::Resource;
 
 impl Draft<'_, '_> {
@@ -144,7 +144,7 @@ impl Draft<'_, '_> {
                         self.detach(nic, "a later network has taken the place of its own");
                     }
                     self.edit(resource.id, |resource| {
-                        (resource.name, resource.owner) = (resource.id.into(), orphanage(resource.id))
+                        (resource.name, resource.owner) = (resource.id.into(), request_for_found(resource.id))
                     });
                 }
             }

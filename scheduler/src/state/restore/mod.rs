@@ -24,8 +24,8 @@ use hostler_model::resource::Kind;
 use hostler_model::value::{Effect, Id, Name, Reference};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Condition, Context, Departed, Happening, Key, Node, Request, Resource, Timestamp};
-use claims::Testimony;
+use super::{Cluster, Condition, Context, Departed, EventEntry, Key, Node, Request, Resource, Timestamp};
+use claims::NodeReports;
 use differences::difference;
 use rebuild::Draft;
 
@@ -156,14 +156,14 @@ impl Cluster {
             .into_iter()
             .for_each(|id| self.write(Key::Move(id), None));
         let is_reverting = |own: &Resource| own.task().is_some_and(|task| task.verb == Verb::Revert);
-        let busy = self.resources.values().filter(|own| own.bound.is_some() || is_reverting(own));
+        let busy = self.resources.values().filter(|own| own.in_flight.is_some() || is_reverting(own));
         for mut resource in busy.map(|own| Resource::clone(own)).collect::<Vec<_>>() {
             if is_reverting(&resource) {
                 let detail = "its revert to a snapshot goes on only if its node is still at it";
                 differences.push(difference(format_args!("volume/{}", resource.name), "changed", detail));
                 resource.snapshots.iter_mut().for_each(|snapshots| snapshots.task = None);
             }
-            self.put(Resource { bound: None, ..resource });
+            self.put(Resource { in_flight: None, ..resource });
         }
         self.put(Restore {
             taken_at,
@@ -185,9 +185,9 @@ impl Cluster {
         differences
             .iter()
             .for_each(|one| objects.entry(one.change.as_str()).or_default().push(one.object.clone()));
-        let happenings =
-            objects.into_iter().map(|(change, objects)| Happening::new(change, objects, "since the backup"));
-        self.note(now, "restore", happenings.collect());
+        let entries =
+            objects.into_iter().map(|(change, objects)| EventEntry::new(change, objects, "since the backup"));
+        self.note(now, "restore", entries.collect());
         restore.differences.extend(differences);
         restore.unlisted += restore.differences.len().saturating_sub(LISTED);
         restore.differences.truncate(LISTED);
@@ -219,8 +219,11 @@ impl Cluster {
             self.tell(vec![difference(format_args!("node/{name}"), "found", detail)], now);
             self.put(stranger(id, name, key));
         }
-        let given = assignment.iter().flat_map(|held| &held.moves).filter(|way| way.duty != Duty::Discard);
-        for peer in given.filter_map(|way| way.peer) {
+        let given = assignment
+            .iter()
+            .flat_map(|held| &held.moves)
+            .filter(|migration| migration.duty != Duty::Discard);
+        for peer in given.filter_map(|migration| migration.peer) {
             if self.node(peer).is_none() && !self.departed.values().any(|departed| departed.id == peer) {
                 self.put(stranger(peer, peer.into(), no_key(peer)));
             }
@@ -230,24 +233,25 @@ impl Cluster {
     pub(super) fn settle(&mut self, heard: &BTreeMap<Id, Holdings>, context: &mut Context<'_>) {
         let Some(mut restore) = self.restore().cloned() else { return };
         let nothing = Assignment::empty(self.settings.id, self.settings.id, 0);
-        let witnesses = heard.iter().filter_map(|(node, holdings)| {
+        let by_node = heard.iter().filter_map(|(node, holdings)| {
             let assignment = self.own_assignment(*node, holdings).unwrap_or(&nothing);
-            Some(claims::Witness { node: *node, known_to: self.node(*node)?.known_to?, assignment, holdings })
+            Some(claims::NodeReport {
+                node: *node,
+                known_to: self.node(*node)?.known_to?,
+                assignment,
+                holdings,
+            })
         });
-        let testimony = Testimony::new(witnesses);
+        let reports = NodeReports::new(by_node);
         // The bound keeps a node that lies from using up the numbers.
-        let highest = testimony
-            .witnesses
-            .values()
-            .map(|own| own.assignment.revision.min(u64::MAX >> 8))
-            .max()
-            .unwrap_or(0);
+        let highest =
+            reports.by_node.values().map(|own| own.assignment.revision.min(u64::MAX >> 8)).max().unwrap_or(0);
         if !restore.is_settled || highest / INCARNATION >= self.revision / INCARNATION {
             self.revision = (highest.max(self.revision) / INCARNATION + 1) * INCARNATION;
         }
 
-        let forgetful = testimony
-            .witnesses
+        let forgetful = reports
+            .by_node
             .values()
             .filter(|own| own.assignment.revision == 0 && self.on_node(own.node).next().is_some());
         let detail = "it has no stored assignment, so it is given what the backup has for it";
@@ -255,9 +259,9 @@ impl Cluster {
             .filter_map(|own| self.node(own.node))
             .map(|node| difference(format_args!("node/{}", node.name), "doubted", detail))
             .collect();
-        let verdicts = testimony.verdicts(self, &restore);
+        let verdicts = reports.verdicts(self, &restore);
         let mut draft = Draft::new(self, context);
-        draft.rebuild(&testimony, &verdicts);
+        draft.rebuild(&reports, &verdicts);
         draft.mend();
         let (resources, mut doubts) = (draft.resources, draft.doubts);
         let before = self.resources.clone();
@@ -280,27 +284,25 @@ impl Cluster {
         }
         changed.iter().filter_map(|id| before.get(id)).for_each(|old| self.drop_request_if_empty(&old.owner));
 
-        for node in
-            testimony.witnesses.keys().filter_map(|node| self.node(*node)).cloned().collect::<Vec<_>>()
-        {
+        for node in reports.by_node.keys().filter_map(|node| self.node(*node)).cloned().collect::<Vec<_>>() {
             self.put(Node { known_to: None, ..node });
         }
-        verdicts.returned.iter().for_each(|way| self.write(Key::Move(*way), None));
+        verdicts.returned.iter().for_each(|migration| self.write(Key::Move(*migration), None));
         self.close_overtaken_moves();
-        for ends in &testimony.moves {
+        for ends in &reports.moves {
             if self.resume(ends) {
                 let to = self.node(ends.to).map_or_else(|| ends.to.into(), |to| to.name.clone());
                 doubts.insert(
-                    ends.way.subject(),
+                    ends.migration.subject(),
                     format!("it was handed over to {to}, which has no trace of it"),
                 );
-                self.edit(ends.way.subject(), |subject| subject.is_doubted = subject.vm().is_some());
+                self.edit(ends.migration.subject(), |subject| subject.is_doubted = subject.vm().is_some());
             }
         }
         verdicts.ousted.iter().for_each(|(node, vm)| self.oust(*node, vm, self.next_epochs().0));
         for id in &changed {
-            if self.resource(*id).is_some_and(|now| self.is_subject(now) && self.is_parted(now)) {
-                self.call_fellows(*id);
+            if self.resource(*id).is_some_and(|now| self.is_subject(now) && self.is_split_from_group(now)) {
+                self.summon_group(*id);
             }
         }
         for (id, winner) in &verdicts.winners {
@@ -319,9 +321,9 @@ impl Cluster {
         let open = self.restore().filter(|restore| restore.floor.is_none());
         let Some(restore) = open.filter(|_| !self.nodes().any(Node::is_awaited)).cloned() else { return };
         let floor = self.next_epochs().0;
-        let resting = self.of_kind(Kind::Vm).filter(|vm| vm.node.is_some() && vm.bound.is_none());
+        let resting = self.of_kind(Kind::Vm).filter(|vm| vm.node.is_some() && vm.in_flight.is_none());
         for vm in resting.map(|vm| vm.id).collect::<Vec<_>>() {
-            self.edit(vm, |vm| vm.tenure.epoch = floor);
+            self.edit(vm, |vm| vm.ownership.epoch = floor);
         }
         self.put(Restore { floor: Some(floor), ..restore });
     }

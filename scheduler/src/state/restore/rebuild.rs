@@ -9,11 +9,11 @@ use hostler_model::resource::{Backing, Network, Nic, NicStatus, Power, Segment, 
 use hostler_model::value::{Creation, Id, Name};
 use rand::RngExt;
 
-use super::claims::{Claim, Held, Testimony, Verdicts};
+use super::claims::{Claim, Held, NodeReports, Verdicts};
 use crate::state::{Cluster, Context, Hardware, Lease, Resource};
 
 /// Owns what belongs to no other request.
-pub fn orphanage(of: Id) -> Name {
+pub fn request_for_found(of: Id) -> Name {
     "found".parse().unwrap_or_else(|_| of.into())
 }
 
@@ -62,7 +62,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         };
         let mut resource = self.cluster.resource(id).filter(is_same).cloned().unwrap_or_else(|| {
             let creation = creation.unwrap_or_else(|| Creation(self.context.random.random()));
-            Resource::new(id, creation, name.clone(), orphanage(id), spec.clone(), self.context.now)
+            Resource::new(id, creation, name.clone(), request_for_found(id), spec.clone(), self.context.now)
         });
         if let Some(origin) = origin {
             (resource.owner, resource.labels) = (origin.request.clone(), origin.labels.clone());
@@ -70,7 +70,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         Resource { name: name.clone(), spec, changed: revision, ..resource }
     }
 
-    pub fn rebuild(&mut self, testimony: &Testimony<'_>, verdicts: &Verdicts) {
+    pub fn rebuild(&mut self, reports: &NodeReports<'_>, verdicts: &Verdicts) {
         for (&id, winner) in &verdicts.winners {
             let Some(claim @ Claim { held: Some((held, speaker)), .. }) = winner else {
                 if winner.is_none() {
@@ -79,8 +79,7 @@ impl<'a, 'b> Draft<'a, 'b> {
                 continue;
             };
             let nothing = BTreeMap::new();
-            let origins =
-                testimony.witnesses.get(speaker).map_or(&nothing, |witness| &witness.assignment.origins);
+            let origins = reports.by_node.get(speaker).map_or(&nothing, |report| &report.assignment.origins);
             let resource = match held {
                 Held::Vm(vm) => self.vm(vm, claim, origins),
                 Held::Volume(volume) => self.volume(volume, claim, origins.get(&id)),
@@ -88,25 +87,25 @@ impl<'a, 'b> Draft<'a, 'b> {
             self.doubts.extend(claim.doubt.clone().map(|why| (id, why)));
             self.keep(Resource { node: claim.node, ..resource });
         }
-        let mut witnesses: Vec<_> = testimony.witnesses.values().collect();
-        witnesses.sort_by_key(|witness| std::cmp::Reverse(witness.assignment.revision));
-        for witness in witnesses {
+        let mut by_node: Vec<_> = reports.by_node.values().collect();
+        by_node.sort_by_key(|report| std::cmp::Reverse(report.assignment.revision));
+        for report in by_node {
             // No VM has run on it since, so this can lose nothing. Half a revert would leave disks that do not fit together.
-            for held in witness
+            for held in report
                 .assignment
                 .volumes
                 .iter()
                 .filter(|held| held.task.is_some_and(|task| task.verb == Verb::Revert))
             {
                 if self.resources.get(&held.id).is_some_and(|own| {
-                    (own.node, own.creation, own.task()) == (Some(witness.node), held.creation, None)
+                    (own.node, own.creation, own.task()) == (Some(report.node), held.creation, None)
                 }) {
                     self.edit(held.id, |own| {
                         own.snapshots.iter_mut().for_each(|snapshots| snapshots.task = held.task)
                     });
                 }
             }
-            self.networks_and_shares(witness.assignment, witness.assignment.revision > witness.known_to);
+            self.networks_and_shares(report.assignment, report.assignment.revision > report.known_to);
         }
     }
 
@@ -139,7 +138,7 @@ impl<'a, 'b> Draft<'a, 'b> {
                 origin.snapshots.as_deref().and_then(|own| serde_json::from_value(own.clone()).ok());
         }
         if held.share.is_none() {
-            volume.tenure = assigned::Tenure::from(held.copy);
+            volume.ownership = assigned::Ownership::from(held.copy);
         }
         Resource {
             deleting: held.erase,
@@ -223,9 +222,9 @@ impl<'a, 'b> Draft<'a, 'b> {
             claim.revision,
         );
         // Another node may have claimed its disks with the record's epoch.
-        let is_outdone = vm.tenure.epoch > held.tenure.epoch && !held.tenure.epoch.is_zero();
-        let epoch = if is_outdone { cluster.next_epochs().1 } else { held.tenure.epoch };
-        vm.tenure = assigned::Tenure { epoch, ..held.tenure };
+        let is_outdone = vm.ownership.epoch > held.ownership.epoch && !held.ownership.epoch.is_zero();
+        let epoch = if is_outdone { cluster.next_epochs().1 } else { held.ownership.epoch };
+        vm.ownership = assigned::Ownership { epoch, ..held.ownership };
         Resource {
             deleting: held.goal == Goal::Delete,
             hardware: Some(Box::new(hardware)),

@@ -7,14 +7,14 @@ use hostler_model::resource::{NicStatus, Power, Spec};
 use super::Viewer;
 use crate::state::{Condition, Node, Resource};
 
-pub(super) struct Standing {
+pub(super) struct Summary {
     pub phase: Phase,
     pub message: String,
     pub settled: bool,
     pub current: bool,
 }
 
-impl Standing {
+impl Summary {
     fn new(phase: Phase, message: impl Into<String>) -> Self {
         Self { phase, message: message.into(), settled: false, current: true }
     }
@@ -25,12 +25,12 @@ impl Standing {
 }
 
 /// What one node has said of a resource.
-enum Word<'a> {
+enum NodeStatus<'a> {
     /// The node cannot be heard, and why.
     Unheard(String),
     /// It has not had the resource yet.
     NotYet,
-    Said {
+    Reported {
         status: &'a Status,
         current: bool,
     },
@@ -43,9 +43,9 @@ impl Viewer<'_> {
         targets.map(|target| self.last_change(target)).fold(resource.changed, u64::max)
     }
 
-    fn word<'a>(&'a self, node: &Node, resource: &Resource) -> Word<'a> {
+    fn node_status<'a>(&'a self, node: &Node, resource: &Resource) -> NodeStatus<'a> {
         let Some(report) = self.liveness.report(node.id) else {
-            return Word::Unheard(match node.condition {
+            return NodeStatus::Unheard(match node.condition {
                 Condition::Unreachable => format!("node {} is unreachable", node.name),
                 _ if node.is_awaited() => format!(
                     "it is shown as in the backup, until the restore has settled with node {}",
@@ -56,14 +56,14 @@ impl Viewer<'_> {
         };
         match report.statuses.get(&resource.id) {
             Some(status) if status.creation.is_none_or(|creation| creation == resource.creation) => {
-                Word::Said { status, current: report.revision >= self.last_change(resource) }
+                NodeStatus::Reported { status, current: report.revision >= self.last_change(resource) }
             }
-            _ => Word::NotYet,
+            _ => NodeStatus::NotYet,
         }
     }
 
-    pub(super) fn standing(&self, resource: &Resource) -> Standing {
-        let standing = match &resource.spec {
+    pub(super) fn summary(&self, resource: &Resource) -> Summary {
+        let summary = match &resource.spec {
             Spec::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
                 State::Running => (Phase::Running, resource.goal() == Some(Goal::Run)),
                 State::Stopping => (Phase::Running, false),
@@ -79,15 +79,15 @@ impl Viewer<'_> {
                         _ => (Phase::Pending, false),
                     })
                 }
-                _ => Standing::settled(Phase::Detached),
+                _ => Summary::settled(Phase::Detached),
             },
             Spec::Network(_) => self.network(resource),
             Spec::Share(_) => self.share(resource),
         };
         if resource.deleting {
-            Standing { phase: Phase::Deleting, settled: false, ..standing }
+            Summary { phase: Phase::Deleting, settled: false, ..summary }
         } else {
-            self.with_moves(resource, self.with_tasks(resource, standing))
+            self.with_moves(resource, self.with_tasks(resource, summary))
         }
     }
 
@@ -117,12 +117,7 @@ impl Viewer<'_> {
     }
 
     /// For a resource on one node. `reached` gives a state's phase, and whether that is the goal.
-    fn placed(
-        &self,
-        resource: &Resource,
-        first: Phase,
-        reached: impl Fn(State) -> (Phase, bool),
-    ) -> Standing {
+    fn placed(&self, resource: &Resource, first: Phase, reached: impl Fn(State) -> (Phase, bool)) -> Summary {
         let Some(node) = resource.node.and_then(|id| self.cluster.node(id)) else {
             let owner = self
                 .cluster
@@ -131,22 +126,22 @@ impl Viewer<'_> {
                 .filter(|_| resource.nic().is_some())
                 .unwrap_or(resource);
             let why = self.cluster.request(&owner.owner).and_then(|request| request.waiting.clone());
-            return Standing::new(Phase::Pending, why.unwrap_or_default());
+            return Summary::new(Phase::Pending, why.unwrap_or_default());
         };
-        match self.word(node, resource) {
-            Word::Unheard(why) => Standing { current: false, ..Standing::new(Phase::Unknown, why) },
-            Word::NotYet => Standing { current: false, ..Standing::new(first, "") },
+        match self.node_status(node, resource) {
+            NodeStatus::Unheard(why) => Summary { current: false, ..Summary::new(Phase::Unknown, why) },
+            NodeStatus::NotYet => Summary { current: false, ..Summary::new(first, "") },
             // The cause may be just what the latest change has mended.
-            Word::Said { status: Status { state: State::Failed, .. }, current: false } => {
-                Standing { current: false, ..Standing::new(first, "") }
+            NodeStatus::Reported { status: Status { state: State::Failed, .. }, current: false } => {
+                Summary { current: false, ..Summary::new(first, "") }
             }
-            Word::Said { status, current } => {
+            NodeStatus::Reported { status, current } => {
                 let (phase, is_goal) = match status.state {
                     State::Failed => (Phase::Failed, false),
                     State::Unknown => (Phase::Unknown, false),
                     state => reached(state),
                 };
-                Standing {
+                Summary {
                     phase,
                     message: status.message.clone(),
                     settled: is_goal && current && !status.lag.is_some_and(|lag| lag.is_changing),
@@ -156,57 +151,57 @@ impl Viewer<'_> {
         }
     }
 
-    fn volume(&self, resource: &Resource) -> Standing {
-        let standing = self.placed(resource, Phase::Creating, |state| match state {
+    fn volume(&self, resource: &Resource) -> Summary {
+        let summary = self.placed(resource, Phase::Creating, |state| match state {
             State::Ready => (Phase::Ready, true),
             _ if resource.made => (Phase::Ready, false),
             _ => (Phase::Creating, false),
         });
         // A volume that lies unused on a share does not depend on the node that happened to make it.
         let is_at_rest = resource.made && !resource.is_local() && !resource.deleting;
-        if standing.phase == Phase::Unknown
+        if summary.phase == Phase::Unknown
             && is_at_rest
             && self.cluster.users_of(resource.id).next().is_none()
         {
-            return Standing { phase: Phase::Ready, settled: true, ..standing };
+            return Summary { phase: Phase::Ready, settled: true, ..summary };
         }
-        standing
+        summary
     }
 
     /// A network exists only on the nodes that have a VM on it, and is as good as the worst of those.
-    fn network(&self, resource: &Resource) -> Standing {
-        let mut standing = Standing::settled(Phase::Ready);
+    fn network(&self, resource: &Resource) -> Summary {
+        let mut summary = Summary::settled(Phase::Ready);
         for node in self.cluster.nodes_on_network(resource.id) {
-            match self.word(node, resource) {
-                Word::Said { status, current: true } if status.state != State::Ready => {
+            match self.node_status(node, resource) {
+                NodeStatus::Reported { status, current: true } if status.state != State::Ready => {
                     let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };
                     let message = if status.message.is_empty() {
                         String::new()
                     } else {
                         format!("on {}: {}", node.name, status.message)
                     };
-                    standing = Standing::new(phase, message);
+                    summary = Summary::new(phase, message);
                     if phase == Phase::Failed {
                         break;
                     }
                 }
-                Word::Said { current: false, .. } | Word::NotYet => {
-                    standing = Standing { current: false, ..Standing::new(Phase::Pending, "") }
+                NodeStatus::Reported { current: false, .. } | NodeStatus::NotYet => {
+                    summary = Summary { current: false, ..Summary::new(Phase::Pending, "") }
                 }
-                Word::Said { .. } | Word::Unheard(_) => {}
+                NodeStatus::Reported { .. } | NodeStatus::Unheard(_) => {}
             }
         }
-        standing
+        summary
     }
 
     /// A share is ready once a node can use it and every other node that can be heard has tried.
-    fn share(&self, resource: &Resource) -> Standing {
+    fn share(&self, resource: &Resource) -> Summary {
         let (mut ready, mut trying, mut faults) = (0, 0, Vec::new());
         for node in self.cluster.nodes().filter(|node| self.cluster.uses_share(node, resource)) {
-            match self.word(node, resource) {
-                Word::Unheard(_) => {}
-                Word::NotYet | Word::Said { current: false, .. } => trying += 1,
-                Word::Said { status, .. } => match status.state {
+            match self.node_status(node, resource) {
+                NodeStatus::Unheard(_) => {}
+                NodeStatus::NotYet | NodeStatus::Reported { current: false, .. } => trying += 1,
+                NodeStatus::Reported { status, .. } => match status.state {
                     State::Ready => ready += 1,
                     State::Blank if !resource.made => trying += 1,
                     State::Working | State::Gone if status.message.is_empty() => trying += 1,
@@ -223,14 +218,14 @@ impl Viewer<'_> {
         };
         let founder_failed = resource.node.and_then(|id| self.cluster.node(id)).is_some_and(|node| {
             !resource.made
-                && matches!(self.word(node, resource), Word::Said { status, current: true } if status.state == State::Failed)
+                && matches!(self.node_status(node, resource), NodeStatus::Reported { status, current: true } if status.state == State::Failed)
         });
         match ready {
             0 if founder_failed || (trying == 0 && !faults.is_empty()) => {
-                Standing::new(Phase::Failed, message)
+                Summary::new(Phase::Failed, message)
             }
-            0 => Standing::new(Phase::Pending, message),
-            _ => Standing { settled: trying == 0, ..Standing::new(Phase::Ready, message) },
+            0 => Summary::new(Phase::Pending, message),
+            _ => Summary { settled: trying == 0, ..Summary::new(Phase::Ready, message) },
         }
     }
 }

@@ -24,14 +24,14 @@ pub fn now() -> Timestamp {
 }
 
 #[derive(Clone)]
-pub struct Owner {
+pub struct StateThread {
     /// The queue while this scheduler leads, and otherwise why it does not.
     seat: watch::Sender<Result<mpsc::Sender<Job>, String>>,
     /// Where there are several schedulers, their addresses.
     servers: std::sync::Arc<[String]>,
 }
 
-impl Owner {
+impl StateThread {
     pub fn new(servers: &[Address]) -> Self {
         let seat = watch::Sender::new(Err("this scheduler is starting".to_owned()));
         Self { seat, servers: servers.iter().map(ToString::to_string).collect() }
