@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hostler_drivers::Fault;
+use hostler_model::assigned::Task;
 use hostler_model::value::Id;
 
-use crate::plan::Action;
+use crate::plan::{Action, SnapshotWork};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 /// The longest delay after a quick action, so that a repair is noticed soon.
@@ -45,27 +46,37 @@ pub struct History {
     /// An action stays here until an observation that began after its end has arrived.
     pub busy: BTreeMap<Id, Action>,
     past: BTreeMap<Id, LastAttempt>,
-    /// By the first volume that the work is on. It is kept apart so that other work on the same VM, between two tries,
-    /// does not make each try look like the first.
+    /// By the lowest id of the volumes that the work is on. It is kept apart so that other work on the same VM, between
+    /// two tries, does not make each try look like the first.
     past_snapshot_work: BTreeMap<Id, LastAttempt>,
     /// When each VM was first asked to shut down.
     pub stopping: BTreeMap<Id, Instant>,
 }
 
-fn first_snapshot_volume(action: &Action) -> Option<Id> {
-    let Action::Snapshot(work) = action.parts().last()? else { return None };
+fn snapshot_work(action: &Action) -> Option<&SnapshotWork> {
+    if let Action::Snapshot(work) = action.parts().last()? { Some(work) } else { None }
+}
+
+fn lowest_snapshot_volume(action: &Action) -> Option<Id> {
+    let work = snapshot_work(action)?;
     let open = work.open.iter().flat_map(|(_, volumes)| volumes);
-    open.chain(&work.closed).map(|(_, volume)| volume.id).next()
+    open.chain(&work.closed).map(|(_, volume)| volume.id).min()
 }
 
 impl History {
     /// How this very action ended last, if it was the last one on the resource.
     pub fn past(&self, id: Id, action: &Action) -> Option<&LastAttempt> {
-        let past = match first_snapshot_volume(action) {
+        let past = match lowest_snapshot_volume(action) {
             Some(volume) => self.past_snapshot_work.get(&volume),
             None => self.past.get(&id),
         };
         past.filter(|past| past.action == *action)
+    }
+
+    /// The last try at a task on these volumes, whether or not a QEMU had them open then.
+    pub fn past_task(&self, task: Task, volumes: impl Iterator<Item = Id>) -> Option<&LastAttempt> {
+        let past = self.past_snapshot_work.get(&volumes.min()?)?;
+        snapshot_work(&past.action).filter(|work| work.task == task).map(|_| past)
     }
 
     /// Why the last action on the resource failed, whichever that was.
@@ -80,7 +91,7 @@ impl History {
                 && now.saturating_duration_since(past.next_try()) < SERIES_GAP + took
         });
         let times = series.map_or(1, |past| past.times.saturating_add(1));
-        let (pasts, key) = match first_snapshot_volume(&action) {
+        let (pasts, key) = match lowest_snapshot_volume(&action) {
             Some(volume) => (&mut self.past_snapshot_work, volume),
             None => (&mut self.past, id),
         };

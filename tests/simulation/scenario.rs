@@ -82,6 +82,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
         world.heal(number);
     }
     world.outlast_restore(&requests.iter().map(|request| request.0).chain(["nas"]).collect::<Vec<_>>())?;
+    (0..world.nodes.len()).for_each(|number| world.release(number));
     let texts = requests.iter().map(|request| (request.0, request_text(*request, tolerated, "running")));
     for (id, text) in texts.chain([("nas", nas)]).filter(|_| has_restores) {
         if world
@@ -89,10 +90,9 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
             .iter()
             .any(|core| core.cluster.request(&id.parse().unwrap()).is_some_and(|own| own.waiting.is_some()))
         {
-            world.apply(&text);
+            world.apply_until_accepted(&text)?;
         }
     }
-    (0..world.nodes.len()).for_each(|number| world.release(number));
     world.converge()?;
     if is_outage && world.hosts.launches != launches {
         return Err(Breach::Stopped(world.nodes[0].id));
@@ -127,6 +127,20 @@ impl World {
     fn apply(&mut self, text: &str) {
         let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
         drop(self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }));
+    }
+
+    /// A request that is placed in part is refused while its node is not ready, and the operator then tries again.
+    fn apply_until_accepted(&mut self, text: &str) -> Result<(), Breach> {
+        let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
+        for _ in 0..TICKS_TO_CONVERGE {
+            if self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }).is_ok()
+            {
+                return Ok(());
+            }
+            self.tick();
+            self.hosts.breach.take().map_or(Ok(()), Err)?;
+        }
+        Err(Breach::Stuck("a request is never accepted".to_owned()))
     }
 
     fn heal(&mut self, number: usize) {

@@ -77,6 +77,13 @@ impl<'a> Planner<'a> {
             Blocker::Fault(fault) if task.verb == Verb::Revert => Blocker::Waiting(fault.message),
             blocker => blocker,
         };
+        // Once the scheduler may have heard of a failure, the task is not tried again, even if the VM has stopped since.
+        if let Some(past) = self.history.past_task(task, volumes.iter().map(|volume| volume.id))
+            && let Err(fault) = &past.result
+            && (fault.lasting || (task.verb != Verb::Revert && past.times >= TRIES))
+        {
+            return Err(Fault::lasting(fault).into());
+        }
         if task.verb == Verb::Revert && !volumes.iter().all(|volume| self.is_revert_stored(volume)) {
             return Err(Blocker::unstored());
         }
@@ -126,12 +133,9 @@ impl<'a> Planner<'a> {
             user.filter(|_| open.is_none()).map(|vm| self.claims(vm)).transpose()?.unwrap_or_default();
         actions.push(Action::Snapshot(Box::new(SnapshotWork { task, open, closed })));
         let action = Action::InOrder(actions);
-        match self.history.past(subject, &action).map(|past| (past.result.clone(), past.times)) {
-            Some((Ok(()), _)) => Ok(()),
-            Some((Err(fault), times)) if fault.lasting || (task.verb != Verb::Revert && times >= TRIES) => {
-                Err(Fault::lasting(fault).into())
-            }
-            _ => Err(self.attempt(subject, None, action, "")),
+        if self.history.past(subject, &action).is_some_and(|past| past.result.is_ok()) {
+            return Ok(());
         }
+        Err(self.attempt(subject, None, action, ""))
     }
 }
