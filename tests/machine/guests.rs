@@ -3,9 +3,10 @@
 use crate::host::BootedHost;
 use crate::site::{Cpu, NFS_SERVER, SHARE, Site};
 
-fn type_line(host: &BootedHost, vm: &str, line: &str) {
+/// Returns before the guest has run it.
+fn type_line(host: &BootedHost, line: &str) {
     host.write("/run/typed", line);
-    host.sh(&format!("cat /run/typed >$(virsh ttyconsole {vm})"));
+    host.sh("hostler console web --quiet-for 10s </run/typed");
 }
 
 #[test]
@@ -32,20 +33,20 @@ fn a_nat_guest_cannot_reach_the_nfs_server_pauses_at_a_quota_and_stays_down_once
         "ping -c 1 -W 60 {NFS_SERVER} >/dev/null && echo server-answers; for target in '{NFS_SERVER} 2049' '{NFS_SERVER} 111' '198.18.1.1 7443'; \
          do nc -w 15 $target -e true 2>/dev/null && echo port-open || echo port-closed; done"
     );
-    type_line(hv1, &vm, &tries);
+    type_line(hv1, &tries);
     hv1.until_guest_says(&vm, "^port-", 3);
     assert_eq!(
         hv1.sh("hostler logs web | tr -d '\\r' | grep -E '^(server|port)-' | xargs"),
         "server-answers port-closed port-closed port-closed"
     );
 
-    type_line(hv1, &vm, "dd if=/dev/zero of=/dev/vdb bs=1M count=16 conv=fsync; echo written $?");
+    type_line(hv1, "dd if=/dev/zero of=/dev/vdb bs=1M count=16 conv=fsync; echo written $?");
     hv1.until("hostler get vm web | grep Paused");
     hv1.until(&format!("test $(journalctl -u hostler-agent | grep -c 'done: resume vm {vm}') -ge 3"));
     nas.sh("setquota -u libvirt-qemu 0 0 0 0 /srv/vms");
     hv1.until_guest_says(&vm, "^written 0", 1);
     assert_eq!(hv1.qemu_of(&vm), qemu);
 
-    type_line(hv1, &vm, "poweroff -f");
+    type_line(hv1, "sleep 30; poweroff -f");
     hv1.until("hostler get vm web -o json | grep '\"status\": \"poweroff\"'");
 }
