@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use hostler_api::Client;
 use hostler_api::wire::{Collection, Detail, ErrorCode, EventOptions, Phase, View};
+use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
-use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, Name};
 
 use crate::output::{self, Growing, note, printable};
@@ -124,6 +124,7 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
                 ("Disk", of(used.disk, facts.capacity.disk)),
                 ("Virtualization", joined(facts.virtualization)),
                 ("Taints", joined(taints)),
+                ("Version", joined(Some(&facts.version))),
             ]
         }
         Detail::Request { resources, .. } => vec![("Resources", resources.len().to_string())],
@@ -256,7 +257,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Foreign guests", joined(&facts.foreign_guests)),
             ("Machine", joined(&facts.machine)),
             ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),
-            ("Agent", facts.version.clone()),
+            ("Capabilities", joined(facts.capabilities.iter())),
         ]),
         Detail::Volume { snapshots, .. } => fields.push(("Snapshots", joined(snapshots))),
         Detail::Share { nodes, .. } => fields.push(("Nodes", joined(nodes))),

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use hostler_api::ClientError;
 use hostler_api::wire::{Action, Collection, LossOptions, Plan, PlanOptions};
+use hostler_model::kinds::Kind;
 use hostler_model::placement::Strategy;
 use hostler_model::problem::list;
-use hostler_model::resource::Kind;
 use hostler_model::value::Reference;
-use hostler_scheduler::state::{OfflineError, plan_offline};
+use hostler_scheduler::{OfflineError, plan_offline};
 
 use crate::failure::bad_input;
 use crate::input::Input;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hostler_api::wire::{Action, Collection, Outcome, PowerChange, Switch};
+use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
-use hostler_model::resource::Kind;
 use hostler_model::value::Name;
 
 use crate::output::{self, Format, note};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use hostler_api::Client;
 use hostler_api::wire::{Collection, NewSnapshot, Phase, RevertOptions, SnapshotView};
+use hostler_model::kinds::Kind;
 use hostler_model::problem::list;
-use hostler_model::resource::Kind;
 use hostler_model::value::Name;
 
 use crate::output::{self, Format, note, one_line, printable};

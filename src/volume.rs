@@ -10,7 +10,7 @@ use hostler_api::parcel::{self, Header, Sink, Verdict};
 use hostler_api::wire::{Action, ApplyOptions, Change, Collection, ErrorCode, Phase};
 use hostler_api::{Client, ClientError};
 use hostler_model::disk;
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::fcntl::{FcntlArg, fcntl};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use hostler_api::Client;
 use hostler_api::wire::{Action, Change, Collection, Phase, View};
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::{note, one_line};

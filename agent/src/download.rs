@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use hostler_drivers::Fault;
-use hostler_model::resource::{Checksum, Download};
+use hostler_model::kinds::{Checksum, Download};
 use hostler_model::value::ByteSize;
 use reqwest::{Response, Url};
 use ring::digest;

@@ -9,7 +9,7 @@ use hostler_api::durable::ignore_missing;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{self, Definition, Operation};
 use hostler_drivers::volume::Account;
-use hostler_model::resource::Firmware;
+use hostler_model::kinds::Firmware;
 use tokio::sync::Semaphore;
 
 use crate::daemon::Services;
@@ -118,7 +118,7 @@ fn perform_blocking(action: &Action, host: &Services) -> Result<(), Fault> {
 
 /// SeaBIOS tries one disk only, so it is given the first that it could boot. UEFI tries each in turn.
 fn boot_disk(definition: &Definition, account: Account) -> usize {
-    if definition.vm.firmware != Firmware::Bios || definition.disks.len() < 2 {
+    if definition.vm.hardware.firmware != Firmware::Bios || definition.disks.len() < 2 {
         return 0;
     }
     definition.disks.iter().position(|disk| account.has_boot_signature(&disk.path)).unwrap_or(0)

@@ -8,9 +8,9 @@ use hostler_drivers::Fault;
 use hostler_drivers::network::{Links, Trunk, mtus};
 use hostler_drivers::vm::{HostCapabilities, Libvirt};
 use hostler_drivers::volume::{ImageFolders, Survey, room};
+use hostler_model::capability::Capabilities;
 use hostler_model::node::{Facts, Virtualization};
-use hostler_model::resource::Arch;
-use hostler_model::value::ByteSize;
+use hostler_model::value::{Arch, ByteSize};
 
 use crate::deadline::within;
 use crate::{Config, Folders};
@@ -29,6 +29,7 @@ pub fn fixed(config: &Config) -> Facts {
         uplink: config.uplink.clone(),
         migration_port: Some(config.migration_port.get()),
         allowed_vlans: config.allowed_vlans.clone(),
+        capabilities: Capabilities::all(),
         ..Facts::default()
     }
 }

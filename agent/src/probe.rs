@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_drivers::Fault;
 use hostler_drivers::volume::{Pool, Survey};
-use hostler_drivers::{network, vm};
-use hostler_model::resource::HostPort;
+use hostler_drivers::{Fault, network, vm};
+use hostler_model::kinds::HostPort;
 use tokio::sync::mpsc;
 
 use crate::daemon::Services;

@@ -11,8 +11,8 @@ use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::volume::{Pool, Survey};
 use hostler_drivers::{Fault, vm};
 use hostler_model::assigned::Assignment;
+use hostler_model::kinds::{HostPort, Protocol};
 use hostler_model::node::Facts;
-use hostler_model::resource::{HostPort, Protocol};
 use hostler_model::value::Id;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -388,7 +388,7 @@ impl Reconciler {
                     .desired
                     .iter()
                     .flat_map(Desired::volumes)
-                    .filter(|volume| volume.share == *share)
+                    .filter(|volume| volume.location.share() == *share)
                     .map(|volume| pool.path_of(volume));
                 Query::Pool(pool.clone(), files.collect())
             }),

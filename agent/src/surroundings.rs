@@ -5,8 +5,9 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use hostler_drivers::network::{Resolver, Surroundings};
 use hostler_model::assigned::Assignment;
-use hostler_model::perimeter::{NFS_HELPER_PORTS, NFS_PORT, Perimeter};
-use hostler_model::resource::ShareSource;
+use hostler_model::kinds::ShareSource;
+use hostler_model::kinds::share::nfs::NFS_PORT;
+use hostler_model::perimeter::{NFS_HELPER_PORTS, Perimeter};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seen {

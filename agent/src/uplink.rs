@@ -170,7 +170,7 @@ impl SchedulerLink {
                     match polled {
                         Polled::Assigned(assignment) => {
                             after = assignment.revision;
-                            drop(events.send(Event::Assigned(Box::new(assignment))));
+                            drop(events.send(Event::Assigned(assignment)));
                         }
                         Polled::Called(waiting) => waiting.into_iter().for_each(|call| {
                             heard = call.number;

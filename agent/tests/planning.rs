@@ -13,8 +13,8 @@ use hostler_drivers::network::{Wired, tap_name};
 use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
 use hostler_drivers::volume::{Account, Stored, Survey};
 use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
+use hostler_model::kinds::{Checksum, Download, Image, ShareSource};
 use hostler_model::node::Virtualization;
-use hostler_model::resource::{Checksum, Download, Image, ShareSource};
 use hostler_model::value::{ByteSize, Creation, Id};
 
 /// One VM with a volume and a NIC, as format 1 stores it.
@@ -51,8 +51,8 @@ impl Node {
             free_ports: (0..8).collect(),
             state: RunState::Running,
             is_held: false,
-            vcpus: vm.vcpus,
-            memory: vm.memory,
+            vcpus: vm.hardware.vcpus,
+            memory: vm.hardware.memory,
             disks: vec![setup.local_pool().path_of(&assignment.volumes[0])],
             drives: Vec::new(),
             interfaces: vec![Interface {
@@ -99,7 +99,7 @@ impl Node {
 
     fn see_volume(&mut self, size: Option<ByteSize>) {
         let assignment = &self.desired.assignment;
-        let pool = self.setup.pool(assignment, assignment.volumes[0].share).unwrap();
+        let pool = self.setup.pool(assignment, assignment.volumes[0].location.share()).unwrap();
         let found = (
             pool.path_of(&self.desired.assignment.volumes[0]),
             Ok(size.map(|size| Stored { size, direct_io: true, ..Stored::default() })),
@@ -300,7 +300,7 @@ fn a_failing_start_backs_off_shows_its_cause_and_is_tried_at_once_when_its_spec_
         ]
     );
     node.act(Err(Fault::passing("out of memory")));
-    node.assignment().vms[0].memory = ByteSize::mib(512);
+    node.assignment().vms[0].hardware.memory = ByteSize::mib(512);
     assert_eq!((node.steps().as_str(), node.vm_status().0), ("Start", State::Working));
 }
 
@@ -308,7 +308,7 @@ fn a_failing_start_backs_off_shows_its_cause_and_is_tried_at_once_when_its_spec_
 fn a_running_guest_is_never_restarted_for_a_change() {
     let mut node = Node::at_rest();
     let vm = &mut node.assignment().vms[0];
-    (vm.generation, vm.memory) = (1, ByteSize::mib(256));
+    (vm.generation, vm.hardware.memory) = (1, ByteSize::mib(256));
     assert_eq!((node.steps().as_str(), node.plan().unreserved_use.memory), ("", ByteSize::mib(768)));
     assert!(node.vm_status().1.contains("next started"));
     node.assignment().volumes[0].size = ByteSize::gib(2);
@@ -488,7 +488,9 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
     let download =
         Download { url: "https://example.org/a".into(), checksum: Checksum::Sha256("0".repeat(64)) };
     let volume = &mut node.assignment().volumes[0];
-    (volume.share, volume.made, volume.image) = (Some(id), false, Some(Image::Url(download.clone())));
+    volume.location = hostler_model::kinds::Location::Share(id);
+    volume.made = false;
+    volume.image = Some(Image::Url(download.clone()));
     node.see_volume(None);
     assert!(node.plan().downloads.contains(&download));
 

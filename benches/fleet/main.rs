@@ -85,6 +85,7 @@ impl Fleet {
             capacity: Capacity { cpus: 32, memory: ByteSize::gib(128), disk: ByteSize::gib(1024) },
             machine: Some("pc-q35-7.2".to_owned()),
             uplink: Some("eno1".to_owned()),
+            capabilities: hostler_model::capability::Capabilities::all(),
             ..Facts::default()
         };
         let agents = Agents::start(

@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use hostler_api::Client;
 use hostler_api::wire::Collection;
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use serde_json::json;
 
 use support::agents::{Agents, Habits};

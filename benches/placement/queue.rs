@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use hostler_api::Client;
 use hostler_api::wire::{ApplyOptions, Collection, NodeEdit, PowerChange, Switch};
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use hostler_model::value::Name;
 use serde_json::{Value, json};
 

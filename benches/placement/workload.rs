@@ -30,7 +30,12 @@ fn zones(group: usize) -> [usize; 2] {
 impl Workload {
     pub fn facts() -> Facts {
         let capacity = Capacity { cpus: CPUS as u64, memory: ByteSize::gib(128), disk: ByteSize::gib(1024) };
-        Facts { capacity, machine: Some("pc-q35-7.2".to_owned()), ..Facts::default() }
+        Facts {
+            capacity,
+            capabilities: hostler_model::capability::Capabilities::all(),
+            machine: Some("pc-q35-7.2".to_owned()),
+            ..Facts::default()
+        }
     }
 
     pub fn labels(node: usize) -> Labels {

@@ -2,9 +2,9 @@
 #![cfg(test)]
 
 use hostler_drivers::vm::{Definition, DiskFile, Plug};
-use hostler_model::assigned::{Disk, Goal, Nic, PORTABLE_CPU, Vm};
+use hostler_model::assigned::{Disk, Goal, Nic, Vm};
 use hostler_model::node::Virtualization;
-use hostler_model::value::{ByteSize, Creation, Id, MacAddr, Secret};
+use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 
 fn definition(text: &str) -> Definition {
     let disk = Disk { volume: Id::from_random(2), slot: 1 };
@@ -17,6 +17,8 @@ fn definition(text: &str) -> Definition {
         addresses: vec![[10, 0, 0, 1].into()],
         anti_spoofing: true,
     };
+    let hardware =
+        serde_json::json!({"vcpus": 2, "memory": ByteSize::gib(4), "firmware": "bios", "vnc_password": text});
     Definition {
         is_held: false,
         boot_disk: 0,
@@ -31,12 +33,8 @@ fn definition(text: &str) -> Definition {
             goal: Goal::Run,
             generation: 3,
             boot: Default::default(),
-            vcpus: 2,
-            memory: ByteSize::gib(4),
+            hardware: serde_json::from_value(hardware).unwrap(),
             machine: "pc-q35-7.2".into(),
-            cpu_model: PORTABLE_CPU.into(),
-            firmware: Default::default(),
-            vnc_password: Some(Secret::new(text)),
             ports: Vec::new(),
             cloud_init: None,
             disks: vec![disk],

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use hostler_drivers::Fault;
 use hostler_drivers::volume::{Account, ImageFolders, Pool, Survey};
 use hostler_model::assigned::{Epoch, Volume};
-use hostler_model::resource::Image;
+use hostler_model::kinds::Image;
 use hostler_model::value::{ByteSize, Creation, Id};
 use nix::unistd::{getegid, geteuid};
 
@@ -34,7 +34,7 @@ fn volume(image: Option<&str>) -> Volume {
         name: "data".parse().unwrap(),
         size: ByteSize::mib(64),
         image: image.map(|name| Image::Named(name.to_owned())),
-        share: None,
+        location: Default::default(),
         copy: Default::default(),
         made: false,
         erase: false,

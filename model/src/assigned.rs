@@ -1,23 +1,19 @@
 //! Resolved specs: what the scheduler tells a node to realize.
 //!
-//! Nothing is left to decide, and no annotation is among them. Absence from a list means
+//! They leave nothing for the node to decide. Absence from a list means
 //! nothing: only [`Goal::Delete`] or an `erase` mark, on the same [`Creation`], lets an agent destroy something.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
+use crate::kinds::volume::as_share;
+use crate::kinds::{CloudInit, Hardware, Image, Location, PortForward, ShareSource, Subnet};
 use crate::perimeter::Perimeter;
-use crate::resource::{CloudInit, Firmware, Image, PortForward, ShareSource, Subnet};
-use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, Secret};
-
-/// The CPU model of a VM that names none: the x86-64-v2 level with AES, which servers have had since about
-/// 2011, so that the VM can move between any of them.
-pub const PORTABLE_CPU: &str = "x86-64-v2-aes";
-/// What [`PORTABLE_CPU`] adds to `qemu64`.
-pub const PORTABLE_FEATURES: &[&str] =
-    &["aes", "cx16", "lahf_lm", "pni", "popcnt", "sse4.1", "sse4.2", "ssse3"];
+use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name};
 
 /// Everything that one node should hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,9 +32,13 @@ pub struct Assignment {
     pub shares: Vec<Share>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
-    /// The node's own.
+    /// The node's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
+    /// The scheduler's record of each resource that is named here. A restored scheduler asks for them back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub records: BTreeMap<Id, OpaqueRecord>,
+    /// It stands in for `records` where the agent or the scheduler is of the first release.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<Id, Origin>,
     /// Only for a node that has a NAT or a flat network, or an image to download.
@@ -49,11 +49,22 @@ pub struct Assignment {
     pub vlan_over_vxlan: bool,
 }
 
-/// What a restored scheduler needs in order to record a resource again. A node only keeps it.
+/// A record of the scheduler's. A node keeps it without reading it, and so keeps fields that are newer than its agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct OpaqueRecord(pub Arc<RawValue>);
+
+impl PartialEq for OpaqueRecord {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+/// The parts of a record that the resolved spec does not tell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub request: Name,
-    /// A NIC's.
+    /// Only a NIC has it here, since every other resolved spec has a name of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
@@ -76,6 +87,7 @@ impl Assignment {
             shares: Vec::new(),
             moves: Vec::new(),
             name: None,
+            records: BTreeMap::new(),
             origins: BTreeMap::new(),
             perimeter: None,
             vlan_over_vxlan: false,
@@ -111,13 +123,10 @@ pub struct Vm {
     /// For a VM that can fail over: how long its node may be cut off before another could be running it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tolerated_seconds: Option<u64>,
-    pub vcpus: u32,
-    pub memory: ByteSize,
+    /// Its `cpu_model` is always set.
+    #[serde(flatten)]
+    pub hardware: Hardware,
     pub machine: String,
-    pub cpu_model: String,
-    pub firmware: Firmware,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub vnc_password: Option<Secret>,
     /// In boot order.
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,
@@ -132,9 +141,9 @@ pub struct Vm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Boot {
-    /// A domain that was launched under a lower one has to end.
+    /// The last restart. A domain that was launched before it has to end.
     pub number: u64,
-    /// One that was launched under a lower one than this is not asked first.
+    /// The last forced restart. A domain that was launched before it is destroyed, with no ACPI shutdown.
     pub forced: u64,
     /// How often the VM has been told to run after it was not. A guest's own shutdown from before then counts no more.
     pub starts: u64,
@@ -221,9 +230,8 @@ pub struct Volume {
     pub size: ByteSize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
-    /// `None` for a file on the node.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub share: Option<Id>,
+    #[serde(rename = "share", with = "as_share", default, skip_serializing_if = "Location::is_local")]
+    pub location: Location,
     /// The move that brought this file here. It is part of the file's name, so that a partial or an outdated copy is
     /// never taken for the volume.
     #[serde(default, skip_serializing_if = "Epoch::is_zero")]
@@ -231,7 +239,7 @@ pub struct Volume {
     /// A node has made it, so that it may hold data and must never be made again.
     pub made: bool,
     pub erase: bool,
-    /// Only a copy of the whole file keeps them.
+    /// Snapshots are inside the volume's file, so only a copy of the whole file keeps them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_snapshots: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -270,13 +278,6 @@ impl Network {
     }
 }
 
-impl Carrier {
-    /// The UDP port of VXLAN networks.
-    pub const VXLAN_PORT: u16 = 4789;
-    /// The UDP port of VLAN networks that are carried over VXLAN, where a VLAN id cannot meet an equal VNI.
-    pub const CARRIED_VLAN_PORT: u16 = 8472;
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub id: Id,
@@ -295,14 +296,14 @@ pub enum ShareDuty {
     RemoveFolder,
 }
 
-/// One end of a VM's or a file volume's way to another node. Until the scheduler has recorded its outcome, what
+/// One end of a migration or a failover, of a VM or a file volume. Until the scheduler has recorded its outcome, what
 /// moves is also listed as the source's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub id: Id,
-    /// That of the destination.
+    /// The epoch that the destination would own it with.
     pub epoch: Epoch,
-    /// That of the source.
+    /// The epoch that the source owns it with.
     pub source_epoch: Epoch,
     /// `None` for a volume on its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -310,7 +311,7 @@ pub struct Move {
     /// This end's copies.
     pub volumes: Vec<Volume>,
     pub duty: Duty,
-    /// The other end. As the next, it is only for a restore.
+    /// The node at the other end. Only a restore needs this and `is_failover`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Id>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -1,11 +1,14 @@
 //! Hostler's resources, requests and their validation. Nothing here does I/O.
 //!
-//! Text passes one way: bytes → [`document`] (a tree with positions) → [`request`] (validated, expanded
-//! [`resource`]s). The scheduler resolves those into the [`assigned`] specs that agents realize.
+//! Text passes one way: bytes → [`document`] (a tree with positions) → [`request`] (validated and expanded resources,
+//! whose specs are in [`kinds`]). The scheduler resolves those into the [`assigned`] specs that agents realize.
 
 pub mod assigned;
+pub mod capability;
 pub mod disk;
 pub mod document;
+pub mod fields;
+pub mod kinds;
 pub mod limits;
 pub mod node;
 pub mod params;
@@ -13,5 +16,4 @@ pub mod perimeter;
 pub mod placement;
 pub mod problem;
 pub mod request;
-pub mod resource;
 pub mod value;

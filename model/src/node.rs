@@ -7,8 +7,10 @@ use std::ops::{Add, Sub};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::resource::{Arch, HostPort};
-use crate::value::{ByteSize, Id, VlanSet, keyword};
+use crate::capability::Capabilities;
+use crate::kinds::HostPort;
+use crate::kinds::vm::PORTABLE_CPU;
+use crate::value::{Arch, ByteSize, Id, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +75,7 @@ pub struct Mtus {
 
 /// What a node's processor offers guests, as libvirt names it. Each list is of words, in one string since a
 /// scheduler keeps thousands.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Cpu {
     pub vendor: String,
@@ -90,7 +92,7 @@ impl Cpu {
 
     /// Whether it is known to be unable to run a VM's `cpu_model`.
     pub fn cannot_run(&self, model: &str) -> bool {
-        let is_named = !matches!(model, "host-model" | "host-passthrough" | crate::assigned::PORTABLE_CPU);
+        let is_named = !matches!(model, "host-model" | "host-passthrough" | PORTABLE_CPU);
         is_named && !self.models.is_empty() && !self.runs(model)
     }
 
@@ -107,12 +109,24 @@ keyword! {
     }
 }
 
+/// Whether a node can be given work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Ready,
+    /// Its agent is heard, and gives this reason.
+    NotReady(String),
+    Unreachable,
+}
+
 /// A node's capacity and abilities. They change seldom, and the scheduler stores them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Facts {
     /// The agent's release.
     pub version: String,
+    /// An agent that reports none is of the first release.
+    pub capabilities: Capabilities,
     pub arch: Arch,
     /// What the node offers to VMs and file volumes.
     pub capacity: Capacity,
@@ -163,6 +177,7 @@ impl Default for Facts {
     fn default() -> Self {
         Self {
             version: String::new(),
+            capabilities: Capabilities::NONE,
             arch: Arch::default(),
             capacity: Capacity::default(),
             unreserved_use: Capacity::default(),

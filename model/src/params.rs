@@ -5,9 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value as Json};
 
 use crate::document::{self, Node, Numbers, Path, Value};
+use crate::fields::Shape::{self, Flag, Text, Word};
+use crate::fields::{Fields, Table, field};
 use crate::problem::{Position, Problem, quote, suggest};
-use crate::request::{Fields, PARAM};
 use crate::value::{keyword, tidy};
+
+pub(crate) const PARAM: Table = &[
+    field("default", Shape::Any, "Without one, the parameter must be set."),
+    field("type", Word(ParamType::WORDS, ParamType::SYNONYMS), "That of the default, unless it is stated."),
+    field("secret", Flag, "Masks the value in all output."),
+    field("description", Text, "Shown when the value is missing."),
+];
 
 keyword! {
     ParamType, "type" {

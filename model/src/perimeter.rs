@@ -10,10 +10,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::kinds::HostPort;
 use crate::problem::quote;
-use crate::resource::HostPort;
 
-pub const NFS_PORT: u16 = 2049;
 /// The port mapper and `mountd`, through which NFS 3 reaches the same files.
 pub const NFS_HELPER_PORTS: [u16; 2] = [111, 20048];
 

@@ -74,8 +74,6 @@ fn a_file_means_the_same_however_it_was_saved() {
         text.replace('\n', "\r").into_bytes(),
         wide(&marked, u16::to_le_bytes),
         wide(&marked, u16::to_be_bytes),
-        wide(&text, u16::to_le_bytes),
-        marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
         format!("# comment\n---\n{text}...\n---\n# nothing\n").into_bytes(),
         meaning(&text).replace('🙂', "\\ud83d\\ude42").replace(",\"", ",\n\t\"").into_bytes(),
     ] {
@@ -248,6 +246,8 @@ fn what_is_no_text_or_no_request_is_refused() {
         (b"# only a comment\n---\n", "no request"),
         (b"spec:\n  - name: caf\xe9\n", "UTF-8"),
         (b"spec: []\n\0id: x", "NUL"),
+        (b"\xff\xfe\0\0s\0\0\0:\0\0\0", "save it as UTF-8"),
+        (b"s\0p\0e\0c\0:\0", "save it as UTF-8"),
         (b"type: vm/kvm\nname: a", "under `spec:`"),
         (b"spec:\n\t- a", "plain spaces"),
         (b"spec: &a [*a]", "alias"),

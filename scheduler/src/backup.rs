@@ -4,7 +4,9 @@
 use ring::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Cluster, Record, Timestamp};
+use crate::clock::Timestamp;
+use crate::cluster::Cluster;
+use crate::records::{Record, Records};
 use crate::store::FORMAT;
 
 /// How every backup begins.
@@ -50,7 +52,7 @@ pub fn write(
     taken_at: Timestamp,
 ) -> impl Iterator<Item = serde_json::Result<Vec<u8>>> + use<> {
     let header = Header { hostler_backup: FORMAT, revision: cluster.revision(), taken_at };
-    let (mut records, mut sum) = (cluster.records().into_iter(), Some(Context::new(&SHA256)));
+    let (mut records, mut sum) = (cluster.to_vec().into_iter(), Some(Context::new(&SHA256)));
     let chunk = move || {
         Some(records.by_ref().take(RECORDS_PER_CHUNK).collect::<Vec<_>>()).filter(|chunk| !chunk.is_empty())
     };
@@ -82,6 +84,6 @@ pub fn read(file: &[u8]) -> Result<(Header, Cluster), BackupError> {
             .map_err(|_| BackupError::Damaged(format!("line {} cannot be read", index + 1)))
     };
     let records = body.split_inclusive(|byte| *byte == b'\n').enumerate().skip(1).map(decode);
-    let cluster = Cluster::from_records(records.collect::<Result<Vec<Record>, _>>()?, header.revision);
-    Ok((header, cluster.ok_or_else(|| damaged("it has no cluster record"))?))
+    let cluster = Records::from_records(records.collect::<Result<Vec<Record>, _>>()?, header.revision);
+    Ok((header, cluster.ok_or_else(|| damaged("it has no cluster record"))?.into()))
 }

@@ -2,34 +2,43 @@
 //!
 //! | Task | Takes | Gives |
 //! |---|---|---|
-//! | `server`, one task a connection | TLS and HTTP | jobs for the owner, and streams between clients and nodes |
-//! | `owner`, one thread | jobs | commands to [`state`], batches to [`store`], wake-ups to long polls. With etcd, only while it leads |
+//! | `server`, one task for each connection | TLS and HTTP | jobs for the state thread, and streams between clients and nodes |
+//! | the state thread | jobs | commands to the [`Cluster`], batches to the [`store`], wake-ups to long polls. With etcd, only while it leads |
 //! | `renewal` | time | new certificates for the server and the admin |
-//! | the tick | time | a job that marks silent nodes and evicts, and then food for the watchdog |
+//! | the tick | time | a job that marks silent nodes and evicts, and then word to systemd's watchdog |
 //!
-//! [`state`] and `placement` are pure: the clock and randomness are arguments.
+//! Each folder imports only those before it: `kinds`, `records`, `assignment`, `placing`, `moves`, `commands`, `restore`,
+//! `cluster`, `reports`, `view`, `runtime`, `server`, `daemon`. Everything up to `cluster` is pure: the clock and
+//! randomness are arguments.
 
+mod assignment;
 mod authority;
+mod authorize;
 pub mod backup;
+mod clock;
+mod cluster;
+mod commands;
 mod config;
-mod core;
+mod consequences;
+mod context;
 mod daemon;
-mod leadership;
-mod liveness;
-mod placement;
-mod renewal;
+pub mod kinds;
+pub mod moves;
+mod outcome;
+mod placing;
+pub mod records;
+mod reports;
 mod restore;
-mod second_hosts;
+mod runtime;
 mod server;
-pub mod state;
-mod state_thread;
 pub mod store;
-mod survey;
-mod timers;
 mod view;
 
+pub use cluster::{Cluster, Command};
+pub use commands::{Credential, OfflineError, plan_offline};
 pub use config::{Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
-pub use core::Core;
-pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError};
-pub use restore::restore;
+pub use context::Context;
+pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError, restore};
+pub use restore::may_readmit;
+pub use runtime::Core;
 pub use server::openapi;

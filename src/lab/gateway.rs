@@ -11,8 +11,8 @@ use hostler_api::Client;
 use hostler_api::wire::{Collection, Detail, ProgressQuery, View};
 use hostler_drivers::network::{Networks, Settings, Wiring, bridge_name};
 use hostler_model::assigned::{self, Carrier};
+use hostler_model::kinds::{Kind, Network, Segment, Spec};
 use hostler_model::request::RequestFile;
-use hostler_model::resource::{Kind, Network, Segment, Spec};
 use hostler_model::value::Id;
 use ipnet::Ipv4Net;
 use nix::net::if_::if_nametoindex;
@@ -116,7 +116,7 @@ async fn wanted(client: &Client, over_vxlan: bool) -> Result<(Wiring, Routes)> {
         let carrier = match over_vxlan {
             true => Carrier::Vxlan {
                 vni: vlan.into(),
-                port: Carrier::CARRIED_VLAN_PORT,
+                port: hostler_model::kinds::network::CARRIED_VLAN_PORT,
                 peers: peers.clone().collect(),
             },
             false => Carrier::Vlan { id: vlan },

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_agent::{CapacityOverride, Reserve};
 use hostler_api::durable;
 use hostler_api::wire::{ApplyOptions, Collection, Detail, NewToken, Phase};
+use hostler_model::kinds::Kind;
 use hostler_model::node::Virtualization;
-use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Id};
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use hostler_api::Client;
 use hostler_api::wire::{Cancellation, Detail, DrainRequest, Migration, Outcome, Phase, PlannedMove, View};
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name, Reference};
 
 use crate::failure::bad_input;

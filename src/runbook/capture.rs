@@ -1,8 +1,8 @@
 //! Takes one value out of a reply. No match, or several where one is expected, is an error.
 
 use hostler_model::document::{Entry, Node, Path, Value as Shape};
+use hostler_model::fields::{Field, Fields, Table};
 use hostler_model::problem::{Problem, quote, suggest};
-use hostler_model::request::{Field, Fields, Table};
 use hostler_model::value::fold;
 use regex::Regex;
 use serde_json::Value;

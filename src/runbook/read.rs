@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use hostler_model::document::{self, Entry, Node, Path};
+use hostler_model::fields::{Field, Fields, Table};
 use hostler_model::limits;
 use hostler_model::params::Declarations;
 use hostler_model::problem::{Position, Problem, nearest, quote, suggest};
-use hostler_model::request::{Field, Fields, Table};
 use hostler_model::value::fold;
 
 use super::action::{self, Action};

@@ -65,7 +65,7 @@ fn the_schema_is_json_and_names_every_type() {
         .unwrap()
         .iter()
         .map(|resource| resource["title"].as_str().unwrap());
-    assert_eq!(types.collect::<Vec<_>>(), [hostler_model::resource::Type::WORDS, &["node"]].concat());
+    assert_eq!(types.collect::<Vec<_>>(), [hostler_model::kinds::Type::WORDS, &["node"]].concat());
 }
 
 #[test]

@@ -215,5 +215,5 @@ fn a_node_hears_of_an_edit_of_labels_alone() {
     let revision = site.node.assignment().revision;
     site.apply(&vm("wiki", "labels: {tier: db}"), &[]).ok();
     let assignment = site.node.assignment_after(revision).expect("the node was not woken");
-    assert_eq!(assignment.origins[&assignment.vms[0].id].labels["tier"], "db");
+    assert!(assignment.records[&assignment.vms[0].id].0.get().contains(r#""labels":{"tier":"db"}"#));
 }

@@ -59,6 +59,7 @@ impl ScriptedNode {
             address: Some([203, 0, 113, number].into()),
             migration_port: Some(7444),
             bridges: ["br0".to_owned()].into(),
+            capabilities: hostler_model::capability::Capabilities::all(),
             ..Facts::default()
         };
         let runtime = tokio::runtime::Runtime::new().unwrap();

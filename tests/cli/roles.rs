@@ -61,7 +61,7 @@ fn every_route_serves_just_its_roles() {
         .map(|role| ClientConfig::load(&scheduler.user(role).config).unwrap().unwrap());
     let callers = [None, Some(&node), Some(&viewer), Some(&operator), Some(&admin), Some(&scheduler.admin())];
     let statuses = |route: &str, body: &str| callers.map(|who| call(&scheduler, who, route, body).unwrap().0);
-    let lists = hostler_api::wire::Collection::PLURALS.iter().flat_map(|plural| {
+    let lists = hostler_api::wire::Collection::all().map(|kind| kind.plural()).flat_map(|plural| {
         [
             (format!("GET /v1/{plural}"), "", "viewer", 200),
             (format!("GET /v1/{plural}/{{name}}"), "", "viewer", 404),

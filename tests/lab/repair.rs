@@ -3,10 +3,9 @@
 use hostler_drivers::network::tap_name;
 
 use crate::console::Guest;
-use crate::kills;
 use crate::lab::{idle_vm, request, vlan};
 use crate::support::until;
-use crate::up;
+use crate::{kills, up};
 
 #[test]
 fn a_link_a_rule_or_a_domain_removed_by_hand_is_repaired() {

@@ -142,7 +142,7 @@ impl Agent {
                         let pool = pool.unwrap();
                         let paths = desired
                             .volumes()
-                            .filter(|volume| volume.share == share)
+                            .filter(|volume| volume.location.share() == share)
                             .map(|volume| pool.path_of(volume));
                         let survey = hosts.survey(host, &pool, paths);
                         Sight::Pool(pool, survey)

@@ -8,10 +8,12 @@ use hostler_api::wire::{
 };
 use hostler_drivers::vm::RunState;
 use hostler_model::assigned::Goal;
+use hostler_model::kinds::Kind;
+use hostler_model::node::Condition;
 use hostler_model::request::RequestFile;
-use hostler_model::resource::Kind;
 use hostler_model::value::{Id, Name, Reference, Taint};
-use hostler_scheduler::state::{Command, Condition, Resource};
+use hostler_scheduler::Command;
+use hostler_scheduler::records::Resource;
 use rand::RngExt;
 
 use crate::hosts::{Breach, File, SHARE, Sabotage};
@@ -338,10 +340,13 @@ impl World {
         let is_unwanted = |own: &&Resource| {
             is_deleted(own.id)
                 || (own.node.is_none() && !kept.contains(&own.owner.as_str()))
-                || (own.is_doubted && own.vm().is_some() && (own.owner.as_str() == "found" || !is_whole(own)))
+                || (own.is_doubted_vm()
+                    && own.vm().is_some()
+                    && (own.owner.as_str() == "found" || !is_whole(own)))
         };
         let revived: BTreeSet<_> = all().filter(is_unwanted).map(|own| own.owner.clone()).collect();
-        let doubted = cluster.of_kind(Kind::Vm).filter(|vm| vm.is_doubted && !revived.contains(&vm.owner));
+        let doubted =
+            cluster.of_kind(Kind::Vm).filter(|vm| vm.is_doubted_vm() && !revived.contains(&vm.owner));
         for vm in doubted.map(|vm| Reference::Id(vm.id)).collect::<Vec<_>>() {
             self.count("a VM that a restore has doubted");
             drop(self.execute(Command::Power {
@@ -373,7 +378,9 @@ impl World {
                 return Ok(());
             }
         }
-        self.core.iter().for_each(|core| self.say(format_args!("{:#?}", core.cluster.records())));
+        if let Some(core) = &self.core {
+            self.say(format_args!("{:#?}", core.cluster.to_vec()));
+        }
         Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
     }
 
@@ -387,13 +394,13 @@ impl World {
         if all().any(|resource| {
             resource.deleting
                 || resource.node.is_none()
-                || resource.halt.is_some()
+                || resource.halt().is_some()
                 || resource.in_flight.is_some()
                 || resource.task().is_some()
         }) {
             return Some("something is not at rest");
         }
-        if cluster.of_kind(Kind::Vm).any(|vm| cluster.is_split_from_group(vm)) {
+        if cluster.of_kind(Kind::Vm).any(|vm| hostler_scheduler::moves::is_split_from_group(cluster, vm)) {
             return Some("same_host does not hold");
         }
         let counts = |id: &Id| {
@@ -426,18 +433,28 @@ impl World {
             if !wanted.eq(files) || !host.ledger.is_empty() {
                 return Some("a node has other files than it should");
             }
-            let origins = node.stored.as_ref().map(|stored| &stored.assignment.origins);
-            if cluster.on_node(node.id).any(|own| {
-                own.vm().is_some()
-                    && origins.and_then(|all| all.get(&own.id)).is_none_or(|kept| kept.labels != own.labels)
-            }) {
+            let kept_labels = |id: &Id| {
+                let assignment = &node.stored.as_ref()?.assignment;
+                match assignment.records.get(id) {
+                    Some(record) => {
+                        serde_json::from_str::<hostler_scheduler::records::Resource>(record.0.get())
+                            .ok()
+                            .map(|kept| kept.labels)
+                    }
+                    None => assignment.origins.get(id).map(|kept| kept.labels.clone()),
+                }
+            };
+            if cluster
+                .on_node(node.id)
+                .any(|own| own.vm().is_some() && kept_labels(&own.id).as_ref() != Some(&own.labels))
+            {
                 return Some("a node has other labels than the scheduler");
             }
             let lacks_one = |file: &File| {
                 let recorded = cluster
                     .resource(file.volume)
                     .filter(|own| own.node == Some(node.id))
-                    .and_then(|own| own.snapshots.as_ref());
+                    .and_then(|own| own.snapshots());
                 let is_unknowable =
                     |tag| self.tally.contains_key("a restore") && self.hosts.deleted_unstored.contains(tag);
                 recorded.is_some_and(|own| {

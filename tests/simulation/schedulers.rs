@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use hostler_model::assigned::Duty;
-use hostler_scheduler::backup;
-use hostler_scheduler::state::Cluster;
 use hostler_scheduler::store::{Batch, Snapshot, Store, StoreError};
+use hostler_scheduler::{Cluster, backup};
 use rand::RngExt;
 
 use crate::world::World;

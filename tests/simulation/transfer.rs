@@ -77,7 +77,7 @@ impl Hosts {
                     let claim = self.files(ends.to, &path).get(&path)?.claim;
                     let is_seen = self.all[ends.to].share_cut.is_none()
                         && (claim == arrival.source_epoch || self.sabotage == Sabotage::NoEpochCheck);
-                    (volume.share.is_none() || is_seen).then_some(())?;
+                    (volume.location.share().is_none() || is_seen).then_some(())?;
                 }
                 self.copy(transfer, arrival, ends, true)?;
                 Some(if transfer.live.is_some() { Stage::Prepare } else { Stage::Done })
@@ -124,7 +124,7 @@ impl Hosts {
 
     fn copy(&mut self, transfer: &Transfer, arrival: &Arrival, ends: &Ends, at_rest: bool) -> Option<()> {
         for ((pool, volume), (there, copy)) in transfer.volumes.iter().zip(&arrival.volumes) {
-            if volume.share.is_none() && transfer.at_rest.contains(&volume.id) == at_rest {
+            if volume.location.share().is_none() && transfer.at_rest.contains(&volume.id) == at_rest {
                 let source = self.all[ends.from].files.get(&pool.path_of(volume))?.clone();
                 let copy = self.all[ends.to].files.get_mut(&there.path_of(copy))?;
                 copy.data = source.data;

@@ -14,11 +14,12 @@ use hostler_api::wire::{
 use hostler_drivers::Fault;
 use hostler_drivers::vm::Operation;
 use hostler_model::assigned::{Assignment, Verb};
+use hostler_model::capability::Capabilities;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::{ByteSize, Id, Secret};
-use hostler_scheduler::state::{Cluster, Command, Credential, Settings};
+use hostler_scheduler::records::Settings;
 use hostler_scheduler::store::Store;
-use hostler_scheduler::{Config, Core};
+use hostler_scheduler::{Cluster, Command, Config, Core, Credential};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -134,6 +135,8 @@ impl World {
                 capacity,
                 address: Some(address(number)),
                 migration_port: Some(1),
+                // Some nodes keep records, and the others hold assignments of format 1.
+                capabilities: if seed >> number & 1 == 0 { Capabilities::all() } else { Capabilities::NONE },
                 ..Facts::default()
             };
             let (id, name) = (Id::from_random(100 + number as u128), format!("n{number}"));

@@ -7,7 +7,7 @@ use hostler_api::parcel::{self, Header, Sink, Verdict};
 use hostler_drivers::Fault;
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Share, Volume};
-use hostler_model::resource::Checksum;
+use hostler_model::kinds::Checksum;
 use hostler_model::value::ByteSize;
 use tokio::io::AsyncWriteExt;
 

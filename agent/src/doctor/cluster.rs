@@ -84,10 +84,9 @@ pub async fn access(who: &str, credentials: &ClientConfig) -> Vec<Finding> {
                 .impatient();
             match node {
                 Some(node) => client.node_status(node).await.map(Some),
-                None => client
-                    .list(Collection::Resources(hostler_model::resource::Kind::Share))
-                    .await
-                    .map(|_| None),
+                None => {
+                    client.list(Collection::Resources(hostler_model::kinds::Kind::Share)).await.map(|_| None)
+                }
             }
         };
         let answer: Result<_, ClientError> = ask.await;

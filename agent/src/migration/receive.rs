@@ -168,7 +168,7 @@ fn land(arrival: &Arrival, host: &Services) -> Result<Landing, Fault> {
         };
         let stored = found.ok_or_else(|| Fault::passing(format!("{} is not there", path.display())))?;
         // The source has made this claim just now.
-        if volume.share.is_some() && stored.claim != arrival.source_epoch {
+        if volume.location.share().is_some() && stored.claim != arrival.source_epoch {
             return Err(Fault::passing(format!(
                 "{} is not the folder that the source sees",
                 pool.folder().display()
@@ -184,8 +184,10 @@ fn land(arrival: &Arrival, host: &Services) -> Result<Landing, Fault> {
 }
 
 fn open_target(cargo: Cargo, arrival: &Arrival, host: &Services) -> Result<File, Fault> {
-    let local =
-        arrival.volumes.iter().find(|(_, known)| Cargo::Volume(known.id) == cargo && known.share.is_none());
+    let local = arrival
+        .volumes
+        .iter()
+        .find(|(_, known)| Cargo::Volume(known.id) == cargo && known.location.share().is_none());
     match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
         (Some((pool, volume)), _) => pool.open(volume, true),
         (None, Some(((_, folder), name))) => {

@@ -160,7 +160,10 @@ impl Sender<'_> {
         let (migration, epoch) = (self.line.peer.migration, self.transfer.epoch);
         let disks = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
             let (path, direct_io) = landing.disks.get(&volume.id)?.clone();
-            Some((pool.path_of(volume), Relocated { path, direct_io, is_mirrored: volume.share.is_none() }))
+            Some((
+                pool.path_of(volume),
+                Relocated { path, direct_io, is_mirrored: volume.location.share().is_none() },
+            ))
         });
         let libvirt = Path::new(CONTROL_FOLDER).join(migration.to_string());
         let departure = Departure {

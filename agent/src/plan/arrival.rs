@@ -97,9 +97,9 @@ impl<'a> Planner<'a> {
             blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
         }
         for volume in &migration.volumes {
-            let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
+            let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
             match self.find(volume, &pool) {
-                Ok(None) if volume.share.is_none() => {
+                Ok(None) if volume.location.share().is_none() => {
                     let blank = Volume { image: None, ..volume.clone() };
                     blockers.push(self.attempt(
                         volume.id,
@@ -123,8 +123,9 @@ impl<'a> Planner<'a> {
         if self.observed.told.contains(&migration.id) {
             return Err(self.record(migration, Entry::Received));
         }
-        let with_pool =
-            |volume: &Volume| Ok((self.setup.pool(&self.desired.assignment, volume.share)?, volume.clone()));
+        let with_pool = |volume: &Volume| {
+            Ok((self.setup.pool(&self.desired.assignment, volume.location.share())?, volume.clone()))
+        };
         let arrival = Arrival {
             key: key.to_owned(),
             epoch: migration.epoch,

@@ -117,21 +117,24 @@ impl Planner<'_> {
             (vec![Action::Record(migration.id, Entry::Begun)], Vec::new(), Vec::new());
         for volume in &migration.volumes {
             let (path, _) = self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)??;
-            let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
+            let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
             match self.open_in(&path) {
                 Some(holder) if holder.id != migration.subject() => return Err(self.in_use(holder, None)),
-                Some(_) if volume.share.is_none() && volume.has_snapshots => {
+                Some(_) if volume.location.share().is_none() && volume.has_snapshots => {
                     return Err(Fault::lasting(format!(
                         "a live copy would lose the snapshots of volume \"{}\"",
                         volume.name
                     ))
                     .into());
                 }
-                None if volume.share.is_none() => at_rest.push(volume.id),
+                None if volume.location.share().is_none() => at_rest.push(volume.id),
                 _ => {}
             }
             actions.extend(
-                volume.share.map(|_| Action::Claim(pool.clone(), volume.clone(), migration.source_epoch)),
+                volume
+                    .location
+                    .share()
+                    .map(|_| Action::Claim(pool.clone(), volume.clone(), migration.source_epoch)),
             );
             volumes.push((pool, volume.clone()));
         }
@@ -179,7 +182,7 @@ impl Planner<'_> {
             return Err(Blocker::quietly());
         }
         let pool = self.setup.local_pool();
-        let local = migration.volumes.iter().filter(|volume| volume.share.is_none());
+        let local = migration.volumes.iter().filter(|volume| volume.location.share().is_none());
         let mut actions: Vec<_> = local.map(|volume| Action::Erase(pool.clone(), volume.clone())).collect();
         let is_back = |vm: Id| {
             self.vms.iter().any(|own| own.id == vm)

@@ -9,7 +9,7 @@ use super::{Action, Blocker, Hypervisor, Planner};
 impl Planner<'_> {
     fn path_of(&self, disk: &Disk) -> Option<std::path::PathBuf> {
         let volume = self.lookup.volumes.get(&disk.volume)?;
-        Some(self.setup.pool(&self.desired.assignment, volume.share).ok()?.path_of(volume))
+        Some(self.setup.pool(&self.desired.assignment, volume.location.share()).ok()?.path_of(volume))
     }
 
     pub(super) fn lists(&self, vm: &Vm, path: &std::path::Path) -> bool {

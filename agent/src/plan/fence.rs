@@ -21,7 +21,8 @@ const LEAD: Duration = Duration::from_secs(10);
 impl<'a> Planner<'a> {
     fn shared(&self, vm: &Vm) -> Vec<(Pool, &'a Volume)> {
         let volumes = vm.disks.iter().filter_map(|disk| self.lookup.volumes.get(&disk.volume));
-        let pool = |volume: &Volume| self.setup.pool(&self.desired.assignment, Some(volume.share?)).ok();
+        let pool =
+            |volume: &Volume| self.setup.pool(&self.desired.assignment, Some(volume.location.share()?)).ok();
         volumes.filter_map(|volume| Some((pool(volume)?, *volume))).collect()
     }
 

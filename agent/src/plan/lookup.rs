@@ -46,7 +46,8 @@ impl<'a> Lookup<'a> {
         }
         for volume in volumes {
             lookup.volumes.entry(volume.id).or_insert(volume);
-            let path = || setup.pool(assignment, volume.share).ok().map(|pool| pool.path_of(volume));
+            let path =
+                || setup.pool(assignment, volume.location.share()).ok().map(|pool| pool.path_of(volume));
             if volume.erase {
                 lookup.files_to_erase.extend(path());
             }

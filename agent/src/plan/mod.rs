@@ -24,8 +24,8 @@ use hostler_drivers::network::{Wired, Wiring};
 use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
 use hostler_drivers::volume::{Account, Pool, Survey};
 use hostler_model::assigned::{Assignment, Duty, Epoch, Move, Task, Vm, Volume};
+use hostler_model::kinds::Download;
 use hostler_model::node::{Capacity, Virtualization};
-use hostler_model::resource::Download;
 use hostler_model::value::{ByteSize, Creation, Id};
 
 use crate::Folders;

@@ -91,7 +91,8 @@ impl<'a> Planner<'a> {
         for volume in volumes {
             let (path, _) =
                 self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)?.map_err(is_final)?;
-            let entry = (self.setup.pool(&self.desired.assignment, volume.share)?, (*volume).clone());
+            let entry =
+                (self.setup.pool(&self.desired.assignment, volume.location.share())?, (*volume).clone());
             match self.holder(&path)? {
                 None => closed.push(entry),
                 Some(domain) if holder.replace(domain).is_none_or(|other| other.id == domain.id) => {

@@ -9,7 +9,7 @@ use hostler_drivers::vm::{Domain, Operation};
 use hostler_drivers::volume::{Pool, Stored, Survey, cut_short};
 use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
-use hostler_model::resource::{Download, Image};
+use hostler_model::kinds::{Download, Image};
 
 use super::{Action, Blocker, Fetch, Planner, reached};
 
@@ -97,19 +97,21 @@ impl<'a> Planner<'a> {
         match self.survey(pool)? {
             Survey::Found { files, .. } => files.get(&pool.path_of(volume)).ok_or_else(Blocker::quietly),
             Survey::Unmounted => {
-                let mounting =
-                    volume.share.and_then(|share| self.history.past(share, &Action::Mount(pool.clone())));
+                let mounting = volume
+                    .location
+                    .share()
+                    .and_then(|share| self.history.past(share, &Action::Mount(pool.clone())));
                 Err(mounting
                     .and_then(|past| past.result.clone().err())
                     .map_or_else(Blocker::quietly, Blocker::Fault))
             }
-            Survey::NoFolder { .. } if volume.share.is_some() => Err(not_mounted(pool).into()),
+            Survey::NoFolder { .. } if volume.location.share().is_some() => Err(not_mounted(pool).into()),
             Survey::NoFolder { .. } => Err(Blocker::quietly()),
         }
     }
 
     fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Blocker> {
-        let pool = self.setup.pool(&self.desired.assignment, volume.share)?;
+        let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
         let (path, found) = (pool.path_of(volume), self.entry(volume, &pool)?);
         match found.clone() {
             Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
@@ -128,7 +130,7 @@ impl<'a> Planner<'a> {
             // After a crash, the node would not know that it has it, and could not tell a restored scheduler.
             Ok(None) if !self.observed.is_stored => Err(Blocker::unstored()),
             // Another node may have made it since, and erased it.
-            Ok(None) if volume.share.is_some() && self.observed.cut_off_since.is_some() => {
+            Ok(None) if volume.location.share().is_some() && self.observed.cut_off_since.is_some() => {
                 Err(Blocker::Waiting("asking the scheduler".to_owned()))
             }
             Ok(None) => {

@@ -328,7 +328,7 @@ impl<'a> Planner<'a> {
                 .chain(self.expected_vms())
                 .find(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
             size(domain.vcpus, domain.memory)
-                - own.map_or_else(Capacity::default, |vm| size(vm.vcpus, vm.memory))
+                - own.map_or_else(Capacity::default, |vm| size(vm.hardware.vcpus, vm.hardware.memory))
         };
         hypervisor.domains.values().map(beyond).fold(Capacity::default(), std::ops::Add::add)
     }

@@ -15,7 +15,7 @@ use crate::wire::{
 const POLL_GRACE: Duration = Duration::from_secs(5);
 
 pub enum Polled {
-    Assigned(Assignment),
+    Assigned(Box<Assignment>),
     Called(Vec<Call>),
     Nothing,
 }
@@ -55,7 +55,7 @@ impl Client {
         wait: Duration,
     ) -> Result<Option<Assignment>, ClientError> {
         Ok(if let Polled::Assigned(assignment) = self.poll(node, after, None, wait).await? {
-            Some(assignment)
+            Some(*assignment)
         } else {
             None
         })

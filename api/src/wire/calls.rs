@@ -2,7 +2,7 @@
 //! joins the two connections.
 
 use hostler_model::assigned::{Share, Volume};
-use hostler_model::resource::Checksum;
+use hostler_model::kinds::Checksum;
 use hostler_model::value::{Creation, Id};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! Migrations, drains and failover, as operators ask for them and see them.
 
-use hostler_model::resource::Kind;
+use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Id, Name, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

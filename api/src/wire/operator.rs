@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
-use hostler_model::resource::Kind;
 use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

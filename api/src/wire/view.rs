@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 use std::{fmt, str::FromStr};
 
+use hostler_model::kinds::Kind;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::Annotations;
 use hostler_model::problem::{Invalid, quote, suggest};
-use hostler_model::resource::Kind;
 use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,12 @@ pub enum Collection {
 }
 
 impl Collection {
-    pub const PLURALS: &[&str] = &["vms", "volumes", "nics", "networks", "shares", "nodes", "requests"];
+    /// The kinds that users look at most come first.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let mut kinds = Kind::ALL.to_vec();
+        kinds.sort_by_key(|kind| (*kind != Kind::Vm, *kind != Kind::Volume, std::cmp::Reverse(*kind)));
+        kinds.into_iter().map(Self::Resources).chain([Self::Nodes, Self::Requests])
+    }
 
     pub fn singular(self) -> &'static str {
         match self {
@@ -76,7 +81,9 @@ impl FromStr for Collection {
             "node" | "nodes" => Ok(Self::Nodes),
             "request" | "requests" => Ok(Self::Requests),
             _ => text.parse().map(Self::Resources).map_err(|_| {
-                Invalid(format!("unknown kind {}; {}", quote(text), suggest(text, Self::PLURALS)))
+                let plurals: Vec<_> = Self::all().map(Self::plural).collect();
+                let remedy = suggest(text, &Vec::from_iter(plurals.iter().map(String::as_str)));
+                Invalid(format!("unknown kind {}; {remedy}", quote(text)))
             }),
         }
     }

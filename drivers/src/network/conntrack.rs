@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 
-use hostler_model::resource::{HostPort, Protocol};
+use hostler_model::kinds::{HostPort, Protocol};
 use netlink_packet_netfilter::conntrack::{
     self, ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Tuple,
 };

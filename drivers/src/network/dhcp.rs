@@ -9,7 +9,7 @@ use std::time::Duration;
 use dhcproto::v4::{DhcpOption, Message, MessageType, Opcode, OptionCode};
 use dhcproto::{Decodable, Decoder, Encodable};
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
-use hostler_model::resource::{AddressRange, Subnet};
+use hostler_model::kinds::{AddressRange, Subnet};
 use hostler_model::value::{Id, MacAddr};
 use nix::sys::socket::{MsgFlags, recv, send};
 use tokio::io::Interest;

@@ -3,7 +3,6 @@
 
 use std::net::Ipv4Addr;
 
-use hostler_model::assigned::Carrier;
 use nix::sched::{CloneFlags, unshare};
 
 use super::plan::{Shape, Wanted};
@@ -55,7 +54,11 @@ impl Feature {
             Self::Vxlan => {
                 make(
                     "try",
-                    Shape::Vxlan { vni: 1, port: Carrier::VXLAN_PORT, local: Ipv4Addr::LOCALHOST.into() },
+                    Shape::Vxlan {
+                        vni: 1,
+                        port: hostler_model::kinds::network::VXLAN_PORT,
+                        local: Ipv4Addr::LOCALHOST.into(),
+                    },
                 )
                 .await
             }

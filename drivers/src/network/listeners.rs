@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use hostler_model::resource::{HostPort, Protocol};
+use hostler_model::kinds::{HostPort, Protocol};
 
 /// The kernel's numbers for a listening TCP socket, and for a UDP socket that is not connected.
 const TABLES: [(&str, Protocol, &str); 4] = [

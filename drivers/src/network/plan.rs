@@ -281,7 +281,7 @@ pub(super) fn sweep(
 
 #[cfg(test)]
 mod tests {
-    use hostler_model::resource::Subnet;
+    use hostler_model::kinds::Subnet;
 
     use super::*;
     use crate::network::link::LinkKind;

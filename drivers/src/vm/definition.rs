@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use hostler_model::assigned::{Disk, Nic, PORTABLE_CPU, PORTABLE_FEATURES, Vm};
+use hostler_model::assigned::{Disk, Nic, Vm};
+use hostler_model::kinds::vm::{PORTABLE_CPU, PORTABLE_FEATURES};
+use hostler_model::kinds::{Firmware, Hardware};
 use hostler_model::node::Virtualization;
-use hostler_model::resource::Firmware;
-use hostler_model::value::{Id, MacAddr};
+use hostler_model::value::{Arch, Id, MacAddr, Secret};
 
 use super::element::{Element, element};
 use super::{
@@ -134,17 +135,19 @@ impl Definition {
     /// It holds the VNC password: keep it out of logs.
     pub fn to_xml(&self) -> String {
         let (vm, metadata) = (&self.vm, mark_element(self.mark()));
+        // There is no `..`, so that a new field cannot be left out of the domain.
+        let Hardware { arch, vcpus, memory, firmware, cpu_model, vnc_password } = &vm.hardware;
         element("domain")
             .set("type", if self.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
             .child(element("name").text(domain_name(vm.id)))
             .child(element("uuid").text(vm.id))
             .child(element("title").text(&vm.name))
             .child(element("metadata").child(metadata).children(self.is_held.then(held)))
-            .child(element("memory").set("unit", "KiB").text(vm.memory.0 >> 10))
-            .child(element("vcpu").text(vm.vcpus))
-            .child(self.os())
+            .child(element("memory").set("unit", "KiB").text(memory.0 >> 10))
+            .child(element("vcpu").text(vcpus))
+            .child(self.os(*arch, *firmware))
             .child(element("features").children([element("acpi"), element("apic")]))
-            .child(self.cpu())
+            .child(self.cpu(cpu_model.as_deref().unwrap_or(PORTABLE_CPU), *vcpus))
             .child(element("clock").set("offset", "utc"))
             .child(element("on_poweroff").text("destroy"))
             .child(element("on_reboot").text("restart"))
@@ -152,7 +155,7 @@ impl Definition {
             .child(element("pm").children(
                 ["suspend-to-mem", "suspend-to-disk"].map(|state| element(state).set("enabled", "no")),
             ))
-            .child(self.devices())
+            .child(self.devices(vnc_password.as_ref()))
             .children((self.virtualization != Virtualization::Kvm).then(|| self.uneven_memory()))
             .to_xml()
     }
@@ -160,7 +163,7 @@ impl Definition {
     /// Before 9.0, an emulating QEMU misses some of the guest's writes while it migrates, if the size of the memory
     /// is a multiple of 256 KiB. libvirt allows no other size, so these arguments override its own.
     fn uneven_memory(&self) -> Element {
-        let kib = (self.vm.memory.0.div_ceil(1 << 20) << 10).saturating_sub(8);
+        let kib = (self.vm.hardware.memory.0.div_ceil(1 << 20) << 10).saturating_sub(8);
         let words = format!(
             "-m size={kib}k -object memory-backend-ram,id=uneven,size={kib}k -machine memory-backend=uneven"
         );
@@ -169,10 +172,14 @@ impl Definition {
             .children(words.split(' ').map(|word| element("qemu:arg").set("value", word)))
     }
 
-    fn os(&self) -> Element {
+    fn os(&self, arch: Arch, firmware: Firmware) -> Element {
+        let arch = match arch {
+            Arch::Amd64 => "x86_64",
+            Arch::Arm64 => "aarch64",
+        };
         let os = element("os")
-            .child(element("type").set("arch", "x86_64").set("machine", &self.vm.machine).text("hvm"));
-        if self.vm.firmware == Firmware::Bios {
+            .child(element("type").set("arch", arch).set("machine", &self.vm.machine).text("hvm"));
+        if firmware == Firmware::Bios {
             return os;
         }
         // libvirt picks the firmware, and makes the variables from its template only when they are not there.
@@ -181,7 +188,7 @@ impl Definition {
         os.set("firmware", "efi").child(element("firmware").child(unsigned_too)).child(variables)
     }
 
-    fn cpu(&self) -> Element {
+    fn cpu(&self, model: &str, vcpus: u32) -> Element {
         let custom = |model: &str| {
             // Under emulation the host's own CPU has no say.
             let check = if self.virtualization == Virtualization::Kvm { "partial" } else { "none" };
@@ -189,7 +196,7 @@ impl Definition {
             element("cpu").set("mode", "custom").set("match", "exact").set("check", check).child(model)
         };
         let feature = |policy, name| element("feature").set("policy", policy).set("name", name);
-        let cpu = match self.vm.cpu_model.as_str() {
+        let cpu = match model {
             PORTABLE_CPU => custom("qemu64")
                 .children(PORTABLE_FEATURES.iter().map(|name| feature("require", *name)))
                 .child(feature("disable", "svm")),
@@ -199,12 +206,12 @@ impl Definition {
             mode @ ("host-passthrough" | "host-model") => element("cpu").set("mode", mode),
             model => custom(model),
         };
-        cpu.child(element("topology").set("sockets", 1).set("cores", self.vm.vcpus).set("threads", 1))
+        cpu.child(element("topology").set("sockets", 1).set("cores", vcpus).set("threads", 1))
     }
 
-    fn devices(&self) -> Element {
+    fn devices(&self, vnc_password: Option<&Secret>) -> Element {
         let mut vnc = element("graphics").set("type", "vnc");
-        if let Some(password) = &self.vm.vnc_password {
+        if let Some(password) = vnc_password {
             vnc = vnc.set("passwd", password.expose());
         }
         let serial_log =

@@ -194,7 +194,7 @@ impl Libvirt {
             let mut fault = fault("start it", &error);
             // A complaint about the XML can quote it.
             if let Some(password) =
-                definition.vm.vnc_password.as_ref().filter(|_| fault.message.contains("passwd"))
+                definition.vm.hardware.vnc_password.as_ref().filter(|_| fault.message.contains("passwd"))
             {
                 fault.message = fault.message.replace(password.expose(), "(hidden)");
             }

@@ -9,8 +9,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use hostler_model::disk::{Source, classify};
+use hostler_model::kinds;
 use hostler_model::problem::{list, nearest};
-use hostler_model::resource;
 use hostler_model::value::ByteSize;
 use nix::libc::O_NONBLOCK;
 
@@ -43,20 +43,20 @@ impl ImageFolders {
             .filter(|entry| entry.path().is_file())
             .filter_map(|entry| entry.file_name().into_string().ok());
         names
-            .filter(|name| resource::Image::is_file_name(name))
+            .filter(|name| kinds::Image::is_file_name(name))
             .collect::<BTreeSet<_>>()
             .into_iter()
             .take(LISTED)
             .collect()
     }
 
-    pub(super) fn open(&self, image: &resource::Image) -> Result<Image, Fault> {
+    pub(super) fn open(&self, image: &kinds::Image) -> Result<Image, Fault> {
         let paths = match image {
-            resource::Image::Named(name) if !resource::Image::is_file_name(name) => {
+            kinds::Image::Named(name) if !kinds::Image::is_file_name(name) => {
                 return Err(Fault::lasting(format!("the image {name:?} is not a plain file name")));
             }
-            resource::Image::Named(name) => self.named.iter().map(|folder| folder.join(name)).collect(),
-            resource::Image::Url(download) => vec![self.cache.join(download.checksum.file_name())],
+            kinds::Image::Named(name) => self.named.iter().map(|folder| folder.join(name)).collect(),
+            kinds::Image::Url(download) => vec![self.cache.join(download.checksum.file_name())],
         };
         for path in paths {
             // Without O_NONBLOCK, opening a FIFO would wait for ever.
@@ -72,7 +72,7 @@ impl ImageFolders {
         }
         let folders = list(self.named.iter().map(|folder| folder.display()));
         Err(match image {
-            resource::Image::Named(name) => {
+            kinds::Image::Named(name) => {
                 let names = self.names();
                 let similar = nearest(name, names.iter().map(String::as_str));
                 let remedy =
@@ -81,7 +81,7 @@ impl ImageFolders {
                     "the image {name} is not in this node's image folders ({folders}); {remedy}"
                 ))
             }
-            resource::Image::Url(_) => Fault::passing(format!("the image {image} has left the node's cache")),
+            kinds::Image::Url(_) => Fault::passing(format!("the image {image} has left the node's cache")),
         })
     }
 }

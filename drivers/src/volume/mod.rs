@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 
 use hostler_model::assigned::{Epoch, Share, Volume};
-use hostler_model::resource::ShareSource;
+use hostler_model::kinds::ShareSource;
 
 use hostler_model::value::ByteSize;
 use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use hostler_model::perimeter::NFS_PORT;
-use hostler_model::resource::nfs;
+use hostler_model::kinds::share::nfs;
+use hostler_model::kinds::share::nfs::NFS_PORT;
 use hostler_model::value::Id;
 use ipnet::{IpNet, Ipv4Net};
 use nix::errno::Errno;

@@ -1,6 +1,9 @@
 //! Annotations: what a request tells the scheduler. They never reach an agent.
 
 mod affinity;
+mod keys;
+mod read_affinity;
+mod read_annotations;
 mod selector;
 
 use std::collections::BTreeMap;
@@ -11,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use affinity::{
     Affinity, NodeAffinity, NodePreference, NodeTerm, NodeTerms, VmAffinity, VmPreference, VmTerm,
 };
+pub(crate) use keys::ANNOTATIONS;
+pub(crate) use read_annotations::read as read_annotations;
 pub use selector::{Operator, Requirement, Selector};
 
 use crate::value::{Effect, Id, Labels, Name, Taint, keyword};
@@ -70,6 +75,8 @@ pub struct Annotations {
     #[serde(flatten)]
     pub foreign: BTreeMap<String, serde_json::Value>,
 }
+
+crate::fields::written_as_json!(Annotations);
 
 impl Annotations {
     /// Whether they are equal but for other tools' annotations.

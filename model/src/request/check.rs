@@ -9,12 +9,12 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
-use super::origin::Origin;
 use super::read::Draft;
 use super::{Resource, StatedNode};
+use crate::fields::Origin;
+use crate::kinds::{Kind, Location, PortForward, Spec, StatedSpec, Type, Use, Volume};
 use crate::limits;
 use crate::problem::{Position, Problem};
-use crate::resource::{Kind, PortForward, Spec, Type};
 use crate::value::{Id, Name, Reference};
 
 /// A reference that the file does not satisfy.
@@ -99,9 +99,7 @@ impl Checker<'_> {
         }
         for current in 0..resources.len() {
             self.sort_attachments(resources, current, &mut origins[current]);
-            if resources[current].spec.as_ref().is_some_and(|spec| spec.targets().next().is_some()) {
-                resources[current].spec = self.references(resources, current, &origins[current]);
-            }
+            resources[current].spec = self.references(resources, current, &origins[current]);
         }
         self.attachments(resources, origins);
         self.networks(resources, origins);
@@ -190,35 +188,35 @@ impl Checker<'_> {
         }
     }
 
-    fn references(
-        &mut self,
-        resources: &[Resource],
-        current: usize,
-        origin: &Origin,
-    ) -> Option<Spec<Reference>> {
-        let Ok(spec) = resources[current].spec.as_ref()?.resolve(|used| {
-            let Some(target) = self.index.find(used.kind, used.target).map(|found| &resources[found]) else {
-                let at = origin.position_of(&used.field);
-                self.outside.push(Outside { kind: Some(used.kind), target: used.target.clone(), at });
-                return Ok::<_, Infallible>(used.target.clone());
-            };
-            let (kind, name) = (target.kind(), target.title());
-            if kind != used.kind {
-                self.fail(
-                    origin,
-                    &used.field,
-                    format!("this id is that of {kind} \"{name}\"; name a {} here", used.kind),
-                );
-            } else if target.spec.is_none() {
-                self.fail(
-                    origin,
-                    &used.field,
-                    format!("{kind} \"{name}\" is being deleted; stop using it here, or keep it"),
-                );
-            }
-            Ok(target.reference())
-        });
+    fn references(&mut self, resources: &[Resource], current: usize, origin: &Origin) -> Option<StatedSpec> {
+        let spec = resources[current].spec.as_ref()?;
+        let Ok(mut spec) = spec.as_ref().resolve(
+            |used| Ok::<_, Infallible>(self.reference(resources, &used, origin)),
+            |share| Ok(share.clone()),
+        );
+        if let Spec::Volume(Volume { location: Location::Share(Some(share)), .. }) = &mut spec {
+            let used = Use { target: &*share, kind: Kind::Share, field: "share".to_owned() };
+            *share = self.reference(resources, &used, origin);
+        }
         Some(spec)
+    }
+
+    /// Checks one reference, and returns its canonical form.
+    fn reference(&mut self, resources: &[Resource], used: &Use<'_, Reference>, origin: &Origin) -> Reference {
+        let Some(target) = self.index.find(used.kind, used.target).map(|found| &resources[found]) else {
+            let at = origin.position_of(&used.field);
+            self.outside.push(Outside { kind: Some(used.kind), target: used.target.clone(), at });
+            return used.target.clone();
+        };
+        let (kind, name) = (target.kind(), target.title());
+        if kind != used.kind {
+            let message = format!("this id is that of {kind} \"{name}\"; name a {} here", used.kind);
+            self.fail(origin, &used.field, message);
+        } else if target.spec.is_none() {
+            let message = format!("{kind} \"{name}\" is being deleted; stop using it here, or keep it");
+            self.fail(origin, &used.field, message);
+        }
+        target.reference()
     }
 
     fn attachments(&mut self, resources: &[Resource], origins: &[Origin]) {
@@ -259,7 +257,7 @@ impl Checker<'_> {
             let spec = |kind, target| resources[self.index.find(kind, target)?].spec.as_ref();
             let may_be_nat = |nic| match spec(Kind::Nic, nic) {
                 Some(Spec::Nic(nic)) => {
-                    spec(Kind::Network, &nic.network).is_none_or(|found| found.r#type() == Type::Nat)
+                    spec(Kind::Network, &nic.network).is_none_or(|found| found.as_ref().r#type() == Type::Nat)
                 }
                 _ => true,
             };

@@ -5,29 +5,23 @@
 
 mod canonical;
 mod check;
-mod fields;
-mod origin;
+mod keys;
 mod read;
 mod resolve;
 mod schema;
 mod warnings;
 
-pub use canonical::spec_fields;
 pub use check::Outside;
-pub(crate) use fields::PARAM;
-pub use fields::{Field, Table};
-pub use read::Fields;
 pub use schema::{body_schema, schema};
 
-use crate::document;
-use crate::limits;
+use crate::fields::Origin;
+use crate::kinds::{Kind, StatedSpec, Type};
 use crate::node::StatedCapacity;
 use crate::params::{Given, Settings};
 use crate::placement::Annotations;
 use crate::problem::{Position, Problem};
-use crate::resource::{Arch, Kind, Spec, Type};
-use crate::value::{Id, Labels, Name, Reference, Taint};
-use origin::Origin;
+use crate::value::{Arch, Id, Labels, Name, Reference, Taint};
+use crate::{document, limits};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -82,7 +76,7 @@ pub struct Resource {
     pub r#type: Type,
     pub labels: Labels,
     /// `None` asks for deletion.
-    pub spec: Option<Spec<Reference>>,
+    pub spec: Option<StatedSpec>,
     /// A VM's `dependencies`, when only the cluster can tell which are volumes and which are NICs.
     pub attachments: Vec<Id>,
 }

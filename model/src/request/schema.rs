@@ -5,13 +5,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::fields::{self, Shape, Table};
-use crate::resource::Type;
+use super::keys;
+use crate::fields::{Field, Shape, Table};
+use crate::kinds::Type;
+use crate::params::PARAM;
+use crate::placement::ANNOTATIONS;
 
 pub fn schema() -> Value {
     let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Hostler request",
         "definitions": {"reference": {"type": "string", "pattern": "\\$\\{\\{"}}});
-    if let (Some(schema), Value::Object(request)) = (schema.as_object_mut(), object(&[fields::REQUEST])) {
+    if let (Some(schema), Value::Object(request)) = (schema.as_object_mut(), object(&[keys::REQUEST])) {
         schema.extend(request);
     }
     schema
@@ -31,7 +34,7 @@ pub fn body_schema() -> Value {
             _ => {}
         }
     }
-    let mut request = object(&[fields::REQUEST]);
+    let mut request = object(&[keys::REQUEST]);
     request["properties"].as_object_mut().map(|properties| properties.remove("params"));
     without_references(&mut request);
     request
@@ -60,7 +63,7 @@ fn object(tables: &[Table]) -> Value {
     let required: Vec<_> = plain.iter().map(|field| field.name).collect();
     let mut object = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
     if !aliased.is_empty() {
-        let any_spelling = |field: &fields::Field| {
+        let any_spelling = |field: &Field| {
             let names = std::iter::once(&field.name).chain(field.synonyms);
             json!({"anyOf": names.map(|name| json!({"required": [name]})).collect::<Value>()})
         };
@@ -74,7 +77,7 @@ fn shape(of: &Shape) -> Value {
         Shape::Text => json!({"type": ["string", "number"]}),
         Shape::Any => json!({}),
         Shape::Params => {
-            let param = json!({"anyOf": [object(&[fields::PARAM]), {"not": {"type": "object"}}]});
+            let param = json!({"anyOf": [object(&[PARAM]), {"not": {"type": "object"}}]});
             json!({"type": "object", "additionalProperties": param})
         }
         Shape::Integer => json!({"type": "integer"}),
@@ -88,13 +91,13 @@ fn shape(of: &Shape) -> Value {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }
         Shape::Annotations => {
-            let mut annotations = object(&[fields::ANNOTATIONS]);
+            let mut annotations = object(&[ANNOTATIONS]);
             annotations["patternProperties"] = json!({"^(?!n0stack/)[^/]+/[^/]+$": {}});
             annotations
         }
         Shape::Resource => {
-            let types = Type::WORDS.iter().filter_map(|word| word.parse().ok());
-            let mut node = object(&[fields::NODE]);
+            let types = Type::ALL.iter().copied();
+            let mut node = object(&[keys::NODE]);
             node["title"] = super::StatedNode::TYPE.into();
             json!({"anyOf": types.map(resource).chain([node]).collect::<Value>()})
         }
@@ -102,14 +105,14 @@ fn shape(of: &Shape) -> Value {
 }
 
 fn resource(r#type: Type) -> Value {
-    let mut schema = object(fields::of(r#type));
+    let mut schema = object(keys::of(r#type));
     let synonyms = Type::SYNONYMS.iter().copied().filter(|word| word.parse() == Ok(r#type));
     let words = std::iter::once(r#type.as_str()).chain(synonyms);
     schema["title"] = r#type.as_str().into();
     schema["properties"]["type"]["enum"] =
         words.flat_map(|word| [word.to_owned(), format!("resource/{word}")]).collect();
     for key in ["status", "state"] {
-        let words = [fields::statuses(r#type), &["deleted"]].concat();
+        let words = [r#type.kind().statuses(), &["deleted"]].concat();
         schema["properties"][key]["anyOf"] = json!([{"enum": words}, {"$ref": "#/definitions/reference"}]);
     }
     // A deletion needs no more than a type and a name.

@@ -41,6 +41,7 @@ macro_rules! keyword {
         }
 
         impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
             pub const WORDS: &[&str] = &[$($word),+];
             pub const SYNONYMS: &[&str] = &[$($($synonym,)*)+];
 
@@ -58,7 +59,7 @@ macro_rules! keyword {
         impl std::str::FromStr for $type {
             type Err = $crate::problem::Invalid;
 
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
                 use $crate::problem::{invalid, quote, suggest};
                 use $crate::value::fold;
                 $(if text == $word { return Ok(Self::$variant); })+

@@ -1,5 +1,6 @@
 //! The small types that strings become at the edge, so that the inside cannot hold a bad value.
 
+mod arch;
 mod identity;
 mod keyword;
 mod label;
@@ -8,6 +9,7 @@ mod secret;
 mod size;
 mod vlan_set;
 
+pub use arch::Arch;
 pub use identity::{Creation, Id, Name, Reference};
 pub use keyword::fold;
 pub(crate) use keyword::{keyword, plain, tidy};

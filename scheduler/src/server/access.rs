@@ -11,21 +11,17 @@ use hostler_api::wire::{ApiError, ErrorCode, Role};
 use hostler_model::value::Id;
 
 use super::{Refusal, Service};
-use crate::state::{Cluster, Node};
-use crate::state_thread::now;
+use crate::authorize::{Attempt, Caller, authorize};
+use crate::clock::now;
+use crate::cluster::Cluster;
+use crate::records::Node;
+use crate::restore::has_departed;
 
 /// Who is on the other end of a connection.
 #[derive(Clone)]
 pub(super) struct Peer {
     pub identity: Option<Arc<Identity>>,
     pub address: IpAddr,
-}
-
-/// The person or the script that a request is from.
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub name: String,
-    pub role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +54,7 @@ impl Peer {
         let node = self.as_node().and_then(|(id, key)| cluster.node(id).filter(|node| node.key == key));
         node.ok_or_else(|| match self.as_node() {
             // Told that it is no member, it would forget what it holds.
-            Some((id, key)) if cluster.restore().is_some() && !cluster.has_departed(id, key) => {
+            Some((id, key)) if cluster.restore().is_some() && !has_departed(cluster, id, key) => {
                 ApiError::new(
                     ErrorCode::Unavailable,
                     format!("the restored scheduler has no node {id} with this key yet"),
@@ -87,7 +83,7 @@ impl Peer {
     pub async fn caller(&self, service: &Service) -> Result<Caller, ApiError> {
         let identity = self.identity(false)?;
         let (name, key) = match &identity.subject {
-            Subject::Admin(name) => return Ok(Caller { name: name.clone(), role: Role::Admin }),
+            Subject::Admin(name) => return Ok(Caller::with_role(name, Role::Admin)),
             Subject::Node(_) => {
                 return Err(ApiError::new(ErrorCode::Forbidden, "a node's certificate cannot do this"));
             }
@@ -101,14 +97,15 @@ impl Peer {
                 Some(user) if user.is_suspended => Err(unknown(&format!(
                     "this user is suspended since a restore; an admin can run `hostler user confirm {name}` on the scheduler's host"
                 ))),
-                Some(user) => Ok(Caller { name, role: user.role }),
+                Some(user) => Ok(Caller::with_role(name, user.role)),
             }
         });
         look.await
     }
 }
 
-pub(super) async fn authorize(
+/// Finds out who the caller is, and lets the request pass if the route is for them.
+pub(super) async fn guard_route(
     access: Access,
     service: Arc<Service>,
     mut request: Request,
@@ -126,15 +123,7 @@ pub(super) async fn authorize(
         }
         Access::Role(least) => {
             let caller = peer.caller(&service).await?;
-            if caller.role < least {
-                let why = format!(
-                    "this needs the role {}, and \"{}\" has the role {}",
-                    least.as_str(),
-                    caller.name,
-                    caller.role.as_str()
-                );
-                return Err(Refusal::new(ErrorCode::Forbidden, why));
-            }
+            authorize(&caller, Attempt::Call(least))?;
             request.extensions_mut().insert(caller);
         }
     }

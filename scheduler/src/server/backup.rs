@@ -7,9 +7,9 @@ use axum::response::{IntoResponse, Response};
 use hostler_api::wire::{ApiError, ErrorCode, RestoreView};
 
 use super::{Refusal, Reply, State, Who};
-use crate::core::Core;
-use crate::state::EventEntry;
-use crate::state_thread::now;
+use crate::clock::now;
+use crate::records::EventEntry;
+use crate::runtime::Core;
 use crate::view::rfc3339;
 
 pub(super) const MEDIA_TYPE: &str = "application/x-ndjson";

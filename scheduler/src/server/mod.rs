@@ -37,10 +37,10 @@ pub use openapi::openapi;
 pub use routes::{plain_router, router};
 
 use crate::authority::Authority;
-use crate::core::Core;
-use crate::state::{Command, EventEntry};
-use crate::state_thread::StateThread;
-use access::Caller;
+use crate::authorize::Caller;
+use crate::cluster::Command;
+use crate::records::EventEntry;
+use crate::runtime::{Core, StateThread};
 
 const PROBLEM: &str = "application/problem+json";
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -84,7 +84,7 @@ impl Caller {
         tell: impl FnOnce(&Outcome) -> Vec<EventEntry>,
     ) -> Result<Outcome, ApiError> {
         let revision = core.cluster.revision();
-        let outcome = core.execute_as(self.role, command)?;
+        let outcome = core.execute_as(self, command)?;
         if core.cluster.revision() != revision {
             core.note(&self.name, tell(&outcome));
         }

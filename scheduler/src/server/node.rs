@@ -8,7 +8,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
 use hostler_api::wire::{
-    ApiError, AssignmentQuery, ErrorCode, Heartbeat, HeartbeatReply, JoinReply, JoinRequest, Renewal, View,
+    ApiError, AssignmentQuery, Collection, ErrorCode, Heartbeat, HeartbeatReply, JoinReply, JoinRequest,
+    Renewal, View,
 };
 use hostler_model::value::{Id, Reference};
 
@@ -16,8 +17,12 @@ use super::access::Peer;
 use super::gate::JOIN_WINDOW;
 use super::{LONGEST_WAIT, Refusal, Reply, State, parse_json, read_json, read_query, read_up_to};
 use crate::authority::ClientKey;
-use crate::state::{Command, Credential, EventEntry};
-use crate::state_thread::now;
+use crate::authorize::Caller;
+use crate::clock::now;
+use crate::cluster::Command;
+use crate::commands::{Credential, recognize_token};
+use crate::records::EventEntry;
+use crate::restore::may_readmit;
 
 /// An assignment may have the `user_data` of many requests.
 const HOLDINGS_BYTES: usize = 256 << 20;
@@ -42,7 +47,7 @@ async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<
     let credential = Credential::new(id, secret);
     let known = service
         .state_thread
-        .run(move |core| core.cluster.recognize(&credential).map(drop).map(|()| credential))
+        .run(move |core| recognize_token(&core.cluster, &credential).map(drop).map(|()| credential))
         .await;
     known.inspect_err(|error| {
         if error.code == ErrorCode::Unauthenticated {
@@ -100,7 +105,7 @@ pub(super) async fn renew(service: State, Extension(peer): Extension<Peer>, body
     let key = client_key(&read_json::<Renewal>(body).await?.signing_request)?;
     // A node that joined after a restored backup may need this before it can say what it holds.
     let look = service.state_thread.run(move |core| {
-        match peer.as_node().filter(|(id, key)| core.cluster.may_readmit(*id, *key)) {
+        match peer.as_node().filter(|(id, key)| may_readmit(&core.cluster, *id, *key)) {
             Some(stranger) => Ok(stranger),
             None => peer.node(&core.cluster).map(|node| (node.id, node.key)),
         }
@@ -185,5 +190,9 @@ pub(super) async fn heartbeat(
 }
 
 pub(super) async fn status(service: State, Extension(peer): Extension<Peer>) -> Reply<View> {
-    Ok(Json(service.state_thread.run(move |core| Ok(core.viewer().node(peer.node(&core.cluster)?))).await?))
+    let job = service.state_thread.run(move |core| {
+        let node = peer.node(&core.cluster)?;
+        core.viewer(&Caller::node(node)).get(Collection::Nodes, &node.id.into())
+    });
+    Ok(Json(job.await?))
 }

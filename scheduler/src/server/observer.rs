@@ -8,12 +8,13 @@ use axum::extract::Path;
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
 use hostler_api::wire::{
-    ApiError, Collection, ErrorCode, EventOptions, EventView, ListOptions, Progress, ProgressQuery, View,
+    Collection, ErrorCode, EventOptions, EventView, ListOptions, Progress, ProgressQuery, View,
 };
-use hostler_model::value::{Id, Name};
+use hostler_model::value::Name;
 
-use super::{Refusal, Reply, State, cut, page, page_size, read_json, read_query, read_word};
-use crate::state::{Event, EventEntry};
+use super::{Refusal, Reply, State, Who, cut, page, page_size, read_json, read_query, read_word};
+use crate::authorize::Object;
+use crate::records::{Event, EventEntry};
 use crate::view::{Metrics, rfc3339};
 
 const PROGRESS_WAIT: Duration = Duration::from_secs(20);
@@ -23,33 +24,34 @@ const MOST_IDS: usize = 50_000;
 const MOST_EVENT_ROWS: usize = 20_000;
 const READY_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) async fn list(service: State, collection: Collection, uri: Uri) -> Result<Response, Refusal> {
+pub(super) async fn list(
+    service: State,
+    who: Who,
+    collection: Collection,
+    uri: Uri,
+) -> Result<Response, Refusal> {
     let ListOptions { selector, limit, after } = read_query(&uri)?;
     let (selector, size) =
         (selector.as_deref().map(read_word).transpose()?.unwrap_or_default(), page_size(limit));
     let after: Option<Name> = after.as_deref().map(read_word).transpose()?;
     let views = service
         .state_thread
-        .run(move |core| Ok(core.viewer().list(collection, &selector, after.as_ref(), size + 1)))
+        .run(move |core| Ok(core.viewer(&who).list(collection, &selector, after.as_ref(), size + 1)))
         .await?;
     Ok(cut(&uri, views, size, |view| view.name.to_string()))
 }
 
-pub(super) async fn get(service: State, collection: Collection, Path(name): Path<String>) -> Reply<View> {
+pub(super) async fn get(
+    service: State,
+    who: Who,
+    collection: Collection,
+    Path(name): Path<String>,
+) -> Reply<View> {
     let name: Name = read_word(&name)?;
-    let job = service.state_thread.run(move |core| {
-        core.viewer().get(collection, &name).ok_or_else(|| {
-            let (kind, plural) = (collection.singular(), collection.plural());
-            ApiError::new(
-                ErrorCode::NotFound,
-                format!("there is no {kind} \"{name}\"; see `hostler get {plural}`"),
-            )
-        })
-    });
-    Ok(Json(job.await?))
+    Ok(Json(service.state_thread.run(move |core| core.viewer(&who).get(collection, &name)).await?))
 }
 
-pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
+pub(super) async fn progress(service: State, who: Who, body: Body) -> Reply<Progress> {
     let mut query: ProgressQuery = read_json(body).await?;
     if query.ids.len() > MOST_IDS {
         return Err(Refusal::new(ErrorCode::TooLarge, format!("this is past the limit of {MOST_IDS} ids")));
@@ -62,17 +64,13 @@ pub(super) async fn progress(service: State, body: Body) -> Reply<Progress> {
         let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
     }
     let job = service.state_thread.run(move |core| {
-        let (viewer, version) = (core.viewer(), *core.watch_version().borrow());
-        let view = |id: &Id| {
-            let resource = core.cluster.resource(*id).map(|resource| viewer.resource(resource));
-            resource.or_else(|| core.cluster.node(*id).map(|node| viewer.node(node)))
-        };
-        Ok(Progress { version, resources: query.ids.iter().filter_map(view).collect() })
+        let (viewer, version) = (core.viewer(&who), *core.watch_version().borrow());
+        Ok(Progress { version, resources: query.ids.iter().filter_map(|id| viewer.by_id(*id)).collect() })
     });
     Ok(Json(job.await?))
 }
 
-pub(super) async fn events(service: State, uri: Uri) -> Result<Response, Refusal> {
+pub(super) async fn events(service: State, who: Who, uri: Uri) -> Result<Response, Refusal> {
     let EventOptions { object, after, limit } = read_query(&uri)?;
     let job = service.state_thread.run(move |core| {
         let is_meant = |own: &&String| {
@@ -91,7 +89,9 @@ pub(super) async fn events(service: State, uri: Uri) -> Result<Response, Refusal
             });
             Some(rows.collect::<Vec<_>>()).filter(|rows| !rows.is_empty())
         };
-        let mut matching = core.cluster.events_after(after).filter_map(rows);
+        let viewer = core.viewer(&who);
+        let visible = core.cluster.events_after(after).filter(|event| viewer.may_see(Object::Event(event)));
+        let mut matching = visible.filter_map(rows);
         let mut rows = Vec::new();
         for of_one_number in matching.by_ref().take(page_size(limit)) {
             rows.extend(of_one_number);
@@ -110,14 +110,17 @@ pub(super) async fn openapi() -> Json<serde_json::Value> {
     Json(super::openapi())
 }
 
-pub(super) async fn metrics(service: State, uri: Uri) -> Result<Response, Refusal> {
-    let mut metrics = match service.state_thread.run(|core| Ok(core.viewer().metrics(&core.tallies))).await {
-        // Prometheus scrapes each scheduler, and one that stands by is well.
-        Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
-            return Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response());
-        }
-        metrics => metrics?,
-    };
+pub(super) async fn metrics(service: State, who: Who, uri: Uri) -> Result<Response, Refusal> {
+    let mut metrics =
+        match service.state_thread.run(move |core| Ok(core.viewer(&who).metrics(&core.tallies))).await {
+            // Prometheus scrapes each scheduler, and one that stands by is well.
+            Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
+                return Ok(
+                    ([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response()
+                );
+            }
+            metrics => metrics?,
+        };
     metrics.certificates.extend(service.authority.expiries().map(|(kind, end)| (kind, kind.to_owned(), end)));
     let text = tokio::task::spawn_blocking(move || metrics.into_text()).await.ok().and_then(Result::ok);
     let text = text.ok_or_else(|| Refusal::new(ErrorCode::Other, "the metrics could not be written"))?;

@@ -12,7 +12,8 @@ use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
 
 use super::{Refusal, Reply, State, Who, as_one, read_body, read_json, read_query, read_word};
-use crate::state::{Command, EventEntry};
+use crate::cluster::Command;
+use crate::records::EventEntry;
 
 /// Reading one up to this size usually takes less than handing it to another thread.
 const SMALL_BODY: usize = 8 << 10;
@@ -38,7 +39,7 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
 
 pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
     let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
-    // The file comes back, so that the owner spends no time on freeing it.
+    // The file comes back, so that the state thread spends no time on freeing it.
     let job = service.state_thread.run(move |core| {
         Ok((
             who.act(
@@ -142,7 +143,7 @@ pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcom
 
 pub(super) async fn rehost(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {
     let node = read_word(&name)?;
-    Ok(Json(service.state_thread.run(move |core| core.rehost(&node, &who.name)).await?))
+    Ok(Json(service.state_thread.run(move |core| core.rehost(&node, &who)).await?))
 }
 
 pub(super) async fn remove_node(
@@ -154,7 +155,7 @@ pub(super) async fn remove_node(
     let (RemovalOptions { force }, node) = (read_query(&uri)?, read_word(&name)?);
     let job = service.state_thread.run(move |core| {
         let object = core.cluster.find_node(&node).map(|node| format!("node/{}", node.name));
-        let outcome = core.remove_node(&node, force)?;
+        let outcome = core.remove_node(&who, &node, force)?;
         core.note(
             &who.name,
             [vec![EventEntry::new("removed", object, "")], as_one("forgotten", "")(&outcome)].concat(),

@@ -15,8 +15,10 @@ use hostler_model::value::Name;
 use super::node::client_key;
 use super::{Refusal, Reply, State, Who, cut, page_size, read_json, read_query, read_word};
 use crate::authority::ADMIN_LIFETIME;
-use crate::state::{Command, Credential, EventEntry, User};
-use crate::state_thread::now;
+use crate::clock::now;
+use crate::cluster::Command;
+use crate::commands::{Credential, recognize_token};
+use crate::records::{EventEntry, User};
 use crate::view;
 
 fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) -> Vec<EventEntry> + use<> {
@@ -39,7 +41,7 @@ pub(super) async fn create_token(service: State, who: Who, body: Body) -> Reply<
     let job = service.state_thread.run(move |core| {
         let tell = told("created", format!("token/{}", credential.id), &options.description);
         who.act(core, Command::CreateToken { credential: &credential, options: &options }, tell)?;
-        Ok(view::token(core.cluster.recognize(&credential)?, now()))
+        Ok(view::token(recognize_token(&core.cluster, &credential)?, now()))
     });
     let view = job.await?;
     let token = JoinToken {

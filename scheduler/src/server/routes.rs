@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::{from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
+use axum::{Extension, Router};
 use hostler_api::wire::{self, Collection, ErrorCode, Outcome, Role, View};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::access::{Access, authorize};
+use super::access::{Access, guard_route};
 use super::{PROBLEM, Refusal, Service, backup, calls, node, observer, operator, people, vm};
+use crate::authorize::Caller;
 
 const VIEWER: Access = Access::Role(Role::Viewer);
 const OPERATOR: Access = Access::Role(Role::Operator);
@@ -159,9 +160,10 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /v1/nodes/{name}/calls/{number}", Access::Node, calls::answer, ""),
         route("POST /v1/nodes/{name}/certificate", Access::ExpiredNode, node::renew, ""),
     ];
-    for (plural, kind) in Collection::PLURALS.iter().filter_map(|plural| Some((plural, plural.parse::<Collection>().ok()?))) {
-        let list = route(&format!("GET /v1/{plural}"), VIEWER, move |state, uri| observer::list(state, kind, uri), &format!("List {plural}"));
-        let one = route(&format!("GET /v1/{plural}/{{name}}"), VIEWER, move |state, name| observer::get(state, kind, name), &format!("Show one {kind}, by its name or id"));
+    for kind in Collection::all() {
+        let plural = kind.plural();
+        let list = route(&format!("GET /v1/{plural}"), VIEWER, move |state, who, uri| observer::list(state, who, kind, uri), &format!("List {plural}"));
+        let one = route(&format!("GET /v1/{plural}/{{name}}"), VIEWER, move |state, who, name| observer::get(state, who, kind, name), &format!("Show one {kind}, by its name or id"));
         routes.extend([list.query::<wire::ListOptions>().gives::<Vec<View>>(), one.gives::<View>()]);
     }
     routes
@@ -170,7 +172,7 @@ pub(super) fn all() -> Vec<Route> {
 pub fn router(service: Arc<Service>) -> Router {
     let guard = |access| {
         let service = service.clone();
-        from_fn(move |request, next| authorize(access, service.clone(), request, next))
+        from_fn(move |request, next| guard_route(access, service.clone(), request, next))
     };
     let no_route = async || Refusal::new(ErrorCode::NotFound, "there is no such route; see /v1/openapi.json");
     let router = all().into_iter().fold(Router::new(), |router, route| {
@@ -181,7 +183,8 @@ pub fn router(service: Arc<Service>) -> Router {
 
 /// For `metrics_listen`.
 pub fn plain_router(service: Arc<Service>) -> Router {
-    let router = Router::new().route("/metrics", get(observer::metrics));
+    let anyone = Extension(Caller::with_role("metrics_listen", Role::Viewer));
+    let router = Router::new().route("/metrics", get(observer::metrics).layer(anyone));
     router
         .route("/healthz", get(observer::health))
         .route("/readyz", get(observer::readiness))

@@ -9,14 +9,17 @@ use hostler_api::wire::{
     ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView, StreamKind, Switch,
 };
 use hostler_model::assigned::Goal;
-use hostler_model::resource::{Image, Kind};
+use hostler_model::kinds::{Image, Kind};
 use hostler_model::value::{Name, Reference};
 
 use super::access::Peer;
 use super::calls::{self, Target};
 use super::{Refusal, Reply, State, Who, as_one, read_json, read_query, read_word};
-use crate::state::{Cluster, Command, EventEntry, Node, Resource};
-use crate::state_thread::now;
+use crate::assignment::locate_volume;
+use crate::clock::now;
+use crate::cluster::{Cluster, Command};
+use crate::commands::node_to_serve;
+use crate::records::{EventEntry, Node, Resource};
 use crate::view::rfc3339;
 
 pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<Outcome> {
@@ -32,14 +35,10 @@ pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body
     ))
 }
 
-pub(super) async fn snapshots(service: State, Path(vm): Path<String>) -> Reply<Vec<SnapshotView>> {
+pub(super) async fn snapshots(service: State, who: Who, Path(vm): Path<String>) -> Reply<Vec<SnapshotView>> {
     let vm = read_word(&vm)?;
-    Ok(Json(
-        service
-            .state_thread
-            .run(move |core| Ok(core.viewer().snapshots(core.cluster.need(Kind::Vm, &vm)?)))
-            .await?,
-    ))
+    let job = service.state_thread.run(move |core| core.viewer(&who).snapshots(&vm));
+    Ok(Json(job.await?))
 }
 
 pub(super) async fn take_snapshot(
@@ -55,8 +54,8 @@ pub(super) async fn take_snapshot(
     options.name = Some(name.clone());
     let job = service.state_thread.run(move |core| {
         who.act(core, Command::TakeSnapshot { vm: &vm, options: &options }, as_one("snapshot", name))?;
-        core.viewer()
-            .snapshots(core.cluster.need(Kind::Vm, &vm)?)
+        core.viewer(&who)
+            .snapshots(&vm)?
             .pop()
             .ok_or_else(|| ApiError::new(ErrorCode::Other, "it was not recorded"))
     });
@@ -99,7 +98,7 @@ pub(super) async fn delete_snapshot(
 
 type ChooseStream = Box<dyn FnOnce(&Cluster, &Resource, &Node) -> Result<StreamKind, String> + Send>;
 
-/// Calls the node of a resource, and records who did. The error of `wish` follows the resource's name.
+/// Calls the node of a resource, and records who did. The error of `stream` follows the resource's name.
 async fn call(
     service: State,
     (kind, name): (Kind, String),
@@ -115,10 +114,11 @@ async fn call(
     };
     let (who, is_meant): (Who, _) = (who, client.is_ok());
     let target = service.state_thread.run(move |core| {
-        let resource = core.cluster.need(kind, &name)?;
+        let viewer = core.viewer(&who);
+        let resource = viewer.need(kind, &name)?;
         let refused = |why: String| ApiError::new(ErrorCode::Refused, format!("{resource} {why}"));
-        let node =
-            core.cluster.node_to_serve(resource).ok_or_else(|| refused("is not on a node yet".to_owned()))?;
+        let node = node_to_serve(&core.cluster, resource)
+            .ok_or_else(|| refused("is not on a node yet".to_owned()))?;
         if node.is_silent() {
             return Err(refused(format!("is on {}, which is unreachable", node.name)));
         }
@@ -192,8 +192,7 @@ pub(super) async fn export(
     {
         Some(vm) => Err(format!("is in use by {vm}; stop that, or take the volume out of it")),
         None => {
-            let found = cluster
-                .whereabouts(volume, node)
+            let found = locate_volume(cluster, volume, node)
                 .filter(|(volume, _)| volume.made && !volume.erase && volume.task.is_none());
             found
                 .map(|(volume, share)| StreamKind::Export { volume: Box::new(volume), share })
@@ -211,7 +210,7 @@ pub(super) async fn import(
     let stream =
         |_: &Cluster, volume: &Resource, _: &Node| match volume.volume().and_then(|spec| spec.image.as_ref())
         {
-            Some(Image::Url(image)) if image.is_upload() && !volume.made && !volume.deleting => {
+            Some(Image::Url(image)) if image.is_upload() && !volume.is_made() && !volume.deleting => {
                 Ok(StreamKind::Import { checksum: image.checksum.clone() })
             }
             _ => Err("is not waiting for an image".to_owned()),

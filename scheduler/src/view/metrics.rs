@@ -1,10 +1,10 @@
-//! The cluster in numbers. They are gathered on the owner's thread, and turned into text on another.
+//! The cluster in numbers. They are gathered on the state thread, and turned into text on another.
 
 use std::collections::BTreeMap;
 
 use hostler_api::wire::{Phase, VmUsage};
+use hostler_model::kinds::Kind;
 use hostler_model::node::Capacity;
-use hostler_model::resource::Kind;
 use hostler_model::value::Name;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -12,7 +12,8 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::Viewer;
-use crate::state::Stage;
+use crate::authorize::Object;
+use crate::records::Stage;
 
 /// What has been counted since the scheduler started.
 #[derive(Clone, Debug, Default)]
@@ -58,55 +59,53 @@ pub struct Metrics {
 
 impl Viewer<'_> {
     pub fn metrics(&self, tallies: &Tallies) -> Metrics {
-        let cluster = self.cluster;
-        let usage: foldhash::HashMap<_, _> = cluster
+        let records = self.records;
+        let usage: foldhash::HashMap<_, _> = records
             .nodes()
             .filter_map(|node| Some((node.id, self.liveness.usage(node.id)?)))
             .flat_map(|(node, usage)| usage.vms.iter().map(move |(vm, used)| ((node, *vm), *used)))
             .collect();
-        let nodes = cluster.nodes().map(|node| NodeRow {
+        let nodes = records.nodes().filter(|node| self.may_see(Object::Node(node))).map(|node| NodeRow {
             name: node.name.clone(),
             phase: node.phase(),
             is_cordoned: node.unschedulable,
             capacity: node.facts.capacity,
-            reserved: cluster.used(node),
+            reserved: records.used(node),
             second_hosts: self.second_hosts.count(node.id),
             failures: self.liveness.usage(node.id).map(|usage| usage.failures),
         });
-        let vms = cluster.of_kind(Kind::Vm).map(|vm| VmRow {
+        let visible =
+            |kind| records.of_kind(kind).filter(|resource| self.may_see(Object::Resource(resource)));
+        let vms = visible(Kind::Vm).map(|vm| VmRow {
             name: vm.name.clone(),
-            node: vm.node.and_then(|node| cluster.node(node)).map(|node| node.name.clone()),
+            node: vm.node.and_then(|node| records.node(node)).map(|node| node.name.clone()),
             phase: self.summary(vm).phase,
             needs: vm.needs(),
             is_pending: !self.pending(vm).is_empty(),
             usage: vm.node.and_then(|node| usage.get(&(node, vm.id)).copied()),
         });
         let failed = |kind| {
-            (
-                kind,
-                cluster
-                    .of_kind(kind)
-                    .filter(|resource| self.summary(resource).phase == Phase::Failed)
-                    .count(),
-            )
+            (kind, visible(kind).filter(|resource| self.summary(resource).phase == Phase::Failed).count())
         };
-        let queued = cluster.moves().filter(|migration| migration.stage == Stage::Queued).count();
-        let of_nodes = cluster.nodes().filter_map(|node| {
+        // Each VM has a series of its own, and a NIC fails only with its VM.
+        let counted = Kind::ALL.iter().rev().filter(|kind| !matches!(kind, Kind::Vm | Kind::Nic));
+        let queued = records.moves().filter(|migration| migration.stage == Stage::Queued).count();
+        let of_nodes = records.nodes().filter_map(|node| {
             Some(("node", node.name.to_string(), self.liveness.certificate_expiry(node.id)?))
         });
         Metrics {
             nodes: nodes.collect(),
             vms: vms.collect(),
-            failed: [Kind::Volume, Kind::Network, Kind::Share].map(failed).into(),
-            waiting: cluster.requests().filter(|request| request.waiting.is_some()).count(),
+            failed: counted.map(|kind| failed(*kind)).collect(),
+            waiting: records.requests().filter(|request| request.waiting.is_some()).count(),
             moving: [
                 ("queued", queued),
-                ("active", cluster.moves().filter(|migration| migration.stage.is_open()).count() - queued),
+                ("active", records.moves().filter(|migration| migration.stage.is_open()).count() - queued),
             ],
             is_paused: self.is_paused(),
             tallies: tallies.clone(),
             certificates: of_nodes
-                .chain(cluster.users().map(|user| ("user", user.name.to_string(), user.expires_at)))
+                .chain(records.users().map(|user| ("user", user.name.to_string(), user.expires_at)))
                 .collect(),
         }
     }

@@ -1,4 +1,5 @@
-//! Builds what `get` shows, from the records and the nodes' latest reports.
+//! Builds what `get` shows, from the records and the nodes' latest reports. A view is always for one caller, and shows
+//! only what that caller may see.
 
 mod metrics;
 mod moves;
@@ -7,20 +8,27 @@ mod summary;
 
 use std::time::{Duration, SystemTime};
 
-use hostler_api::wire::{Collection, Detail, Phase, TokenView, UserView, View};
+use hostler_api::wire::{ApiError, Collection, Detail, Phase, TokenView, UserView, View};
+use hostler_model::fields::Secrets;
+use hostler_model::kinds::{Kind, SpecRef};
+use hostler_model::node::{Condition, Facts};
 use hostler_model::placement::Selector;
-use hostler_model::resource::{Kind, Spec};
 use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
 use serde_json::Map;
 
 pub use metrics::{Metrics, Tallies};
 
-use crate::liveness::Liveness;
-use crate::second_hosts::SecondHosts;
-use crate::state::{Cluster, Condition, Node, Request, Resource, Timestamp, Token, User, fields};
+use crate::authorize::{Attempt, Caller, Object, authorize};
+use crate::clock::Timestamp;
+use crate::commands::written_spec;
+use crate::moves::failover_outlook;
+use crate::outcome::not_found;
+use crate::records::{Node, Records, Request, Resource, Token, User};
+use crate::reports::{Liveness, SecondHosts};
 
 pub struct Viewer<'a> {
-    pub cluster: &'a Cluster,
+    pub caller: &'a Caller,
+    pub records: &'a Records,
     pub liveness: &'a Liveness,
     pub second_hosts: &'a SecondHosts,
     /// Whether failover is paused, which takes a pass over the nodes.
@@ -77,6 +85,24 @@ fn page<'a, T>(
 }
 
 impl Viewer<'_> {
+    pub fn may_see(&self, object: Object<'_>) -> bool {
+        authorize(self.caller, Attempt::See(object)).is_ok()
+    }
+
+    /// A resource by its name or id. One that the caller may not see is reported as missing.
+    pub fn need(&self, kind: Kind, name: &Reference) -> Result<&Resource, ApiError> {
+        let found = self.records.find(kind, name).filter(|found| self.may_see(Object::Resource(found)));
+        found.ok_or_else(|| not_found(Collection::Resources(kind), name))
+    }
+
+    /// The view of the resource or the node with this id.
+    pub fn by_id(&self, id: Id) -> Option<View> {
+        match (self.records.resource(id), self.records.node(id)) {
+            (Some(resource), _) => self.may_see(Object::Resource(resource)).then(|| self.resource(resource)),
+            (None, node) => node.filter(|node| self.may_see(Object::Node(node))).map(|node| self.node(node)),
+        }
+    }
+
     pub fn list(
         &self,
         collection: Collection,
@@ -84,51 +110,64 @@ impl Viewer<'_> {
         after: Option<&Name>,
         limit: usize,
     ) -> Vec<View> {
-        let cluster = self.cluster;
+        let records = self.records;
         match collection {
             Collection::Resources(kind) => {
-                let matching = cluster.of_kind(kind).filter(|found| selector.matches(&found.labels));
+                let matching = records
+                    .of_kind(kind)
+                    .filter(|found| selector.matches(&found.labels) && self.may_see(Object::Resource(found)));
                 page(matching.map(|found| (&found.name, found)), after, limit, |found| self.resource(found))
             }
             Collection::Nodes => {
-                let matching = cluster.nodes().filter(|node| selector.matches(&node.labels));
+                let matching = records
+                    .nodes()
+                    .filter(|node| selector.matches(&node.labels) && self.may_see(Object::Node(node)));
                 page(matching.map(|node| (&node.name, node)), after, limit, |node| self.node(node))
             }
             Collection::Requests if !selector.matches(&Labels::new()) => Vec::new(),
             Collection::Requests => {
-                page(cluster.requests().map(|request| (&request.id, request)), after, limit, |request| {
+                let visible = records.requests().filter(|request| self.may_see(Object::Request(request)));
+                page(visible.map(|request| (&request.id, request)), after, limit, |request| {
                     self.request(request)
                 })
             }
         }
     }
 
-    pub fn get(&self, collection: Collection, name: &Name) -> Option<View> {
+    pub fn get(&self, collection: Collection, name: &Name) -> Result<View, ApiError> {
         let reference = Reference::from(name.clone());
-        match collection {
-            Collection::Resources(kind) => {
-                let resource = self.cluster.find(kind, &reference)?;
+        let view = match collection {
+            Collection::Resources(kind) => self.need(kind, &reference).ok().map(|resource| {
                 let mut view = self.resource(resource);
                 if let Detail::Vm { failover, .. } = &mut view.detail {
-                    *failover = self.cluster.failover(resource);
+                    *failover = failover_outlook(self.records, resource);
                 }
-                Some(view)
+                view
+            }),
+            Collection::Nodes => {
+                let node = self.records.find_node(&reference);
+                node.filter(|node| self.may_see(Object::Node(node))).map(|node| self.node(node))
             }
-            Collection::Nodes => self.cluster.find_node(&reference).map(|node| self.node(node)),
-            Collection::Requests => self.cluster.request(name).map(|request| self.request(request)),
-        }
+            Collection::Requests => {
+                let request = self.records.request(name);
+                request
+                    .filter(|request| self.may_see(Object::Request(request)))
+                    .map(|request| self.request(request))
+            }
+        };
+        view.ok_or_else(|| not_found(collection, name))
     }
 
     fn name_of(&self, id: Id) -> Name {
-        self.cluster.resource(id).map_or_else(|| id.into(), |resource| resource.name.clone())
+        self.records.resource(id).map_or_else(|| id.into(), |resource| resource.name.clone())
     }
 
-    pub fn resource(&self, resource: &Resource) -> View {
+    fn resource(&self, resource: &Resource) -> View {
         let summary = self.summary(resource);
         View {
             id: resource.id.to_string(),
             name: resource.name.clone(),
-            r#type: resource.spec.r#type().to_string(),
+            r#type: resource.spec().r#type().to_string(),
             labels: resource.labels.clone(),
             phase: summary.phase,
             message: summary.message,
@@ -138,59 +177,58 @@ impl Viewer<'_> {
             created_at: rfc3339(resource.created_at),
             transit: self.transit(resource),
             last_move_failure: resource
-                .last_move_failure
-                .as_ref()
+                .last_move_failure()
                 .map(|last_move_failure| last_move_failure.why.clone()),
             detail: self.detail(resource),
-            spec: fields(resource, |id| self.name_of(id), |_| None),
+            spec: written_spec(resource, |id| self.name_of(id), Secrets::Omitted),
         }
     }
 
     fn detail(&self, resource: &Resource) -> Detail {
-        let node = resource.node.and_then(|id| self.cluster.node(id)).map(|node| node.name.clone());
-        let vm = || self.cluster.users_of(resource.id).next().map(|vm| vm.name.clone());
-        match &resource.spec {
-            Spec::Vm(vm) => {
-                let nics = vm.nics.iter().filter_map(|id| self.cluster.resource(*id));
+        let node = resource.node.and_then(|id| self.records.node(id)).map(|node| node.name.clone());
+        let vm = || self.records.users_of(resource.id).next().map(|vm| vm.name.clone());
+        match resource.spec() {
+            SpecRef::Vm(vm) => {
+                let nics = vm.nics.iter().filter_map(|id| self.records.resource(*id));
                 let attached =
                     nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
                 let addresses = attached.flat_map(Resource::addresses).copied().collect();
                 Detail::Vm {
                     node,
                     addresses,
-                    vcpus: vm.vcpus,
-                    memory: vm.memory,
+                    vcpus: vm.hardware.vcpus,
+                    memory: vm.hardware.memory,
                     pending: self.pending(resource),
                     failover: None,
                 }
             }
-            Spec::Volume(volume) => Detail::Volume {
+            SpecRef::Volume(volume) => Detail::Volume {
                 node: node.filter(|_| resource.is_local()),
-                share: volume.share.map(|share| self.name_of(share)),
+                share: volume.location.share().map(|share| self.name_of(share)),
                 vm: vm(),
                 size: volume.size,
                 snapshots: resource
-                    .snapshots
+                    .snapshots()
                     .iter()
                     .flat_map(|own| &own.all)
                     .map(|one| one.name.clone())
                     .collect(),
             },
-            Spec::Nic(nic) => Detail::Nic {
+            SpecRef::Nic(nic) => Detail::Nic {
                 node,
                 vm: vm(),
                 network: self.name_of(nic.network),
                 addresses: resource.addresses().to_vec(),
-                hw_addr: resource.lease.as_ref().map_or(MacAddr([0; 6]), |lease| lease.mac),
+                hw_addr: resource.lease().map_or(MacAddr([0; 6]), |lease| lease.mac),
             },
-            Spec::Network(network) => Detail::Network {
+            SpecRef::Network(network) => Detail::Network {
                 segment: network.segment.to_string(),
                 subnets: network.subnets.iter().map(|subnet| subnet.cidr.to_string()).collect(),
-                mtu: self.cluster.mtu(network),
-                nics: self.cluster.users_of(resource.id).count(),
+                mtu: self.records.mtu(network),
+                nics: self.records.users_of(resource.id).count(),
             },
-            Spec::Share(share) => {
-                let able = self.cluster.nodes().filter(|node| node.facts.shares.contains(&resource.id));
+            SpecRef::Share(share) => {
+                let able = self.records.nodes().filter(|node| node.facts.shares.contains(&resource.id));
                 let mut nodes: Vec<_> = able.map(|node| node.name.clone()).collect();
                 nodes.sort_by_cached_key(Name::natural_order);
                 Detail::Share { source: share.source.to_string(), nodes }
@@ -198,7 +236,7 @@ impl Viewer<'_> {
         }
     }
 
-    pub fn node(&self, node: &Node) -> View {
+    fn node(&self, node: &Node) -> View {
         let drain = self.drain(node);
         let phase = node.phase();
         let of_condition = match &node.condition {
@@ -229,16 +267,16 @@ impl Viewer<'_> {
                 drain,
                 unschedulable: node.unschedulable,
                 second_hosts: self.second_hosts.count(node.id),
-                reserved: self.cluster.reserved(node.id),
-                vms: self.cluster.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
-                facts: Box::new(node.facts.clone()),
+                reserved: self.records.reserved(node.id),
+                vms: self.records.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
+                facts: Box::new(Facts::clone(&node.facts)),
             },
             spec: Map::new(),
         }
     }
 
     fn request(&self, request: &Request) -> View {
-        let mut owned: Vec<_> = self.cluster.owned_by(&request.id).collect();
+        let mut owned: Vec<_> = self.records.owned_by(&request.id).collect();
         owned.sort_by_cached_key(|resource| (resource.kind(), resource.name.natural_order()));
         let summaries: Vec<_> = owned.iter().map(|resource| self.summary(resource)).collect();
         let failed = owned.iter().zip(&summaries).find(|(_, summary)| summary.phase == Phase::Failed);
@@ -263,10 +301,7 @@ impl Viewer<'_> {
             last_move_failure: None,
             detail: Detail::Request {
                 annotations: Box::new(request.annotations.clone()),
-                resources: owned
-                    .iter()
-                    .map(|resource| format!("{}/{}", resource.kind(), resource.name))
-                    .collect(),
+                resources: owned.iter().map(|resource| resource.path()).collect(),
             },
             spec: Map::new(),
         }

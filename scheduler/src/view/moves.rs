@@ -2,12 +2,15 @@
 
 use hostler_api::wire::{DrainView, MoveStatus, Phase, Transit};
 use hostler_model::assigned::Goal;
-use hostler_model::resource::Power;
+use hostler_model::kinds::Power;
 use hostler_model::value::{ByteSize, Id};
 
 use super::Viewer;
 use super::summary::Summary;
-use crate::state::{Cause, Halt, Move, Node, Resource, Stage};
+use crate::assignment::tolerated_seconds;
+use crate::kinds::Halt;
+use crate::moves::{failover_after, is_failover_paused, is_split_from_group, moves_on_its_own};
+use crate::records::{Cause, Move, Node, Resource, Stage};
 
 pub(super) const PAUSED: &str = "failover is paused while over half of the nodes are silent";
 
@@ -23,7 +26,7 @@ const DOUBTED: &str = "it is kept down, since its disks may be out of date; see 
 
 impl Viewer<'_> {
     pub(super) fn is_paused(&self) -> bool {
-        *self.paused.get_or_init(|| self.cluster.is_failover_paused())
+        *self.paused.get_or_init(|| is_failover_paused(self.records))
     }
 
     fn said(&self, node: Id, migration: &Move) -> Option<&MoveStatus> {
@@ -32,12 +35,12 @@ impl Viewer<'_> {
 
     pub(super) fn transit(&self, resource: &Resource) -> Option<Transit> {
         let migration =
-            self.cluster.migration_of(resource).filter(|migration| migration.subject == resource.id)?;
+            self.records.migration_of(resource).filter(|migration| migration.subject == resource.id)?;
         let (done, total) = match self.said(migration.from, migration) {
             Some(MoveStatus::Sending { done, total }) => (*done, *total),
             _ => (0, 0),
         };
-        Some(Transit { to: self.cluster.node(migration.to)?.name.clone(), done, total })
+        Some(Transit { to: self.records.node(migration.to)?.name.clone(), done, total })
     }
 
     fn migration_message(
@@ -67,10 +70,9 @@ impl Viewer<'_> {
     }
 
     pub(super) fn with_moves(&self, resource: &Resource, summary: Summary) -> Summary {
-        let Some(node) = resource.node.and_then(|node| self.cluster.node(node)) else { return summary };
-        let why =
-            || resource.last_move_failure.as_ref().map(|last_move_failure| last_move_failure.why.as_str());
-        if let Some((migration, transit)) = self.cluster.migration_of(resource).zip(self.transit(resource)) {
+        let Some(node) = resource.node.and_then(|node| self.records.node(node)) else { return summary };
+        let why = || resource.last_move_failure().map(|last_move_failure| last_move_failure.why.as_str());
+        if let Some((migration, transit)) = self.records.migration_of(resource).zip(self.transit(resource)) {
             let is_migrating =
                 migration.cause != Cause::Failover && migration.stage != Stage::Queued && !node.is_silent();
             let phase = if is_migrating { Phase::Migrating } else { summary.phase };
@@ -83,10 +85,10 @@ impl Viewer<'_> {
         }
         let is_kept_down =
             summary.phase == Phase::Stopped && resource.vm().is_some_and(|vm| vm.status == Power::Running);
-        let (phase, message) = match (resource.halt, why()) {
-            _ if resource.is_doubted && resource.vm().is_some() => (summary.phase, DOUBTED.to_owned()),
+        let (phase, message) = match (resource.halt(), why()) {
+            _ if resource.is_doubted_vm() => (summary.phase, DOUBTED.to_owned()),
             _ if node.is_silent() && resource.goal() == Some(Goal::Run) => {
-                let outlook = match (self.cluster.failover_after(resource), why()) {
+                let outlook = match (failover_after(self.records, resource), why()) {
                     _ if node.is_awaited() => {
                         "it waits for it, since it has not been heard since the restore".to_owned()
                     }
@@ -116,24 +118,24 @@ impl Viewer<'_> {
     fn must_leave(&self, resource: &Resource, node: &Node) -> bool {
         let mut taints = node.evicting_taints().cloned().chain(node.automatic_taint());
         node.drain.is_some()
-            || taints.any(|taint| self.cluster.tolerated_seconds(resource, &taint).is_some())
-            || self.cluster.is_split_from_group(resource)
+            || taints.any(|taint| tolerated_seconds(self.records, resource, &taint).is_some())
+            || is_split_from_group(self.records, resource)
     }
 
     pub(super) fn drain(&self, node: &Node) -> Option<DrainView> {
         let drain = node.drain.as_ref()?;
-        let is_left = |resource: &&Resource| match resource.halt {
+        let is_left = |resource: &&Resource| match resource.halt() {
             _ if resource.deleting => resource.is_local(),
             Some(Halt::Drain) if resource.in_flight.is_none() => {
                 let summary = self.summary(resource);
                 resource.vm().is_some() && !(summary.phase == Phase::Stopped && summary.current)
             }
-            _ => self.cluster.is_subject(resource),
+            _ => moves_on_its_own(self.records, resource),
         };
         let left: Vec<_> =
-            self.cluster.on_node(node.id).filter(is_left).map(|resource| resource.id).collect();
+            self.records.on_node(node.id).filter(is_left).map(|resource| resource.id).collect();
         // What another node has yet to discard is no reason to wait.
-        let mut moves = self.cluster.moves_of(node.id).filter(|migration| {
+        let mut moves = self.records.moves_of(node.id).filter(|migration| {
             migration.stage.is_open() || (migration.from == node.id) != (migration.stage == Stage::Discarding)
         });
         let has_moved_all = left.is_empty() && moves.next().is_none();

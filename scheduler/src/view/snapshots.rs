@@ -1,11 +1,15 @@
 //! Snapshots, and what the work on them adds to a view.
 
-use hostler_api::wire::{Phase, SnapshotView};
+use hostler_api::wire::{ApiError, Phase, SnapshotView};
 use hostler_model::assigned::Verb;
+use hostler_model::kinds::Kind;
+use hostler_model::value::Reference;
 
 use super::summary::Summary;
 use super::{Viewer, rfc3339};
-use crate::state::{Resource, VolumeSnapshot};
+use crate::commands::{holders_of, snapshots_of};
+use crate::kinds::VolumeSnapshot;
+use crate::records::Resource;
 
 impl Viewer<'_> {
     pub(super) fn with_tasks(&self, resource: &Resource, summary: Summary) -> Summary {
@@ -26,18 +30,17 @@ impl Viewer<'_> {
                 why.unwrap_or_default()
             ))
         };
-        match self.cluster.volumes_of(resource).chain([resource]).find_map(busy) {
+        match self.records.volumes_of(resource).chain([resource]).find_map(busy) {
             Some(_) if matches!(summary.phase, Phase::Unknown | Phase::Failed) => summary,
             Some(message) => Summary { message, settled: false, ..summary },
             None => summary,
         }
     }
 
-    pub fn snapshots(&self, vm: &Resource) -> Vec<SnapshotView> {
+    pub fn snapshots(&self, vm: &Reference) -> Result<Vec<SnapshotView>, ApiError> {
+        let vm = self.need(Kind::Vm, vm)?;
         let view = |snapshot: &VolumeSnapshot| {
-            let task = self
-                .cluster
-                .holders_of(snapshot)
+            let task = holders_of(self.records, snapshot)
                 .find_map(|volume| volume.task().filter(|task| task.tag == snapshot.tag));
             let phase = match task.map(|task| task.verb) {
                 Some(Verb::Take) => Phase::Creating,
@@ -51,9 +54,9 @@ impl Viewer<'_> {
                 message: snapshot.failure.clone().unwrap_or_default(),
                 created_at: rfc3339(snapshot.created_at),
                 description: snapshot.description.clone(),
-                volumes: self.cluster.holders_of(snapshot).map(|volume| volume.name.clone()).collect(),
+                volumes: holders_of(self.records, snapshot).map(|volume| volume.name.clone()).collect(),
             }
         };
-        self.cluster.snapshots_of(vm).into_iter().map(view).collect()
+        Ok(snapshots_of(self.records, vm).into_iter().map(view).collect())
     }
 }

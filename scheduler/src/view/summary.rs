@@ -2,10 +2,12 @@
 
 use hostler_api::wire::{Phase, State, Status};
 use hostler_model::assigned::Goal;
-use hostler_model::resource::{NicStatus, Power, Spec};
+use hostler_model::kinds::{NicStatus, Power, SpecRef};
+use hostler_model::node::Condition;
 
 use super::Viewer;
-use crate::state::{Condition, Node, Resource};
+use crate::assignment::uses_share;
+use crate::records::{Node, Resource};
 
 pub(super) struct Summary {
     pub phase: Phase,
@@ -39,7 +41,7 @@ enum NodeStatus<'a> {
 impl Viewer<'_> {
     /// A VM that failed for its volume's sake is not failed any more once the volume has been corrected.
     fn last_change(&self, resource: &Resource) -> u64 {
-        let targets = resource.spec.targets().filter_map(|id| self.cluster.resource(*id));
+        let targets = resource.spec().targets().filter_map(|id| self.records.resource(id));
         targets.map(|target| self.last_change(target)).fold(resource.changed, u64::max)
     }
 
@@ -63,16 +65,16 @@ impl Viewer<'_> {
     }
 
     pub(super) fn summary(&self, resource: &Resource) -> Summary {
-        let summary = match &resource.spec {
-            Spec::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
+        let summary = match resource.spec() {
+            SpecRef::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
                 State::Running => (Phase::Running, resource.goal() == Some(Goal::Run)),
                 State::Stopping => (Phase::Running, false),
                 State::Stopped => (Phase::Stopped, vm.status == Power::Poweroff),
                 State::Paused => (Phase::Paused, false),
                 _ => (Phase::Starting, false),
             }),
-            Spec::Volume(_) => self.volume(resource),
-            Spec::Nic(nic) => match self.cluster.users_of(resource.id).next() {
+            SpecRef::Volume(_) => self.volume(resource),
+            SpecRef::Nic(nic) => match self.records.users_of(resource.id).next() {
                 Some(_) if nic.status == NicStatus::Attached => {
                     self.placed(resource, Phase::Pending, |state| match state {
                         State::Ready => (Phase::Attached, true),
@@ -81,8 +83,8 @@ impl Viewer<'_> {
                 }
                 _ => Summary::settled(Phase::Detached),
             },
-            Spec::Network(_) => self.network(resource),
-            Spec::Share(_) => self.share(resource),
+            SpecRef::Network(_) => self.network(resource),
+            SpecRef::Share(_) => self.share(resource),
         };
         if resource.deleting {
             Summary { phase: Phase::Deleting, settled: false, ..summary }
@@ -97,12 +99,10 @@ impl Viewer<'_> {
 
     /// The fields in which a VM's domain is behind its spec, and will be until it is restarted.
     pub(super) fn pending(&self, vm: &Resource) -> Vec<String> {
-        let Some((lag, hardware)) =
-            self.status_of(vm).and_then(|status| status.lag).zip(vm.hardware.as_ref())
-        else {
+        let Some((lag, state)) = self.status_of(vm).and_then(|status| status.lag).zip(vm.vm_state()) else {
             return Vec::new();
         };
-        let changed = hardware
+        let changed = state
             .changes
             .iter()
             .filter(|(_, generation)| **generation > lag.generation)
@@ -118,14 +118,14 @@ impl Viewer<'_> {
 
     /// For a resource on one node. `reached` gives a state's phase, and whether that is the goal.
     fn placed(&self, resource: &Resource, first: Phase, reached: impl Fn(State) -> (Phase, bool)) -> Summary {
-        let Some(node) = resource.node.and_then(|id| self.cluster.node(id)) else {
+        let Some(node) = resource.node.and_then(|id| self.records.node(id)) else {
             let owner = self
-                .cluster
+                .records
                 .users_of(resource.id)
                 .next()
                 .filter(|_| resource.nic().is_some())
                 .unwrap_or(resource);
-            let why = self.cluster.request(&owner.owner).and_then(|request| request.waiting.clone());
+            let why = self.records.request(&owner.owner).and_then(|request| request.waiting.clone());
             return Summary::new(Phase::Pending, why.unwrap_or_default());
         };
         match self.node_status(node, resource) {
@@ -154,14 +154,14 @@ impl Viewer<'_> {
     fn volume(&self, resource: &Resource) -> Summary {
         let summary = self.placed(resource, Phase::Creating, |state| match state {
             State::Ready => (Phase::Ready, true),
-            _ if resource.made => (Phase::Ready, false),
+            _ if resource.is_made() => (Phase::Ready, false),
             _ => (Phase::Creating, false),
         });
         // A volume that lies unused on a share does not depend on the node that happened to make it.
-        let is_at_rest = resource.made && !resource.is_local() && !resource.deleting;
+        let is_at_rest = resource.is_made() && !resource.is_local() && !resource.deleting;
         if summary.phase == Phase::Unknown
             && is_at_rest
-            && self.cluster.users_of(resource.id).next().is_none()
+            && self.records.users_of(resource.id).next().is_none()
         {
             return Summary { phase: Phase::Ready, settled: true, ..summary };
         }
@@ -171,7 +171,7 @@ impl Viewer<'_> {
     /// A network exists only on the nodes that have a VM on it, and is as good as the worst of those.
     fn network(&self, resource: &Resource) -> Summary {
         let mut summary = Summary::settled(Phase::Ready);
-        for node in self.cluster.nodes_on_network(resource.id) {
+        for node in self.records.nodes_on_network(resource.id) {
             match self.node_status(node, resource) {
                 NodeStatus::Reported { status, current: true } if status.state != State::Ready => {
                     let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };
@@ -197,13 +197,13 @@ impl Viewer<'_> {
     /// A share is ready once a node can use it and every other node that can be heard has tried.
     fn share(&self, resource: &Resource) -> Summary {
         let (mut ready, mut trying, mut faults) = (0, 0, Vec::new());
-        for node in self.cluster.nodes().filter(|node| self.cluster.uses_share(node, resource)) {
+        for node in self.records.nodes().filter(|node| uses_share(self.records, node, resource)) {
             match self.node_status(node, resource) {
                 NodeStatus::Unheard(_) => {}
                 NodeStatus::NotYet | NodeStatus::Reported { current: false, .. } => trying += 1,
                 NodeStatus::Reported { status, .. } => match status.state {
                     State::Ready => ready += 1,
-                    State::Blank if !resource.made => trying += 1,
+                    State::Blank if !resource.is_made() => trying += 1,
                     State::Working | State::Gone if status.message.is_empty() => trying += 1,
                     _ => faults.push(format!("on {}: {}", node.name, status.message)),
                 },
@@ -216,8 +216,8 @@ impl Viewer<'_> {
             [only] => only.clone(),
             [first, rest @ ..] => format!("{first} (and on {} more)", rest.len()),
         };
-        let founder_failed = resource.node.and_then(|id| self.cluster.node(id)).is_some_and(|node| {
-            !resource.made
+        let founder_failed = resource.node.and_then(|id| self.records.node(id)).is_some_and(|node| {
+            !resource.is_made()
                 && matches!(self.node_status(node, resource), NodeStatus::Reported { status, current: true } if status.state == State::Failed)
         });
         match ready {

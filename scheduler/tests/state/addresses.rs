@@ -77,7 +77,7 @@ fn a_waiting_request_already_has_distinct_addresses() {
     let mut rig = Rig::new(0);
     rig.apply("a", &[NETWORK, &vm("web", "count: 100, nics: [{network: net}]")]).unwrap();
     let leases: Vec<_> =
-        (1..=100).map(|n| rig.get(&format!("nic/web-{n}-nic0")).lease.clone().unwrap()).collect();
+        (1..=100).map(|n| rig.get(&format!("nic/web-{n}-nic0")).lease().cloned().unwrap()).collect();
     assert_eq!(leases.iter().map(|lease| lease.mac).collect::<BTreeSet<_>>().len(), 100);
     assert!(leases.iter().zip(1..).all(|(lease, n)| lease.addresses[0].octets() == [10, 0, 0, n]));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hostler_model::value::ByteSize;
-use hostler_scheduler::state::Node;
+use hostler_scheduler::records::Node;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

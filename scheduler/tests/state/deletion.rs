@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApplyOptions, Erasure, ErrorCode};
 use hostler_model::assigned::Goal;
-use hostler_scheduler::state::Command;
+use hostler_scheduler::Command;
 
 use crate::harness::{NETWORK, Rig, actions, assert_refused, vm};
 
@@ -20,7 +20,7 @@ fn deleting_a_vm_keeps_its_volumes_and_says_so() {
     assert!(outcome.notes[0].starts_with("kept volume \"web-disk0\", nic \"web-nic0\""), "{outcome:?}");
     assert_eq!(rig.assignment("hv1").vms[0].goal, Goal::Delete);
     rig.settle();
-    assert!(rig.find("vm/web").is_none() && rig.get("volume/web-disk0").made);
+    assert!(rig.find("vm/web").is_none() && rig.get("volume/web-disk0").is_made());
     assert!(rig.assignment("hv1").networks.is_empty());
 }
 

@@ -1,10 +1,10 @@
 //! Each filter: which nodes it leaves, and the reason that it gives for the others.
 
 use hostler_api::wire::Report;
+use hostler_model::kinds::{HostPort, Protocol};
 use hostler_model::node::Facts;
-use hostler_model::resource::{Arch, HostPort, Protocol};
-use hostler_model::value::ByteSize;
-use hostler_scheduler::state::Command;
+use hostler_model::value::{Arch, ByteSize};
+use hostler_scheduler::Command;
 
 use crate::harness::{HOST, Rig, affinity, apart, near, term, vm};
 

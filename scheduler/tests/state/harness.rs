@@ -8,11 +8,13 @@ use hostler_api::wire::{
     NewToken, NodeEdit, Outcome, Plan, PlanOptions, Report, State, Status, Target,
 };
 use hostler_model::assigned::{Assignment, Duty, Goal, ShareDuty};
+use hostler_model::capability::Capabilities;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::request::RequestFile;
 use hostler_model::value::{ByteSize, Id, Reference, Secret, parse_label};
-use hostler_scheduler::state::{Cluster, Command, Context, Credential, Node, Resource, Settings};
+use hostler_scheduler::records::{Node, Resource, Settings};
 use hostler_scheduler::store::Snapshot;
+use hostler_scheduler::{Cluster, Command, Context, Credential};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -68,6 +70,7 @@ pub fn join_request(name: &str) -> JoinRequest {
             migration_port: Some(7444),
             machine: Some("pc-q35-7.2".into()),
             images: ["a.qcow2".into()].into(),
+            capabilities: Capabilities::all(),
             ..Facts::default()
         },
     }
@@ -102,6 +105,15 @@ impl Rig {
         };
         rig.commit();
         (1..=nodes).for_each(|number| rig.add_node(&join_request(&format!("hv{number}"))));
+        rig
+    }
+
+    /// Likewise, with agents that report only these capabilities.
+    pub fn with_capabilities(nodes: usize, capabilities: Capabilities) -> Self {
+        let mut rig = Self::new(nodes);
+        for number in 1..=nodes {
+            rig.set_facts(&format!("hv{number}"), |facts| facts.capabilities = capabilities);
+        }
         rig
     }
 
@@ -326,7 +338,7 @@ impl Rig {
         let assignment = self.assignment(node);
         let mut report = Report {
             revision: assignment.revision,
-            facts: self.node(node).facts.clone(),
+            facts: Facts::clone(&self.node(node).facts),
             ..Report::default()
         };
         let mut say =
@@ -346,7 +358,7 @@ impl Rig {
         for share in &assignment.shares {
             let state = match share.duty {
                 ShareDuty::RemoveFolder => State::Gone,
-                ShareDuty::Use if !self.cluster.resource(share.id).unwrap().made => State::Blank,
+                ShareDuty::Use if !self.cluster.resource(share.id).unwrap().is_made() => State::Blank,
                 ShareDuty::Use | ShareDuty::MakeFolder => State::Ready,
             };
             usable.extend((state == State::Ready).then_some(share.id));

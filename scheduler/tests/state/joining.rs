@@ -1,7 +1,8 @@
 //! Tokens and joins.
 
 use hostler_api::wire::{ErrorCode, JoinRequest, NewToken};
-use hostler_scheduler::state::{Command, Condition, Credential};
+use hostler_model::node::Condition;
+use hostler_scheduler::{Command, Credential};
 
 use crate::harness::{NETWORK, Rig, actions, assert_refused, join_request, vm};
 

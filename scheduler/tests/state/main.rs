@@ -3,6 +3,7 @@
 
 mod addresses;
 mod brute_force;
+mod capabilities;
 mod deletion;
 mod filters;
 mod harness;

@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApplyOptions, ErrorCode, NodeEdit};
 use hostler_model::placement::Selector;
-use hostler_scheduler::state::Command;
+use hostler_scheduler::Command;
 
 use crate::harness::{Rig, actions, assert_refused, vm};
 

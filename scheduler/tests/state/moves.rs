@@ -2,10 +2,11 @@
 
 use hostler_api::wire::{Cancellation, ErrorCode, MoveStatus, Outcome};
 use hostler_model::assigned::{Duty, Goal};
+use hostler_model::kinds::Kind;
 use hostler_model::node::{Cpu, Facts, Virtualization};
-use hostler_model::resource::Kind;
 use hostler_model::value::ByteSize;
-use hostler_scheduler::state::{Command, Stage};
+use hostler_scheduler::Command;
+use hostler_scheduler::records::Stage;
 
 use crate::harness::{HOST, NETWORK, Rig, apart, assert_refused, near, vm};
 
@@ -60,7 +61,7 @@ fn the_source_keeps_its_disks_until_the_vm_runs_elsewhere_and_a_share_is_never_i
     rig.obey("hv2");
     let left = &rig.assignment("hv1").moves[0];
     assert_eq!(
-        (&left.duty, left.volumes.len(), left.volumes[0].share),
+        (&left.duty, left.volumes.len(), left.volumes[0].location.share()),
         (&Duty::Leave { erase: true }, 1, None)
     );
     assert!(
@@ -127,7 +128,7 @@ fn an_operator_settles_a_move_whose_end_is_lost_for_good() {
         rig.settle();
         assert_eq!(rig.cluster.moves().count(), 0);
         rig.find("vm/db").map(|_| {
-            (rig.node_of("vm/db").unwrap().to_owned(), rig.get("volume/db-disk0").ownership.since.is_zero())
+            (rig.node_of("vm/db").unwrap().to_owned(), rig.get("volume/db-disk0").ownership().since.is_zero())
         })
     };
     assert_eq!(lose(&mut sending(), "hv2"), Some(("hv1".to_owned(), true)));
@@ -201,7 +202,7 @@ fn a_drain_names_a_volume_that_a_waiting_vm_lists() {
 fn a_vm_whose_disks_were_all_swapped_does_not_fail_over_until_it_has_restarted() {
     let mut rig = Rig::new(2);
     rig.add_share();
-    let obstacle = |rig: &Rig| rig.cluster.failover_after(rig.get("vm/db")).err();
+    let obstacle = |rig: &Rig| hostler_scheduler::moves::failover_after(&rig.cluster, rig.get("vm/db")).err();
     let with = |names: &[&str]| {
         let volumes: Vec<_> =
             names.iter().map(|name| format!("{{name: {name}, type: volume/nfs, size: 1g}}")).collect();

@@ -1,7 +1,7 @@
 //! Where things go, and why they wait.
 
 use hostler_api::wire::{JoinRequest, PlannedVm};
-use hostler_scheduler::state::Command;
+use hostler_scheduler::Command;
 
 use crate::harness::{Rig, apart, join_request, near, vm};
 

@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApplyOptions, ErrorCode};
 use hostler_model::assigned::ShareDuty;
-use hostler_scheduler::state::Command;
+use hostler_scheduler::Command;
 
 use crate::harness::{NETWORK, Rig, actions, assert_refused, vm};
 
@@ -221,7 +221,7 @@ fn an_update_may_bring_its_own_share() {
     )
     .unwrap();
     rig.settle();
-    assert!(rig.get("volume/web-disk0").made);
+    assert!(rig.get("volume/web-disk0").is_made());
 }
 
 #[test]

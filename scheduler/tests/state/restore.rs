@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use hostler_api::wire::{ErrorCode, Holdings, MoveStatus, NewSnapshot, PowerChange, Switch, TaskEnd};
 use hostler_model::assigned::{Assignment, Duty, Goal};
+use hostler_model::capability::Capabilities;
 use hostler_model::value::{Effect, Id, Name};
-use hostler_scheduler::backup;
-use hostler_scheduler::state::{Command, Stage};
+use hostler_scheduler::records::Stage;
+use hostler_scheduler::{Command, backup, may_readmit};
 
 use crate::harness::{NETWORK, Rig, actions, assert_refused, join_request, vm};
 
@@ -38,13 +39,52 @@ fn listed(rig: &Rig) -> Vec<String> {
 /// Without what a restore is meant to change.
 fn essence(mut assignment: Assignment) -> Assignment {
     assignment.revision = 0;
+    assignment.records.clear();
     assignment.vms.iter_mut().for_each(|vm| (vm.ownership.epoch, vm.tolerated_seconds) = Default::default());
     assignment
 }
 
 #[test]
-fn what_is_newer_than_the_backup_is_assigned_just_as_before_and_its_request_changes_nothing() {
-    let mut rig = Rig::new(2);
+fn what_is_newer_than_the_backup_is_recovered_from_the_records_that_nodes_keep() {
+    assert_later_request_is_recovered(Rig::new(2));
+}
+
+#[test]
+fn what_is_newer_than_the_backup_is_recovered_from_assignments_of_format_1() {
+    assert_later_request_is_recovered(Rig::with_capabilities(2, Capabilities::NONE));
+}
+
+#[test]
+fn a_recovered_record_keeps_what_no_resolved_spec_tells() {
+    let mut rig = Rig::new(1);
+    let file = back_up(&rig);
+    let web = vm("web", "cpu_model: x86-64-v2-aes, nics: [{network: net, status: detached}]");
+    rig.apply("web", &[NETWORK, &web]).unwrap();
+    rig.settle();
+    let (before, said) = (rig.get("vm/web").vm().cloned(), heard(&rig, &["hv1"]));
+    rig.restore(&file);
+    rig.execute(Command::Settle(&said)).unwrap();
+    assert_eq!(rig.get("vm/web").vm(), before.as_ref());
+    assert!(rig.find("nic/web-nic0").is_some());
+}
+
+#[test]
+fn a_vm_that_was_edited_after_the_backup_keeps_the_backups_annotations() {
+    let mut rig = Rig::new(1);
+    rig.apply("web", &[&on("hv1", "web", "")]).unwrap();
+    rig.settle();
+    let file = back_up(&rig);
+    rig.apply("web", &[&on("hv1", "web", "labels: {a: b}")]).unwrap();
+    let (before, said) = (rig.get("vm/web").clone(), heard(&rig, &["hv1"]));
+    rig.restore(&file);
+    rig.execute(Command::Settle(&said)).unwrap();
+    assert_eq!(rig.get("vm/web").labels, before.labels);
+    assert_eq!(rig.get("vm/web").vm(), before.vm());
+}
+
+/// It is assigned just as before, and applying its request again changes nothing.
+#[track_caller]
+fn assert_later_request_is_recovered(mut rig: Rig) {
     let file = back_up(&rig);
     rig.add_share();
     let web = vm(
@@ -90,7 +130,7 @@ fn a_name_and_an_address_that_were_used_again_go_to_the_later_vm() {
     // The old one's node comes late, so both VMs are on record for a while.
     rig.restore(&file);
     rig.execute(Command::Settle(&second)).unwrap();
-    assert_eq!((rig.node_of("vm/web"), &rig.get("nic/web-nic0").lease), (Some("hv2"), &new.lease));
+    assert_eq!((rig.node_of("vm/web"), &rig.get("nic/web-nic0").lease()), (Some("hv2"), &new.lease()));
     assert!(rig.cluster.resource(old).is_some() && rig.cluster.restore().unwrap().floor.is_none());
     rig.execute(Command::Settle(&first)).unwrap();
     assert!(rig.cluster.resource(old).is_none() && rig.assignment("hv1").volumes.is_empty());
@@ -184,10 +224,10 @@ fn a_node_that_joined_later_is_taken_in_and_one_that_was_removed_before_is_not()
     rig.add_node(&join_request("hv3"));
     rig.apply("db", &[&vm("db", "volumes: [{size: 1g}]")]).unwrap();
     let (later, said) = (rig.node("hv3").clone(), heard(&rig, &["hv1", "hv3"]));
-    assert!(!rig.cluster.may_readmit(Id::from_random(7), later.key));
+    assert!(!may_readmit(&rig.cluster, Id::from_random(7), later.key));
 
     rig.restore(&file);
-    assert!(!rig.cluster.may_readmit(removed.id, removed.key));
+    assert!(!may_readmit(&rig.cluster, removed.id, removed.key));
     rig.execute(Command::Readmit { node: later.id, key: later.key, holdings: &said[&later.id] }).unwrap();
     rig.execute(Command::Settle(&said)).unwrap();
     assert_eq!(listed(&rig), ["node/hv1 changed", "node/hv3 found", "vm/db found", "volume/db-disk0 found"]);

@@ -2,7 +2,7 @@
 
 use hostler_model::placement::Strategy;
 use hostler_model::value::ByteSize;
-use hostler_scheduler::state::Command;
+use hostler_scheduler::Command;
 
 use crate::harness::{HOST, Rig, affinity, join_request, term, vm};
 

@@ -4,7 +4,7 @@ use hostler_api::wire::{Plan, PowerChange, Switch};
 use hostler_model::placement::Strategy;
 use hostler_model::request::RequestFile;
 use hostler_model::value::ByteSize;
-use hostler_scheduler::state::{Command, plan_offline};
+use hostler_scheduler::{Command, plan_offline};
 
 use crate::harness::{HOST, Rig, apart, near, term, vm};
 

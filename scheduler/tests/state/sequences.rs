@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use hostler_api::wire::{ApplyOptions, Erasure};
 use hostler_model::assigned::Assignment;
+use hostler_model::kinds::Kind;
 use hostler_model::node::Capacity;
-use hostler_model::resource::Kind;
 use hostler_model::value::Id;
-use hostler_scheduler::state::{Command, Resource};
+use hostler_scheduler::Command;
+use hostler_scheduler::records::Resource;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -102,8 +103,8 @@ fn check_invariants(rig: &Rig) {
             resource.addresses().iter().all(|address| addresses.insert(*address)),
             "{resource} shares an address"
         );
-        for target in resource.spec.targets() {
-            let target = cluster.resource(*target).expect("no reference dangles");
+        for target in resource.spec().targets() {
+            let target = cluster.resource(target).expect("no reference dangles");
             assert!(
                 !target.deleting || resource.deleting,
                 "{resource} uses {target}, which is being deleted"

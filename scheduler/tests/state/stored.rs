@@ -1,7 +1,7 @@
 //! What an earlier release stored must go on opening.
 
-use hostler_model::resource::Kind;
-use hostler_scheduler::state::Cluster;
+use hostler_model::kinds::Kind;
+use hostler_scheduler::Cluster;
 use hostler_scheduler::store::{Snapshot, StoreError};
 
 /// Format 1: a node that runs `tests/fixtures/long-form.yaml`, and a waiting request. Never edit it.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hostler_api::wire::{Heartbeat, LossOptions, Report};
 use hostler_model::assigned::Goal;
 use hostler_model::value::Id;
-use hostler_scheduler::state::Cause;
+use hostler_scheduler::records::Cause;
 use hostler_scheduler::{Config, Core};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -24,7 +24,7 @@ struct Clocked {
 
 impl Clocked {
     fn start(rig: &Rig, config: &Config) -> Self {
-        let (now, node) = (Instant::now(), |node: &hostler_scheduler::state::Node| {
+        let (now, node) = (Instant::now(), |node: &hostler_scheduler::records::Node| {
             (node.name.to_string(), node.id, rig.obedient_report(node.name.as_str()))
         });
         Self {
@@ -103,7 +103,7 @@ fn a_vm_fails_over_after_the_silence_and_its_toleration_counted_from_the_schedul
     }
     // Neither a node that was unreachable before a restart, nor the scheduler's own pause, cuts the wait short.
     let mut rig = rig_with(2, &tolerating(&[("", "0")]), &[&vm("db", SHARED)]);
-    rig.execute(hostler_scheduler::state::Command::Silent { node: rig.node("hv1").id }).unwrap();
+    rig.execute(hostler_scheduler::Command::Silent { node: rig.node("hv1").id }).unwrap();
     let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
     assert_eq!(scheduler.first_move(30), None);
     scheduler.now += Duration::from_secs(3600);
@@ -124,7 +124,7 @@ fn what_cannot_fail_over_says_why_and_waits() {
         rig.add_share();
         ["hv1", "hv2"].into_iter().for_each(|node| rig.set_facts(node, |facts| facts.uefi = true));
         rig.fill_hv1("a", annotations, &[&vm("db", extra), local]);
-        let failover = rig.cluster.failover(rig.get("vm/db")).unwrap();
+        let failover = hostler_scheduler::moves::failover_outlook(&rig.cluster, rig.get("vm/db")).unwrap();
         assert!(!failover.possible && failover.message.contains(cause), "{failover:?}");
         let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
         assert_eq!(scheduler.first_move(400), None, "{cause}");
@@ -140,7 +140,7 @@ fn only_an_operators_taint_stops_a_vm_that_has_nowhere_to_go() {
     let mut scheduler = Clocked::start(&rig, &Config::default());
     scheduler.heard[0].2.problem = Some("it is sick".to_owned());
     assert_eq!(scheduler.first(400, is_stopped), None);
-    assert!(scheduler.core.cluster.resource(id).unwrap().last_move_failure.is_some(), "it was never due");
+    assert!(scheduler.core.cluster.resource(id).unwrap().last_move_failure().is_some(), "it was never due");
     rig.mark("hv1", "repair:NoExecute");
     assert_eq!(Clocked::start(&rig, &Config::default()).first(400, is_stopped), Some(1));
 }
@@ -154,7 +154,10 @@ fn failover_is_rate_limited_and_pauses_while_most_nodes_are_silent() {
     assert_eq!(begun, [Some(41), Some(60), Some(60)]);
 
     let mut scheduler = Clocked::start(&rig, &config).silence(&["hv1", "hv2", "hv3"]);
-    assert!(scheduler.first_move(400).is_none() && scheduler.core.cluster.is_failover_paused());
+    assert!(
+        scheduler.first_move(400).is_none()
+            && hostler_scheduler::moves::is_failover_paused(&scheduler.core.cluster)
+    );
     // The rest may be about to return too.
     scheduler.heard.push(("hv2".to_owned(), rig.node("hv2").id, rig.obedient_report("hv2")));
     assert_eq!(scheduler.first_move(100), Some(40));

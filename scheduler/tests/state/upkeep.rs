@@ -2,7 +2,8 @@
 
 use hostler_api::wire::{ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, Switch, TaskEnd};
 use hostler_model::assigned::{Goal, Verb};
-use hostler_scheduler::state::{Command, EventEntry};
+use hostler_scheduler::Command;
+use hostler_scheduler::records::EventEntry;
 
 use crate::harness::{Rig, assert_refused, vm};
 
@@ -78,7 +79,7 @@ fn a_task_ends_only_by_its_own_nodes_word_and_nothing_moves_meanwhile() {
     assert_refused(snapshot(&mut rig, Verb::Revert, "one"), ErrorCode::Refused, "has not been taken");
     snapshot(&mut rig, Verb::Delete, "one").unwrap();
     end_tasks(&mut rig, "hv1", None);
-    assert_eq!(rig.get("volume/db-nfs").snapshots, None);
+    assert_eq!(rig.get("volume/db-nfs").snapshots(), None);
 }
 
 #[test]

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use hostler_api::wire::{Action, ApplyOptions, Collection, Erasure, ErrorCode, ProgressQuery, View};
 use hostler_model::document::{self, Node, Segment};
+use hostler_model::fields::{Field, Fields, Table};
+use hostler_model::kinds::{Kind, Spec};
 use hostler_model::params::{Given, Settings};
 use hostler_model::problem::{Invalid, Problem, list, quote, suggest};
-use hostler_model::request::{Field, Fields, RequestFile, Table};
-use hostler_model::resource::{Kind, Spec};
+use hostler_model::request::RequestFile;
 use hostler_model::value::Name;
 use serde_json::{Map, Value, json};
 
@@ -31,7 +32,6 @@ pub const FIELDS: Table = &[
 ];
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const INVENTORY: &str = "inventory";
-const KINDS: [Kind; 5] = [Kind::Vm, Kind::Volume, Kind::Nic, Kind::Network, Kind::Share];
 
 pub struct Apply {
     file: Text,
@@ -170,7 +170,8 @@ impl Apply {
             }
             Some(Segment::Index(_)) => Err(Invalid(format!("`{path}` has a number where a name belongs"))),
         };
-        let plurals = KINDS.map(|kind| Collection::Resources(kind).plural());
+        let plurals: Vec<_> =
+            Kind::ALL.iter().rev().map(|kind| Collection::Resources(*kind).plural()).collect();
         let choices: Vec<_> = plurals.iter().map(String::as_str).chain([INVENTORY]).collect();
         let Some(Ok(kind)) = key(0, &choices, "an `apply` step yields no")?.map(str::parse::<Kind>) else {
             return key(1, &["all"], "an inventory has no").map(drop);
@@ -240,7 +241,7 @@ impl Ready {
             .progress(&ProgressQuery { ids: kept.filter_map(|change| change.id).collect(), seen: None })
             .await?
             .resources;
-        let mut by_kind: BTreeMap<_, Vec<View>> = KINDS.map(|kind| (kind, Vec::new())).into();
+        let mut by_kind: BTreeMap<_, Vec<View>> = Kind::ALL.iter().map(|kind| (*kind, Vec::new())).collect();
         for view in views {
             by_kind.entry(view.kind().parse()?).or_default().push(view);
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use hostler_api::durable;
-use hostler_model::request::{Field, Fields, Table};
+use hostler_model::fields::{Field, Fields, Table};
 use serde_json::{Value, json};
 
 use crate::runbook::value::{Result, Scope, Setting, Text, Tree, if_known};

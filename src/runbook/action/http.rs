@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use hostler_api::root_cause;
 use hostler_model::document::Node;
+use hostler_model::fields::{Field, Fields, Table};
 use hostler_model::problem::Problem;
-use hostler_model::request::{Field, Fields, Table};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Method, Url};
 

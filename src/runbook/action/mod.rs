@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hostler_model::document::{Entry, Node};
-use hostler_model::request::{Fields, Table};
+use hostler_model::fields::{Fields, Table};
 use hostler_model::value::fold;
 use serde_json::{Map, Value};
 

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use hostler_model::assigned::{Carrier, Network};
-use hostler_model::resource::HostPort;
+use hostler_model::kinds::HostPort;
 
 pub(super) use nat::forwards;
 
@@ -26,7 +26,8 @@ use super::Wiring;
 use crate::digest::digest;
 
 pub(super) const TABLE: &str = "hostler";
-const TUNNEL_PORTS: [u16; 2] = [Carrier::VXLAN_PORT, Carrier::CARRIED_VLAN_PORT];
+const TUNNEL_PORTS: [u16; 2] =
+    [hostler_model::kinds::network::VXLAN_PORT, hostler_model::kinds::network::CARRIED_VLAN_PORT];
 
 /// What the rules depend on beside the wiring.
 #[derive(Debug, Default)]

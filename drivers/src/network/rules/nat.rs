@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
-use hostler_model::resource::HostPort;
+use hostler_model::kinds::HostPort;
 
 use super::{Chain, nat_networks, set};
 use crate::network::Wiring;

@@ -1,7 +1,7 @@
 //! Snapshots of the rules for each type of network. The lab tests show what they do to real packets.
 
 use hostler_model::assigned::{Carrier, Network, Nic};
-use hostler_model::resource::{AddressRange, Dhcp, HostPort, PortForward, Protocol, Subnet};
+use hostler_model::kinds::{AddressRange, Dhcp, HostPort, PortForward, Protocol, Subnet};
 use hostler_model::value::{Id, MacAddr};
 
 use super::{HostState, tables};

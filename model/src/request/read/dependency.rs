@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 
 use super::Listed;
-use super::node::{Fields, Result};
 use crate::document::Node;
+use crate::fields::{Fields, Origin, Result};
+use crate::kinds::{Kind, Type};
 use crate::limits;
 use crate::problem::{Position, Problem, list, quote};
-use crate::request::fields;
-use crate::request::origin::Origin;
-use crate::resource::{Kind, Type};
+use crate::request::keys;
 use crate::value::{Id, Reference, fold};
 
 pub(super) struct Dependency {
@@ -32,10 +31,10 @@ pub(super) fn read(fields: &Fields<'_>, r#type: Type) -> Result<Vec<Dependency>>
 }
 
 fn dependency(node: &Node, kind: Kind) -> Result<Dependency> {
-    let fields = Fields::of(node, "dependency", &[fields::DEPENDENCY])?;
-    let id = Fields::of(fields.need("object")?, "object", &[fields::OBJECT])?.need("id")?;
+    let fields = Fields::of(node, "dependency", &[keys::DEPENDENCY])?;
+    let id = Fields::of(fields.need("object")?, "object", &[keys::OBJECT])?.need("id")?;
     let mut dependency = Dependency { id: id.parse()?, at: id.at, boot_priority: None, fault: None };
-    let Some(property) = fields.read("property", |node| Fields::of(node, "property", &[fields::PROPERTY]))?
+    let Some(property) = fields.read("property", |node| Fields::of(node, "property", &[keys::PROPERTY]))?
     else {
         return Ok(dependency);
     };
@@ -49,7 +48,7 @@ fn dependency(node: &Node, kind: Kind) -> Result<Dependency> {
         let expected = match kind {
             Kind::Vm => Some("n0stack/n0core/vm/attachments"),
             Kind::Nic => Some("n0stack/n0core/port/network"),
-            _ => None,
+            Kind::Volume | Kind::Network | Kind::Share => None,
         };
         let text = relation.text()?;
         if expected.map(fold) != Some(fold(text)) {

@@ -1,25 +1,18 @@
 //! Reads documents into requests, expanding the short form. References are left to [`super::check`].
 
-mod affinity;
-mod annotations;
-mod cloud_init;
 mod dependency;
-mod host;
-mod network;
-mod node;
-mod storage;
+mod nodes;
 mod vm;
 
-use super::origin::Origin;
-use super::{Request, Resource, StatedNode, canonical, fields};
+use super::{Request, Resource, StatedNode, canonical, keys};
 use crate::document::{self, Node, Value};
+use crate::fields::{Fields, Origin, Result};
+use crate::kinds::{Kind, Network, Nic, Power, Share, Spec, StatedSpec, Type, Volume};
 use crate::limits;
+use crate::placement::read_annotations;
 use crate::problem::{Invalid, Position, Problem, quote, suggest};
-use crate::resource::{Kind, Spec, Type};
 use crate::value::{Id, Name, Reference, fold};
 use dependency::Dependency;
-pub use node::Fields;
-use node::Result;
 
 /// A request whose resources are still in the file's order.
 pub(super) struct Draft {
@@ -124,7 +117,7 @@ impl Reader {
         let fields = request_fields(node)?;
         let id = fields.read("id", Node::parse)?;
         let id_is_default = id.is_none() || fields.read("id_is_default", Node::flag)?.unwrap_or_default();
-        let annotations = fields.read("annotations", annotations::read)?.unwrap_or_default();
+        let annotations = fields.read("annotations", read_annotations)?.unwrap_or_default();
         let spec = fields.need("spec")?;
         let items = spec.items()?;
         if let Some(extra) = items.get(limits::RESOURCES) {
@@ -132,10 +125,10 @@ impl Reader {
         }
 
         let known = self.problems.len();
-        let (node_items, items): (Vec<_>, Vec<_>) = items.iter().partition(|item| host::is_node(item));
+        let (node_items, items): (Vec<_>, Vec<_>) = items.iter().partition(|item| nodes::is_node(item));
         let nodes = node_items
             .into_iter()
-            .filter_map(|item| host::read(item).map_err(|problem| self.problems.push(problem)).ok());
+            .filter_map(|item| nodes::read(item).map_err(|problem| self.problems.push(problem)).ok());
         let (nodes, node_origins): (Vec<_>, _) = nodes.unzip();
         let listed: Vec<_> = items
             .into_iter()
@@ -189,7 +182,7 @@ fn request_fields(node: &Node) -> Result<Fields<'_>> {
         };
         return Err(Problem::at(entry.at, message));
     }
-    Fields::of(node, "request", &[fields::REQUEST])
+    Fields::of(node, "request", &[keys::REQUEST])
 }
 
 fn is_type_key(key: &str) -> bool {
@@ -219,13 +212,12 @@ fn r#type(node: &Node) -> Result<Type> {
 fn listed(node: &Node) -> Result<Listed<'_>> {
     let Some(entry) = node.entries()?.iter().find(|entry| is_type_key(&entry.key)) else {
         // A misspelt `type` is better reported as that.
-        let every_key: Vec<_> =
-            Type::WORDS.iter().filter_map(|word| word.parse().ok()).flat_map(fields::of).copied().collect();
+        let every_key: Vec<_> = Type::ALL.iter().copied().flat_map(keys::of).copied().collect();
         Fields::of(node, "resource", &every_key)?;
         return Err(node.problem("this resource has no `type`; add one such as `type: vm/kvm`"));
     };
     let r#type = r#type(&entry.value)?;
-    let fields = Fields::of(node, r#type.as_str(), fields::of(r#type))?;
+    let fields = Fields::of(node, r#type.as_str(), keys::of(r#type))?;
     let resource = identity(&fields, r#type)?;
     if resource.id.is_none() && resource.name.is_none() {
         return Err(node.problem(format!(
@@ -242,8 +234,8 @@ fn listed(node: &Node) -> Result<Listed<'_>> {
 }
 
 fn check_status(node: &Node, r#type: Type) -> Result<()> {
-    let (text, words) = (node.text()?, fields::statuses(r#type));
-    let synonyms = if r#type == Type::Vm { crate::resource::Power::SYNONYMS } else { &[] };
+    let (text, words) = (node.text()?, r#type.kind().statuses());
+    let synonyms = if r#type == Type::Vm { Power::SYNONYMS } else { &[] };
     if words.iter().chain(synonyms).any(|word| *word == fold(text)) {
         return Ok(());
     }
@@ -281,18 +273,31 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
     let spec = match resource.kind() {
         Kind::Vm => return vm::expand(item, expansion),
         _ if item.deleted => None,
-        Kind::Volume => {
-            Some(Spec::Volume(storage::volume(fields, resource.r#type, dependencies, &mut origin)?))
-        }
-        Kind::Nic => Some(Spec::Nic(network::nic(fields, dependencies, &mut origin)?)),
+        Kind::Volume => Some(read_volume(fields, resource.r#type, dependencies, &mut origin)?),
+        Kind::Nic => Some(read_nic(fields, dependencies, &mut origin)?),
         Kind::Network | Kind::Share if !dependencies.is_empty() => {
             let kind = resource.kind();
             return Err(fields
                 .need("dependencies")?
                 .problem(format!("a {kind} depends on nothing; remove these")));
         }
-        Kind::Network => Some(Spec::Network(network::network(fields, resource.r#type)?)),
-        Kind::Share => Some(Spec::Share(storage::share(fields)?)),
+        Kind::Network => Some(Spec::Network(Network::read(fields, resource.r#type)?)),
+        Kind::Share => Some(Spec::Share(Share::read(fields)?)),
     };
     expansion.push(Resource { spec, ..resource.clone() }, origin)
+}
+
+fn read_volume(
+    fields: &Fields<'_>,
+    r#type: Type,
+    dependencies: &[Dependency],
+    origin: &mut Origin,
+) -> Result<StatedSpec> {
+    let share = dependency::single(fields, "share", dependencies, origin)?;
+    Volume::read(fields, r#type, share, origin).map(Spec::Volume)
+}
+
+fn read_nic(fields: &Fields<'_>, dependencies: &[Dependency], origin: &mut Origin) -> Result<StatedSpec> {
+    let network = dependency::single(fields, "network", dependencies, origin)?;
+    Nic::read(fields, network, origin).map(Spec::Nic)
 }

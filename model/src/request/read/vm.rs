@@ -1,20 +1,13 @@
-//! Reads a VM, and expands its `count` and its inline volumes and NICs.
+//! Expands a VM's `count`, and the volumes and NICs that are declared inside it.
 
-use super::node::{Fields, Result};
-use super::{Expansion, Listed, annotations, check_status, cloud_init, identity, network, storage};
-use crate::assigned::{Carrier, PORTABLE_CPU};
+use super::{Expansion, Listed, check_status, identity, read_nic, read_volume};
 use crate::document::Node;
+use crate::fields::{Fields, Origin, Result};
+use crate::kinds::{Kind, Spec, Type, Vm, nic, volume};
 use crate::limits;
-use crate::placement::Annotations;
-use crate::problem::{Position, Problem, quote};
-use crate::request::origin::Origin;
-use crate::request::{Resource, fields};
-use crate::resource::{Kind, PortForward, Power, Protocol, Spec, Type, Vm};
-use crate::value::{ByteSize, Name, Reference, Secret, fold, plain};
-
-const MEMORY: std::ops::RangeInclusive<ByteSize> = ByteSize::mib(8)..=ByteSize::gib(64 << 10);
-const VNC_PASSWORD_BYTES: usize = 8;
-const PORTS: usize = 256;
+use crate::problem::{Position, Problem};
+use crate::request::Resource;
+use crate::value::{Name, Reference, fold};
 
 /// An item of `volumes` or `nics`.
 enum Attachment {
@@ -39,7 +32,7 @@ pub(super) fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result
         return count.map_or(Ok(()), |count| expansion.charge_replica(first, count.at));
     }
 
-    let template = vm(fields)?;
+    let template = Vm::<Reference>::read(fields)?;
     let mut volumes = boot_volumes(item)?;
     for (index, node) in fields.list("volumes", limits::VM_VOLUMES)?.iter().enumerate() {
         volumes.push((attachment(node, Kind::Volume, index, count.is_some())?, node.at));
@@ -167,13 +160,10 @@ fn attachment(node: &Node, kind: Kind, index: usize, replicated: bool) -> Result
     if !node.is_map() {
         return node.parse().map(Attachment::Named);
     }
-    let (tables, default_type, stem): (&[_], _, _) = match kind {
-        Kind::Volume => (
-            &[fields::IDENTITY, fields::INLINE_VOLUME, fields::VOLUME, fields::SHARED_VOLUME],
-            Type::FileVolume,
-            "disk",
-        ),
-        _ => (&[fields::IDENTITY, fields::INLINE_NIC, fields::NIC], Type::Nic, "nic"),
+    let (tables, default_type, stem) = if kind == Kind::Volume {
+        (volume::INLINE_TABLES, Type::FileVolume, "disk")
+    } else {
+        (nic::INLINE_TABLES, Type::Nic, "nic")
     };
     let fields = Fields::of(node, kind.as_str(), tables)?;
     let r#type = fields.read("type", super::r#type)?.unwrap_or(default_type);
@@ -193,95 +183,11 @@ fn attachment(node: &Node, kind: Kind, index: usize, replicated: bool) -> Result
         return Err(node.problem(format!("with `count`, each VM gets its own {kind}; leave out its `id`")));
     }
     let mut origin = fields.origin();
-    resource.spec = Some(match kind {
-        Kind::Volume => Spec::Volume(storage::volume(&fields, r#type, &[], &mut origin)?),
-        _ => Spec::Nic(network::nic(&fields, &[], &mut origin)?),
+    resource.spec = Some(if kind == Kind::Volume {
+        read_volume(&fields, r#type, &[], &mut origin)?
+    } else {
+        read_nic(&fields, &[], &mut origin)?
     });
     let suffix = resource.name.as_ref().map_or_else(|| format!("{stem}{index}"), Name::to_string);
     Ok(Attachment::Inline { suffix, resource: Box::new(resource), origin })
-}
-
-/// A VM without its volumes and NICs.
-fn vm(fields: &Fields<'_>) -> Result<Vm<Reference>> {
-    let mut ports = fields
-        .list("ports", PORTS)?
-        .iter()
-        .map(|node| Ok((port(node)?, node)))
-        .collect::<Result<Vec<_>>>()?;
-    ports.sort_by_key(|(port, _)| (port.host, port.protocol));
-    let same = |a: &PortForward, b: &PortForward| (a.host, a.protocol) == (b.host, b.protocol);
-    if let Some([_, (port, node)]) = ports.windows(2).find(|pair| same(&pair[0].0, &pair[1].0)) {
-        return Err(node.problem(format!("host port {} is forwarded twice; keep one", port.host)));
-    }
-    let status = fields.read("status", Node::parse)?;
-    Ok(Vm {
-        status: status.unwrap_or_default(),
-        is_kept_running: status == Some(Power::Running),
-        arch: fields.read("arch", Node::parse)?.unwrap_or_default(),
-        vcpus: fields.need("vcpus")?.integer("vcpus", 1..=limits::VCPUS)?,
-        memory: fields.need("memory")?.size("memory", MEMORY)?.round_up_to(ByteSize::MIB),
-        firmware: fields.read("firmware", Node::parse)?.unwrap_or_default(),
-        cpu_model: fields.read("cpu_model", cpu_model)?,
-        vnc_password: fields.read("vnc_password", vnc_password)?,
-        volumes: Vec::new(),
-        nics: Vec::new(),
-        ports: ports.into_iter().map(|(port, _)| port).collect(),
-        cloud_init: fields.read("cloud_init", cloud_init::read)?,
-        annotations: fields.read("annotations", own_annotations)?.unwrap_or_default(),
-    })
-}
-
-fn own_annotations(node: &Node) -> Result<Annotations> {
-    let annotations = annotations::read(node)?;
-    if annotations.same_host {
-        return Err(node.problem("`same_host` binds a whole request; move it to the request's annotations"));
-    }
-    Ok(annotations)
-}
-
-fn cpu_model(node: &Node) -> Result<String> {
-    let model = plain(node.text()?);
-    let special = ["host-passthrough", "host-model", PORTABLE_CPU];
-    let folded = if fold(&model) == "host" { fold("host-passthrough") } else { fold(&model) };
-    if let Some(word) = special.into_iter().find(|word| fold(word) == folded) {
-        return Ok(word.to_owned());
-    }
-    if !(1..=64).contains(&model.len())
-        || !model.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    {
-        return Err(
-            node.problem(format!("{} is not a CPU model; use one such as `host-model`", quote(&model)))
-        );
-    }
-    Ok(model)
-}
-
-fn vnc_password(node: &Node) -> Result<Secret> {
-    let password = node.text()?;
-    if !(1..=VNC_PASSWORD_BYTES).contains(&password.len()) {
-        return Err(
-            node.problem(format!("a VNC password holds 1 to {VNC_PASSWORD_BYTES} bytes; change its length"))
-        );
-    }
-    if password.contains(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}')) {
-        return Err(node.problem("the VNC password holds a control character; remove it"));
-    }
-    Ok(Secret::new(password))
-}
-
-fn port(node: &Node) -> Result<PortForward> {
-    let fields = Fields::of(node, "port", &[fields::PORT])?;
-    let port = PortForward {
-        host: fields.need("host")?.integer("host", 1..=u16::MAX)?,
-        guest: fields.need("guest")?.integer("guest", 1..=u16::MAX)?,
-        protocol: fields.read("protocol", Node::parse)?.unwrap_or_default(),
-    };
-    if port.protocol == Protocol::Udp
-        && [Carrier::VXLAN_PORT, Carrier::CARRIED_VLAN_PORT].contains(&port.host)
-    {
-        return Err(
-            node.problem(format!("UDP port {} carries VXLAN between the nodes; choose another", port.host))
-        );
-    }
-    Ok(port)
 }

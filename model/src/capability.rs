@@ -1,0 +1,100 @@
+//! What an agent can do. An agent ignores the fields of an assignment that it does not know, so the scheduler gives a
+//! node only work whose capabilities that node has reported.
+
+use std::ops::{BitAnd, BitOr, Sub};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::value::keyword;
+
+keyword! {
+    /// Add one for each feature that an older agent would ignore without a word.
+    Capability, "capability" {
+        /// It keeps NAT guests and downloads away from the cluster's own hosts.
+        Perimeter = "perimeter",
+        /// It keeps the scheduler's records of its resources, for a restore.
+        Records = "records",
+    }
+}
+
+/// A set of capabilities. In JSON it is a list of their names, and names from a later release are ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+pub struct Capabilities(u64);
+
+impl Capabilities {
+    pub const NONE: Self = Self(0);
+
+    /// Those of this release's agent.
+    pub fn all() -> Self {
+        Capability::ALL.iter().map(|capability| Self::from(*capability)).collect()
+    }
+
+    pub fn contains(self, capability: Capability) -> bool {
+        self & capability.into() != Self::NONE
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.iter().copied().filter(move |capability| self.contains(*capability))
+    }
+}
+
+impl From<Capability> for Capabilities {
+    fn from(capability: Capability) -> Self {
+        Self(1 << capability as u32)
+    }
+}
+
+impl From<Vec<String>> for Capabilities {
+    fn from(names: Vec<String>) -> Self {
+        names.iter().filter_map(|name| name.parse::<Capability>().ok()).map(Self::from).collect()
+    }
+}
+
+impl From<Capabilities> for Vec<String> {
+    fn from(capabilities: Capabilities) -> Self {
+        capabilities.iter().map(|capability| capability.to_string()).collect()
+    }
+}
+
+impl FromIterator<Self> for Capabilities {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        sets.into_iter().fold(Self::NONE, BitOr::bitor)
+    }
+}
+
+impl BitOr for Capabilities {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for Capabilities {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl Sub for Capabilities {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_of_a_later_release_is_ignored() {
+        let read: Capabilities = serde_json::from_str(r#"["teleport", "perimeter"]"#).unwrap();
+        assert_eq!(serde_json::to_string(&read).unwrap(), r#"["perimeter"]"#);
+    }
+}

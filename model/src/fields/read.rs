@@ -1,0 +1,267 @@
+//! Reads typed values out of the document tree.
+
+use std::fmt::Display;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::{Field, Origin, Table};
+use crate::document::{self, Entry, Node, Value};
+use crate::limits;
+use crate::problem::{Invalid, Position, Problem, nearest, quote, suggest};
+use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, plain, tidy};
+
+pub(crate) type Result<T> = std::result::Result<T, Problem>;
+
+impl Node {
+    pub fn problem(&self, message: impl Display) -> Problem {
+        Problem::at(self.at, message)
+    }
+
+    fn expected(&self, what: &str, remedy: &str) -> Problem {
+        let found = match self.value {
+            Value::Null(_) => "nothing",
+            Value::Text(_) => "a single value",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a map",
+        };
+        self.problem(format!("expected {what}, but found {found}; {remedy}"))
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    pub fn entries(&self) -> Result<&[Entry]> {
+        match &self.value {
+            Value::Map(entries) => Ok(entries),
+            _ => Err(self.expected("a map", "write `key: value` pairs, with a space after each colon")),
+        }
+    }
+
+    /// The items of a list. A lone value stands for a list of one.
+    pub fn items(&self) -> Result<&[Node]> {
+        match &self.value {
+            Value::List(items) => Ok(items),
+            Value::Text(_) => Ok(std::slice::from_ref(self)),
+            _ => Err(self.expected("a list", "begin each item with `- `")),
+        }
+    }
+
+    /// The text exactly as typed.
+    pub fn text(&self) -> Result<&str> {
+        match &self.value {
+            Value::Text(text) => Ok(text),
+            _ => Err(self.expected("a single value", "write one, in quotes if it holds `:`, `[` or `{`")),
+        }
+    }
+
+    /// The text without the spaces around it, and in normal form C.
+    pub fn trimmed(&self) -> Result<String> {
+        Ok(tidy(self.text()?))
+    }
+
+    /// Refuses `what` if it has more than `limit` bytes.
+    pub(crate) fn check_length(&self, what: &str, text: &str, limit: usize) -> Result<()> {
+        if text.len() > limit {
+            return Err(self.problem(format!("{what} is past the limit of {limit} bytes; shorten it")));
+        }
+        Ok(())
+    }
+    pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Result<T> {
+        self.text()?.parse().map_err(|invalid| self.problem(invalid))
+    }
+
+    pub fn integer<T>(&self, what: &str, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let text = self.text()?;
+        let typed = plain(text);
+        // Spreadsheets and some JSON writers give 2 as 2.0.
+        let whole = typed.strip_suffix(".0").or_else(|| typed.strip_suffix(".00")).unwrap_or(&typed);
+        whole.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            let (low, high) = (range.start(), range.end());
+            self.problem(format!(
+                "`{what}` cannot be {}; use a whole number from {low} to {high}",
+                quote(text)
+            ))
+        })
+    }
+
+    pub fn flag(&self) -> Result<bool> {
+        let text = self.text()?;
+        match plain(text).to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "y" | "1" | "enabled" => Ok(true),
+            "false" | "no" | "off" | "n" | "0" | "disabled" => Ok(false),
+            _ => Err(self.problem(format!("{} is not a flag; write `true` or `false`", quote(text)))),
+        }
+    }
+
+    pub(crate) fn size(&self, what: &str, range: RangeInclusive<ByteSize>) -> Result<ByteSize> {
+        let size: ByteSize = self.parse()?;
+        if range.contains(&size) {
+            return Ok(size);
+        }
+        let (size, low, high) = (size.human(), range.start().human(), range.end().human());
+        Err(self.problem(format!("`{what}` cannot be {size}; the limit is from {low} to {high}")))
+    }
+
+    pub(crate) fn address(&self) -> Result<Ipv4Addr> {
+        address(self.text()?).map_err(|invalid| self.problem(invalid))
+    }
+
+    pub(crate) fn label_key(&self) -> Result<String> {
+        let key = self.trimmed()?;
+        check_label_key(&key).map(|()| key).map_err(|invalid| self.problem(invalid))
+    }
+
+    pub(crate) fn label_value(&self) -> Result<String> {
+        let value = if matches!(self.value, Value::Null(_)) { String::new() } else { self.trimmed()? };
+        check_label_value(&value).map(|()| value).map_err(|invalid| self.problem(invalid))
+    }
+
+    pub(crate) fn labels(&self) -> Result<Labels> {
+        if self.entries()?.len() > limits::LABELS {
+            return Err(
+                self.problem(format!("this is past the limit of {} labels; use fewer", limits::LABELS))
+            );
+        }
+        let mut labels = Labels::new();
+        for entry in self.entries()? {
+            let key = tidy(&entry.key);
+            check_label_key(&key).map_err(|invalid| Problem::at(entry.at, invalid))?;
+            if labels.insert(key, entry.value.label_value()?).is_some() {
+                return Err(document::repeated(&entry.key, entry.at));
+            }
+        }
+        Ok(labels)
+    }
+}
+
+pub(crate) fn address(text: &str) -> std::result::Result<Ipv4Addr, Invalid> {
+    let typed = plain(text);
+    typed.parse().map_err(|_| {
+        let remedy = if typed.contains(':') {
+            "this release manages IPv4 only"
+        } else if typed.contains('/') {
+            "leave out the `/` and what follows it"
+        } else {
+            "write one such as `192.168.0.10`, without leading zeros"
+        };
+        Invalid(format!("{} is not an IPv4 address; {remedy}", quote(text)))
+    })
+}
+
+/// The field of `tables` that `key` spells.
+fn field_named(tables: &[Table], key: &str) -> Option<&'static Field> {
+    let fields = || tables.iter().copied().flatten();
+    fields().find(|field| field.name == key || field.synonyms.contains(&key)).or_else(|| {
+        let key = fold(key);
+        fields().find(|field| fold(field.name) == key || field.synonyms.iter().any(|word| fold(word) == key))
+    })
+}
+
+/// A map whose keys have been checked against their tables.
+pub struct Fields<'a> {
+    pub at: Position,
+    what: &'a str,
+    found: Vec<(&'static str, &'a Entry)>,
+}
+
+impl<'a> Fields<'a> {
+    /// `what` names the map in messages.
+    pub fn of(node: &'a Node, what: &'a str, tables: &[Table]) -> Result<Self> {
+        Self::from_entries(node.at, node.entries()?, what, tables)
+    }
+
+    pub fn from_entries(
+        at: Position,
+        entries: impl IntoIterator<Item = &'a Entry>,
+        what: &'a str,
+        tables: &[Table],
+    ) -> Result<Self> {
+        let mut found: Vec<(&str, &Entry)> = Vec::with_capacity(16);
+        for entry in entries {
+            let field = field_named(tables, &entry.key).ok_or_else(|| unknown(entry, what, tables))?;
+            if found.iter().any(|(name, _)| *name == field.name) {
+                if entry.merged {
+                    continue;
+                }
+                return Err(document::repeated(field.name, entry.at));
+            }
+            found.push((field.name, entry));
+        }
+        found.retain(|(_, entry)| !matches!(entry.value.value, Value::Null(_)));
+        Ok(Self { at, what, found })
+    }
+
+    /// A key with no value counts as left out.
+    pub fn get(&self, name: &str) -> Option<&'a Node> {
+        self.found.iter().find(|(found, _)| *found == name).map(|(_, entry)| &entry.value)
+    }
+
+    pub fn need(&self, name: &str) -> Result<&'a Node> {
+        self.get(name)
+            .ok_or_else(|| Problem::at(self.at, format!("this {} has no `{name}`; add it", self.what)))
+    }
+
+    pub fn read<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
+        self.get(name).map(read).transpose()
+    }
+
+    /// The items of a list that may hold at most `limit`.
+    pub fn list(&self, name: &str, limit: usize) -> Result<&'a [Node]> {
+        let items = self.read(name, Node::items)?.unwrap_or_default();
+        match items.get(limit) {
+            Some(extra) => {
+                Err(extra.problem(format!("this is past the limit of {limit} `{name}`; use fewer")))
+            }
+            None => Ok(items),
+        }
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        Origin::new(self.at, self.found.iter().map(|(name, entry)| (*name, entry.value.at)))
+    }
+}
+
+fn unknown(entry: &Entry, what: &str, tables: &[Table]) -> Problem {
+    // In `{vnc_password:secret}` the value is part of the key, and must not be echoed.
+    if let Some((key, _)) = entry.key.split_once([':', '=', '：']) {
+        return Problem::at(entry.at, format!("{} runs into its value; put `: ` between them", quote(key)));
+    }
+    let key = entry.key.split_whitespace().next().unwrap_or_default();
+    let fields = || tables.iter().copied().flatten();
+    let names: Vec<_> = fields().map(|field| field.name).collect();
+    let long_names = fields().flat_map(|field| field.synonyms).copied().filter(|name| is_offered(name));
+    let message =
+        match nearest(key, long_names.chain(names.iter().copied())).or_else(|| better_word(key, &names)) {
+            Some(name) => format!("unknown field {}; did you mean `{name}`?", quote(key)),
+            None => format!("unknown field {} in this {what}; {}", quote(key), suggest(key, &names)),
+        };
+    Problem::at(entry.at, message)
+}
+
+/// Of the synonyms, the long form's and Kubernetes' are worth suggesting. The rest are misspellings.
+fn is_offered(synonym: &str) -> bool {
+    synonym.contains(|c: char| c == '/' || c.is_ascii_uppercase())
+}
+
+/// What other tools call one of `names`.
+fn better_word<'a>(key: &str, names: &[&'a str]) -> Option<&'a str> {
+    let name = match fold(key).as_str() {
+        "cpu" | "cpus" | "cores" => "vcpus",
+        "ram" | "mem" => "memory",
+        "disk" | "disks" => "volumes",
+        "interfaces" | "networks" => "nics",
+        "ip" | "ips" | "address" | "addresses" => "ip_addresses",
+        "mac" | "macaddress" => "hw_addr",
+        "dns" => "nameservers",
+        "replicas" => "count",
+        "kind" => "type",
+        "resources" => "spec",
+        _ => return None,
+    };
+    names.iter().copied().find(|known| *known == name)
+}

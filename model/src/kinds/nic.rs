@@ -1,0 +1,109 @@
+//! NICs, which plug a VM into a network.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use super::IDENTITY;
+use crate::capability::Capabilities;
+use crate::document::Node;
+use crate::fields::Shape::{Flag, List, Text, Word};
+use crate::fields::{Fields, Object, Origin, Result, Table, Written, field, keys_of, written_as_json};
+use crate::limits;
+use crate::value::{Id, MacAddr, Reference, keyword};
+
+keyword! {
+    /// Whether a NIC is plugged into the VM that lists it.
+    #[derive(Default)]
+    NicStatus, "status" {
+        #[default]
+        Attached = "attached",
+        Detached = "detached",
+    }
+}
+written_as_json!(NicStatus);
+
+/// Every field can be edited while the guest runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Nic<R = Id> {
+    pub status: NicStatus,
+    pub network: R,
+    /// If it is empty, the scheduler allocates one address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ip_addresses: Vec<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hw_addr: Option<MacAddr>,
+    pub anti_spoofing: bool,
+}
+
+pub(crate) const KEYS: Table = keys_of!(Nic {
+    status: [],
+    network: [field("network", Text, "The network's name or id.")],
+    ip_addresses: [field("ip_addresses", List(&Text), "One is allocated when they are left out.")],
+    hw_addr: [field("hw_addr", Text, "The MAC address. One is allocated when it is left out.")],
+    anti_spoofing: [field("anti_spoofing", Flag, "Drops frames from any other address. On by default.")],
+});
+
+const INLINE_KEYS: Table = &[
+    field("type", Word(&["nic"], &[]), "Always `nic`."),
+    field("status", Word(NicStatus::WORDS, &[]), "`attached` by default.").or(&["state"]),
+];
+
+/// The keys of a NIC that is declared inside its VM.
+pub(crate) const INLINE_TABLES: &[Table] = &[IDENTITY, INLINE_KEYS, KEYS];
+
+impl Nic<Reference> {
+    /// `network` is what the key `network` or a dependency names.
+    pub(crate) fn read(fields: &Fields<'_>, network: Option<Reference>, origin: &mut Origin) -> Result<Self> {
+        let network = match network {
+            Some(network) => network,
+            None => fields.need("network")?.parse()?,
+        };
+        let mut ip_addresses = Vec::new();
+        for (index, node) in fields.list("ip_addresses", limits::NIC_ADDRESSES)?.iter().enumerate() {
+            let address = node.address()?;
+            if ip_addresses.contains(&address) {
+                return Err(node.problem(format!("{address} is listed twice; keep one")));
+            }
+            ip_addresses.push(address);
+            origin.note(format!("ip_addresses.{index}"), node.at);
+        }
+        Ok(Self {
+            status: fields.read("status", Node::parse)?.unwrap_or_default(),
+            network,
+            ip_addresses,
+            hw_addr: fields.read("hw_addr", Node::parse)?,
+            anti_spoofing: fields.read("anti_spoofing", Node::flag)?.unwrap_or(true),
+        })
+    }
+}
+
+impl<R> Nic<R> {
+    pub(super) fn write(&self, object: Object) -> Object
+    where
+        R: Written,
+    {
+        let Self { status, network, ip_addresses, hw_addr, anti_spoofing } = self;
+        object
+            .with("status", status)
+            .with("network", network)
+            .with("ip_addresses", ip_addresses)
+            .with("hw_addr", hw_addr)
+            .with("anti_spoofing", anti_spoofing)
+    }
+
+    pub(super) fn on_network<S>(&self, network: S) -> Nic<S> {
+        Nic {
+            status: self.status,
+            network,
+            ip_addresses: self.ip_addresses.clone(),
+            hw_addr: self.hw_addr,
+            anti_spoofing: self.anti_spoofing,
+        }
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        let Self { status: _, network: _, ip_addresses: _, hw_addr: _, anti_spoofing: _ } = self;
+        Capabilities::NONE
+    }
+}

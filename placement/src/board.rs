@@ -1,0 +1,270 @@
+//! One request's reservations so far, and the filters that depend on them.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+use hostler_model::node::Capacity;
+
+use crate::demand::{Demand, Work};
+use crate::fleet::{Fleet, Nodes, Slot};
+use crate::snapshot::{Node, Snapshot};
+use crate::tally::Tally;
+use crate::ties::{self, Pull, Ties};
+
+/// Works with equal demands. They are placed in the order given.
+pub(crate) struct Class<'a> {
+    pub demand: &'a Demand<'a>,
+    pub works: Vec<usize>,
+    placed: usize,
+    /// No other node can take it.
+    pub shortlist: Nodes,
+    pub ties: Ties,
+}
+
+impl Class<'_> {
+    pub fn left(&self) -> usize {
+        self.works.len() - self.placed
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Move {
+    pub class: usize,
+    pub slot: Slot,
+}
+
+/// Why a node's neighbours rule it out, by the number of a tally.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Conflict {
+    Barred(usize),
+    BarredInside(usize),
+    NoTopology(usize),
+    Alone(usize),
+}
+
+pub(crate) struct Board<'a> {
+    pub fleet: &'a Fleet,
+    pub works: &'a [Work<'a>],
+    pub classes: Vec<Class<'a>>,
+    /// The classes that are hardest to place come first.
+    pub order: Vec<usize>,
+    pub tallies: Vec<Tally<'a>>,
+    pub free: Vec<Capacity>,
+    pub moves: Vec<Move>,
+    /// The best nodes have led to a dead end, so a VM now goes where those that need it can follow.
+    pub is_cautious: bool,
+}
+
+impl<'a> Board<'a> {
+    /// `None` if the works are tied to each other in more than [`ties::MOST`] ways.
+    pub fn new(fleet: &'a Fleet, snapshot: &'a impl Snapshot, works: &'a [Work<'a>]) -> Option<Self> {
+        let (mut demands, mut members) = (Vec::<&Demand<'_>>::new(), Vec::<Vec<usize>>::new());
+        let mut numbers = HashMap::default();
+        for (index, work) in works.iter().enumerate() {
+            let number = match demands.last() {
+                Some(last) if **last == work.demand => demands.len() - 1,
+                _ => *numbers.entry(&work.demand).or_insert(demands.len()),
+            };
+            if number == demands.len() {
+                demands.push(&work.demand);
+                members.push(Vec::new());
+            }
+            members[number].push(index);
+        }
+        let (tallies, ties) = ties::build(fleet, snapshot, works, &demands)?;
+        let class = |((demand, works), ties)| Class {
+            demand,
+            works,
+            placed: 0,
+            shortlist: fleet.shortlist(demand),
+            ties,
+        };
+        let classes: Vec<_> = demands.into_iter().zip(members).zip(ties).map(class).collect();
+        let order = (0..classes.len()).collect();
+        let mut board = Self {
+            fleet,
+            works,
+            classes,
+            order,
+            tallies,
+            free: fleet.free.clone(),
+            moves: Vec::new(),
+            is_cautious: false,
+        };
+        for class in 0..board.classes.len() {
+            board.add_pending(class, board.classes[class].works.len().cast_signed());
+        }
+        board.sort();
+        Some(board)
+    }
+
+    /// The fewest nodes to choose from first, and then the largest.
+    pub fn sort(&mut self) {
+        self.order.sort_by_cached_key(|number| {
+            let Class { shortlist, demand, .. } = &self.classes[*number];
+            (
+                shortlist.count_ones(..),
+                Reverse((demand.needs.memory, demand.needs.cpus, demand.needs.disk)),
+                *number,
+            )
+        });
+    }
+
+    fn add_pending(&mut self, class: usize, works: isize) {
+        let ties = &self.classes[class].ties;
+        for &number in &ties.marks {
+            let tally = &mut self.tallies[number];
+            tally.pending = tally.pending.saturating_add_signed(works);
+            if !ties.is_drawn_to(number) {
+                tally.pending_outsiders = tally.pending_outsiders.saturating_add_signed(works);
+            }
+        }
+    }
+
+    /// Whether a work that is not placed yet could open a domain to this pull.
+    pub fn awaits(&self, pull: &Pull) -> bool {
+        let pending = |tally: &Tally<'_>| if pull.may_lead { tally.pending_outsiders } else { tally.pending };
+        !pull.is_met_inside && pull.tallies.iter().any(|tally| pending(&self.tallies[*tally]) > 0)
+    }
+
+    /// The class to place next. A VM follows those that it wants to be near; where they want each other, one leads.
+    pub fn next(&self) -> Option<usize> {
+        let mut best: Option<(bool, usize)> = None;
+        for &number in self.order.iter().filter(|number| self.classes[**number].left() > 0) {
+            let mut awaiting =
+                self.classes[number].ties.pulls.iter().filter(|pull| self.awaits(pull)).peekable();
+            if awaiting.peek().is_none() {
+                return Some(number);
+            }
+            let has_company =
+                awaiting.flat_map(|pull| &pull.tallies).all(|tally| !self.tallies[*tally].is_empty());
+            if best.is_none_or(|(had_company, _)| has_company && !had_company) {
+                best = Some((has_company, number));
+            }
+        }
+        best.map(|(_, number)| number)
+    }
+
+    pub fn reserve(&mut self, next: Move) {
+        self.free[next.slot] = self.free[next.slot] - self.classes[next.class].demand.needs;
+        self.classes[next.class].placed += 1;
+        self.mark(next, true);
+        self.moves.push(next);
+    }
+
+    /// Takes back the last move.
+    pub fn release(&mut self) -> Option<Move> {
+        let last = self.moves.pop()?;
+        self.free[last.slot] = self.free[last.slot] + self.classes[last.class].demand.needs;
+        self.classes[last.class].placed -= 1;
+        self.mark(last, false);
+        Some(last)
+    }
+
+    /// Takes back all moves, and returns them in the order that they were made.
+    pub fn clear(&mut self) -> Vec<Move> {
+        let moves = self.moves.clone();
+        while self.release().is_some() {}
+        moves
+    }
+
+    fn mark(&mut self, Move { class, slot }: Move, is_added: bool) {
+        self.classes[class].ties.marks.iter().for_each(|tally| self.tallies[*tally].count(slot, is_added));
+        self.add_pending(class, if is_added { -1 } else { 1 });
+    }
+
+    /// The first of the pull's tallies that has nobody in this node's domain.
+    pub fn unmet(&self, pull: &Pull, slot: Slot) -> Option<usize> {
+        pull.tallies.iter().copied().find(|tally| !pull.is_met_inside && !self.tallies[*tally].covers(slot))
+    }
+
+    /// A VM may go ahead of those that it wants to be near, on the promise that they follow. One that could lead
+    /// its group may not, unless this `is_hopeful`, which asks whether it could go there at any later time.
+    #[inline]
+    pub fn conflict(&self, Move { class, slot }: Move, is_hopeful: bool) -> Option<Conflict> {
+        let ties = &self.classes[class].ties;
+        for bar in &ties.bars {
+            let tally = &self.tallies[bar.tally];
+            if tally.covers(slot) {
+                return Some(Conflict::Barred(bar.tally));
+            }
+            if bar.is_inner && tally.domain_of(slot).is_some() {
+                return Some(Conflict::BarredInside(bar.tally));
+            }
+        }
+        ties.pulls.iter().find_map(|pull| {
+            let mut tallies = pull.tallies.iter().map(|number| (*number, &self.tallies[*number]));
+            if let Some((number, _)) = tallies.clone().find(|(_, tally)| tally.domain_of(slot).is_none()) {
+                return Some(Conflict::NoTopology(number));
+            }
+            let unmet = self.unmet(pull, slot)?;
+            let leads = pull.may_lead && tallies.all(|(_, tally)| tally.is_empty());
+            let promises = (is_hopeful || !pull.may_lead) && self.awaits(pull);
+            (!leads && !promises).then_some(Conflict::Alone(unmet))
+        })
+    }
+
+    /// Whether the node has the room, and the right neighbours.
+    #[inline]
+    pub fn allows(&self, next: Move, is_hopeful: bool) -> bool {
+        self.free[next.slot].holds(self.classes[next.class].demand.needs)
+            && self.conflict(next, is_hopeful).is_none()
+    }
+
+    /// The nodes where this class would open a domain to a waiting class that needs it. `None` unless cautious.
+    pub fn inviting(&self, number: usize) -> Option<Nodes> {
+        /// Each costs a pass over the nodes.
+        const FOLLOWERS: usize = 4;
+        let own = self.classes.get(number).filter(|_| self.is_cautious)?;
+        let others =
+            self.order.iter().copied().filter(|other| *other != number && self.classes[*other].left() > 0);
+        let followers = others.flat_map(|other| {
+            let needed = move |tally: &&usize| {
+                self.classes[other].ties.is_drawn_to(**tally) && !own.ties.is_drawn_to(**tally)
+            };
+            own.ties.marks.iter().filter(needed).map(move |tally| (other, &self.tallies[*tally]))
+        });
+        let mut inviting = None;
+        for (class, tally) in followers.take(FOLLOWERS) {
+            let follower = &self.classes[class];
+            let could_follow = |slot: &Slot| {
+                let has_room = !tally.is_local(*slot)
+                    || self.free[*slot].holds(own.demand.needs + follower.demand.needs);
+                has_room && !tally.covers(*slot) && self.allows(Move { class, slot: *slot }, true)
+            };
+            let domains: HashSet<_> = follower
+                .shortlist
+                .ones()
+                .filter(could_follow)
+                .filter_map(|slot| tally.domain_of(slot))
+                .collect();
+            let members = domains.iter().flat_map(|domain| tally.members(domain)).copied();
+            inviting.get_or_insert_with(|| self.fleet.set_of([])).extend(members);
+        }
+        inviting
+    }
+
+    /// The class of a VM that went ahead, and that nothing can follow any more.
+    pub fn broken_promise(&self) -> Option<usize> {
+        let is_broken = |made: &&Move| {
+            let mut pulls = self.classes[made.class].ties.pulls.iter();
+            pulls.any(|pull| !pull.may_lead && !self.awaits(pull) && self.unmet(pull, made.slot).is_some())
+        };
+        self.moves.iter().find(is_broken).map(|made| made.class)
+    }
+
+    /// The work that a class would place next, or else its last.
+    pub fn turn(&self, class: usize) -> usize {
+        let Class { works, placed, .. } = &self.classes[class];
+        works[(*placed).min(works.len() - 1)]
+    }
+
+    /// The node of each work, once all are placed.
+    pub fn nodes(&self) -> Vec<&'a Node> {
+        let mut turns: Vec<_> = self.classes.iter().map(|class| class.works.iter()).collect();
+        let mut chosen: Vec<_> =
+            self.moves.iter().map(|made| (turns[made.class].next(), made.slot)).collect();
+        chosen.sort_unstable();
+        chosen.into_iter().map(|(_, slot)| &self.fleet.nodes[slot]).collect()
+    }
+}

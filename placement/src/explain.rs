@@ -1,0 +1,264 @@
+//! Says why: each node's reason and, for work that fits nowhere, how many nodes each ruled out and the nearest miss.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use hostler_model::placement::{HOSTNAME_LABEL, Selector};
+use hostler_model::problem::nearest;
+use hostler_model::value::Name;
+
+use crate::board::{Board, Conflict, Move};
+use crate::filter::{self, Rejection, Shortage};
+use crate::fleet::Slot;
+use crate::search::{BOUND, End};
+use crate::tally::Counted;
+
+/// The most reasons that a message lists.
+const SHOWN: usize = 10;
+
+/// The first filter that a node fails.
+enum Reason<'a> {
+    Node(Rejection<'a>),
+    Neighbours(Conflict),
+    Room(Shortage),
+}
+
+impl<'a> Reason<'a> {
+    fn of(board: &Board<'a>, class: usize, slot: Slot) -> Option<Self> {
+        let demand = board.classes[class].demand;
+        (filter::rejection(demand, &board.fleet.nodes[slot]).map(Self::Node))
+            .or_else(|| board.conflict(Move { class, slot }, false).map(Self::Neighbours))
+            .or_else(|| filter::shortage(demand.needs, board.free[slot]).map(Self::Room))
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Node(a), Self::Node(b)) => a == b,
+            (Self::Neighbours(a), Self::Neighbours(b)) => a == b,
+            (Self::Room(a), Self::Room(b)) => a.what == b.what,
+            _ => false,
+        }
+    }
+
+    /// `nearest` is given when it stands for many nodes, as the one that came closest.
+    fn text(&self, board: &Board<'_>, nearest_miss: Option<Slot>) -> String {
+        match (self, nearest_miss.map(|slot| &board.fleet.nodes[slot])) {
+            (Self::Node(Rejection::Image(image)), Some(_)) => {
+                let images =
+                    || board.fleet.nodes.iter().flat_map(|node| &node.facts.images).map(String::as_str);
+                let meant = if images().any(|known| known == *image) {
+                    None
+                } else {
+                    nearest(image, images().take(1000))
+                };
+                let hint = meant.map(|meant| format!(" (did you mean {meant}?)")).unwrap_or_default();
+                format!("{}{hint}", Rejection::Image(image))
+            }
+            (Self::Node(rejection), _) => rejection.to_string(),
+            (Self::Neighbours(conflict), _) => conflict_text(board, *conflict),
+            (Self::Room(shortage), node) => {
+                let (what, [needs, free]) = (shortage.what, shortage.amounts());
+                match node {
+                    Some(node) => {
+                        format!("not enough {what} (needs {needs}; most free is {free}, on {})", node.name)
+                    }
+                    None => format!("not enough {what} (needs {needs}; {free} is free)"),
+                }
+            }
+        }
+    }
+}
+
+fn vm_with(selectors: &[Cow<'_, Selector>]) -> String {
+    let mut texts: Vec<_> =
+        selectors.iter().map(ToString::to_string).filter(|text| !text.is_empty()).collect();
+    texts.dedup();
+    if texts.is_empty() { "VM".to_owned() } else { format!("VM with {}", texts.join(",")) }
+}
+
+fn conflict_text(board: &Board<'_>, conflict: Conflict) -> String {
+    let (Conflict::Barred(tally)
+    | Conflict::BarredInside(tally)
+    | Conflict::NoTopology(tally)
+    | Conflict::Alone(tally)) = conflict;
+    let place = |key: &str| {
+        if key == HOSTNAME_LABEL { "on the node".to_owned() } else { format!("in the same {key}") }
+    };
+    match (conflict, &board.tallies[tally].counted) {
+        (Conflict::BarredInside(_), Counted::Port(port)) => {
+            format!("same_host binds two VMs with host port {port}")
+        }
+        (_, Counted::Port(port)) => format!("host port {port} is taken by another VM"),
+        (Conflict::BarredInside(_), Counted::Nat(other)) => {
+            format!("NAT {other} overlaps another that it needs")
+        }
+        (_, Counted::Nat(other)) => format!("NAT {other} is there, and overlaps its own"),
+        (Conflict::BarredInside(_), _) => "same_host binds VMs that vmAntiAffinity keeps apart".to_owned(),
+        (_, Counted::Carrying { selector, key, .. }) => {
+            format!(
+                "the vmAntiAffinity of a VM {} keeps out any {}",
+                place(key),
+                vm_with(std::slice::from_ref(selector))
+            )
+        }
+        (_, Counted::Matching { selectors: None, .. }) => {
+            "vmAffinity has a term without `labelSelector`".to_owned()
+        }
+        (Conflict::NoTopology(_), Counted::Matching { key, .. }) => {
+            format!("vmAffinity needs the node label {key}")
+        }
+        (Conflict::Alone(_), Counted::Matching { selectors: Some(selectors), key }) => {
+            format!("vmAffinity: no {} is {}", vm_with(selectors), place(key))
+        }
+        (Conflict::Barred(_), Counted::Matching { selectors: Some(selectors), key }) => {
+            format!("vmAntiAffinity: a {} is {}", vm_with(selectors), place(key))
+        }
+    }
+}
+
+/// What the filters say of every node, for one work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdict {
+    pub feasible: Arc<Vec<Name>>,
+    pub rejected: Arc<BTreeMap<Name, String>>,
+}
+
+impl Verdict {
+    fn new(board: &Board<'_>, class: usize) -> Self {
+        let (mut feasible, mut rejected) = (Vec::new(), Vec::new());
+        for (slot, node) in board.fleet.nodes.iter().enumerate() {
+            match Reason::of(board, class, slot) {
+                Some(reason) => rejected.push((node.name.clone(), reason.text(board, None))),
+                None => feasible.push(node.name.clone()),
+            }
+        }
+        Self { feasible: Arc::new(feasible), rejected: Arc::new(rejected.into_iter().collect()) }
+    }
+}
+
+/// One for each work, as of its turn. Equal works that follow each other share the verdict of the first, and on an
+/// empty board each is judged on its own.
+pub(crate) fn verdicts(board: &mut Board<'_>) -> Vec<Verdict> {
+    let mut verdicts = vec![Verdict::default(); board.works.len()];
+    if board.moves.is_empty() {
+        for class in 0..board.classes.len() {
+            let verdict = Verdict::new(board, class);
+            board.classes[class].works.iter().for_each(|work| verdicts[*work] = verdict.clone());
+        }
+    }
+    for run in board.clear().chunk_by(|a, b| a.class == b.class) {
+        let verdict = Verdict::new(board, run[0].class);
+        for made in run {
+            verdicts[board.turn(made.class)] = verdict.clone();
+            board.reserve(*made);
+        }
+    }
+    verdicts
+}
+
+#[derive(Debug)]
+pub struct Unplaced {
+    pub(crate) work: usize,
+    what: String,
+    nodes: usize,
+    /// The commonest first.
+    reasons: Vec<(usize, String)>,
+    /// Unless it is `Exhausted`, the search did not try every arrangement.
+    pub(crate) end: End,
+}
+
+impl Unplaced {
+    /// Blames a work that fits nowhere even on its own, or else the one that was `stuck` after the moves of `dead_end`.
+    pub(crate) fn new(board: &mut Board<'_>, dead_end: &[Move], stuck: usize, end: End) -> Self {
+        let fits_nowhere = |class: &usize| {
+            let could_follow = |slot| {
+                board.allows(Move { class: *class, slot }, true)
+                    && filter::rejection(board.classes[*class].demand, &board.fleet.nodes[slot]).is_none()
+            };
+            !board.classes[*class].shortlist.ones().any(could_follow)
+        };
+        if let Some(class) = board.order.iter().copied().find(fits_nowhere) {
+            return Self::of_class(board, class, End::Exhausted);
+        }
+        dead_end.iter().for_each(|made| board.reserve(*made));
+        let mut unplaced = Self::of_class(board, stuck, end);
+        if board.classes[stuck].left() == 0 {
+            unplaced.reasons =
+                vec![(unplaced.nodes, "vmAffinity: the VMs that it asks for cannot join it".to_owned())];
+        }
+        board.clear();
+        unplaced
+    }
+
+    fn of_class(board: &Board<'_>, class: usize, end: End) -> Self {
+        let mut nodes = board.fleet.len();
+        // Each reason, with its count and its nearest miss.
+        let mut groups: Vec<(Reason<'_>, usize, Slot)> = Vec::new();
+        for (slot, reason) in (0..nodes).filter_map(|slot| Some((slot, Reason::of(board, class, slot)?))) {
+            let Some(group) = groups.iter_mut().find(|(known, ..)| known.is_like(&reason)) else {
+                groups.push((reason, 1, slot));
+                continue;
+            };
+            group.1 += 1;
+            if matches!((&reason, &group.0), (Reason::Room(new), Reason::Room(old)) if new.free > old.free) {
+                (group.0, group.2) = (reason, slot);
+            }
+        }
+        groups.sort_by_key(|(_, count, _)| Reverse(*count));
+        let others = groups.split_off(groups.len().min(SHOWN));
+        let mut reasons: Vec<_> =
+            groups.iter().map(|(reason, count, slot)| (*count, reason.text(board, Some(*slot)))).collect();
+        if !others.is_empty() {
+            let count = others.iter().map(|(_, count, _)| count).sum();
+            reasons.push((count, "other reasons, which `hostler plan -o json` lists".to_owned()));
+        }
+
+        let work = &board.works[board.turn(class)];
+        let mut named = work.demand.annotations().filter_map(|rules| rules.node_name.as_ref());
+        if let Some(name) = named.find(|name| board.fleet.named(name).is_none()) {
+            reasons = vec![(nodes, format!("nodeName asks for {name}, and there is no such node"))];
+        }
+        // The other nodes were never in question.
+        if let Some(slot) = work.demand.departure.and_then(|departure| board.fleet.slot(departure.to?)) {
+            let reason = Reason::of(board, class, slot).map(|reason| reason.text(board, None));
+            (nodes, reasons) = (1, Vec::from_iter(reason.map(|reason| (1, reason))));
+        }
+        let mut what = work.subject.to_string();
+        if work.is_group {
+            what += " and what same_host binds to it";
+        }
+        if !board.moves.is_empty() {
+            what += if work.demand.departure.is_some() {
+                ", beside the rest that moves"
+            } else {
+                ", beside the rest of the request"
+            };
+        }
+        Self { work: board.turn(class), what, nodes, reasons, end }
+    }
+}
+
+impl fmt::Display for Unplaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.nodes == 0 {
+            return write!(f, "the cluster has no node for {}; add one with `hostler join`", self.what);
+        }
+        let noun = |count| if count == 1 { "node" } else { "nodes" };
+        write!(f, "0 of {} {} fit {}", self.nodes, noun(self.nodes), self.what)?;
+        let width = self.reasons.iter().map(|(count, _)| count.to_string().len()).max().unwrap_or(1);
+        for (count, reason) in &self.reasons {
+            write!(f, "\n  {count:>width$} {:<5}  {reason}", noun(*count))?;
+        }
+        let remedy = "so an arrangement may exist; split the request, or name some VMs' nodes";
+        match self.end {
+            End::Stopped => write!(f, "\n  The search hit its bound of {BOUND} checks, {remedy}."),
+            End::Paused => {
+                write!(f, "\n  The search hit the bound that it shares with those just before it, {remedy}.")
+            }
+            End::Found | End::Exhausted => Ok(()),
+        }
+    }
+}

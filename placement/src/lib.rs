@@ -1,0 +1,93 @@
+//! Placement: filter, score, reserve. It reads a [`Fleet`] of nodes and a [`Snapshot`] of what is on them, and changes
+//! nothing. A *work* is a set of resources that must share a node, and the *board* holds one request's choices so far.
+//!
+//! ```text
+//! works ─▶ board ─▶ greedy: each takes its best node ─▶ nodes
+//!                      │ a dead end
+//!                      ▼
+//!                   search: every arrangement, within a bound ─▶ nodes, or why there are none
+//! ```
+
+mod board;
+mod cpu;
+mod demand;
+mod explain;
+mod filter;
+mod fleet;
+mod greedy;
+mod score;
+mod search;
+mod snapshot;
+mod tally;
+mod ties;
+
+use hostler_model::placement::Strategy;
+
+pub use demand::{Demand, Departure, Guest, Link, Pin, Processor, ShareNeed, Work};
+pub use explain::Verdict;
+pub use filter::{network_fault, shortage};
+pub use fleet::Fleet;
+pub use search::{Bookmark, Effort};
+pub use snapshot::{Named, Node, Resident, Rules, Snapshot};
+
+use board::Board;
+use explain::Unplaced;
+use search::End;
+
+pub struct Placement<'a> {
+    /// Each work's node, in the order given.
+    pub nodes: Result<Vec<&'a Node>, PlacementFailure>,
+    /// Each work's verdict, in the same order. It is empty unless they were asked for.
+    pub verdicts: Vec<Verdict>,
+}
+
+pub struct PlacementFailure {
+    /// The work to blame.
+    pub work: usize,
+    pub why: String,
+    /// The search has run out of effort before its bound, and may yet find an arrangement.
+    pub is_paused: bool,
+}
+
+pub fn place<'a>(
+    fleet: &'a Fleet,
+    snapshot: &'a impl Snapshot,
+    strategy: Strategy,
+    works: &'a [Work<'a>],
+    with_verdicts: bool,
+    effort: &mut Effort,
+) -> Placement<'a> {
+    let Some(mut board) = Board::new(fleet, snapshot, works) else {
+        let why = format!(
+            "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
+            ties::MOST
+        );
+        return Placement {
+            nodes: Err(PlacementFailure { work: 0, why, is_paused: false }),
+            verdicts: Vec::new(),
+        };
+    };
+    let nodes =
+        arrange(&mut board, strategy, effort).map(|()| board.nodes()).map_err(|unplaced| PlacementFailure {
+            work: unplaced.work,
+            why: unplaced.to_string(),
+            is_paused: unplaced.end == End::Paused,
+        });
+    let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
+    Placement { nodes, verdicts }
+}
+
+/// Leaves the board full, or else empty.
+fn arrange(board: &mut Board<'_>, strategy: Strategy, effort: &mut Effort) -> Result<(), Unplaced> {
+    let Err(stuck) = greedy::fill(board, strategy) else { return Ok(()) };
+    let dead_end = board.clear();
+    effort.spend(board.works.len() + board.classes.len() * board.fleet.len());
+    board.is_cautious = true;
+    let is_first_slice = effort.bookmark.is_none();
+    match search::fill(board, strategy, effort) {
+        End::Found => Ok(()),
+        End::Stopped if greedy::squeeze(board, strategy) => Ok(()),
+        End::Paused if is_first_slice && greedy::squeeze(board, strategy) => Ok(()),
+        end => Err(Unplaced::new(board, &dead_end, stuck, end)),
+    }
+}

@@ -1,0 +1,134 @@
+//! Ranks the nodes for one class. Whole numbers only, so that ties break the same way everywhere.
+//!
+//! A score is one number, in which each of these outweighs all that follow:
+//!
+//! 1. The VMs that it has to be near are there already and, on a cautious board, those that need it can follow.
+//! 2. The fewest `PreferNoSchedule` taints that it does not tolerate.
+//! 3. The sum of the weights of its preferences, and of other VMs' preferences about it.
+//! 4. The least of the node in use afterwards or, to pack, the most.
+//!
+//! Of equal scores, the first name wins.
+
+use hostler_model::node::Capacity;
+use hostler_model::placement::Strategy;
+use hostler_model::value::Effect;
+
+use crate::board::{Board, Move};
+use crate::fleet::Slot;
+use crate::ties::Bar;
+
+const USE_BITS: u32 = 31;
+const WEIGHT_BITS: u32 = 23;
+const TAINT_BITS: u32 = 7;
+
+/// Turns amounts into shares of one node, without a division.
+#[derive(Clone, Copy)]
+pub(crate) struct Scale {
+    total: [u64; 3],
+    reciprocal: [u64; 3],
+}
+
+fn amounts(capacity: Capacity) -> [u64; 3] {
+    [capacity.cpus, capacity.memory.0, capacity.disk.0]
+}
+
+impl Scale {
+    pub fn new(capacity: Capacity) -> Self {
+        let total = amounts(capacity);
+        Self { total, reciprocal: total.map(|total| u64::MAX / total.max(1)) }
+    }
+
+    /// The shares of CPUs and memory that would be in use or, for a volume, of the disk. `free` holds `needs`.
+    #[inline]
+    fn in_use(&self, free: Capacity, needs: Capacity) -> u64 {
+        let (free, needs) = (amounts(free), amounts(needs));
+        let share = |of: usize| {
+            self.total[of].saturating_sub(free[of] - needs[of]).wrapping_mul(self.reciprocal[of])
+                >> (65 - USE_BITS)
+        };
+        if needs[0] == 0 { share(2) } else { share(0) + share(1) }
+    }
+}
+
+pub(crate) struct Scorer {
+    pub class: usize,
+    strategy: Strategy,
+    /// By slot, the score above its last part. Empty if that is the same for all.
+    upper: Vec<u64>,
+}
+
+impl Scorer {
+    pub fn new(board: &Board<'_>, number: usize, strategy: Strategy) -> Self {
+        let (fleet, class) = (board.fleet, &board.classes[number]);
+        let taints = fleet
+            .taints
+            .iter()
+            .filter(|(taint, _)| taint.effect == Effect::PreferNoSchedule && !class.demand.tolerates(taint));
+        let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).collect();
+        let node_preferences: Vec<_> =
+            class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
+        let (preferences, pulls) = (&class.ties.preferences, &class.ties.pulls);
+        let inviting = board.inviting(number);
+        if inviting.is_none()
+            && tainted.is_empty()
+            && node_preferences.is_empty()
+            && preferences.is_empty()
+            && pulls.is_empty()
+        {
+            return Self { class: number, strategy, upper: Vec::new() };
+        }
+
+        let (mut taints, mut weights) = (vec![0u64; fleet.len()], vec![0i64; fleet.len()]);
+        tainted.into_iter().for_each(|slot| taints[*slot] += 1);
+        for preferred in node_preferences {
+            fleet
+                .matching(&preferred.preference)
+                .ones()
+                .for_each(|slot| weights[slot] += i64::from(preferred.weight));
+        }
+        for (tally, weight) in preferences {
+            board.tallies[*tally]
+                .counts()
+                .for_each(|(slot, count)| weights[slot] += i64::from(*weight) * i64::from(count));
+        }
+        let upper = (0..fleet.len()).map(|slot| {
+            let has_company = pulls.iter().all(|pull| board.unmet(pull, slot).is_none());
+            let untainted = ((1u64 << TAINT_BITS) - 1).saturating_sub(taints[slot]);
+            let weight =
+                (weights[slot] + (1 << (WEIGHT_BITS - 1))).clamp(0, (1 << WEIGHT_BITS) - 1).cast_unsigned();
+            let invites = inviting.as_ref().is_some_and(|inviting| inviting.contains(slot));
+            let company = u64::from(has_company) << 1 | u64::from(invites);
+            ((company << TAINT_BITS | untainted) << WEIGHT_BITS | weight) << USE_BITS
+        });
+        Self { class: number, strategy, upper: upper.collect() }
+    }
+
+    /// Zero for a node that lacks the room or has the wrong neighbours, and for no other.
+    pub fn of(&self, board: &Board<'_>, slot: Slot) -> u64 {
+        let is_allowed = board.allows(Move { class: self.class, slot }, false);
+        if is_allowed { self.of_allowed(board, slot, board.classes[self.class].demand.needs) } else { 0 }
+    }
+
+    /// [`Self::of`] for the whole shortlist. This is placement's inner loop.
+    pub fn score_all(&self, board: &Board<'_>, scores: &mut [u64]) {
+        let class = &board.classes[self.class];
+        let needs = class.demand.needs;
+        let is_unbarred = |bar: &Bar| !bar.is_inner && board.tallies[bar.tally].is_empty();
+        if !class.ties.pulls.is_empty() || !class.ties.bars.iter().all(is_unbarred) {
+            return class.shortlist.ones().for_each(|slot| scores[slot] = self.of(board, slot));
+        }
+        for slot in class.shortlist.ones().filter(|slot| board.free[*slot].holds(needs)) {
+            scores[slot] = self.of_allowed(board, slot, needs);
+        }
+    }
+
+    #[inline]
+    fn of_allowed(&self, board: &Board<'_>, slot: Slot, needs: Capacity) -> u64 {
+        let in_use = board.fleet.scales[slot].in_use(board.free[slot], needs);
+        let last = match self.strategy {
+            Strategy::Spread => (1 << USE_BITS) - 1 - in_use,
+            Strategy::Pack => in_use,
+        };
+        1 << 63 | self.upper.get(slot).copied().unwrap_or(0) | last
+    }
+}

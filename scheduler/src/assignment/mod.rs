@@ -1,0 +1,262 @@
+//! Resolves the records of one node into its assignment, and works out whose assignment a commit changes.
+
+mod perimeter;
+mod tolerations;
+mod wake;
+
+use std::collections::BTreeMap;
+
+use hostler_model::assigned::{self, Assignment, Carrier, Duty, OpaqueRecord, Origin, Ownership, ShareDuty};
+use hostler_model::capability::Capability;
+use hostler_model::kinds::network::{CARRIED_VLAN_PORT, VXLAN_PORT};
+use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
+use hostler_model::placement::{Annotations, unmatched};
+use hostler_model::value::Id;
+
+pub use tolerations::{own_failover, tolerated_seconds};
+pub use wake::affected_nodes;
+
+use crate::kinds::Body;
+use crate::records::{Cause, Move, Node, Records, Resource, Stage};
+
+pub fn assignment(records: &Records, node: &Node) -> Assignment {
+    let shares = records.of_kind(Kind::Share).filter(|share| uses_share(records, node, share));
+    let mut assignment = Assignment {
+        cluster: records.settings().id,
+        node: node.id,
+        revision: records.revision(),
+        vms: records.on_node(node.id).filter_map(|vm| assigned_vm(records, vm)).collect(),
+        volumes: records.on_node(node.id).filter_map(assigned_volume).collect(),
+        networks: records
+            .networks_on_node(node.id)
+            .filter_map(|network| assigned_network(records, node, network))
+            .collect(),
+        shares: shares.filter_map(|share| assigned_share(records, node, share)).collect(),
+        moves: records
+            .moves_of(node.id)
+            .filter_map(|migration| assigned_move(records, migration, node.id))
+            .collect(),
+        name: Some(node.name.clone()),
+        records: BTreeMap::new(),
+        origins: BTreeMap::new(),
+        perimeter: perimeter::perimeter(records, node.id),
+        vlan_over_vxlan: records.settings().vlan_over_vxlan.is_some(),
+    };
+    let named = named_resources(records, &assignment);
+    if node.facts.capabilities.contains(Capability::Records) {
+        assignment.records = named.filter_map(|resource| Some((resource.id, opaque(resource)?))).collect();
+    } else {
+        assignment.origins = named.map(|resource| (resource.id, origin(resource))).collect();
+    }
+    assignment
+}
+
+/// Every resource that an assignment names, with the detached NICs of its VMs.
+fn named_resources<'a>(
+    records: &'a Records,
+    assignment: &Assignment,
+) -> impl Iterator<Item = &'a Resource> + use<'a> {
+    let Assignment { vms, volumes, networks, shares, moves, .. } = assignment;
+    let mut ids = Vec::new();
+    for vm in vms.iter().chain(moves.iter().flat_map(|migration| &migration.vm)) {
+        ids.push(vm.id);
+        ids.extend(records.resource(vm.id).and_then(Resource::vm).into_iter().flat_map(|vm| &vm.nics));
+    }
+    ids.extend(
+        volumes.iter().chain(moves.iter().flat_map(|migration| &migration.volumes)).map(|volume| volume.id),
+    );
+    ids.extend(networks.iter().map(|network| network.id));
+    ids.extend(shares.iter().map(|share| share.id));
+    records.all(ids)
+}
+
+/// Annotations are left out, since no node may see them.
+fn opaque(resource: &Resource) -> Option<OpaqueRecord> {
+    let mut resource = resource.clone();
+    if let Body::Vm(vm, _) = &mut resource.body {
+        vm.annotations = Annotations::default();
+    }
+    serde_json::value::to_raw_value(&resource).ok().map(|text| OpaqueRecord(text.into()))
+}
+
+fn origin(resource: &Resource) -> Origin {
+    Origin {
+        request: resource.owner.clone(),
+        name: resource.nic().map(|_| resource.name.clone()),
+        labels: resource.labels.clone(),
+        protect: resource.volume().is_some_and(|volume| volume.protect),
+        snapshots: resource.snapshots().and_then(|own| serde_json::to_value(own).ok().map(Box::new)),
+    }
+}
+
+/// A node keeps a share for as long as it has anything on it, whatever the selector says by then.
+pub fn uses_share(records: &Records, node: &Node, share: &Resource) -> bool {
+    let selected = share.share().is_some_and(|spec| unmatched(&spec.node_selector, &node.labels).is_none());
+    (selected && !share.deleting)
+        || records
+            .on_node(node.id)
+            .any(|own| own.id == share.id || own.spec().targets().any(|used| used == share.id))
+}
+
+pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::Vm> {
+    let Body::Vm(vm, state) = &resource.body else { return None };
+    // The goal follows from `status`, and the scheduler alone acts on the annotations.
+    let kinds::Vm { status: _, is_kept_running, hardware, volumes, nics, ports, cloud_init, annotations: _ } =
+        &**vm;
+    let slot = |id: &Id| state.slots.get(id).copied();
+    let cpu_model = Some(hardware.effective_cpu_model().to_owned());
+    Some(assigned::Vm {
+        id: resource.id,
+        creation: resource.creation,
+        name: resource.name.clone(),
+        goal: resource.goal()?,
+        ownership: state.ownership,
+        is_kept_running: Some(*is_kept_running),
+        tolerated_seconds: own_failover(records, resource).ok(),
+        generation: state.generation,
+        boot: state.boot,
+        hardware: Hardware { cpu_model, ..hardware.clone() },
+        machine: state.machine.clone().unwrap_or_else(|| "q35".to_owned()),
+        disks: volumes
+            .iter()
+            .filter_map(|id| Some(assigned::Disk { volume: *id, slot: slot(id)? }))
+            .collect(),
+        nics: nics.iter().filter_map(|id| assigned_nic(records.resource(*id)?, slot(id)?)).collect(),
+        ports: ports.clone(),
+        cloud_init: cloud_init.clone(),
+    })
+}
+
+/// A node is not told to plug in a NIC that is detached.
+fn assigned_nic(resource: &Resource, slot: u8) -> Option<assigned::Nic> {
+    // The lease holds the addresses that are stated, or else those that were allocated.
+    let kinds::Nic { status, network, ip_addresses: _, hw_addr: _, anti_spoofing } = resource.nic()?;
+    let lease = resource.lease()?;
+    (*status == NicStatus::Attached).then(|| assigned::Nic {
+        id: resource.id,
+        network: *network,
+        slot,
+        mac: lease.mac,
+        addresses: lease.addresses.clone(),
+        anti_spoofing: *anti_spoofing,
+    })
+}
+
+pub fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
+    let Body::Volume(kinds::Volume { location, size, image, protect: _ }, state) = &resource.body else {
+        return None;
+    };
+    Some(assigned::Volume {
+        id: resource.id,
+        creation: resource.creation,
+        name: resource.name.clone(),
+        size: *size,
+        image: image.clone(),
+        location: *location,
+        copy: state.copy,
+        made: state.is_made,
+        erase: resource.deleting,
+        has_snapshots: state.snapshots.is_some(),
+        task: resource.task(),
+        may_be_gone: state.may_be_gone,
+    })
+}
+
+fn assigned_network(records: &Records, node: &Node, resource: &Resource) -> Option<assigned::Network> {
+    let network = resource.network()?;
+    let peers = || {
+        let others = records.nodes_on_network(resource.id).filter(|other| other.id != node.id);
+        others.filter_map(|other| other.facts.address)
+    };
+    let carrier = match (&network.segment, &records.settings().vlan_over_vxlan) {
+        (Segment::Vlan(id), None) => Carrier::Vlan { id: *id },
+        (Segment::Vlan(id), Some(overlay)) => Carrier::Vxlan {
+            vni: u32::from(*id),
+            port: CARRIED_VLAN_PORT,
+            peers: peers().chain(overlay.gateways.iter().copied()).collect(),
+        },
+        (Segment::Vxlan(vni), _) => Carrier::Vxlan { vni: *vni, port: VXLAN_PORT, peers: peers().collect() },
+        (Segment::Flat(bridge), _) => Carrier::Flat { bridge: bridge.clone() },
+        (Segment::Nat, _) => Carrier::Nat,
+    };
+    Some(assigned::Network {
+        id: resource.id,
+        name: resource.name.clone(),
+        carrier,
+        mtu: records.mtu(network),
+        subnets: network.subnets.clone(),
+    })
+}
+
+/// A volume, with its share, as its node needs them to find its file.
+pub fn locate_volume(
+    records: &Records,
+    volume: &Resource,
+    node: &Node,
+) -> Option<(assigned::Volume, Option<assigned::Share>)> {
+    let share = volume.on_share().and_then(|share| assigned_share(records, node, records.resource(share)?));
+    Some((assigned_volume(volume)?, share))
+}
+
+fn assigned_share(records: &Records, node: &Node, resource: &Resource) -> Option<assigned::Share> {
+    let duty = match resource.node == Some(node.id) {
+        true if resource.deleting && records.users_of(resource.id).next().is_none() => {
+            ShareDuty::RemoveFolder
+        }
+        true if !resource.deleting && !resource.is_made() => ShareDuty::MakeFolder,
+        _ => ShareDuty::Use,
+    };
+    Some(assigned::Share {
+        id: resource.id,
+        name: resource.name.clone(),
+        source: resource.share()?.source.clone(),
+        duty,
+    })
+}
+
+fn assigned_move(records: &Records, migration: &Move, node: Id) -> Option<assigned::Move> {
+    let key = |of: Id| records.node(of).map(|node| node.key.to_string());
+    let is_source = node == migration.from;
+    let duty = match (&migration.stage, is_source) {
+        (Stage::Sending(address), true) => {
+            Duty::Send { peer: key(migration.to)?, address: *address, bandwidth: migration.bandwidth }
+        }
+        (Stage::TakingOver | Stage::Revoking(_), true) if migration.cause == Cause::Failover => Duty::Yield,
+        (Stage::Cancelling(_) | Stage::Revoking(_), true) => Duty::Abort,
+        (Stage::Landed, true) => Duty::Leave { erase: false },
+        (Stage::Clearing, true) => Duty::Leave { erase: true },
+        (Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_), false) => {
+            Duty::Receive { peer: key(migration.from)? }
+        }
+        (Stage::TakingOver, false) => Duty::TakeOver,
+        (Stage::Revoking(_), false) => Duty::Refuse,
+        (Stage::Discarding, false) => Duty::Discard,
+        _ => return None,
+    };
+    let (mut vm, mut volumes) = (migration.vm.clone(), migration.volumes.clone());
+    // What is on a share belongs to no move, so that no end can be told to remove it.
+    volumes.retain(|volume| migration.stage.is_open() || volume.location.is_local());
+    if !is_source {
+        if let Some(vm) = &mut vm {
+            vm.ownership = Ownership::from(migration.epoch);
+        }
+        for volume in volumes.iter_mut().filter(|_| migration.cause != Cause::Failover) {
+            volume.made = true;
+            if volume.location.is_local() {
+                volume.copy = migration.epoch;
+            }
+        }
+    }
+    let source_epoch = migration.vm.as_ref().map(|vm| vm.ownership.epoch).unwrap_or_default();
+    let peer = Some(if is_source { migration.to } else { migration.from }).filter(|peer| *peer != node);
+    Some(assigned::Move {
+        id: migration.id,
+        epoch: migration.epoch,
+        source_epoch,
+        vm,
+        volumes,
+        duty,
+        peer,
+        is_failover: migration.cause == Cause::Failover,
+    })
+}

@@ -1,0 +1,145 @@
+//! Every way in which the cluster can change.
+
+use std::collections::BTreeMap;
+
+use hostler_api::tls::Fingerprint;
+use hostler_api::wire::{
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewSnapshot,
+    NewToken, NodeEdit, PowerChange, Report,
+};
+use hostler_model::request::Request;
+use hostler_model::value::{Id, Name, Reference};
+
+use crate::commands::Credential;
+use crate::config::Config;
+use crate::records::User;
+
+pub enum Command<'a> {
+    Configure(&'a Config),
+    CreateToken {
+        credential: &'a Credential,
+        options: &'a NewToken,
+    },
+    RevokeToken {
+        id: &'a str,
+    },
+    Join {
+        credential: &'a Credential,
+        request: &'a JoinRequest,
+        key: Fingerprint,
+    },
+    /// The requests of one file, in order.
+    Apply {
+        requests: &'a [Request],
+        options: &'a ApplyOptions,
+    },
+    Delete(&'a Deletion),
+    EditNodes(&'a NodeEdit),
+    Report {
+        node: Id,
+        report: &'a Report,
+    },
+    RemoveNode {
+        name: &'a Reference,
+        force: bool,
+    },
+    Silent {
+        node: Id,
+    },
+    CreateUser(&'a User),
+    RevokeUser(&'a Name),
+    ConfirmUser(&'a Name),
+    /// Records the one host that may speak for a node.
+    SetHost {
+        node: Id,
+        host: Id,
+    },
+    Power {
+        vm: &'a Reference,
+        change: PowerChange,
+    },
+    TakeSnapshot {
+        vm: &'a Reference,
+        options: &'a NewSnapshot,
+    },
+    Revert {
+        vm: &'a Reference,
+        snapshot: &'a Name,
+        consent: Option<&'a str>,
+    },
+    DeleteSnapshot {
+        vm: &'a Reference,
+        snapshot: &'a Name,
+    },
+    Migrate(&'a Migration),
+    Cancel(&'a Cancellation),
+    Drain(&'a DrainRequest),
+    /// These VMs have tolerated their node's taints for as long as they would.
+    Evict {
+        node: Id,
+        vms: &'a [Id],
+        /// Those of them for which it is an operator's taint.
+        tainted: &'a [Id],
+        /// How many may begin to fail over.
+        failovers: usize,
+    },
+    /// These have yet to follow a drain, or what `same_host` binds them to.
+    Retry {
+        node: Id,
+        subjects: &'a [Id],
+    },
+    DrainTimedOut {
+        node: Id,
+    },
+    /// A failover's destination has itself been silent for as long as the VM tolerates.
+    Concede {
+        failover: Id,
+    },
+    /// Records a node that has joined since the backup, and those that it says it has given something to.
+    Readmit {
+        node: Id,
+        key: Fingerprint,
+        holdings: &'a Holdings,
+    },
+    /// Takes what these nodes hold into the restored records.
+    Settle(&'a BTreeMap<Id, Holdings>),
+}
+
+impl Command<'_> {
+    /// Whether it is carried out only to see its outcome, and then undone.
+    pub(super) fn is_dry_run(&self) -> bool {
+        matches!(
+            self,
+            Self::Migrate(Migration { dry_run: true, .. }) | Self::Drain(DrainRequest { dry_run: true, .. })
+        )
+    }
+
+    /// Whether it is a user's command that changes resources.
+    pub(super) fn edits_resources(&self) -> bool {
+        matches!(
+            self,
+            Self::Apply { .. }
+                | Self::Delete(_)
+                | Self::Power { .. }
+                | Self::TakeSnapshot { .. }
+                | Self::Revert { .. }
+                | Self::DeleteSnapshot { .. }
+                | Self::Migrate(_)
+                | Self::Drain(_)
+        )
+    }
+
+    /// Whether it needs no knowledge of what the nodes hold.
+    pub(super) fn suits_a_restore(&self) -> bool {
+        matches!(
+            self,
+            Self::Configure(_)
+                | Self::CreateUser(_)
+                | Self::RevokeUser(_)
+                | Self::ConfirmUser(_)
+                | Self::Silent { .. }
+                | Self::Readmit { .. }
+                | Self::Settle(_)
+        )
+    }
+}

@@ -1,0 +1,278 @@
+//! The cluster as a pure state machine: its records, and the backlog of requests that wait.
+//!
+//! ```text
+//! Command ─▶ Cluster::execute ─▶ records, with a journal of what they were
+//!                 │ refused: the journal undoes it         │
+//!                 ▼                                        ▼
+//!             ApiError                     batch ─▶ store ─▶ committed (whom to wake), or roll_back
+//! ```
+//!
+//! [`Cluster`] makes each command whole or nothing. What a command does is in `commands`, `moves` and `restore`.
+
+mod command;
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions};
+use hostler_model::assigned::Assignment;
+use hostler_model::request::Request;
+use hostler_model::value::Id;
+
+pub use command::Command;
+
+use crate::authorize::{Attempt, Caller, authorize};
+use crate::clock::Timestamp;
+use crate::context::Context;
+use crate::placing::{Backlog, Placer, why_waiting};
+use crate::records::{Event, EventEntry, Node, Records, Settings};
+use crate::store::{Snapshot, StoreError};
+use crate::{assignment, commands, moves, restore};
+
+#[derive(Debug, PartialEq)]
+pub struct Cluster {
+    records: Records,
+    backlog: Backlog,
+}
+
+/// Anyone may read the records, and only a command changes them.
+impl Deref for Cluster {
+    type Target = Records;
+
+    fn deref(&self) -> &Records {
+        &self.records
+    }
+}
+
+impl From<Records> for Cluster {
+    fn from(records: Records) -> Self {
+        Self { records, backlog: Backlog::default() }
+    }
+}
+
+impl Cluster {
+    /// A new cluster, whose first batch stores its settings.
+    pub fn new(settings: Settings) -> Self {
+        Records::new(settings).into()
+    }
+
+    /// `None` for a store that has never been written.
+    pub fn load(snapshot: Snapshot) -> Result<Option<Self>, StoreError> {
+        Ok(Records::load(snapshot)?.map(Self::from))
+    }
+
+    pub fn assignment(&self, node: &Node) -> Assignment {
+        assignment::assignment(&self.records, node)
+    }
+
+    /// Carries out a command whole, or refuses it and changes nothing. [`Self::follow_up`] has to follow before the
+    /// batch is stored.
+    pub fn execute(&mut self, command: Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
+        self.execute_checked(command, None, context)
+    }
+
+    /// As [`Self::execute`], but it also refuses a command that writes what the caller may not.
+    pub fn execute_as(
+        &mut self,
+        caller: &Caller,
+        command: Command<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<Outcome, ApiError> {
+        self.execute_checked(command, Some(caller).filter(|caller| !caller.is_admin()), context)
+    }
+
+    fn execute_checked(
+        &mut self,
+        command: Command<'_>,
+        caller: Option<&Caller>,
+        context: &mut Context<'_>,
+    ) -> Result<Outcome, ApiError> {
+        if self.is_restoring() && !command.suits_a_restore() {
+            let why = "the cluster has been restored, and takes no change until its nodes have said what they hold; see `hostler restore --status`";
+            return Err(ApiError::new(ErrorCode::Unavailable, why));
+        }
+        // Older requests get the room first.
+        if matches!(command, Command::Apply { .. } | Command::Migrate(_) | Command::Drain(_)) {
+            self.follow_up();
+        }
+        let checkpoint = self.records.checkpoint();
+        let mark = checkpoint.mark;
+        // Only an apply tries the waiting requests on its way.
+        let backlog = matches!(command, Command::Apply { .. }).then(|| self.backlog.clone());
+
+        let outcome = self.dispatch(&command, context);
+        let heard =
+            if command.edits_resources() { restore::check_heard(&self.records, mark) } else { Ok(()) };
+        let outcome =
+            heard.and(outcome).and_then(|outcome| self.authorize_writes(caller, mark).map(|()| outcome));
+        if outcome.is_err() || command.is_dry_run() {
+            self.records.go_back_to(checkpoint);
+            if let Some(backlog) = backlog {
+                self.backlog = backlog;
+            }
+            return outcome;
+        }
+
+        if command.edits_resources() {
+            commands::take_from_silent_nodes(&mut self.records, mark);
+        }
+        self.records.finish_change(mark);
+        if let Command::Apply { requests, .. } = command {
+            return outcome.map(|outcome| Outcome {
+                waiting: why_waiting(&self.records, requests, "is waiting"),
+                ..outcome
+            });
+        }
+        self.backlog.note_changes_since(&self.records, mark);
+        outcome
+    }
+
+    fn authorize_writes(&self, caller: Option<&Caller>, mark: usize) -> Result<(), ApiError> {
+        let Some(caller) = caller else { return Ok(()) };
+        let refusals = self.records.before(mark).into_iter().filter_map(|(key, old)| {
+            authorize(caller, Attempt::Write { old, new: self.records.record(key).as_ref() }).err()
+        });
+        // The writes come in no order, and the same command should always get the same answer.
+        refusals.min_by(|a, b| a.detail.cmp(&b.detail)).map_or(Ok(()), Err)
+    }
+
+    fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
+        let records = &mut self.records;
+        match *command {
+            Command::Apply { requests, options } => {
+                let (outcome, erasure) =
+                    commands::apply(&mut self.placer(), requests, options.prune, context)?;
+                return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
+            }
+            Command::EditNodes(edit) => return commands::edit_nodes(records, edit),
+            Command::RemoveNode { name, force } => return commands::remove_node(records, name, force),
+            Command::Delete(deletion) => return commands::delete(records, deletion),
+            Command::Power { vm, change } => return commands::power(records, vm, change),
+            Command::TakeSnapshot { vm, options } => {
+                return commands::take_snapshot(records, vm, options, context.now);
+            }
+            Command::Revert { vm, snapshot, consent } => {
+                return commands::revert(records, vm, snapshot, consent);
+            }
+            Command::DeleteSnapshot { vm, snapshot } => {
+                return commands::delete_snapshot(records, vm, snapshot);
+            }
+            Command::Migrate(order) => return moves::migrate(records, order),
+            Command::Drain(drain) => return moves::drain(records, drain),
+            Command::Cancel(cancellation) => return moves::cancel(records, cancellation),
+            Command::Evict { node, vms, tainted, failovers } => {
+                return Ok(moves::evict(records, node, vms, tainted, failovers));
+            }
+            Command::Retry { node, subjects } => return Ok(moves::retry_moves(records, node, subjects)),
+            Command::DrainTimedOut { node } => moves::time_out_drain(records, node),
+            Command::Concede { failover } => moves::concede(records, failover),
+            Command::Configure(config) => {
+                records.put(records.settings().configured(config));
+                commands::label_stored_nodes(records);
+            }
+            Command::CreateUser(user) => commands::create_user(records, user)?,
+            Command::RevokeUser(name) => commands::revoke_user(records, name)?,
+            Command::ConfirmUser(name) => commands::confirm_user(records, name)?,
+            Command::SetHost { node, host } => commands::set_host(records, node, host),
+            Command::CreateToken { credential, options } => {
+                commands::create_token(records, credential, options, context.now)?
+            }
+            Command::RevokeToken { id } => commands::revoke_token(records, id)?,
+            Command::Join { credential, request, key } => {
+                commands::join(records, credential, request, key, context)?
+            }
+            Command::Report { node, report } => commands::observe(records, node, report),
+            Command::Silent { node } => commands::mark_silent(records, node),
+            Command::Readmit { node, key, holdings } => {
+                restore::readmit(records, node, key, holdings, context.now)
+            }
+            Command::Settle(heard) => restore::settle(records, heard, context),
+        }
+        Ok(Outcome::default())
+    }
+
+    fn placer(&mut self) -> Placer<'_> {
+        Placer { records: &mut self.records, backlog: &mut self.backlog, dry_run: None }
+    }
+
+    /// Says what applying the requests would do, and changes nothing.
+    pub fn plan(
+        &mut self,
+        requests: &[Request],
+        options: PlanOptions,
+        context: &mut Context<'_>,
+    ) -> Result<Plan, ApiError> {
+        self.follow_up();
+        commands::plan(&mut self.records, &self.backlog, requests, options, context)
+    }
+
+    /// Says what losing a node would do after the requests have been applied, and changes nothing.
+    pub fn plan_loss(
+        &mut self,
+        requests: &[Request],
+        options: &LossOptions,
+        context: &mut Context<'_>,
+    ) -> Result<Plan, ApiError> {
+        self.follow_up();
+        commands::plan_loss(&mut self.records, &self.backlog, requests, options, context)
+    }
+
+    /// Carries out what the commands so far call for, of moves and of waiting requests, as a change of its own.
+    pub fn follow_up(&mut self) {
+        if self.is_restoring() {
+            return;
+        }
+        let mark = self.records.mark();
+        restore::close_restore(&mut self.records);
+        moves::tend_moves(&mut self.records);
+        self.backlog.note_changes_since(&self.records, mark);
+        self.placer().retry();
+        self.records.finish_change(mark);
+    }
+
+    /// For when it is not known what the waiting requests have been tried against.
+    pub fn retry_all(&mut self) {
+        self.backlog.retry_all(&self.records);
+    }
+
+    /// Whether [`Self::search_on`] has anything to do.
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty() && !self.is_restoring()
+    }
+
+    /// Works on the backlog for one slice.
+    pub fn search_on(&mut self) {
+        if self.is_restoring() {
+            return;
+        }
+        self.follow_up();
+        let mark = self.records.mark();
+        self.placer().search_one_slice();
+        self.records.finish_change(mark);
+    }
+
+    /// Takes out of a backup's records whatever would act on the cluster as it was.
+    pub fn begin_restore(&mut self, taken_at: Timestamp, now: Timestamp) {
+        restore::begin_restore(&mut self.records, taken_at, now);
+    }
+
+    /// See [`Records::note`].
+    pub fn note(&mut self, at: Timestamp, actor: &str, entries: Vec<EventEntry>) -> Option<&Event> {
+        self.records.note(at, actor, entries)
+    }
+
+    /// Notes that the batch is stored, and returns the nodes whose assignment it changed.
+    pub fn committed(&mut self) -> BTreeSet<Id> {
+        let affected = assignment::affected_nodes(&self.records);
+        self.records.committed();
+        self.backlog.begin_batch();
+        affected
+    }
+
+    /// Returns to the last commit.
+    pub fn roll_back(&mut self) {
+        self.records.roll_back();
+        self.backlog.begin_batch();
+        self.retry_all();
+    }
+}

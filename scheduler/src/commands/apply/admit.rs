@@ -1,0 +1,154 @@
+//! Resolves the references of a request's resources, and writes their records.
+
+use std::sync::Arc;
+
+use hostler_api::wire::{ErrorCode, Outcome};
+use hostler_model::kinds::{Kind, Objection, Spec, StatedSpec};
+use hostler_model::limits;
+use hostler_model::problem::{list, nearest};
+use hostler_model::request::Resource as Stated;
+use hostler_model::value::{Creation, Id, Reference};
+use rand::RngExt;
+
+use super::{Application, Listed, Result};
+use crate::context::Context;
+use crate::records::{Records, Resource};
+
+/// Until a resource is in use, any edit of it is harmless.
+fn is_in_use(records: &Records, resource: &Resource) -> bool {
+    match resource.kind() {
+        Kind::Vm | Kind::Volume | Kind::Nic => resource.node.is_some(),
+        Kind::Network => records.nodes_on_network(resource.id).next().is_some(),
+        Kind::Share => records.users_of(resource.id).next().is_some(),
+    }
+}
+
+impl Application<'_> {
+    pub(super) fn admit(
+        &mut self,
+        position: usize,
+        stated: &Stated,
+        spec: &StatedSpec,
+        before: Option<Arc<Resource>>,
+        context: &mut Context<'_>,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let mut spec = self.resolved(position, stated, spec, before.as_deref())?;
+        let objection = |(field, message): Objection| self.invalid(position, field, message);
+
+        let owner = self.request.id.clone();
+        let Some(old) = before else {
+            let id = stated.id.unwrap_or_else(|| Id::from_random(context.random.random()));
+            let name = stated.name.clone().unwrap_or_else(|| id.into());
+            self.records.put(Resource {
+                labels: stated.labels.clone(),
+                changed: self.records.next_revision(),
+                ..Resource::new(id, Creation(context.random.random()), name, owner, spec, context.now)
+            });
+            self.positions.insert(id, position);
+            self.listed.push(Listed { id, before: None, reused: false });
+            return Ok(());
+        };
+
+        let name = stated.name.clone().unwrap_or_else(|| old.name.clone());
+        outcome.notes.extend(old.body.keep_unstated(&mut spec).map(|note| format!("{old} {note}")));
+        let reused = !self.owns(&old)
+            && (old.spec(), &old.name, &old.labels) == (spec.as_ref(), &name, &stated.labels);
+        if !reused {
+            if !self.owns(&old) && stated.id.is_none() {
+                return Err(self.conflict(position, &old));
+            }
+            if is_in_use(self.records, &old) {
+                old.spec().check_edit(&spec.as_ref(), &old).map_err(objection)?;
+            }
+            self.records.edit(old.id, |resource| {
+                resource.name = name;
+                resource.labels = stated.labels.clone();
+                resource.owner = owner;
+                resource.body.update(spec, &mut resource.node);
+            });
+            if old.owner != self.request.id {
+                self.records.drop_request_if_empty(&old.owner);
+            }
+        }
+        self.listed.push(Listed { id: old.id, before: Some(old), reused });
+        Ok(())
+    }
+
+    /// What a resource uses has been admitted before it, so the cluster alone resolves every reference.
+    fn resolved(
+        &self,
+        position: usize,
+        stated: &Stated,
+        spec: &StatedSpec,
+        old: Option<&Resource>,
+    ) -> Result<Spec> {
+        let usable = |target: &Resource, field: &str| {
+            if target.deleting {
+                return Err(self.error(
+                    ErrorCode::Refused,
+                    Some(position),
+                    field,
+                    format!("{target} is being deleted; use another"),
+                ));
+            }
+            Ok(target.id)
+        };
+        let find = |kind, target: &Reference, field: &str| match self.records.find(kind, target) {
+            Some(target) => usable(target, field),
+            None => Err(self.invalid(position, field, self.dangling(kind, target))),
+        };
+        let mut spec = spec.as_ref().resolve(
+            |used| find(used.kind, used.target, &used.field),
+            |share| match share {
+                Some(share) => find(Kind::Share, share, "share"),
+                None => old.and_then(Resource::on_share).map_or_else(|| self.only_share(position), Ok),
+            },
+        )?;
+
+        // Only the cluster can tell which of a VM's dependencies are volumes, and which are NICs.
+        let Spec::Vm(vm) = &mut spec else { return Ok(spec) };
+        for (index, id) in stated.attachments.iter().enumerate() {
+            let field = format!("dependencies.{index}");
+            let (target, list, limit) = match self.records.resource(*id) {
+                Some(volume) if volume.kind() == Kind::Volume => {
+                    (volume, &mut vm.volumes, limits::VM_VOLUMES)
+                }
+                Some(nic) if nic.kind() == Kind::Nic => (nic, &mut vm.nics, limits::VM_NICS),
+                _ => {
+                    let message = format!(
+                        "no volume or NIC has the id {id}; correct it, or add that resource to `spec`"
+                    );
+                    return Err(self.invalid(position, &field, message));
+                }
+            };
+            list.push(usable(target, &field)?);
+            if list.len() > limit {
+                let message = format!("this is past the limit of {limit} {}s; use fewer", target.kind());
+                return Err(self.invalid(position, &field, message));
+            }
+        }
+        Ok(spec)
+    }
+
+    /// The share of a new volume that names none.
+    fn only_share(&self, position: usize) -> Result<Id> {
+        let shares: Vec<_> = self.records.of_kind(Kind::Share).filter(|share| !share.deleting).collect();
+        let message = match shares.as_slice() {
+            [only] => return Ok(only.id),
+            [] => "the cluster has no share; apply one of `type: share` first".to_owned(),
+            several => format!("there are several shares ({}); choose one with `share`", list(several)),
+        };
+        Err(self.invalid(position, "type", message))
+    }
+
+    fn dangling(&self, kind: Kind, target: &Reference) -> String {
+        let names = self.records.of_kind(kind).map(|resource| resource.name.as_str());
+        match nearest(&target.to_string(), names) {
+            Some(name) if matches!(target, Reference::Name(_)) => {
+                format!("there is no {kind} \"{target}\"; did you mean \"{name}\"?")
+            }
+            _ => format!("there is no {kind} \"{target}\"; correct this, or add it to `spec`"),
+        }
+    }
+}

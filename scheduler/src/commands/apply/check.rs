@@ -1,0 +1,183 @@
+//! What must hold between a request's resources and the rest of the cluster, once all of them are written.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use hostler_api::wire::ErrorCode;
+use hostler_model::kinds::vm::PORTABLE_CPU;
+use hostler_model::kinds::{Kind, PortForward, Segment, Type, Volume};
+use hostler_model::problem::nearest;
+
+use super::disk_edit::check_rename;
+use super::{Application, Result};
+use crate::records::Resource;
+
+impl Application<'_> {
+    pub(super) fn check_attachments(&self) -> Result<()> {
+        for resource in self.own() {
+            let Some(vm) = resource.vm() else { continue };
+            let mut seen = HashSet::default();
+            for (field, targets) in [("volumes", &vm.volumes), ("nics", &vm.nics)] {
+                for (index, target) in self.records.all(targets.iter().copied()).enumerate() {
+                    let message = match self.records.users_of(target.id).find(|user| user.id != resource.id) {
+                        Some(user) if user.deleting => {
+                            format!("{target} is attached to {user} until that is deleted; apply again then")
+                        }
+                        Some(user) => {
+                            format!("{target} is already attached to {user}; detach it there first")
+                        }
+                        None if seen.insert(target.id) => continue,
+                        None => format!("{target} is attached twice; keep one"),
+                    };
+                    return Err(self.about(
+                        ErrorCode::Invalid,
+                        resource.id,
+                        &format!("{field}.{index}"),
+                        message,
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_renames(&self) -> Result<()> {
+        for old in self.listed.iter().filter_map(|listed| listed.before.as_ref()) {
+            let Some(new) = self.records.resource(old.id).filter(|new| new.name != old.name) else {
+                continue;
+            };
+            let checked = check_rename(self.records, old, new);
+            checked.map_err(|(field, message)| self.about(ErrorCode::Invalid, old.id, field, message))?;
+        }
+        Ok(())
+    }
+
+    /// The request's own resources that are new, or whose spec it changes.
+    fn edited(&self) -> impl Iterator<Item = &Resource> {
+        self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| {
+            self.records
+                .resource(listed.id)
+                .filter(|new| listed.before.as_ref().is_none_or(|old| old.spec() != new.spec()))
+        })
+    }
+
+    /// A node would reach a guest in the server's place. A server that is given by name is checked on each node.
+    pub(super) fn check_nat_against_shares(&self) -> Result<()> {
+        let clash = |network: &Resource, share: &Resource| {
+            let server = share.share()?.source.server()?.0.parse().ok()?;
+            let subnet =
+                network.network().filter(|network| network.segment == Segment::Nat)?.subnet_of(server)?;
+            Some(format!(
+                "the subnet {} of NAT {network} covers {server}, the server of {share}, and would cut nodes off from it; choose another subnet",
+                subnet.cidr
+            ))
+        };
+        for resource in self.edited() {
+            let found = match resource.kind() {
+                Kind::Network => self
+                    .records
+                    .of_kind(Kind::Share)
+                    .find_map(|share| Some(("subnets", clash(resource, share)?))),
+                Kind::Share => {
+                    let mut networks = self.records.networks_with(&Segment::Nat);
+                    networks.find_map(|network| Some(("url", clash(network, resource)?)))
+                }
+                Kind::Vm | Kind::Volume | Kind::Nic => None,
+            };
+            if let Some((field, message)) = found {
+                return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// A VM would run on until its next start, and fail then.
+    pub(super) fn check_cpu_models(&self) -> Result<()> {
+        let mut checked = HashSet::default();
+        for listed in self.listed.iter().filter(|listed| !listed.reused) {
+            let Some(model) =
+                self.records.resource(listed.id).and_then(|vm| vm.vm()?.hardware.cpu_model.as_ref())
+            else {
+                continue;
+            };
+            let old = listed.before.as_ref().and_then(|old| old.vm()?.hardware.cpu_model.as_ref());
+            let cpus =
+                || self.records.nodes().map(|node| &node.facts.cpu).filter(|cpu| !cpu.models.is_empty());
+            if old == Some(model)
+                || !checked.insert(model)
+                || cpus().next().is_none()
+                || !cpus().all(|cpu| cpu.cannot_run(model))
+            {
+                continue;
+            }
+            let named: BTreeSet<_> = cpus().flat_map(|cpu| cpu.models.split(' ')).collect();
+            let models: Vec<_> =
+                [PORTABLE_CPU, "host-model", "host-passthrough"].into_iter().chain(named).collect();
+            let hint = nearest(model, models.iter().copied())
+                .map(|near| format!("did you mean {near}? "))
+                .unwrap_or_default();
+            let message = format!(
+                "no node can run the CPU model {model}; {hint}the nodes can run {}",
+                models.join(", ")
+            );
+            return Err(self.about(ErrorCode::Invalid, listed.id, "cpu_model", message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_image_sources(&self) -> Result<()> {
+        for volume in self.edited().filter(|volume| !volume.is_made()) {
+            if let Some(download) = volume.volume().and_then(Volume::download)
+                && let Err(why) = self.records.settings().access.check_source(&download.url)
+            {
+                return Err(self.about(
+                    ErrorCode::Forbidden,
+                    volume.id,
+                    "image",
+                    format!("the image of {volume} {why}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_ports(&self) -> Result<()> {
+        for resource in self.own() {
+            let Some(vm) = resource.vm().filter(|vm| !vm.ports.is_empty()) else { continue };
+            let networks =
+                self.records.all(vm.nics.iter().copied()).filter_map(|nic| Some(nic.nic()?.network));
+            if !self.records.all(networks).any(|network| network.spec().r#type() == Type::Nat) {
+                return Err(self.about(ErrorCode::Invalid, resource.id, "ports", PortForward::NEEDS_NAT));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_networks(&self) -> Result<()> {
+        for resource in self.edited() {
+            let Some(network) = resource.network() else { continue };
+            let invalid = |field, message| Err(self.about(ErrorCode::Invalid, resource.id, field, message));
+            let mut twins = self.records.networks_with(&network.segment);
+            if let Some(other) = twins.find(|other| other.id != resource.id && network.segment.is_exclusive())
+            {
+                return invalid(
+                    "parameters",
+                    format!("{} is taken by {other}; use that network, or choose another", network.segment),
+                );
+            }
+            for nic in self.records.users_of(resource.id) {
+                if let Some(address) =
+                    nic.addresses().iter().find(|address| network.admits(**address, &resource.name).is_err())
+                {
+                    return invalid(
+                        "subnets",
+                        format!(
+                            "{nic} has {address}, which these subnets leave no room for; change that NIC first"
+                        ),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

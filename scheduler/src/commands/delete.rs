@@ -1,0 +1,175 @@
+//! Deletion: a resource is marked, its node removes it and says so, and only then its record goes.
+
+use std::collections::BTreeSet;
+
+use hostler_api::wire::{Action, ApiError, Deletion, ErrorCode, Outcome, Target};
+use hostler_model::kinds::Kind;
+use hostler_model::node::Condition;
+use hostler_model::problem::list;
+use hostler_model::value::Id;
+
+use super::consent::PendingErasure;
+use super::marks::withdraw;
+use crate::outcome::{absent, change};
+use crate::records::{Key, Records, Resource};
+
+/// Why a resource cannot be deleted.
+pub struct Blocked {
+    pub resource: Id,
+    pub why: String,
+}
+
+pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, ApiError> {
+    let mut outcome = Outcome::default();
+    let mut doomed = BTreeSet::new();
+    let missing = |kind: &str, name: &dyn std::fmt::Display| {
+        ApiError::new(
+            ErrorCode::NotFound,
+            format!("there is no {kind} \"{name}\"; see `hostler get {kind}s`"),
+        )
+    };
+    for target in &deletion.targets {
+        match target {
+            Target::Resource { kind, name } => {
+                doomed.insert(records.need(*kind, name)?.id);
+            }
+            Target::Request { id } => {
+                let withdrawn = withdraw(records, id, |_| true);
+                if withdrawn.is_empty() && records.request(id).is_none() {
+                    return Err(missing("request", id));
+                }
+                outcome.changes.extend(withdrawn);
+                doomed.extend(records.owned_by(id).map(|resource| resource.id));
+            }
+            Target::Listed { request, resources, nodes } => {
+                let nodes: BTreeSet<_> =
+                    nodes.iter().filter_map(|node| records.find_node(node)).map(|node| node.id).collect();
+                outcome.changes.extend(withdraw(records, request, |node| nodes.contains(&node.id)));
+                for (kind, reference) in resources {
+                    match records.find(*kind, reference) {
+                        Some(resource) if resource.owner == *request => doomed.extend([resource.id]),
+                        Some(resource) => {
+                            outcome.notes.push(format!(
+                                "kept {resource}: it belongs to request \"{}\"",
+                                resource.owner
+                            ));
+                        }
+                        None => outcome.changes.push(absent(*kind, reference)),
+                    }
+                }
+            }
+        }
+    }
+    let mut erasure = PendingErasure::default();
+    mark_deleted(records, &doomed, &mut outcome, &mut erasure)
+        .map_err(|blocked| ApiError::new(ErrorCode::Refused, blocked.why))?;
+    erasure.check_consent(deletion.erase.as_deref())?;
+    Ok(outcome)
+}
+
+pub fn mark_deleted(
+    records: &mut Records,
+    doomed: &BTreeSet<Id>,
+    outcome: &mut Outcome,
+    erasure: &mut PendingErasure,
+) -> Result<(), Blocked> {
+    let mut resources: Vec<_> = records.all(doomed.iter().copied()).collect();
+    resources
+        .sort_by_cached_key(|resource| (std::cmp::Reverse(resource.kind()), resource.name.natural_order()));
+    let stays = |other: &&Resource| !other.deleting && !doomed.contains(&other.id);
+    for resource in &resources {
+        let blocked = |why| Err(Blocked { resource: resource.id, why });
+        let users: Vec<_> = records.users_of(resource.id).filter(stays).collect();
+        if !users.is_empty() {
+            let remedy = match resource.kind() {
+                Kind::Volume | Kind::Nic => "take it out of that VM's list, or delete the VM",
+                Kind::Vm | Kind::Network | Kind::Share => "delete those first",
+            };
+            return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
+        }
+        if let Some(volume) = resource.volume().filter(|_| !resource.deleting) {
+            if volume.protect {
+                return blocked(format!("{resource} is protected; apply it with `protect: false` first"));
+            }
+            if resource.node.is_some() {
+                let snapshots = resource.snapshots().map(|snapshots| {
+                    format!(", with the snapshots {}", list(snapshots.all.iter().map(|own| &own.name)))
+                });
+                erasure.add(
+                    format!("{resource} ({}{})", volume.size.human(), snapshots.unwrap_or_default()),
+                    resource.creation.0,
+                );
+            }
+        }
+        let kept: Vec<_> = records.all(resource.spec().targets()).filter(stays).collect();
+        if resource.kind() == Kind::Vm && !kept.is_empty() {
+            outcome.notes.push(format!("kept {}, which {resource} used; delete those by name", list(kept)));
+        }
+        outcome.changes.push(change(resource, Action::Deleted));
+    }
+
+    let ordered: Vec<_> =
+        resources.iter().map(|resource| (resource.id, remover(records, resource))).collect();
+    for (id, node) in ordered {
+        records.edit(id, |resource| {
+            resource.deleting = true;
+            resource.node = node;
+        });
+        remove_if_unused(records, id);
+    }
+    Ok(())
+}
+
+/// The node that has to remove a resource. Any node that sees a share can remove what is on it.
+fn remover(records: &Records, resource: &Resource) -> Option<Id> {
+    let ready_with = |share: Id| {
+        let own = resource.node.and_then(|id| records.node(id));
+        let mut nodes = own.into_iter().chain(records.nodes());
+        nodes
+            .find(|node| node.condition == Condition::Ready && node.facts.shares.contains(&share))
+            .map(|node| node.id)
+    };
+    match resource.on_share() {
+        Some(share) if resource.node.is_some() && records.users_of(resource.id).next().is_none() => {
+            ready_with(share).or(resource.node)
+        }
+        // All that a share can leave behind is an empty folder, which is not worth waiting for.
+        None if resource.kind() == Kind::Share => ready_with(resource.id),
+        _ => resource.node,
+    }
+}
+
+/// Removes a deleted resource if nothing uses it and no node has to confirm.
+pub fn remove_if_unused(records: &mut Records, id: Id) {
+    let done = records.resource(id).is_some_and(|resource| {
+        resource.deleting && (resource.node.is_none() || resource.kind() == Kind::Nic)
+    });
+    if done && records.users_of(id).next().is_none() {
+        remove_resource(records, id);
+    }
+}
+
+/// Removes a record, and whatever was only waiting for that.
+pub fn remove_resource(records: &mut Records, id: Id) {
+    let Some(resource) = records.resources().get(&id).cloned() else { return };
+    records.remove(Key::Resource(id));
+    for target in resource.spec().targets() {
+        release(records, target);
+    }
+    records.drop_request_if_empty(&resource.owner);
+}
+
+/// Tidies up a resource that one of its users has let go.
+pub fn release(records: &mut Records, id: Id) {
+    let is_idle = records.users_of(id).next().is_none();
+    match records.resource(id).map(Resource::kind) {
+        Some(Kind::Nic) if is_idle => records.edit(id, |nic| nic.node = None),
+        // Its node hears of the deletion only now that the share is empty.
+        Some(Kind::Share) if is_idle && records.resource(id).is_some_and(|share| share.deleting) => {
+            let revision = records.next_revision();
+            records.edit(id, |share| share.changed = revision);
+        }
+        _ => {}
+    }
+    remove_if_unused(records, id);
+}

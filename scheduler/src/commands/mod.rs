@@ -1,0 +1,28 @@
+//! What each command does to the records. A command that returns an error may have written some of them, and its
+//! caller undoes that.
+
+mod addresses;
+mod apply;
+mod consent;
+mod delete;
+mod diff;
+mod join;
+mod leave;
+mod marks;
+mod observe;
+mod plan;
+mod power;
+mod snapshots;
+mod users;
+
+pub use apply::apply;
+pub use delete::delete;
+pub use diff::written_spec;
+pub use join::{Credential, create_token, join, recognize_token, revoke_token, set_host};
+pub use leave::{node_to_serve, remove_node, take_from_silent_nodes};
+pub use marks::{edit_nodes, label_stored_nodes};
+pub use observe::{mark_silent, observe};
+pub use plan::{OfflineError, plan, plan_loss, plan_offline};
+pub use power::power;
+pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};
+pub use users::{confirm_user, create_user, revoke_user};

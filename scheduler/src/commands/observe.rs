@@ -1,0 +1,144 @@
+//! What a node's report changes in the store. Everything else in it is kept in memory only.
+
+use std::sync::Arc;
+
+use hostler_api::wire::{Report, State, Status};
+use hostler_model::assigned::Goal;
+use hostler_model::kinds::{Kind, Power};
+use hostler_model::node::Condition;
+use hostler_model::value::Id;
+
+use super::delete::remove_resource;
+use super::leave::adopt;
+use super::snapshots::end_task;
+use crate::assignment::uses_share;
+use crate::kinds::Body;
+use crate::moves::follow_moves;
+use crate::records::{Node, Records, Resource};
+
+pub fn observe(records: &mut Records, node: Id, report: &Report) {
+    if records.node(node).is_none_or(Node::is_awaited) {
+        return;
+    }
+    update_node(records, node, report);
+    follow_moves(records, node, report);
+    for (volume, end) in &report.tasks {
+        end_task(records, node, *volume, end);
+    }
+
+    let mut gone = Vec::new();
+    for (&id, status) in &report.statuses {
+        let Some(resource) =
+            records.resource(id).filter(|resource| is_about(records, resource, node, report, status))
+        else {
+            continue;
+        };
+        let is_current = report.revision >= resource.changed;
+        let may_go = resource.deleting || (resource.may_be_gone() && is_current);
+        if status.state == State::Gone
+            && may_go
+            && resource.node == Some(node)
+            && resource.in_flight.is_none()
+        {
+            gone.push((resource.kind(), id));
+            continue;
+        }
+        match resource.kind() {
+            Kind::Vm => observe_vm(records, id, status, is_current),
+            Kind::Volume => observe_volume(records, id, status.state, is_current),
+            Kind::Share => observe_share(records, id, status.state, node),
+            Kind::Nic | Kind::Network => {}
+        }
+    }
+    // Users go first. A volume whose VM is not gone yet stays, and the node will say it again.
+    gone.sort();
+    for (_, id) in gone.into_iter().rev() {
+        if records.users_of(id).next().is_none() {
+            remove_resource(records, id);
+        }
+    }
+}
+
+fn update_node(records: &mut Records, id: Id, report: &Report) {
+    let Some(node) = records.node(id) else { return };
+    let condition = if report.revision > records.revision() {
+        let why = "it holds a newer assignment than the scheduler's store, which must have been put back; use `hostler restore` for that";
+        Condition::NotReady(why.to_owned())
+    } else {
+        report.problem.clone().map_or(Condition::Ready, Condition::NotReady)
+    };
+    let gained: Vec<_> = report.facts.shares.difference(&node.facts.shares).copied().collect();
+    if (&*node.facts, &node.condition) != (&report.facts, &condition) {
+        records.put(Node { facts: Arc::new(report.facts.clone()), condition, ..node.clone() });
+    }
+    for share in gained {
+        adopt(records, share);
+    }
+}
+
+/// Whether a status is about the resource as it is recorded, and not about an earlier one with its id.
+fn is_about(records: &Records, resource: &Resource, node: Id, report: &Report, status: &Status) -> bool {
+    match resource.kind() {
+        Kind::Vm | Kind::Volume => resource.node == Some(node) && status.creation == Some(resource.creation),
+        // A share has no creation on a node, so the report must be of the share as it is now.
+        Kind::Share => {
+            report.revision >= resource.changed
+                && records.node(node).is_some_and(|node| uses_share(records, node, resource))
+        }
+        Kind::Nic | Kind::Network => false,
+    }
+}
+
+fn observe_vm(records: &mut Records, id: Id, status: &Status, is_current: bool) {
+    let Some(resource) = records.resource(id) else { return };
+    let Body::Vm(vm, state) = &resource.body else { return };
+    // A shutdown from before the last start or restart counts no more.
+    let has_shut_itself_down = status.state == State::Stopped
+        && status.shut_down == Some(state.boot)
+        && resource.goal() == Some(Goal::Run)
+        && resource.in_flight.is_none();
+    let has_all_disks = matches!(status.state, State::Running | State::Stopped)
+        && is_current
+        && status.lag.is_none_or(|lag| !lag.disks);
+    if has_shut_itself_down && !vm.is_kept_running {
+        records.edit_vm(id, |vm, _| vm.status = Power::Poweroff);
+    } else if has_all_disks && state.locked.is_some() {
+        records.edit_vm(id, |_, state| state.locked = None);
+    }
+}
+
+fn observe_volume(records: &mut Records, id: Id, reported: State, is_current: bool) {
+    let Some(state) = records.resource(id).and_then(Resource::volume_state) else { return };
+    if reported == State::Ready && state.may_be_gone && is_current {
+        records.edit_volume(id, |state| state.may_be_gone = false);
+    } else if !state.is_made {
+        records.edit_volume(id, |state| {
+            state.is_made = reported == State::Ready;
+            state.is_unmakeable = reported == State::Failed && is_current;
+        });
+    }
+}
+
+/// The first node to find a new share blank is chosen to make Hostler's folder there.
+fn observe_share(records: &mut Records, id: Id, reported: State, node: Id) {
+    if records.resource(id).is_none_or(Resource::is_made) {
+        return;
+    }
+    records.edit(id, |resource| match (&mut resource.body, reported) {
+        (Body::Share(_, state), State::Ready) => state.is_made = true,
+        (_, State::Blank) => resource.node = resource.node.or(Some(node)),
+        _ => {}
+    });
+}
+
+pub fn mark_silent(records: &mut Records, id: Id) {
+    if let Some(node) = records.node(id) {
+        records.put(Node { condition: Condition::Unreachable, ..node.clone() });
+    }
+    let unmade = records
+        .on_node(id)
+        .filter(|resource| resource.kind() == Kind::Share && !resource.is_made() && !resource.deleting);
+    for share in unmade.map(|share| share.id).collect::<Vec<_>>() {
+        records.edit(share, |share| share.node = None);
+    }
+}

@@ -1,0 +1,86 @@
+//! The events that follow from a batch, and that nobody has asked for in just those words.
+
+use std::collections::BTreeMap;
+
+use hostler_model::node::Condition;
+
+use crate::records::{Cause, EventEntry, Key, Move, Record, Records, Stage};
+
+/// The moves that the uncommitted records settle, each with whether it has succeeded.
+pub fn settled_moves(records: &Records) -> Vec<(&Move, bool)> {
+    let was_open = |(key, old): (&Key, Option<&Record>)| match (key, old) {
+        (Key::Move(id), Some(Record::Move(old))) if old.stage.is_open() => {
+            records.migration(id).filter(|now| !now.stage.is_open())
+        }
+        _ => None,
+    };
+    if records.moves().next().is_none() {
+        return Vec::new();
+    }
+    let mut settled: Vec<_> = records
+        .before(0)
+        .into_iter()
+        .filter_map(was_open)
+        .map(|migration| (&**migration, migration.stage != Stage::Discarding))
+        .collect();
+    settled.sort_by_key(|(migration, _)| migration.id);
+    settled
+}
+
+/// What the uncommitted records tell of that nobody has asked for in just those words.
+pub fn consequences(records: &Records) -> Vec<EventEntry> {
+    let name = |node| records.node(node).map(|node| node.name.to_string()).unwrap_or_default();
+    let title = |migration: &Move| records.resource(migration.subject).map(|subject| subject.path());
+    let mut found = BTreeMap::<(&str, String), Vec<String>>::new();
+    let mut tell = |action, object: Option<String>, message: String| {
+        found.entry((action, message)).or_default().extend(object)
+    };
+    let before: BTreeMap<_, _> = records
+        .writes_since(0)
+        .rev()
+        .filter(|(key, old)| old.is_some() || matches!(key, Key::Move(_)))
+        .filter(|(key, _)| !matches!(key, Key::Resource(_)))
+        .collect();
+    for (key, old) in before {
+        match (old, records.record(key)) {
+            (Some(Record::Node(old)), Some(Record::Node(node))) if old.condition != node.condition => {
+                let (action, why) = match &node.condition {
+                    Condition::Ready => ("ready", ""),
+                    Condition::NotReady(why) => ("not-ready", why.as_str()),
+                    Condition::Unreachable => ("unreachable", ""),
+                };
+                tell(action, Some(format!("node/{}", node.name)), why.to_owned());
+            }
+            (Some(Record::Request(old)), Some(Record::Request(request)))
+                if old.waiting.is_some() && request.waiting.is_none() =>
+            {
+                tell("placed", Some(format!("request/{}", request.id)), String::new());
+            }
+            (None, Some(Record::Move(migration))) => tell(
+                "moving",
+                title(&migration),
+                format!(
+                    "from {} to {} ({})",
+                    name(migration.from),
+                    name(migration.to),
+                    migration.cause.as_str()
+                ),
+            ),
+            _ => {}
+        }
+    }
+    for (migration, has_moved) in settled_moves(records) {
+        let why = || {
+            records
+                .resource(migration.subject)
+                .and_then(|subject| Some(subject.last_move_failure()?.why.clone()))
+                .unwrap_or_default()
+        };
+        match migration.cause {
+            _ if !has_moved => tell("stayed", title(migration), why()),
+            Cause::Failover => tell("failed-over", title(migration), format!("to {}", name(migration.to))),
+            _ => tell("moved", title(migration), format!("to {}", name(migration.to))),
+        }
+    }
+    found.into_iter().map(|((action, message), objects)| EventEntry::new(action, objects, message)).collect()
+}

@@ -1,0 +1,186 @@
+//! Starts the scheduler on a state folder. An empty folder becomes a new cluster.
+
+mod error;
+mod leadership;
+mod renewal;
+mod restore;
+
+use std::fs::{File, Permissions};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use hostler_api::durable::{self, FileError};
+use hostler_api::{Address, local, supervisor};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
+use tokio::sync::{oneshot, watch};
+use tokio_rustls::TlsAcceptor;
+
+pub use error::SchedulerError;
+pub use restore::restore;
+
+use crate::authority::Authority;
+use crate::config::Config;
+use crate::runtime::StateThread;
+use crate::server::{self, Gate, Service};
+use leadership::Leadership;
+use renewal::Renewer;
+
+/// The client configuration that the scheduler writes into its state folder, for root on its host.
+pub const ADMIN_CONFIG: &str = "admin.toml";
+pub(crate) const STORE: &str = "store.db";
+/// How often the timers are looked at, which also feeds the watchdog.
+const TICK: Duration = Duration::from_millis(200);
+
+pub struct Scheduler {
+    tcp: TcpListener,
+    unix: Option<UnixListener>,
+    plain: Option<(TcpListener, Router)>,
+    gate: Arc<Gate>,
+    tls: watch::Sender<TlsAcceptor>,
+    renewer: Renewer,
+    router: Router,
+    state_thread: StateThread,
+    state_thread_ended: oneshot::Receiver<Result<(), SchedulerError>>,
+}
+
+impl Scheduler {
+    /// Opens the store and binds the sockets. Connections queue until [`Self::serve`].
+    pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
+        config.check().map_err(SchedulerError::Settings)?;
+        let lock = durable::lock_folder(folder)?;
+        let group_members = if config.etcd.is_some() { config.advertise.clone() } else { Vec::new() };
+        let (state_thread, (known, settings), (ended, state_thread_ended)) =
+            (StateThread::new(&group_members), oneshot::channel(), oneshot::channel());
+        let leadership = Leadership {
+            config: Config { host_addresses: local::addresses(), ..config.clone() },
+            folder: folder.to_owned(),
+            state_thread: state_thread.clone(),
+            known: Some(known),
+        };
+        let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
+            let _lock: File = lock;
+            drop(ended.send(leadership.run()));
+        });
+        thread.map_err(|_| SchedulerError::StateThreadEnded)?;
+        let Ok(settings) = settings.await else { return Err(why_ended(state_thread_ended).await) };
+        let lifetime = config.certificate_lifetime();
+        let authority = Arc::new(Authority::open(&settings.ca_certificate, &settings.ca_key, lifetime)?);
+
+        let listen_error = |error| SchedulerError::Listen(config.listen, error);
+        let tcp = listen(config.listen).map_err(listen_error)?;
+        let bound = tcp.local_addr().map_err(listen_error)?;
+        let plain = match config.metrics_listen {
+            Some(address) => Some(
+                TcpListener::bind(address).await.map_err(|error| SchedulerError::Listen(address, error))?,
+            ),
+            None => None,
+        };
+        let unix = config.socket.as_deref().map(bind_unix).transpose()?;
+        let advertise =
+            if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
+        let admin_config = folder.join(ADMIN_CONFIG);
+        let renewer = Renewer {
+            authority: authority.clone(),
+            lifetime,
+            started_at: std::time::SystemTime::now(),
+            advertise: advertise.clone(),
+            bound,
+            group_members,
+            admin_config,
+        };
+        renewer.write_admin_config()?;
+        let tls = watch::Sender::new(renewer.acceptor()?);
+        tracing::info!("listening on {bound}");
+
+        let service = Arc::new(Service::new(state_thread.clone(), authority, advertise));
+        let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
+        let (gate, router) = (Arc::new(Gate::new(config.max_connections)), server::router(service));
+        Ok(Self { tcp, unix, plain, gate, tls, renewer, router, state_thread, state_thread_ended })
+    }
+
+    /// Returns only when the scheduler cannot go on.
+    pub async fn serve(self) -> SchedulerError {
+        supervisor::ready();
+        let unix = async {
+            match self.unix {
+                Some(listener) => {
+                    server::serve_unix(listener, self.tls.subscribe(), self.router.clone(), self.gate.clone())
+                        .await
+                }
+                None => std::future::pending().await,
+            }
+        };
+        let plain = async {
+            match self.plain {
+                Some((listener, router)) => server::serve_plain(listener, router, self.gate.clone()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let tick = async {
+            loop {
+                tokio::time::sleep(TICK).await;
+                // The owner has logged a failure of the store, and the next check tries again.
+                drop(self.state_thread.run(|core| core.tick(Instant::now())).await);
+                supervisor::progressed();
+            }
+        };
+        let search = async {
+            loop {
+                let slice = self.state_thread.run(|core| {
+                    if core.cluster.has_backlog() {
+                        core.cluster.search_on();
+                    }
+                    Ok(core.cluster.has_backlog())
+                });
+                if !slice.await.unwrap_or(false) {
+                    tokio::time::sleep(TICK).await;
+                }
+            }
+        };
+        tokio::select! {
+            never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone(), self.gate.clone()) => match never {},
+            never = unix => match never {},
+            never = plain => match never {},
+            never = tick => never,
+            never = search => never,
+            never = self.renewer.keep(&self.tls) => never,
+            error = why_ended(self.state_thread_ended) => error,
+        }
+    }
+}
+
+async fn why_ended(state_thread: oneshot::Receiver<Result<(), SchedulerError>>) -> SchedulerError {
+    state_thread.await.ok().and_then(Result::err).unwrap_or(SchedulerError::StateThreadEnded)
+}
+
+/// With as long a queue as the kernel allows, since after a restart every node calls at once.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(u16::MAX.into())
+}
+
+fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {
+    let bind = || {
+        let (_folder, short) = hostler_api::short_socket_path(path)?;
+        durable::ignore_missing(std::fs::remove_file(path))?;
+        let listener = UnixListener::bind(short)?;
+        // As on TCP, it is a client's certificate that lets it in.
+        std::fs::set_permissions(path, Permissions::from_mode(0o666)).map(|()| listener)
+    };
+    bind().map_err(FileError::of("listen on", path))
+}
+
+/// The bound address or, for a wildcard, the host's own.
+fn own_addresses(bound: SocketAddr) -> Vec<Address> {
+    let mut hosts = if bound.ip().is_unspecified() { local::addresses() } else { vec![bound.ip()] };
+    if hosts.is_empty() {
+        hosts.push(Ipv4Addr::LOCALHOST.into());
+    }
+    hosts.into_iter().map(|host| Address::Tcp { host: host.to_string(), port: bound.port() }).collect()
+}

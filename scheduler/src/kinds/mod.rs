@@ -1,0 +1,143 @@
+//! What the scheduler stores for each kind of resource: the spec that a request has stated, and the state that the
+//! scheduler has added to it. This module dispatches with no wildcard, so a new kind cannot be left out.
+
+mod nic;
+mod relocation;
+mod share;
+mod vm;
+mod volume;
+
+use hostler_model::kinds::{Kind, Network, Nic, Share, Spec, SpecRef, Vm, Volume};
+use hostler_model::value::Id;
+
+pub use nic::{Lease, NicState};
+pub use relocation::{Halt, LastMoveFailure, Relocation};
+pub use share::ShareState;
+pub use vm::VmState;
+pub use volume::{Snapshots, VolumeSnapshot, VolumeState};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Vm(Box<Vm>, Box<VmState>),
+    Volume(Volume, VolumeState),
+    Nic(Nic, NicState),
+    Network(Network),
+    Share(Share, ShareState),
+}
+
+/// What an edit of a record means to the nodes that hold the resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeImpact {
+    None,
+    /// They are sent a new assignment, and what they have reported stays current.
+    Informed,
+    /// They are sent a new assignment, and the resource is not settled until they have reported on that.
+    MustAct,
+}
+
+impl NodeImpact {
+    pub fn when(self, differs: bool) -> Self {
+        if differs { self } else { Self::None }
+    }
+}
+
+impl Body {
+    /// The body of a resource that is not placed, and has been allocated nothing.
+    pub fn new(spec: Spec) -> Self {
+        match spec {
+            Spec::Vm(vm) => {
+                let state = VmState::new(&vm);
+                Self::Vm(vm, Box::new(state))
+            }
+            Spec::Volume(volume) => Self::Volume(volume, VolumeState::default()),
+            Spec::Nic(nic) => Self::Nic(nic, NicState::default()),
+            Spec::Network(network) => Self::Network(network),
+            Spec::Share(share) => Self::Share(share, ShareState::default()),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.spec().r#type().kind()
+    }
+
+    pub fn spec(&self) -> SpecRef<'_> {
+        match self {
+            Self::Vm(vm, _) => SpecRef::Vm(vm),
+            Self::Volume(volume, _) => SpecRef::Volume(volume),
+            Self::Nic(nic, _) => SpecRef::Nic(nic),
+            Self::Network(network) => SpecRef::Network(network),
+            Self::Share(share, _) => SpecRef::Share(share),
+        }
+    }
+
+    /// Puts into a stated spec what a request has no say in once the resource exists. Returns a note for the user if
+    /// the request has tried to say it all the same.
+    pub fn keep_unstated(&self, stated: &mut Spec) -> Option<&'static str> {
+        match (self, stated) {
+            (Self::Vm(old, _), Spec::Vm(new)) => {
+                new.keep_unstated(old);
+                None
+            }
+            (Self::Volume(old, state), Spec::Volume(new)) => new
+                .keep_unstated(old, state.is_made)
+                .then_some("keeps its disk as it is, since `image` matters only when a volume is made"),
+            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => None,
+        }
+    }
+
+    /// Takes a new spec of the same kind, and keeps what was allocated wherever that still fits. `node` is the node that
+    /// holds the resource, which an edit may release.
+    pub fn update(&mut self, spec: Spec, node: &mut Option<Id>) {
+        match (self, spec) {
+            (Self::Vm(old, state), Spec::Vm(new)) => {
+                state.follow_edit(old, &new, node.is_some());
+                *old = new;
+            }
+            (Self::Volume(old, state), Spec::Volume(new)) => {
+                state.follow_edit(old, &new);
+                *old = new;
+            }
+            (Self::Nic(old, state), Spec::Nic(new)) => {
+                state.follow_edit(old, &new);
+                *old = new;
+            }
+            (Self::Network(old), Spec::Network(new)) => *old = new,
+            (Self::Share(old, state), Spec::Share(new)) => {
+                state.follow_edit(old, &new, node);
+                *old = new;
+            }
+            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => {}
+        }
+    }
+
+    pub fn impact_since(&self, old: &Self) -> NodeImpact {
+        let of_state = match (self, old) {
+            (Self::Vm(_, new), Self::Vm(_, old)) => new.impact_since(old),
+            (Self::Volume(_, new), Self::Volume(_, old)) => new.impact_since(old),
+            (Self::Nic(_, new), Self::Nic(_, old)) => new.impact_since(old),
+            (Self::Network(_), Self::Network(_)) => NodeImpact::None,
+            (Self::Share(_, new), Self::Share(_, old)) => new.impact_since(old),
+            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => {
+                NodeImpact::MustAct
+            }
+        };
+        of_state.max(NodeImpact::MustAct.when(self.spec() != old.spec()))
+    }
+
+    /// Only the kinds that can leave a node on their own have one.
+    pub fn relocation(&self) -> Option<&Relocation> {
+        match self {
+            Self::Vm(_, state) => Some(&state.relocation),
+            Self::Volume(_, state) => Some(&state.relocation),
+            Self::Nic(..) | Self::Network(_) | Self::Share(..) => None,
+        }
+    }
+
+    pub fn relocation_mut(&mut self) -> Option<&mut Relocation> {
+        match self {
+            Self::Vm(_, state) => Some(&mut state.relocation),
+            Self::Volume(_, state) => Some(&mut state.relocation),
+            Self::Nic(..) | Self::Network(_) | Self::Share(..) => None,
+        }
+    }
+}

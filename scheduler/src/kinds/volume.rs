@@ -1,0 +1,60 @@
+//! What the scheduler knows of a volume's file.
+
+use hostler_model::assigned::{Epoch, Task};
+use hostler_model::kinds::Volume;
+use hostler_model::value::{Id, Name};
+use serde::{Deserialize, Serialize};
+
+use super::{NodeImpact, Relocation};
+use crate::clock::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct VolumeState {
+    /// A node has made the file, so it may hold data and must never be made again.
+    pub is_made: bool,
+    /// Its node has found that it cannot be made as it is stated, so there is no disk to protect.
+    pub is_unmakeable: bool,
+    /// For a local volume, the epoch of the move that brought the file to its node. It tells that copy from others.
+    pub copy: Epoch,
+    /// They are inside the volume's file, and go wherever that does.
+    pub snapshots: Option<Box<Snapshots>>,
+    /// It is known only from a restored backup, so it is forgotten if its file is missing.
+    pub may_be_gone: bool,
+    pub relocation: Relocation,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshots {
+    /// Oldest first, and never empty.
+    pub all: Vec<VolumeSnapshot>,
+    /// The work that its node has yet to report on.
+    pub task: Option<Task>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeSnapshot {
+    /// The revision that began it.
+    pub tag: u64,
+    pub name: Name,
+    pub description: String,
+    pub created_at: Timestamp,
+    /// All the volumes that it was taken of.
+    pub volumes: Vec<Id>,
+    pub is_taken: bool,
+    /// Why its last task failed.
+    pub failure: Option<String>,
+}
+
+impl VolumeState {
+    pub(super) fn follow_edit(&mut self, old: &Volume, new: &Volume) {
+        self.is_unmakeable &= old == new;
+    }
+
+    pub(super) fn impact_since(&self, old: &Self) -> NodeImpact {
+        let Self { is_made, is_unmakeable: _, copy, snapshots, may_be_gone, relocation } = self;
+        NodeImpact::MustAct
+            .when((copy, snapshots, may_be_gone) != (&old.copy, &old.snapshots, &old.may_be_gone))
+            .max(NodeImpact::Informed.when(*is_made != old.is_made))
+            .max(relocation.impact_since(&old.relocation))
+    }
+}

@@ -1,0 +1,159 @@
+//! How format 1 stores a resource: the state of every kind in one flat object, with defaults left out.
+
+use hostler_model::assigned::Ownership;
+use hostler_model::kinds::Spec;
+use hostler_model::value::{Creation, Id, Labels, Name};
+use serde::{Deserialize, Serialize};
+
+use super::{InFlightMove, Resource};
+use crate::clock::Timestamp;
+use crate::kinds::{
+    Body, Halt, LastMoveFailure, Lease, NicState, Relocation, ShareState, Snapshots, VmState, VolumeState,
+};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredResource {
+    id: Id,
+    creation: Creation,
+    name: Name,
+    labels: Labels,
+    owner: Name,
+    created_at: Timestamp,
+    changed: u64,
+    spec: Spec,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<Id>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    deleting: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    made: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unmakeable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hardware: Option<Box<VmState>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lease: Option<Lease>,
+    #[serde(default, skip_serializing_if = "is_first")]
+    tenure: Ownership,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    bound: Option<InFlightMove>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    setback: Option<Box<LastMoveFailure>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    halt: Option<Halt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshots: Option<Box<Snapshots>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_doubted: bool,
+}
+
+fn is_first(ownership: &Ownership) -> bool {
+    ownership.epoch.is_zero()
+}
+
+impl From<StoredResource> for Resource {
+    fn from(stored: StoredResource) -> Self {
+        let relocation = Relocation { last_failure: stored.setback, halt: stored.halt };
+        let body = match stored.spec {
+            Spec::Vm(vm) => {
+                let mut state = stored.hardware.unwrap_or_default();
+                state.ownership = stored.tenure;
+                state.is_doubted = stored.is_doubted;
+                state.relocation = relocation;
+                Body::Vm(vm, state)
+            }
+            Spec::Volume(volume) => {
+                let state = VolumeState {
+                    is_made: stored.made,
+                    is_unmakeable: stored.unmakeable,
+                    copy: stored.tenure.since,
+                    snapshots: stored.snapshots,
+                    may_be_gone: stored.is_doubted,
+                    relocation,
+                };
+                Body::Volume(volume, state)
+            }
+            Spec::Nic(nic) => Body::Nic(nic, NicState { lease: stored.lease }),
+            Spec::Network(network) => Body::Network(network),
+            Spec::Share(share) => Body::Share(share, ShareState { is_made: stored.made }),
+        };
+        Self {
+            id: stored.id,
+            creation: stored.creation,
+            name: stored.name,
+            labels: stored.labels,
+            owner: stored.owner,
+            created_at: stored.created_at,
+            changed: stored.changed,
+            node: stored.node,
+            in_flight: stored.bound,
+            deleting: stored.deleting,
+            body,
+        }
+    }
+}
+
+impl From<Resource> for StoredResource {
+    fn from(resource: Resource) -> Self {
+        let Resource {
+            id,
+            creation,
+            name,
+            labels,
+            owner,
+            created_at,
+            changed,
+            node,
+            in_flight,
+            deleting,
+            body,
+        } = resource;
+        let Relocation { last_failure, halt } = body.relocation().cloned().unwrap_or_default();
+        let with_spec = |spec| Self {
+            id,
+            creation,
+            name,
+            labels,
+            owner,
+            created_at,
+            changed,
+            spec,
+            node,
+            deleting,
+            made: false,
+            unmakeable: false,
+            hardware: None,
+            lease: None,
+            tenure: Ownership::default(),
+            bound: in_flight,
+            setback: last_failure,
+            halt,
+            snapshots: None,
+            is_doubted: false,
+        };
+        match body {
+            Body::Vm(vm, state) => Self {
+                tenure: state.ownership,
+                is_doubted: state.is_doubted,
+                hardware: Some(state),
+                ..with_spec(Spec::Vm(vm))
+            },
+            Body::Volume(
+                volume,
+                VolumeState { is_made, is_unmakeable, copy, snapshots, may_be_gone, relocation: _ },
+            ) => Self {
+                made: is_made,
+                unmakeable: is_unmakeable,
+                tenure: Ownership::from(copy),
+                snapshots,
+                is_doubted: may_be_gone,
+                ..with_spec(Spec::Volume(volume))
+            },
+            Body::Nic(nic, NicState { lease }) => Self { lease, ..with_spec(Spec::Nic(nic)) },
+            Body::Network(network) => with_spec(Spec::Network(network)),
+            Body::Share(share, ShareState { is_made }) => {
+                Self { made: is_made, ..with_spec(Spec::Share(share)) }
+            }
+        }
+    }
+}

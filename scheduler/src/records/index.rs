@@ -1,0 +1,228 @@
+//! Look-ups derived from the records. They are never stored, and change only with a record.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+use std::net::Ipv4Addr;
+
+use foldhash::HashMap;
+use hostler_model::kinds::{HostPort, Kind, Segment};
+use hostler_model::node::Capacity;
+use hostler_model::placement::Annotations;
+use hostler_model::value::{Id, MacAddr, Name};
+
+use super::{Move, Node, Resource};
+
+/// A map to sets that keeps no empty set.
+#[derive(Debug, PartialEq)]
+pub struct Sets<K: Eq + Hash, V>(HashMap<K, Set<V>>);
+
+/// Most have one member, and the smallest tree has room for eleven.
+#[derive(Debug, PartialEq)]
+enum Set<V> {
+    One(V),
+    Several(BTreeSet<V>),
+}
+
+impl<K: Eq + Hash, V> Default for Sets<K, V> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
+    pub fn get(&self, key: &K) -> impl Iterator<Item = V> + use<'_, K, V> {
+        let (one, several) = match self.0.get(key) {
+            Some(Set::One(only)) => (Some(only), None),
+            Some(Set::Several(all)) => (None, Some(all)),
+            None => (None, None),
+        };
+        one.into_iter().chain(several.into_iter().flatten()).cloned()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = V> {
+        self.0.keys().flat_map(|key| self.get(key))
+    }
+
+    fn set(&mut self, key: K, value: V, present: bool) {
+        let changed = match (self.0.get_mut(&key), present) {
+            (None, true) => Set::One(value),
+            (Some(Set::One(only)), true) if *only != value => Set::Several([only.clone(), value].into()),
+            (Some(Set::One(only)), false) if *only == value => return drop(self.0.remove(&key)),
+            (Some(Set::Several(all)), true) => {
+                all.insert(value);
+                return;
+            }
+            (Some(Set::Several(all)), false) => {
+                all.remove(&value);
+                let Some(only) = all.first().filter(|_| all.len() == 1) else { return };
+                Set::One(only.clone())
+            }
+            _ => return,
+        };
+        self.0.insert(key, changed);
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Index {
+    pub names: HashMap<(Kind, Name), Id>,
+    pub of_kind: Sets<Kind, Id>,
+    /// A resource → those that use it.
+    pub users: Sets<Id, Id>,
+    pub owned: Sets<Name, Id>,
+    pub on_node: Sets<Id, Id>,
+    /// A node → the moves that it is an end of.
+    pub moves: Sets<Id, Id>,
+    /// The resources with a halt or a setback.
+    pub troubled: BTreeSet<Id>,
+    pub reserved: HashMap<Id, Capacity>,
+    /// A node → how many VMs are on it, or bound for it.
+    vms: HashMap<Id, usize>,
+    pub segments: Sets<Segment, Id>,
+    /// A network and an address → the NIC.
+    pub addresses: HashMap<(Id, Ipv4Addr), Id>,
+    pub macs: HashMap<MacAddr, Id>,
+    /// A network and a node → how many NICs.
+    ports: HashMap<(Id, Id), usize>,
+    pub nodes_on_network: Sets<Id, Id>,
+    pub networks_on_node: Sets<Id, Id>,
+    /// A [`label_key`] → the VMs with that label.
+    pub labelled: Sets<u64, Id>,
+    pub host_ports: Sets<HostPort, Id>,
+    /// A [`label_key`] → who has a term that needs that label to match. `None` is for terms that need no one label.
+    pub term_holders: Sets<Option<u64>, Holder>,
+}
+
+/// What has annotations.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holder {
+    Request(Name),
+    Vm(Id),
+}
+
+/// Two labels may share a key, so what is found by one is matched again.
+pub(super) fn label_key(label: (&str, &str)) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(label)
+}
+
+fn set<K: Eq + Hash>(map: &mut HashMap<K, Id>, key: K, id: Id, present: bool) {
+    if present {
+        map.insert(key, id);
+    } else {
+        map.remove(&key);
+    }
+}
+
+/// Adds one or takes one away, keeps no zero, and returns the new count.
+fn count<K: Eq + Hash>(map: &mut HashMap<K, usize>, key: K, present: bool) -> usize {
+    let old = map.remove(&key).unwrap_or_default();
+    let new = if present { old + 1 } else { old.saturating_sub(1) };
+    if new > 0 {
+        map.insert(key, new);
+    }
+    new
+}
+
+impl Index {
+    /// What a node has left for new work.
+    pub fn free(&self, node: &Node) -> Capacity {
+        node.facts.capacity - self.used(node)
+    }
+
+    pub fn used(&self, node: &Node) -> Capacity {
+        let reserved = self.reserved.get(&node.id).copied().unwrap_or_default();
+        node.facts.used(reserved, self.vms.get(&node.id).copied().unwrap_or_default())
+    }
+
+    pub fn ports(&self, network: Id, node: Id) -> usize {
+        self.ports.get(&(network, node)).copied().unwrap_or_default()
+    }
+
+    pub fn update_terms(&mut self, holder: &Holder, annotations: &Annotations, present: bool) {
+        let terms = annotations.affinity.iter().flat_map(|affinity| affinity.mutual_terms());
+        for selector in terms.filter_map(|(term, _)| term.label_selector.as_ref()) {
+            let anchors = selector.anchors();
+            let keys =
+                anchors.iter().map(|label| Some(label_key(*label))).chain(anchors.is_empty().then_some(None));
+            keys.for_each(|key| self.term_holders.set(key, holder.clone(), present));
+        }
+    }
+
+    pub fn replace(&mut self, old: Option<&Resource>, new: Option<&Resource>) {
+        // Most edits only place a resource, or note how it has fared.
+        let is_alike = old.zip(new).is_some_and(|(a, b)| {
+            (&a.name, &a.owner, &a.labels, a.spec(), a.lease())
+                == (&b.name, &b.owner, &b.labels, b.spec(), b.lease())
+        });
+        for (resource, present) in [(old, false), (new, true)] {
+            let Some(resource) = resource else { continue };
+            if !is_alike {
+                self.update_spec(resource, present);
+            }
+            resource.nodes().for_each(|node| self.update_node(resource, node, present));
+            resource.node.into_iter().for_each(|node| self.on_node.set(node, resource.id, present));
+            if resource.halt().is_some() || resource.last_move_failure().is_some() {
+                if present {
+                    self.troubled.insert(resource.id)
+                } else {
+                    self.troubled.remove(&resource.id)
+                };
+            }
+        }
+    }
+
+    /// Adds a record's entries, or takes them out again.
+    fn update_spec(&mut self, resource: &Resource, present: bool) {
+        let id = resource.id;
+        set(&mut self.names, (resource.kind(), resource.name.clone()), id, present);
+        self.of_kind.set(resource.kind(), id, present);
+        self.owned.set(resource.owner.clone(), id, present);
+        for target in resource.spec().targets() {
+            self.users.set(target, id, present);
+        }
+        if let Some(network) = resource.network() {
+            self.segments.set(network.segment.clone(), id, present);
+        }
+        if let (Some(nic), Some(lease)) = (resource.nic(), resource.lease()) {
+            set(&mut self.macs, lease.mac, id, present);
+            for address in &lease.addresses {
+                set(&mut self.addresses, (nic.network, *address), id, present);
+            }
+        }
+
+        if let Some(vm) = resource.vm() {
+            resource
+                .labels
+                .iter()
+                .for_each(|(key, value)| self.labelled.set(label_key((key, value)), id, present));
+            vm.ports.iter().for_each(|port| self.host_ports.set(port.on_host(), id, present));
+            self.update_terms(&Holder::Vm(id), &vm.annotations, present);
+        }
+    }
+
+    pub fn update_move(&mut self, migration: &Move, present: bool) {
+        [migration.from, migration.to]
+            .into_iter()
+            .for_each(|node| self.moves.set(node, migration.id, present));
+    }
+
+    fn update_node(&mut self, resource: &Resource, node: Id, present: bool) {
+        let reserved = self.reserved.remove(&node).unwrap_or_default();
+        let reserved = if present { reserved + resource.needs() } else { reserved - resource.needs() };
+        if reserved != Capacity::default() {
+            self.reserved.insert(node, reserved);
+        }
+        if resource.vm().is_some() {
+            count(&mut self.vms, node, present);
+        }
+        if let Some(nic) = resource.nic() {
+            let ports = count(&mut self.ports, (nic.network, node), present);
+            self.nodes_on_network.set(nic.network, node, ports > 0);
+            self.networks_on_node.set(node, nic.network, ports > 0);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The keys and the values of the store, and the records that need no file of their own.
+//!
+//! The serde form of a record is the store's format. Add fields with defaults, and remove or rename none.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hostler_api::tls::Fingerprint;
+use hostler_api::wire::{Difference, Role};
+use hostler_model::assigned::Epoch;
+use hostler_model::perimeter::Access;
+use hostler_model::placement::{Annotations, Strategy};
+use hostler_model::value::{Id, Name, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::{Departed, Event, Move, Node, Resource};
+use crate::clock::Timestamp;
+use crate::config::{Config, MigrationLimits, VlanOverVxlan};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Cluster,
+    Node(Id),
+    Token(String),
+    Request(Name),
+    Resource(Id),
+    Move(Id),
+    User(Name),
+    Event(u64),
+    Restore,
+    Departed(String),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("cluster"),
+            Self::Node(id) => write!(f, "node/{id}"),
+            Self::Token(id) => write!(f, "token/{id}"),
+            Self::Request(id) => write!(f, "request/{id}"),
+            Self::Resource(id) => write!(f, "resource/{id}"),
+            Self::Move(id) => write!(f, "move/{id}"),
+            Self::User(name) => write!(f, "user/{name}"),
+            Self::Event(number) => write!(f, "event/{number}"),
+            Self::Restore => f.write_str("restore"),
+            Self::Departed(key) => write!(f, "departed/{key}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Cluster(Arc<Settings>),
+    Node(Arc<Node>),
+    Token(Arc<Token>),
+    Request(Arc<Request>),
+    Resource(Arc<Resource>),
+    Move(Arc<Move>),
+    User(Arc<User>),
+    Event(Arc<Event>),
+    Restore(Arc<Restore>),
+    Departed(Arc<Departed>),
+}
+
+impl Record {
+    pub fn resource(&self) -> Option<&Resource> {
+        if let Self::Resource(resource) = self { Some(resource) } else { None }
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Cluster(_) => Key::Cluster,
+            Self::Node(node) => Key::Node(node.id),
+            Self::Token(token) => Key::Token(token.id.clone()),
+            Self::Request(request) => Key::Request(request.id.clone()),
+            Self::Resource(resource) => Key::Resource(resource.id),
+            Self::Move(migration) => Key::Move(migration.id),
+            Self::User(user) => Key::User(user.name.clone()),
+            Self::Event(event) => Key::Event(event.number),
+            Self::Restore(_) => Key::Restore,
+            Self::Departed(departed) => Key::Departed(departed.key.to_string()),
+        }
+    }
+}
+
+macro_rules! into_record {
+    ($($type:ident => $variant:ident),+) => {
+        $(impl From<$type> for Record {
+            fn from(value: $type) -> Self {
+                Self::$variant(Arc::new(value))
+            }
+        })+
+    };
+}
+
+into_record!(
+    Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move,
+    User => User, Event => Event, Restore => Restore, Departed => Departed
+);
+
+/// What holds for the whole cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub id: Id,
+    pub ca_certificate: String,
+    pub ca_key: Secret,
+    #[serde(default)]
+    pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    #[serde(default)]
+    pub strategy: Strategy,
+    #[serde(default)]
+    pub migration: MigrationLimits,
+    #[serde(default)]
+    pub access: Access,
+    /// The hosts of the schedulers and of etcd, by name or by address.
+    #[serde(default)]
+    pub control_plane: BTreeSet<String>,
+    /// The addresses of the scheduler's host, if there is only one scheduler.
+    #[serde(default)]
+    pub sole_scheduler: BTreeSet<IpAddr>,
+}
+
+impl Settings {
+    /// The same with what `scheduler.toml` says.
+    pub fn configured(&self, config: &Config) -> Self {
+        Self {
+            id: self.id,
+            ca_certificate: self.ca_certificate.clone(),
+            ca_key: self.ca_key.clone(),
+            vlan_over_vxlan: config.vlan_over_vxlan.clone(),
+            strategy: config.placement,
+            migration: config.migration,
+            access: config.access.clone(),
+            control_plane: config.control_plane(),
+            sole_scheduler: config.sole_scheduler(),
+        }
+    }
+
+    pub fn new(id: Id, ca_certificate: String, ca_key: Secret) -> Self {
+        Self {
+            id,
+            ca_certificate,
+            ca_key,
+            vlan_over_vxlan: None,
+            strategy: Strategy::default(),
+            migration: MigrationLimits::default(),
+            access: Access::default(),
+            control_plane: BTreeSet::new(),
+            sole_scheduler: BTreeSet::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub id: String,
+    pub secret_hash: Fingerprint,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub uses_left: Option<u32>,
+    pub description: String,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+}
+
+/// A request exists for as long as it owns a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: Name,
+    pub annotations: Annotations,
+    pub created_at: Timestamp,
+    /// At least the revision that created it. Waiting requests are retried in this order.
+    pub arrival: u64,
+    /// Why it is not placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub name: Name,
+    pub role: Role,
+    /// Only a certificate for this public key speaks for the user.
+    pub key: Fingerprint,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// The user comes from a restored backup, and may have been revoked since that was taken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    pub taken_at: Timestamp,
+    pub restored_at: Timestamp,
+    /// The revision of the backup.
+    pub revision: u64,
+    pub is_settled: bool,
+    /// Once no node is awaited: an epoch above all that were given out before.
+    pub floor: Option<Epoch>,
+    /// Volumes on shares that no node has listed. Their records are the backup's word, however they have been edited.
+    pub unconfirmed: BTreeSet<Id>,
+    pub differences: Vec<Difference>,
+    pub unlisted: usize,
+}

@@ -1,0 +1,247 @@
+//! The record of a resource: the metadata that all kinds have, and a [`Body`] for its kind.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+
+use hostler_model::assigned::{Goal, Ownership, Task};
+use hostler_model::capability::{Capabilities, Capability};
+use hostler_model::kinds::{Kind, Network, Nic, Power, Share, Spec, SpecRef, Vm, Volume};
+use hostler_model::node::Capacity;
+use hostler_model::value::{Creation, Id, Labels, Name};
+use hostler_placement::Named;
+use serde::{Deserialize, Serialize};
+
+use super::InFlightMove;
+use super::format::StoredResource;
+use crate::clock::Timestamp;
+use crate::kinds::{
+    Body, Halt, LastMoveFailure, Lease, NodeImpact, Snapshots, VmState, VolumeSnapshot, VolumeState,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredResource", into = "StoredResource")]
+pub struct Resource {
+    pub id: Id,
+    pub creation: Creation,
+    pub name: Name,
+    pub labels: Labels,
+    /// The request that it belongs to.
+    pub owner: Name,
+    pub created_at: Timestamp,
+    /// The revision of the last change that a node has to act on.
+    pub changed: u64,
+    /// The node that makes and removes it. A VM, its NICs and a local volume also live there. A network has none.
+    pub node: Option<Id>,
+    /// While it is on its way to another node, it counts on both.
+    pub in_flight: Option<InFlightMove>,
+    /// The record stays until its node confirms that nothing is left.
+    pub deleting: bool,
+    pub body: Body,
+}
+
+impl Resource {
+    /// A resource that is not placed, and has been allocated nothing.
+    pub fn new(
+        id: Id,
+        creation: Creation,
+        name: Name,
+        owner: Name,
+        spec: Spec,
+        created_at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            creation,
+            name,
+            labels: Labels::new(),
+            owner,
+            created_at,
+            changed: 0,
+            node: None,
+            in_flight: None,
+            deleting: false,
+            body: Body::new(spec),
+        }
+    }
+
+    /// What the difference from an older version of this record means to its nodes.
+    pub fn impact_since(&self, old: &Self) -> NodeImpact {
+        let Self {
+            id: _,
+            creation,
+            name,
+            labels,
+            owner,
+            created_at: _,
+            changed,
+            node,
+            in_flight,
+            deleting,
+            body,
+        } = self;
+        // A node keeps the labels for a restore.
+        let must_act = (creation, name, labels, changed)
+            != (&old.creation, &old.name, &old.labels, &old.changed)
+            || (node, in_flight, deleting) != (&old.node, &old.in_flight, &old.deleting);
+        // Another request brings other tolerations.
+        let of_owner = NodeImpact::Informed.when(*owner != old.owner);
+        NodeImpact::MustAct.when(must_act).max(of_owner).max(body.impact_since(&old.body))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.body.kind()
+    }
+
+    pub fn spec(&self) -> SpecRef<'_> {
+        self.body.spec()
+    }
+
+    /// How events and lists refer to it, such as `vm/web`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.kind(), self.name)
+    }
+
+    pub fn named(&self) -> Named<'_> {
+        Named { id: self.id, kind: self.kind(), name: &self.name }
+    }
+
+    pub fn vm(&self) -> Option<&Vm> {
+        if let Body::Vm(vm, _) = &self.body { Some(vm) } else { None }
+    }
+
+    pub fn vm_state(&self) -> Option<&VmState> {
+        if let Body::Vm(_, state) = &self.body { Some(state) } else { None }
+    }
+
+    pub fn volume(&self) -> Option<&Volume> {
+        if let Body::Volume(volume, _) = &self.body { Some(volume) } else { None }
+    }
+
+    pub fn volume_state(&self) -> Option<&VolumeState> {
+        if let Body::Volume(_, state) = &self.body { Some(state) } else { None }
+    }
+
+    pub fn nic(&self) -> Option<&Nic> {
+        if let Body::Nic(nic, _) = &self.body { Some(nic) } else { None }
+    }
+
+    pub fn network(&self) -> Option<&Network> {
+        if let Body::Network(network) = &self.body { Some(network) } else { None }
+    }
+
+    pub fn share(&self) -> Option<&Share> {
+        if let Body::Share(share, _) = &self.body { Some(share) } else { None }
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        if let Body::Nic(_, state) = &self.body { state.lease.as_ref() } else { None }
+    }
+
+    pub fn addresses(&self) -> &[Ipv4Addr] {
+        self.lease().map_or(&[], |lease| &lease.addresses)
+    }
+
+    /// The share that a volume is on.
+    pub fn on_share(&self) -> Option<Id> {
+        self.volume()?.location.share()
+    }
+
+    /// Its node, and the one that it is on its way to.
+    pub fn nodes(&self) -> impl Iterator<Item = Id> + use<> {
+        self.node.into_iter().chain(self.in_flight.map(|in_flight| in_flight.to))
+    }
+
+    /// Whether it takes room on one node, as a VM and a local volume do.
+    pub fn is_local(&self) -> bool {
+        match &self.body {
+            Body::Vm(..) => true,
+            Body::Volume(volume, _) => volume.location.is_local(),
+            Body::Nic(..) | Body::Network(_) | Body::Share(..) => false,
+        }
+    }
+
+    /// What it reserves on its node. A stopped VM keeps its place, so that it can always start again.
+    pub fn needs(&self) -> Capacity {
+        let none = Capacity::default();
+        match &self.body {
+            Body::Vm(vm, _) => {
+                Capacity { cpus: vm.hardware.vcpus.into(), memory: vm.hardware.memory, ..none }
+            }
+            Body::Volume(volume, _) if volume.location.is_local() => Capacity { disk: volume.size, ..none },
+            Body::Volume(..) | Body::Nic(..) | Body::Network(_) | Body::Share(..) => none,
+        }
+    }
+
+    /// Whether a node has made a volume's file, or Hostler's folder on a share.
+    pub fn is_made(&self) -> bool {
+        match &self.body {
+            Body::Volume(_, state) => state.is_made,
+            Body::Share(_, state) => state.is_made,
+            Body::Vm(..) | Body::Nic(..) | Body::Network(_) => false,
+        }
+    }
+
+    pub fn awaits_download(&self) -> bool {
+        !self.is_made() && self.volume().is_some_and(|volume| volume.download().is_some())
+    }
+
+    /// What an agent must be able to do in order to hold the resource, and to make it if that is still to do.
+    pub fn capabilities(&self) -> Capabilities {
+        let to_make = if self.awaits_download() { Capability::Perimeter.into() } else { Capabilities::NONE };
+        self.spec().capabilities() | to_make
+    }
+
+    /// The epochs under which its node owns it. They are zero for what no one node owns.
+    pub fn ownership(&self) -> Ownership {
+        match &self.body {
+            Body::Vm(_, state) => state.ownership,
+            Body::Volume(_, state) => Ownership::from(state.copy),
+            Body::Nic(..) | Body::Network(_) | Body::Share(..) => Ownership::default(),
+        }
+    }
+
+    /// What a VM's node is to do with it.
+    pub fn goal(&self) -> Option<Goal> {
+        let Body::Vm(vm, state) = &self.body else { return None };
+        Some(match vm.status {
+            _ if self.deleting => Goal::Delete,
+            Power::Running if state.relocation.halt.is_none() && !state.is_doubted => Goal::Run,
+            Power::Running | Power::Poweroff => Goal::Stop,
+        })
+    }
+
+    pub fn halt(&self) -> Option<Halt> {
+        self.body.relocation()?.halt
+    }
+
+    pub fn last_move_failure(&self) -> Option<&LastMoveFailure> {
+        self.body.relocation()?.last_failure.as_deref()
+    }
+
+    pub fn is_doubted_vm(&self) -> bool {
+        self.vm_state().is_some_and(|state| state.is_doubted)
+    }
+
+    pub fn may_be_gone(&self) -> bool {
+        self.volume_state().is_some_and(|state| state.may_be_gone)
+    }
+
+    pub fn snapshots(&self) -> Option<&Snapshots> {
+        self.volume_state()?.snapshots.as_deref()
+    }
+
+    pub fn task(&self) -> Option<Task> {
+        self.snapshots()?.task
+    }
+
+    pub fn snapshot(&self, tag: u64) -> Option<&VolumeSnapshot> {
+        self.snapshots()?.all.iter().find(|snapshot| snapshot.tag == tag)
+    }
+}
+
+/// Prints as `vm "web"`.
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.named().fmt(f)
+    }
+}

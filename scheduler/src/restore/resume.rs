@@ -1,0 +1,149 @@
+//! Records the moves that nodes are in the middle of, so that they end as any other move does.
+
+use hostler_model::assigned::{self, Duty, Epoch};
+use hostler_model::value::Id;
+
+use super::reports::MoveEnds;
+use crate::moves::{move_id, open_move, set_stage};
+use crate::records::{Cause, InFlightMove, Move, Records, Resource, Stage};
+
+const WHY: &str = "the scheduler was restored";
+
+/// The record of a move whose outcome is settled, as one of its ends has it.
+fn closed(ends: &MoveEnds<'_>, stage: Stage, end: &assigned::Move) -> Move {
+    Move {
+        id: end.id,
+        subject: end.subject(),
+        from: ends.from,
+        to: ends.to,
+        epoch: end.epoch,
+        cause: if end.is_failover { Cause::Failover } else { Cause::Operator },
+        stage,
+        vm: end.vm.clone(),
+        volumes: end.volumes.clone(),
+        bandwidth: None,
+        has_arrived: false,
+    }
+}
+
+/// The newest move of a subject has to come first. Returns whether it leaves the subject's disks in doubt.
+pub fn resume_move(records: &mut Records, ends: &MoveEnds<'_>) -> bool {
+    let (migration, subject) = (ends.migration, ends.migration.subject());
+    if records.migration(&migration.id).is_some() {
+        return false;
+    }
+    let is_behind =
+        |found: &&Resource| found.node == Some(ends.from) && found.ownership().since < migration.epoch;
+    match records.resource(subject).filter(is_behind) {
+        Some(found)
+            if found.in_flight.is_none()
+                && found.ownership().epoch < migration.epoch
+                && !ends.is_discarded() =>
+        {
+            if ends.destination.is_none() && !records.node(ends.to).is_some_and(|to| to.is_awaited()) {
+                // The destination has either refused it, or had it and let it go.
+                return ends.is_handed_over;
+            }
+            let asks_destination = migration.is_failover
+                || ends.destination.is_some_and(|migration| migration.duty == Duty::Refuse);
+            let stage = if asks_destination { Stage::Revoking } else { Stage::Cancelling }(WHY.to_owned());
+            let cause = if migration.is_failover { Cause::Failover } else { Cause::Operator };
+            open_move(
+                records,
+                InFlightMove { migration: migration.id, to: ends.to },
+                subject,
+                migration.epoch,
+                cause,
+                stage,
+                None,
+            );
+        }
+        Some(_) => {
+            if let Some(end) = ends.destination {
+                records.put(closed(ends, Stage::Discarding, end));
+            }
+            stop_takeover(records, ends);
+        }
+        None => clear_after(records, ends),
+    }
+    false
+}
+
+/// For a subject that has left the source, by this move or otherwise.
+fn clear_after(records: &mut Records, ends: &MoveEnds<'_>) {
+    let holder = records.resource(ends.migration.subject()).and_then(|found| found.node);
+    let left_over = ends.destination.filter(|_| holder != Some(ends.to) || ends.is_discarded());
+    let (node, mut migration) = match (ends.source, left_over) {
+        (Some(end), _) if end.duty == (Duty::Leave { erase: true }) => {
+            (ends.from, closed(ends, Stage::Clearing, end))
+        }
+        (Some(end), _) if end.is_failover => (ends.from, closed(ends, Stage::Clearing, end)),
+        (Some(end), _) => (ends.from, closed(ends, Stage::Landed, end)),
+        (None, Some(end)) if !ends.is_received => (ends.to, closed(ends, Stage::Discarding, end)),
+        (None, _) => return,
+    };
+    // No move may erase the copy that counts.
+    let counts = |copy: &assigned::Volume| {
+        records
+            .resource(copy.id)
+            .is_some_and(|own| (own.node, own.ownership().since) == (Some(node), copy.copy))
+    };
+    migration.volumes.retain(|copy| !copy.location.is_local() || !counts(copy));
+    if left_over.is_some() {
+        stop_takeover(records, ends);
+    }
+    records.put(migration);
+}
+
+/// A destination that is taking over may start the VM at any moment, and would then discard nothing.
+fn stop_takeover(records: &mut Records, ends: &MoveEnds<'_>) {
+    if let Some(vm) = ends
+        .destination
+        .filter(|migration| migration.is_failover && !ends.is_discarded())
+        .and_then(|migration| migration.vm.as_ref())
+    {
+        oust(records, ends.to, vm, Epoch(ends.migration.epoch.0.saturating_add(1)));
+    }
+}
+
+/// Has a node end its domain from before `epoch`, of a VM that is another's or is gone. It erases nothing.
+pub fn oust(records: &mut Records, node: Id, vm: &assigned::Vm, epoch: Epoch) {
+    records.put(Move {
+        id: move_id(move_id(vm.id, epoch), Epoch(node.0.as_u64_pair().0 ^ node.0.as_u64_pair().1)),
+        subject: vm.id,
+        from: node,
+        to: node,
+        epoch,
+        cause: Cause::Failover,
+        stage: Stage::Clearing,
+        vm: Some(vm.clone()),
+        volumes: Vec::new(),
+        bandwidth: None,
+        has_arrived: false,
+    });
+}
+
+/// Closes each open move whose subject a late node has shown not to be with its source.
+pub fn close_overtaken_moves(records: &mut Records) {
+    let home = |migration: &Move| records.resource(migration.subject).and_then(|subject| subject.node);
+    let open = records
+        .moves()
+        .filter(|migration| migration.stage.is_open() && home(migration) != Some(migration.from));
+    for (migration, home) in open.map(|migration| (migration.clone(), home(migration))).collect::<Vec<_>>() {
+        let in_flight = records
+            .resources()
+            .values()
+            .filter(|member| member.in_flight.is_some_and(|in_flight| in_flight.migration == migration.id));
+        for member in in_flight.map(|member| member.id).collect::<Vec<_>>() {
+            records.edit(member, |member| member.in_flight = None);
+        }
+        match home {
+            Some(home) if home == migration.to => set_stage(records, &migration, Stage::Landed),
+            Some(_) => set_stage(records, &migration, Stage::Discarding),
+            // The destination's copy may be the last.
+            None => {
+                records.put(Move { stage: Stage::Discarding, volumes: Vec::new(), ..Move::clone(&migration) })
+            }
+        }
+    }
+}

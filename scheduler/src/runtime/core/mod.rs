@@ -1,0 +1,280 @@
+//! The cluster, with all that the scheduler knows of it beyond its records. It does no I/O but the commit, and the
+//! monotonic time is an argument.
+
+mod hosts;
+mod survey;
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+use hostler_api::wire::{
+    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, Report, State,
+};
+use hostler_model::kinds::Kind;
+use hostler_model::request::Request;
+use hostler_model::value::{Id, Reference};
+use rand::RngExt;
+use rand::rngs::StdRng;
+use tokio::sync::watch;
+
+use super::timers::Timers;
+use crate::authorize::Caller;
+use crate::clock::now;
+use crate::cluster::{Cluster, Command};
+use crate::config::Config;
+use crate::consequences::{consequences, settled_moves};
+use crate::context::Context;
+use crate::moves::is_failover_paused;
+use crate::records::{EventEntry, Node};
+use crate::reports::{Beat, Liveness, SecondHosts};
+use crate::store::{Store, StoreError};
+use crate::view::{Tallies, Viewer};
+use survey::Survey;
+
+/// The log names every object of an event, on lines that a journal does not cut.
+const OBJECTS_PER_LINE: usize = 50;
+
+pub struct Core {
+    pub cluster: Cluster,
+    pub(crate) liveness: Liveness,
+    pub(crate) tallies: Tallies,
+    pub(crate) has_last_commit_failed: bool,
+    survey: Survey,
+    second_hosts: SecondHosts,
+    timers: Timers,
+    random: StdRng,
+    /// The first event that has not been stored yet.
+    unlogged: Option<u64>,
+    /// The revision at which each node's assignment last changed.
+    assignments: HashMap<Id, watch::Sender<u64>>,
+    /// Changes whenever any view may have.
+    version: watch::Sender<u64>,
+}
+
+impl Core {
+    pub fn new(mut cluster: Cluster, config: &Config, mut random: StdRng, at: Instant) -> Self {
+        cluster.retry_all();
+        Self {
+            cluster,
+            liveness: Liveness::new(config.unreachable_after(), at),
+            survey: Survey::new(at),
+            second_hosts: SecondHosts::default(),
+            timers: Timers::new(config, at),
+            tallies: Tallies::default(),
+            has_last_commit_failed: false,
+            unlogged: None,
+            assignments: HashMap::default(),
+            // A client that outlasts a restart must not take the new run's count for the old one's.
+            version: watch::Sender::new(u64::from(random.random::<u16>()) << 32),
+            random,
+        }
+    }
+
+    pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
+        self.cluster.execute(command, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    pub(crate) fn execute_as(&mut self, caller: &Caller, command: Command<'_>) -> Result<Outcome, ApiError> {
+        self.cluster.execute_as(caller, command, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    /// Records an event, which is logged once it is stored.
+    pub(crate) fn note(&mut self, actor: &str, entries: Vec<EventEntry>) {
+        let noted = self.cluster.note(now(), actor, entries).map(|event| event.number);
+        self.unlogged = self.unlogged.or(noted);
+    }
+
+    /// What has become of a node's VMs and volumes since its last report. The first after a silence tells nothing.
+    fn news(&self, node: Id, report: &Report) -> Vec<EventEntry> {
+        let Some(old) = self.liveness.report(node) else { return Vec::new() };
+        let mut news = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (id, status) in &report.statuses {
+            let was = old.statuses.get(id).map(|status| status.state);
+            let (action, message) = match (was, status.state) {
+                (Some(was), is) if was == is => continue,
+                (_, State::Failed) => ("failed", status.message.as_str()),
+                (_, State::Paused) => ("paused", status.message.as_str()),
+                (Some(State::Unknown), _) => continue,
+                (_, State::Running) => ("running", ""),
+                (_, State::Stopped) if status.shut_down.is_some() => ("stopped", status.message.as_str()),
+                (Some(State::Running | State::Stopping | State::Paused), State::Stopped | State::Working) => {
+                    ("stopped", "")
+                }
+                _ => continue,
+            };
+            let resource = self.cluster.resource(*id).filter(|resource| {
+                // The end of a migration's source is no stop of the guest.
+                let has_left = action == "stopped" && resource.in_flight.is_some();
+                resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node) && !has_left
+            });
+            news.entry((action, message)).or_default().extend(resource.map(|resource| resource.path()));
+        }
+        news.into_iter()
+            .map(|((action, message), objects)| EventEntry::new(action, objects, message))
+            .collect()
+    }
+
+    pub fn plan(&mut self, requests: &[Request], options: PlanOptions) -> Result<Plan, ApiError> {
+        self.cluster.plan(requests, options, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    pub fn plan_loss(&mut self, requests: &[Request], options: &LossOptions) -> Result<Plan, ApiError> {
+        self.cluster.plan_loss(requests, options, &mut Context { now: now(), random: &mut self.random })
+    }
+
+    /// Views of what the caller may see.
+    pub(crate) fn viewer<'a>(&'a self, caller: &'a Caller) -> Viewer<'a> {
+        Viewer {
+            caller,
+            records: &self.cluster,
+            liveness: &self.liveness,
+            second_hosts: &self.second_hosts,
+            paused: Default::default(),
+        }
+    }
+
+    pub(crate) fn views_have_changed(&self) {
+        self.version.send_modify(|version| *version += 1);
+    }
+
+    pub fn watch_version(&self) -> watch::Receiver<u64> {
+        self.version.subscribe()
+    }
+
+    /// The first watch of a node counts its assignment as changed now, so that it is fetched once after a restart.
+    pub fn watch_assignment(&mut self, node: Id) -> watch::Receiver<u64> {
+        let revision = self.cluster.stored_revision();
+        self.assignments.entry(node).or_insert_with(|| watch::Sender::new(revision)).subscribe()
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        node: Id,
+        mut beat: Heartbeat,
+        at: Instant,
+    ) -> Result<HeartbeatReply, ApiError> {
+        let interval_ms = self.liveness.interval().as_millis().try_into().unwrap_or(u64::MAX);
+        // It is of an assignment that the records know nothing of.
+        beat.report.take_if(|_| self.cluster.node(node).is_some_and(Node::is_awaited));
+        let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
+        let beat = self.liveness.heard(node, beat, at);
+        let (resend, is_new) = (matches!(beat, Beat::Missing), matches!(beat, Beat::New(_)));
+        if let Beat::New(report) = beat {
+            self.cluster.execute(
+                Command::Report { node, report },
+                &mut Context { now: now(), random: &mut self.random },
+            )?;
+            self.views_have_changed();
+        }
+        if let Some(actor) = self
+            .cluster
+            .node(node)
+            .filter(|_| is_new && !news.is_empty())
+            .map(|node| format!("node/{}", node.name))
+        {
+            self.note(&actor, news);
+        }
+        Ok(HeartbeatReply { resend, interval_ms, renew: false, servers: Vec::new() })
+    }
+
+    pub(crate) fn remove_node(
+        &mut self,
+        caller: &Caller,
+        name: &Reference,
+        force: bool,
+    ) -> Result<Outcome, ApiError> {
+        let id = self.cluster.find_node(name).map(|node| node.id);
+        let outcome = self.execute_as(caller, Command::RemoveNode { name, force })?;
+        // A host that joins with the same id must not inherit its last report.
+        if let Some(id) = id {
+            self.liveness.forget(id);
+        }
+        Ok(outcome)
+    }
+
+    /// Marks silent nodes, and carries out whatever has come due.
+    pub fn tick(&mut self, at: Instant) -> Result<(), ApiError> {
+        let (was_deaf, was_paused) = (self.liveness.was_deaf(at), is_failover_paused(&self.cluster));
+        if self.second_hosts.forget_silent(self.liveness.limit(), at) {
+            self.views_have_changed();
+        }
+        let heard = self.cluster.nodes().filter(|node| !node.is_silent());
+        for node in self.liveness.silent(heard.map(|node| node.id), at) {
+            tracing::warn!(
+                node = self.cluster.node(node).map(|node| node.name.as_str()),
+                "node is unreachable"
+            );
+            self.execute(Command::Silent { node })?;
+        }
+        if is_failover_paused(&self.cluster) && !was_paused {
+            tracing::warn!("failover is paused while over half of the nodes are silent");
+        }
+        let was_restoring = self.cluster.is_restoring();
+        self.settle_if_due(at)?;
+        for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
+            // Nothing is taken from a node of which it is not known what it has.
+            if self.cluster.node(node).is_some_and(Node::is_awaited) {
+                continue;
+            }
+            for failover in due.conceded {
+                self.execute(Command::Concede { failover })?;
+            }
+            if due.has_drain_timed_out {
+                self.execute(Command::DrainTimedOut { node })?;
+            } else if !due.retried.is_empty() {
+                self.move_on(Command::Retry { node, subjects: &due.retried }, false, at)?;
+            }
+            let is_silent = self.cluster.node(node).is_some_and(|node| node.is_silent());
+            let failovers = self.timers.failovers_left(at);
+            if !due.evicted.is_empty() && (!is_silent || failovers > 0) {
+                self.move_on(
+                    Command::Evict { node, vms: &due.evicted, tainted: &due.tainted, failovers },
+                    is_silent,
+                    at,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn move_on(&mut self, command: Command<'_>, are_failovers: bool, at: Instant) -> Result<(), ApiError> {
+        let moves = self.execute(command)?.moves;
+        self.timers.note(&moves, are_failovers, self.cluster.revision(), at);
+        Ok(())
+    }
+
+    pub fn commit(&mut self, store: &mut dyn Store) -> Result<(), StoreError> {
+        self.cluster.follow_up();
+        let (consequences, settled) = (consequences(&self.cluster), settled_moves(&self.cluster));
+        let settled: Vec<_> =
+            settled.into_iter().map(|(migration, has_moved)| (migration.cause.as_str(), has_moved)).collect();
+        self.note("scheduler", consequences);
+        let stored =
+            self.cluster.batch().and_then(|batch| batch.map(|batch| store.commit(&batch)).transpose());
+        let unlogged = self.unlogged.take();
+        let failed = |_: &StoreError| {
+            self.cluster.roll_back();
+            self.has_last_commit_failed = true;
+            self.tallies.failed_commits += 1;
+        };
+        let is_stored = stored.inspect_err(failed)?.is_some();
+        let woken = self.cluster.committed();
+        if is_stored {
+            self.has_last_commit_failed = false;
+            settled.into_iter().for_each(|key| *self.tallies.moves.entry(key).or_default() += 1);
+            for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
+                for EventEntry { action, objects, message } in &event.entries {
+                    let detail = Some(message.as_str()).filter(|message| !message.is_empty());
+                    for objects in objects.chunks(OBJECTS_PER_LINE) {
+                        tracing::info!(actor = event.actor, detail, "{action} {}", objects.join(", "));
+                    }
+                }
+            }
+            for watchers in woken.iter().filter_map(|node| self.assignments.get(node)) {
+                watchers.send_replace(self.cluster.revision());
+            }
+            self.views_have_changed();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The one thread that owns the cluster and its store.
+//!
+//! It runs every job that is queued, commits what they wrote in one batch, and only then answers them. So no
+//! answer, not even to a read, shows anything that a crash could take back.
+
+use hostler_api::Address;
+use hostler_api::wire::{ApiError, ErrorCode};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::Core;
+use crate::store::{Store, StoreError};
+
+/// Also the most jobs in one batch.
+const QUEUE: usize = 1024;
+
+type Answer = Box<dyn FnOnce(Option<&ApiError>) + Send>;
+type Job = Box<dyn FnOnce(&mut Core) -> Answer + Send>;
+
+#[derive(Clone)]
+pub struct StateThread {
+    /// The queue while this scheduler leads, and otherwise why it does not.
+    seat: watch::Sender<Result<mpsc::Sender<Job>, String>>,
+    /// Where there are several schedulers, their addresses.
+    servers: std::sync::Arc<[String]>,
+}
+
+impl StateThread {
+    pub fn new(servers: &[Address]) -> Self {
+        let seat = watch::Sender::new(Err("this scheduler is starting".to_owned()));
+        Self { seat, servers: servers.iter().map(ToString::to_string).collect() }
+    }
+
+    pub fn servers(&self) -> Vec<String> {
+        self.servers.to_vec()
+    }
+
+    /// Returns whether the reason is a new one.
+    pub fn stand_by(&self, why: &str) -> bool {
+        self.seat.send_replace(Err(why.to_owned())).err().is_none_or(|old| old != why)
+    }
+
+    fn not_leading(&self, why: impl std::fmt::Display) -> ApiError {
+        ApiError { servers: self.servers(), ..ApiError::new(ErrorCode::NotLeader, why) }
+    }
+
+    fn queue(&self) -> Result<mpsc::Sender<Job>, ApiError> {
+        self.seat.borrow().clone().map_err(|why| self.not_leading(why))
+    }
+
+    pub fn leads(&self) -> Result<(), ApiError> {
+        self.queue().map(drop)
+    }
+
+    /// The thread's body. It calls `ready` once jobs are taken, and returns when the store is no longer this
+    /// scheduler's alone.
+    pub fn serve(&self, mut core: Core, store: &mut dyn Store, ready: impl FnOnce()) -> StoreError {
+        let (sender, mut jobs) = mpsc::channel::<Job>(QUEUE);
+        drop(self.seat.send_replace(Ok(sender)));
+        ready();
+        let mut batch = Vec::new();
+        while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
+            let answers: Vec<_> = batch.drain(..).map(|job| job(&mut core)).collect();
+            let failure = store.check().and_then(|()| core.commit(store)).err();
+            let refusal = failure.as_ref().map(|error| match error {
+                StoreError::Deposed => self.not_leading(error),
+                StoreError::Unsure(_) => ApiError::new(ErrorCode::Unsure, error),
+                _ => {
+                    tracing::error!("{error}");
+                    ApiError::new(ErrorCode::Unavailable, format!("nothing was changed, because {error}"))
+                }
+            });
+            let end = failure.filter(|error| !matches!(error, StoreError::Io(_) | StoreError::Damaged(_)));
+            if end.is_some() {
+                self.stand_by(&StoreError::Deposed.to_string());
+            }
+            answers.into_iter().for_each(|answer| answer(refusal.as_ref()));
+            if let Some(end) = end {
+                return end;
+            }
+        }
+        StoreError::Deposed
+    }
+
+    /// Runs a job on the owner's thread, and returns its result once all that it wrote or saw is stored.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Core) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let (sender, answer) = oneshot::channel();
+        let job: Job = Box::new(move |core| {
+            let result = job(core);
+            Box::new(move |failure| drop(sender.send(failure.cloned().map_or(result, Err))))
+        });
+        // A job that is dropped has not been run.
+        let dropped = || self.not_leading(StoreError::Deposed);
+        self.queue()?.send(job).await.map_err(|_| dropped())?;
+        answer.await.map_err(|_| dropped())?
+    }
+}
