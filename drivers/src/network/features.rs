@@ -3,9 +3,12 @@
 
 use std::net::Ipv4Addr;
 
+use nftables::types::{NfFamily, NfHook};
 use nix::sched::{CloneFlags, unshare};
 
 use super::plan::{Shape, Wanted};
+use super::rules::rule::{header, rule};
+use super::rules::{Chain, Table};
 use super::{Netlink, firewall};
 use crate::Fault;
 
@@ -38,16 +41,20 @@ impl Feature {
             let _tap = netlink.create(&Wanted::new(name.to_owned(), shape, 1500)).await?;
             netlink.find(name).await
         };
-        let chain = |family, hook, rule| {
-            format!("table {family} t {{ chain c {{ type {hook} priority 0; {rule}; }}; }}")
-        };
         let made = match self {
             Self::Filter => {
-                return firewall::load(&chain("bridge", "filter hook input", "ether type ip drop")).await;
+                let chain = Chain::filter(
+                    "try",
+                    NfHook::Input,
+                    0,
+                    [rule().equals(header("ether", "type"), "ip").drop()],
+                );
+                return firewall::load(&[Table::new(NfFamily::Bridge, vec![chain])]).await;
             }
             Self::Nat => {
-                return firewall::load(&chain("ip", "nat hook postrouting", "ct count over 1 masquerade"))
-                    .await;
+                let counted = rule().has_more_connections("try", header("ip", "saddr"), 1).masquerade(None);
+                let chain = Chain::nat("try", NfHook::Postrouting, 0, [counted]);
+                return firewall::load(&[Table::new(NfFamily::IP, vec![chain])]).await;
             }
             Self::Bridge => make("try", Shape::Bridge).await,
             Self::Tap => make("try", Shape::Tap).await,

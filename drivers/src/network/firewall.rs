@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::process::Command;
 
-use super::rules::{TABLE, Table};
+use super::rules::{TABLE, Table, transaction};
 use crate::Fault;
 
 const NFT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,9 +57,10 @@ impl Firewall {
             _ => (!self.suspect && self.events.is_some()) || are_whole(&tables).await?,
         };
         if !is_current {
-            load(&String::from_iter(tables.iter().map(|table| table.script.as_str()))).await?;
+            load(&tables).await?;
         }
-        (self.installed, self.suspect) = (tables.into(), false);
+        self.installed = tables.into();
+        self.suspect = false;
         Ok(())
     }
 
@@ -72,8 +73,9 @@ impl Firewall {
     }
 }
 
-pub(super) async fn load(script: &str) -> Result<(), Fault> {
-    let output = nft(&["-f", "-"], script).await?;
+pub(super) async fn load(tables: &[Table]) -> Result<(), Fault> {
+    let transaction = serde_json::to_string(&transaction(tables)).map_err(Fault::passing)?;
+    let output = nft(&["--json", "--file", "-"], &transaction).await?;
     if !output.status.success() {
         let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr));
         return Err(Fault::passing(format!("nftables refused Hostler's rules: {said}")));
@@ -90,7 +92,9 @@ fn subscribe() -> io::Result<AsyncFd<OwnedFd>> {
 
 async fn are_whole(tables: &[Table]) -> Result<bool, Fault> {
     for table in tables {
-        let listing = nft(&["--terse", "list", "table", table.family, TABLE], "").await?;
+        let family = serde_json::to_value(table.family).map_err(Fault::passing)?;
+        let listing =
+            nft(&["--terse", "list", "table", family.as_str().unwrap_or_default(), TABLE], "").await?;
         let found = String::from_utf8_lossy(&listing.stdout).matches(&table.comment).count();
         if found != table.rules || listing.status.success() != (table.rules > 0) {
             return Ok(false);

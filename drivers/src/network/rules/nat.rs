@@ -1,11 +1,13 @@
 //! The `ip` table: masquerading, forwarded ports, and the name server at each NAT gateway.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use hostler_model::kinds::HostPort;
+use hostler_model::kinds::{HostPort, Protocol};
+use nftables::types::NfHook;
 
-use super::{Chain, nat_networks, set};
+use super::rule::{IIFNAME, OIFNAME, Rule, ct, destination_type, header, range, rule};
+use super::{Chain, loopback, nat_networks};
 use crate::network::Wiring;
 use crate::network::names::bridge_name;
 
@@ -24,38 +26,49 @@ pub(in crate::network) fn forwards(
     forwards
 }
 
+fn forwarding((HostPort { number, protocol }, guest): (HostPort, SocketAddrV4)) -> Rule {
+    let protocol = match protocol {
+        Protocol::Tcp => "tcp",
+        Protocol::Udp => "udp",
+    };
+    rule()
+        .differs(header("ip", "daddr"), loopback())
+        .equals(header(protocol, "dport"), number)
+        .equals(destination_type(), "local")
+        .dnat(*guest.ip(), Some(guest.port()))
+}
+
 pub(super) fn chains(wiring: &Wiring, listening: &BTreeSet<HostPort>) -> Vec<Chain> {
-    let forwarded = forwards(wiring, listening).into_iter().map(|(HostPort { number, protocol }, guest)| {
-        format!("ip daddr != 127.0.0.0/8 {protocol} dport {number} fib daddr type local dnat to {guest}")
-    });
-    let forwarded: Vec<_> = forwarded.collect();
-    let (mut queries, mut to_loopback, mut outbound) = (Vec::new(), Vec::new(), Vec::new());
+    let forwarded: Vec<_> = forwards(wiring, listening).into_iter().map(forwarding).collect();
+    let mut queries = Vec::new();
+    let mut to_loopback = Vec::new();
+    let mut outbound = Vec::new();
     for network in nat_networks(wiring) {
-        let from_guest = format!("iifname \"{}\"", bridge_name(network.id));
-        let gateways = set(network.subnets.iter().filter_map(|subnet| subnet.gateway));
+        let from_guest = rule().equals(IIFNAME, bridge_name(network.id));
+        let gateways: Vec<_> = network.subnets.iter().filter_map(|subnet| subnet.gateway).collect();
         // The kernel passes queries on, so that guests resolve names while the agent is down.
-        if let Some((gateways, server)) = gateways.zip(wiring.surroundings.resolver.servers.first()) {
-            queries.push(format!(
-                "{from_guest} ip daddr {gateways} meta l4proto {{ tcp, udp }} th dport 53 dnat to {server}"
-            ));
+        if let Some(server) = wiring.surroundings.resolver.servers.first().filter(|_| !gateways.is_empty()) {
+            let to_gateway = from_guest.clone().one_of(header("ip", "daddr"), gateways);
+            queries.push(to_gateway.tcp_or_udp().equals(header("th", "dport"), 53_u16).dnat(*server, None));
             // A server on loopback answers only what comes from there.
-            to_loopback.extend(
-                server.is_loopback().then(|| format!("{from_guest} ip daddr {server} snat to 127.0.0.1")),
-            );
+            if server.is_loopback() {
+                to_loopback
+                    .push(from_guest.clone().equals(header("ip", "daddr"), server).snat(Ipv4Addr::LOCALHOST));
+            }
         }
-        // A source port below 1024 is what an NFS server takes for the word of the host's root.
-        let leaving = format!("{from_guest} oifname != \"{}\"", bridge_name(network.id));
-        outbound.push(format!("{leaving} meta l4proto {{ tcp, udp }} masquerade to :1024-65535"));
-        outbound.push(format!("{leaving} masquerade"));
+        // An NFS server takes a source port below 1024 as proof that the host's root has sent the packet.
+        let leaving = from_guest.differs(OIFNAME, bridge_name(network.id));
+        outbound.push(leaving.clone().tcp_or_udp().masquerade(Some(range(1024_u16, u16::MAX))));
+        outbound.push(leaving.masquerade(None));
         // The answer to a guest that has called its neighbour's forwarded port has to pass the host again.
-        if let Some(subnets) = set(network.subnets.iter().map(|subnet| subnet.cidr)) {
-            outbound.push(format!("ip saddr {subnets} ip daddr {subnets} ct status dnat masquerade"));
-        }
+        let subnets = || network.subnets.iter().map(|subnet| subnet.cidr);
+        let within = rule().one_of(header("ip", "saddr"), subnets()).one_of(header("ip", "daddr"), subnets());
+        outbound.push(within.has_flag(ct("status"), "dnat").masquerade(None));
     }
     vec![
-        Chain::new("inbound", "nat hook prerouting priority -100", [queries, forwarded.clone()].concat()),
-        Chain::new("from_host", "nat hook output priority -100", forwarded),
-        Chain::new("to_loopback", "nat hook input priority 100", to_loopback),
-        Chain::new("outbound", "nat hook postrouting priority 100", outbound),
+        Chain::nat("inbound", NfHook::Prerouting, -100, [queries, forwarded.clone()].concat()),
+        Chain::nat("from_host", NfHook::Output, -100, forwarded),
+        Chain::nat("to_loopback", NfHook::Input, 100, to_loopback),
+        Chain::nat("outbound", NfHook::Postrouting, 100, outbound),
     ]
 }

@@ -4,7 +4,9 @@ use hostler_model::assigned::{Carrier, Network, Nic};
 use hostler_model::kinds::{AddressRange, Dhcp, HostPort, PortForward, Protocol, Subnet};
 use hostler_model::value::{Id, MacAddr};
 
-use super::{HostState, tables};
+use serde_json::Value;
+
+use super::{HostState, tables, transaction};
 use crate::network::{Port, Resolver, Surroundings, Wiring};
 
 /// One guest at 10.1.0.2, on a node at 192.0.2.11.
@@ -43,10 +45,44 @@ fn wiring(carrier: Carrier) -> Wiring {
     }
 }
 
-/// Without the comments, which change with any rule.
+/// Spells a part of a rule much as `nft` would.
+fn spelt(part: &Value) -> String {
+    let joined = |parts: &Value, between| {
+        parts.as_array().unwrap().iter().map(spelt).collect::<Vec<_>>().join(between)
+    };
+    let field = |(key, value): (&String, &Value)| match key.as_str() {
+        "match" => format!("{} {} {}", spelt(&value["left"]), spelt(&value["op"]), spelt(&value["right"])),
+        "set" => format!("{{ {} }}", joined(value, ", ")),
+        "concat" => joined(value, " . "),
+        "range" => joined(value, "-"),
+        "prefix" => format!("{}/{}", spelt(&value["addr"]), value["len"]),
+        "payload" | "protocol" | "field" | "key" | "target" => spelt(value),
+        _ => format!("{key} {}", spelt(value)).trim_end().to_owned(),
+    };
+    match part {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(_) => joined(part, " "),
+        Value::Object(fields) => fields.iter().map(field).collect::<Vec<_>>().join(" "),
+        number => number.to_string(),
+    }
+}
+
+/// Each chain, and under it its rules. The comments are left out, since they change with any rule.
 fn script(wiring: &Wiring, host: &HostState) -> String {
-    let tables = tables(wiring, host).into_iter().filter(|table| table.rules > 0);
-    tables.map(|table| table.script.replace(&format!(" {}", table.comment), "")).collect()
+    let transaction = serde_json::to_value(transaction(&tables(wiring, host))).unwrap();
+    let added = |kind| {
+        transaction["nftables"].as_array().unwrap().iter().filter_map(move |command| command["add"].get(kind))
+    };
+    let mut lines = Vec::new();
+    for chain in added("chain") {
+        let heading = ["family", "name", "type", "hook", "prio", "policy"].map(|key| spelt(&chain[key]));
+        lines.push(heading.join(" ").trim_end().to_owned());
+        let own =
+            added("rule").filter(|rule| rule["family"] == chain["family"] && rule["chain"] == chain["name"]);
+        lines.extend(own.map(|rule| format!("    {}", spelt(&rule["expr"]))));
+    }
+    lines.join("\n")
 }
 
 #[test]

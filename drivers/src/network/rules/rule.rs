@@ -1,0 +1,196 @@
+//! Builds one nftables rule as data, so that no value can be read as syntax.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use hostler_model::kinds::Protocol;
+use hostler_model::value::MacAddr;
+use ipnet::Ipv4Net;
+use nftables::expr::{
+    self, CT, CTDir, Fib, FibFlag, FibResult, Meta, MetaKey, NamedExpression, Payload, PayloadField, SetItem,
+};
+use nftables::stmt::{CTCount, JumpTarget, Match, Meter, NAT, Operator, Statement, VerdictMap};
+
+pub type Expression = expr::Expression<'static>;
+
+pub const IIFNAME: Expression = meta(MetaKey::Iifname);
+pub const OIFNAME: Expression = meta(MetaKey::Oifname);
+pub const L4PROTO: Expression = meta(MetaKey::L4proto);
+
+pub const fn meta(key: MetaKey) -> Expression {
+    Expression::Named(NamedExpression::Meta(Meta { key }))
+}
+
+/// A field of a packet's header, such as `ip daddr`.
+pub fn header(protocol: &'static str, field: &'static str) -> Expression {
+    let field = PayloadField { protocol: protocol.into(), field: field.into() };
+    Expression::Named(NamedExpression::Payload(Payload::PayloadField(field)))
+}
+
+/// A fact about the packet's connection.
+pub fn ct(key: &'static str) -> Expression {
+    Expression::Named(NamedExpression::CT(CT { key: key.into(), family: None, dir: None }))
+}
+
+/// A field of the connection's first packet, from before any address was translated.
+pub fn ct_original(key: &'static str) -> Expression {
+    Expression::Named(NamedExpression::CT(CT { key: key.into(), family: None, dir: Some(CTDir::Original) }))
+}
+
+/// What the host's routes make of the packet's destination, such as `local`.
+pub fn destination_type() -> Expression {
+    Expression::Named(NamedExpression::Fib(Fib { result: FibResult::Type, flags: [FibFlag::Daddr].into() }))
+}
+
+pub fn concat<const N: usize>(parts: [Expression; N]) -> Expression {
+    Expression::Named(NamedExpression::Concat(parts.into()))
+}
+
+pub fn range(first: impl Value, last: impl Value) -> Expression {
+    Expression::Range(Box::new(expr::Range { range: [first.expression(), last.expression()] }))
+}
+
+/// What a field can be compared with.
+pub trait Value {
+    fn expression(self) -> Expression;
+}
+
+impl Value for Expression {
+    fn expression(self) -> Expression {
+        self
+    }
+}
+
+impl Value for u32 {
+    fn expression(self) -> Expression {
+        Expression::Number(self)
+    }
+}
+
+impl Value for u16 {
+    fn expression(self) -> Expression {
+        Expression::Number(self.into())
+    }
+}
+
+impl Value for Ipv4Net {
+    fn expression(self) -> Expression {
+        let prefix = expr::Prefix { addr: Box::new(self.addr().expression()), len: self.prefix_len().into() };
+        Expression::Named(NamedExpression::Prefix(prefix))
+    }
+}
+
+impl<T: Value + Clone> Value for &T {
+    fn expression(self) -> Expression {
+        self.clone().expression()
+    }
+}
+
+macro_rules! spelt_as_text {
+    ($($type:ty),*) => {$(
+        impl Value for $type {
+            fn expression(self) -> Expression {
+                Expression::String(self.to_string().into())
+            }
+        }
+    )*};
+}
+spelt_as_text!(&'static str, String, IpAddr, Ipv4Addr, MacAddr, Protocol);
+
+#[derive(Clone, Default)]
+pub struct Rule {
+    statements: Vec<Statement<'static>>,
+    /// nftables has no empty set. A rule that needs one matches no packet, so it is left out of its chain.
+    has_empty_set: bool,
+}
+
+pub fn rule() -> Rule {
+    Rule::default()
+}
+
+impl Rule {
+    /// `None` for a rule that could match no packet.
+    pub fn into_statements(self) -> Option<Vec<Statement<'static>>> {
+        (!self.has_empty_set).then_some(self.statements)
+    }
+
+    fn then(mut self, statement: Statement<'static>) -> Self {
+        self.statements.push(statement);
+        self
+    }
+
+    fn compare(self, left: Expression, op: Operator, right: impl Value) -> Self {
+        self.then(Statement::Match(Match { left, right: right.expression(), op }))
+    }
+
+    fn set_of(&mut self, items: impl Iterator<Item = SetItem<'static>>) -> Expression {
+        let items: Vec<_> = items.collect();
+        self.has_empty_set |= items.is_empty();
+        Expression::Named(NamedExpression::Set(items))
+    }
+
+    pub fn equals(self, field: Expression, value: impl Value) -> Self {
+        self.compare(field, Operator::EQ, value)
+    }
+
+    pub fn differs(self, field: Expression, value: impl Value) -> Self {
+        self.compare(field, Operator::NEQ, value)
+    }
+
+    pub fn one_of(mut self, field: Expression, values: impl IntoIterator<Item = impl Value>) -> Self {
+        let set = self.set_of(values.into_iter().map(|value| SetItem::Element(value.expression())));
+        self.equals(field, set)
+    }
+
+    /// For a field of bits, such as a connection's state.
+    pub fn has_flag(self, field: Expression, flag: &'static str) -> Self {
+        self.compare(field, Operator::IN, flag)
+    }
+
+    pub fn tcp_or_udp(self) -> Self {
+        self.one_of(L4PROTO, [Protocol::Tcp, Protocol::Udp])
+    }
+
+    /// Counts the connections for each value of `key` in the meter of this name.
+    pub fn has_more_connections(self, meter: &'static str, key: Expression, limit: u32) -> Self {
+        let count = Statement::CTCount(CTCount { val: limit.expression(), inv: Some(true) });
+        self.then(Statement::Meter(Meter { name: meter.into(), key, stmt: Box::new(count) }))
+    }
+
+    pub fn accept(self) -> Self {
+        self.then(Statement::Accept(None))
+    }
+
+    pub fn drop(self) -> Self {
+        self.then(Statement::Drop(None))
+    }
+
+    pub fn jump(self, chain: &'static str) -> Self {
+        self.then(Statement::Jump(JumpTarget { target: chain.into() }))
+    }
+
+    /// Jumps to the chain whose name is the value of `field`, if that is one of `chains`.
+    pub fn jump_by(mut self, field: Expression, chains: impl Iterator<Item = String>) -> Self {
+        let jump = |chain: String| {
+            let verdict = expr::Verdict::Jump(JumpTarget { target: chain.clone().into() });
+            SetItem::Mapping(chain.expression(), Expression::Verdict(verdict))
+        };
+        let data = self.set_of(chains.map(jump));
+        self.then(Statement::VerdictMap(VerdictMap { key: field, data }))
+    }
+
+    pub fn dnat(self, address: Ipv4Addr, port: Option<u16>) -> Self {
+        self.then(Statement::DNAT(Some(nat(Some(address), port.map(Value::expression)))))
+    }
+
+    pub fn snat(self, address: Ipv4Addr) -> Self {
+        self.then(Statement::SNAT(Some(nat(Some(address), None))))
+    }
+
+    pub fn masquerade(self, ports: Option<Expression>) -> Self {
+        self.then(Statement::Masquerade(ports.map(|ports| nat(None, Some(ports)))))
+    }
+}
+
+fn nat(address: Option<Ipv4Addr>, port: Option<Expression>) -> NAT<'static> {
+    NAT { addr: address.map(Value::expression), family: None, port, flags: None }
+}
