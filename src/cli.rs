@@ -1,15 +1,15 @@
 //! The command line. Each group's arguments are beside its code.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    apply, backup, console, events, input, inventory, look, moves, node, output, plan, power, runbook,
-    snapshot, token, user, volume,
+use crate::commands::{
+    apply, backup, console, events, inventory, look, moves, node, plan, power, run, snapshot, token, user,
+    validate, volume,
 };
+use crate::terminal::output;
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
@@ -37,7 +37,7 @@ pub enum Command {
     /// Show one resource, node or request in full
     Describe(look::DescribeArgs),
     /// Check a request file, without a cluster
-    Validate(input::ValidateArgs),
+    Validate(validate::Args),
     /// Print the JSON Schema of a request
     Schema,
     /// Start VMs
@@ -70,7 +70,7 @@ pub enum Command {
     /// Move a VM to another node, live if it is running
     Migrate(moves::MigrateArgs),
     /// Run a runbook: requests, HTTP calls, programs and files, each with the results of those before
-    Run(runbook::Args),
+    Run(run::Args),
     /// Print the VMs as an inventory for Ansible
     Inventory(inventory::Args),
     /// Manage nodes
@@ -87,7 +87,7 @@ pub enum Command {
     Join(crate::setup::JoinArgs),
     /// Check this host, and say how to mend what is wrong
     #[cfg(feature = "agent")]
-    Doctor(crate::doctor::Args),
+    Doctor(crate::commands::doctor::Args),
     /// Save all that the scheduler knows, its certificate authority included, while it runs
     Backup(backup::BackupArgs),
     /// Put a backup into this host's store while no scheduler runs, and list what has changed since
@@ -100,7 +100,7 @@ pub enum Command {
     /// Run a throwaway cluster on this machine
     #[cfg(feature = "agent")]
     #[command(subcommand)]
-    Lab(crate::lab::Command),
+    Lab(crate::commands::lab::Command),
     /// Print a shell's completions
     Completion {
         #[arg(ignore_case = true)]
@@ -147,14 +147,4 @@ pub fn completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
 pub fn man_pages(folder: &Path) -> anyhow::Result<()> {
     clap_mangen::generate_to(Cli::command(), folder)
         .with_context(|| format!("cannot write in {}", folder.display()))
-}
-
-/// Reads `90s`, `5m` or `1h30m`. The bound keeps every deadline within what a clock can hold.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
-    match humantime::parse_duration(&text.to_ascii_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err("the limit is 100 years".to_owned()),
-        Err(_) => Err("write a duration with a unit, such as 90s, 5m or 24h".to_owned()),
-    }
 }

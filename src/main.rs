@@ -1,46 +1,29 @@
 //! The `hostler` command: client, daemons and lab in one binary.
+//!
+//! `cli` lists the commands, and `commands` holds each one's flags and code. `terminal` is all that they print with, and
+//! `setup` turns a host into a scheduler or a node.
 
-mod apply;
-mod backup;
 mod cli;
-mod console;
-mod daemon;
-#[cfg(feature = "agent")]
-mod doctor;
-mod escape;
-mod events;
-mod failure;
-mod input;
-mod inventory;
-#[cfg(feature = "agent")]
-mod lab;
-mod log;
-mod look;
-mod mask;
-mod moves;
-mod node;
-mod output;
-mod params;
-mod paths;
-mod plan;
-mod power;
-mod runbook;
+mod commands;
 #[cfg(feature = "agent")]
 mod setup;
-mod snapshot;
-mod token;
-mod user;
-mod volume;
-mod wait;
-mod watch;
+mod terminal;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use hostler_api::wire::Switch;
+use hostler_client::{block_on, paths};
 
 use cli::{Cli, Command, InternalCommand};
+use commands::{
+    apply, backup, console, daemon, events, inventory, look, moves, node, plan, power, run, snapshot, token,
+    user, validate, volume,
+};
+#[cfg(feature = "agent")]
+use commands::{doctor, lab};
+use terminal::{failure, output};
 
 fn main() -> ExitCode {
     let ran = match InternalCommand::parse_if_named() {
@@ -56,7 +39,7 @@ fn run_internal(command: InternalCommand) -> Result<()> {
         #[cfg(feature = "agent")]
         InternalCommand::HostShutdown => daemon::host_shutdown(),
         #[cfg(feature = "agent")]
-        InternalCommand::LabInit { dir, host } => lab::run_host(&dir, &host),
+        InternalCommand::LabInit { dir, host } => hostler_lab::run_host(&dir, &host),
         #[cfg(feature = "agent")]
         InternalCommand::LabGateway => lab::run_gateway(),
     }
@@ -64,7 +47,7 @@ fn run_internal(command: InternalCommand) -> Result<()> {
 
 fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Validate(args) => input::validate(&args),
+        Command::Validate(args) => validate::run(&args),
         Command::Schema => output::json(&hostler_model::request::schema()),
         Command::Apply(args) => block_on(apply::apply(&args)),
         Command::Plan(args) => block_on(plan::run(&args)),
@@ -72,7 +55,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),
         Command::Migrate(args) => block_on(moves::migrate(&args)),
-        Command::Run(args) => block_on(runbook::run(&args)),
+        Command::Run(args) => block_on(run::run(&args)),
         Command::Inventory(args) => block_on(inventory::run(&args)),
         Command::Start(args) => block_on(power::run(Switch::Start, &args)),
         Command::Stop(args) => block_on(power::run(Switch::Stop, &args)),
@@ -104,15 +87,4 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Lab(command) => return lab::run(command),
     }
     .map(|()| ExitCode::SUCCESS)
-}
-
-/// Runs a future on this thread alone, and does not wait for blocking calls that it has given up on.
-fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")?;
-    let result = runtime.block_on(future);
-    runtime.shutdown_background();
-    result
 }

@@ -3,16 +3,15 @@
 use hostler_api::durable::{self, FileError};
 use hostler_api::tls::{self, Fingerprint};
 use hostler_api::wire::{ErrorCode, JoinRequest, View};
-use hostler_api::{Client, ClientConfig, ClientError, JoinToken};
+use hostler_api::{ClientConfig, JoinToken};
+use hostler_client::{Client, ClientError};
 use hostler_drivers::Fault;
 use hostler_drivers::volume::Account;
 use hostler_model::node::Facts;
 use hostler_model::value::{Id, Labels, Name, Secret, Taint};
 
-use crate::daemon::{AgentError, identity};
-use crate::facts::{self, Machine};
-
-use crate::{Config, Folders};
+use crate::observe::facts::{self, Machine};
+use crate::{AgentError, Config, Folders, stored};
 
 #[derive(Clone)]
 pub struct JoinOptions {
@@ -31,7 +30,7 @@ pub struct Member {
 impl Member {
     /// `None` if the host has never joined, or the cluster of `ca` has removed it.
     pub async fn find(ca: Fingerprint, folders: &Folders) -> Result<Option<Self>, AgentError> {
-        let Some((credentials, id)) = identity(folders)? else { return Ok(None) };
+        let Some((credentials, id)) = stored::credentials(folders)? else { return Ok(None) };
         if Fingerprint::of_certificate(&credentials.ca)? != ca {
             return Err(AgentError::OtherCluster(folders.private()));
         }
@@ -50,7 +49,7 @@ impl Member {
     }
 }
 
-/// For a host that is no [`Member`].
+/// Joins a host that is not a [`Member`] yet.
 pub async fn join(
     token: &JoinToken,
     options: JoinOptions,
@@ -61,7 +60,7 @@ pub async fn join(
         std::io::ErrorKind::WouldBlock => AgentError::StillRunning,
         _ => error.into(),
     })?;
-    // Stored first: if the answer is lost, the same key lets the used token finish the join.
+    // The key is stored first. If the answer is lost, the same key lets the used token finish the join.
     let pending = folders.private().join("joining.key");
     let key = durable::read(&pending)?.map_or_else(tls::generate_key, |key| Ok(Secret::new(key)))?;
     durable::write_private(&pending, key.expose().as_bytes())?;
@@ -94,10 +93,10 @@ pub async fn join(
 pub fn lasting_fault(config: &Config) -> Option<Fault> {
     let checked =
         Account::named(&config.qemu_user).and_then(|_| Machine::glance(config)?.virtualization(config));
-    checked.err().filter(|fault| fault.lasting)
+    checked.err().filter(|fault| fault.is_lasting())
 }
 
-/// As much as can be seen now. The agent reports the rest, and any fault, when it starts.
+/// The facts that can be seen without the agent. The agent reports the rest, and any fault, when it starts.
 fn first_facts(token: &JoinToken, config: &Config, folders: &Folders) -> Facts {
     let mut facts = facts::fixed(config);
     facts.address = facts::address(config, &facts::resolve(&token.servers));

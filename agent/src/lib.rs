@@ -1,50 +1,39 @@
-//! The node agent. It only dials out, but for a migration, and the VMs that it starts outlive it.
+//! The node agent. It dials out to the scheduler, and listens only for a migration. The VMs that it starts outlive it.
 //!
-//! | Task | Takes | Gives |
+//! The folders are the agent's loop, which `reconcile` runs. That task owns all state, and never waits for libvirt or
+//! for a share, so a slow resource delays neither another resource nor the heartbeat.
+//!
+//! | Folder | Job | Its tasks |
 //! |---|---|---|
-//! | `uplink::pull` | the scheduler's long poll | assignments, and calls |
-//! | `calls`, a task for each | a client's call | a console, a log or a file, over a connection to the scheduler |
-//! | `meter` | the running guests | their use, for the heartbeat |
-//! | `reconcile`, which owns all state | assignments, observations, results | probes, actions, the wiring, reports |
-//! | `probe`, a thread for each source | the host | an observation |
-//! | `execute`, a thread for each action | an action | its result |
-//! | `download`, a task for each image | a URL and a checksum | progress, and a file in the cache |
-//! | `wiring` | the wiring, netlink's events | how each network and NIC fared |
-//! | `migration::listen` | the arrivals to expect, and their peers | relays, files, and word of a handover |
-//! | `mounts` | the shares to keep | unmounts the others |
-//! | `uplink::report` | reports | heartbeats |
+//! | [`stored`] | keeps what must survive a reboot: the assignment, the ledger of moves, the node's identity | |
+//! | [`plan`] | decides the next steps from desired and observed state. It is pure | |
+//! | `observe` | looks at the host | a thread for each probe, and the meter |
+//! | `streams` | carries bytes: consoles, logs, imports, exports and migrations | one for each stream, and the migration listener |
+//! | `execute` | carries out the plan through the drivers | one for each action and each download, the wiring, and the mounts |
+//! | `link` | talks to the scheduler | the long poll, and the heartbeat |
 //!
-//! `reconcile` decides by calling [`plan::plan`], which is pure. It never waits for libvirt or for a share, so a
-//! slow resource delays no other, nor the heartbeat.
+//! Each folder imports only those above it. A task tells the loop what has happened through a `Notifier` of the task's
+//! own type of event, and hears from the loop through a `watch` channel.
 
-mod calls;
 mod config;
 mod daemon;
-mod deadline;
-pub mod desired;
 pub mod doctor;
-mod download;
-mod download_policy;
+mod error;
 mod execute;
-mod facts;
-pub mod history;
-mod host_identity;
 mod join;
-pub mod ledger;
-mod meter;
-mod migration;
-mod mounts;
+mod link;
+mod notifier;
+mod observe;
 pub mod plan;
-mod probe;
 mod reconcile;
+mod services;
 mod shutdown;
-mod snapshot;
-pub mod surroundings;
-mod uplink;
-mod wiring;
+pub mod stored;
+mod streams;
+mod threads;
 
 pub use config::{CapacityOverride, Config, Folders, Reserve};
-pub use daemon::{AgentError, run};
-pub use execute::describe;
+pub use daemon::run;
+pub use error::AgentError;
 pub use join::{JoinOptions, Member, join, lasting_fault};
 pub use shutdown::stop_guests;

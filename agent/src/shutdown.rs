@@ -10,7 +10,7 @@ use hostler_drivers::vm::{Domain, Libvirt, Operation, RunState};
 use hostler_drivers::{Fault, volume};
 
 use crate::Config;
-use crate::deadline::within;
+use crate::threads::within;
 
 const POLL: Duration = Duration::from_millis(500);
 /// A guest that is still booting misses the button.
@@ -31,7 +31,7 @@ pub fn stop_guests(config: &Config) -> Result<(), Fault> {
     let deadline = Instant::now() + Duration::from_secs(config.shutdown_timeout_seconds.into());
     tracing::info!("the host is going down, so its {} guests are shut down", guests.len());
     thread::scope(|scope| {
-        // A thread each, since the QEMU of a guest on a dead share may never answer.
+        // Each guest has a thread, since the QEMU of a guest on a dead share may never answer.
         let press = |guest| {
             let (operate, is_over) = (&operate, &is_over);
             let pressing = move || {
@@ -70,7 +70,7 @@ pub fn stop_guests(config: &Config) -> Result<(), Fault> {
             drop(presser.join());
         }
     });
-    // systemd tried while the guests had them open, and would try next when the network is gone.
+    // systemd tried to unmount the shares while the guests had them open, and would try again only when the network is gone.
     for point in volume::mount_points() {
         supervisor::needs(CALL_DEADLINE * 2);
         within(CALL_DEADLINE, "a share", move || volume::unmount(&point))

@@ -3,17 +3,16 @@
 
 use std::time::{Duration, Instant};
 
-use hostler_agent::Folders;
-use hostler_agent::desired::{Desired, Ignored, LoadError};
-use hostler_agent::history::History;
-use hostler_agent::plan::{Action, Fetch, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_agent::plan::{Action, Fetch, History, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_agent::stored::{Desired, Ignored};
+use hostler_agent::{AgentError, Folders};
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, tap_name};
 use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
-use hostler_drivers::volume::{Account, Stored, Survey};
+use hostler_drivers::volume::{Account, DiskSource, Stored, Survey};
 use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
-use hostler_model::kinds::{Checksum, Download, Image, ShareSource};
+use hostler_model::kinds::{Checksum, Download, Image, Location, ShareSource};
 use hostler_model::node::Virtualization;
 use hostler_model::value::{ByteSize, Creation, Id};
 
@@ -53,7 +52,7 @@ impl Node {
             is_held: false,
             vcpus: vm.hardware.vcpus,
             memory: vm.hardware.memory,
-            disks: vec![setup.local_pool().path_of(&assignment.volumes[0])],
+            disks: vec![setup.local_pool().source_of(&assignment.volumes[0])],
             drives: Vec::new(),
             interfaces: vec![Interface {
                 mac: nic.mac,
@@ -99,14 +98,14 @@ impl Node {
 
     fn see_volume(&mut self, size: Option<ByteSize>) {
         let assignment = &self.desired.assignment;
-        let pool = self.setup.pool(assignment, assignment.volumes[0].location.share()).unwrap();
+        let pool = self.setup.pool(assignment, assignment.volumes[0].location).unwrap();
         let found = (
-            pool.path_of(&self.desired.assignment.volumes[0]),
+            pool.source_of(&self.desired.assignment.volumes[0]),
             Ok(size.map(|size| Stored { size, direct_io: true, ..Stored::default() })),
         );
         self.observed.pools.insert(
-            pool.folder().to_owned(),
-            Ok(Survey::Found { files: [found].into(), has_locks: true, room: ByteSize::gib(9) }),
+            pool.key(),
+            Ok(Survey::Found { disks: [found].into(), has_locks: true, room: ByteSize::gib(9) }),
         );
     }
 
@@ -352,7 +351,7 @@ fn a_stored_assignment_opens_a_damaged_one_is_none_and_a_newer_one_is_refused() 
         Some(Node::at_rest().desired)
     );
     assert_eq!(load(&STORED[..100]).unwrap(), None);
-    assert!(matches!(load("{\"format\": 2}"), Err(LoadError::TooNew(2))));
+    assert!(matches!(load("{\"format\": 2}"), Err(AgentError::NewerFormat { found: 2, .. })));
 }
 
 #[test]
@@ -386,7 +385,7 @@ fn a_deleted_vm_is_shut_down_cleanly_while_it_has_a_disk_that_is_kept() {
     node.assignment().vms[0].goal = Goal::Delete;
     assert_eq!(node.steps(), "PressPower");
     node.assignment().volumes[0].erase = true;
-    node.domain().disks.push("/state/volumes/detached-but-still-open.qcow2".into());
+    node.domain().disks.push(DiskSource::File("/state/volumes/detached-but-still-open.qcow2".into()));
     assert_eq!(node.steps(), "PressPower");
 }
 
@@ -402,7 +401,7 @@ fn a_node_that_may_not_have_mounted_a_new_share_lets_the_others_offer_first() {
     let mut node = Node::at_rest();
     let (id, source) = (Id::from_random(5), ShareSource::Path("/mnt/nas".into()));
     node.assignment().shares.push(Share { id, name: "nas".parse().unwrap(), source, duty: ShareDuty::Use });
-    let folder = node.setup.pool(&node.desired.assignment, Some(id)).unwrap().folder().to_owned();
+    let folder = node.setup.pool(&node.desired.assignment, Location::Share(id)).unwrap().key();
     node.observed.first_seen.insert(folder.clone(), node.now);
     node.observed.pools.insert(folder.clone(), Ok(Survey::NoFolder { is_on_a_mount: true }));
     assert_eq!(node.status(id).0, State::Blank);
@@ -488,7 +487,7 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
     let download =
         Download { url: "https://example.org/a".into(), checksum: Checksum::Sha256("0".repeat(64)) };
     let volume = &mut node.assignment().volumes[0];
-    volume.location = hostler_model::kinds::Location::Share(id);
+    volume.location = Location::Share(id);
     volume.made = false;
     volume.image = Some(Image::Url(download.clone()));
     node.see_volume(None);

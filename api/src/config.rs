@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::durable::{self, FileError};
 
 pub const DEFAULT_PORT: u16 = 7443;
+/// The client configuration that the scheduler writes into its state folder, for root on its host.
+pub const ADMIN_CONFIG: &str = "admin.toml";
 
 /// Where a scheduler listens: `HOST[:PORT]` or `unix:PATH`. Both speak TLS.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

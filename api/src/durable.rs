@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// An I/O error that names its action and its file.
@@ -27,24 +27,41 @@ pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     write(path, contents, 0o600)
 }
 
-/// Replaces `path` at once, and syncs it.
+/// Replaces `path` at once, and syncs it. It is for a folder of Hostler's own. The draft has a fixed name, so that
+/// crashes cannot fill the folder with drafts.
 pub fn write(path: &Path, contents: &[u8], mode: u32) -> Result<(), FileError> {
-    write_through(&path.with_added_extension("new"), path, contents, mode)
+    let name = path.with_added_extension("new");
+    // A draft left by a crash could have a wider mode.
+    ignore_missing(fs::remove_file(&name)).map_err(FileError::of("write", path))?;
+    let mut draft = tempfile::Builder::new();
+    draft.prefix(name.file_name().unwrap_or_default()).rand_bytes(0);
+    replace(&mut draft, path, contents, mode)
 }
 
-/// The same by way of `draft`, in the same folder, whose name must be nobody else's.
-pub fn write_through(draft: &Path, path: &Path, contents: &[u8], mode: u32) -> Result<(), FileError> {
-    let attempt = || {
-        // A draft left by a crash could have a wider mode.
-        ignore_missing(fs::remove_file(draft))?;
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(draft)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")))?
-            .sync_all()
+/// As [`write`], for a folder of the user's own, where any fixed name could be one of the user's files.
+pub fn write_for_user(path: &Path, contents: &[u8], mode: u32) -> Result<(), FileError> {
+    replace(tempfile::Builder::new().prefix(".hostler-"), path, contents, mode)
+}
+
+fn replace(
+    draft: &mut tempfile::Builder<'_, '_>,
+    path: &Path,
+    contents: &[u8],
+    mode: u32,
+) -> Result<(), FileError> {
+    let mut attempt = || {
+        let mut draft = draft.permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder_of(path))?;
+        draft.as_file_mut().write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        File::open(folder_of(path))?.sync_all()
     };
-    attempt().inspect_err(|_| drop(fs::remove_file(draft))).map_err(FileError::of("write", path))
+    attempt().map_err(FileError::of("write", path))
+}
+
+/// The folder that a file is in, also when its path names none.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
 /// Opens a file to write or to lock, which only its owner can read if it is new.
@@ -109,8 +126,6 @@ pub fn lock_folder(folder: &Path) -> Result<File, FileError> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]

@@ -1,8 +1,7 @@
-//! How Hostler's parts talk: wire messages, the typed client, and the identities behind mutual TLS.
+//! How Hostler's parts talk: wire messages, and the identities behind mutual TLS.
 //!
 //! Routes live under `/v1`. Messages tolerate fields they don't know.
 
-mod client;
 mod config;
 pub mod durable;
 pub mod local;
@@ -13,7 +12,13 @@ pub mod tls;
 mod token;
 pub mod wire;
 
-pub use client::{Client, ClientError, Polled, Stream, root_cause, short_socket_path};
-pub use config::{Address, ClientConfig, DEFAULT_PORT};
+pub use config::{ADMIN_CONFIG, Address, ClientConfig, DEFAULT_PORT};
+pub use local::short_socket_path;
 pub use splice::splice;
 pub use token::JoinToken;
+
+/// An HTTP error's own text says only which step failed.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,11 +1,21 @@
-//! This host's own addresses, as other hosts would reach it.
+//! This host's own addresses: those that other hosts reach it at, and the paths of its Unix sockets.
 
+use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 /// Links that lead to guests and containers. Every host has the same addresses on them.
 const INNER_LINKS: [&str; 6] = ["hsb", "virbr", "docker", "lxcbr", "podman", "cni"];
 /// An address that is set aside for examples, so only a default route leads to it.
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+
+/// A socket's address holds 107 bytes, so a socket in a deep folder is reached through a handle on that folder.
+pub fn short_socket_path(path: &Path) -> std::io::Result<(File, PathBuf)> {
+    let folder = File::open(path.parent().unwrap_or(Path::new("/")))?;
+    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+    Ok((folder, short.join(path.file_name().unwrap_or_default())))
+}
 
 /// The address that traffic to `target` would come from, unless that is loopback. Nothing is sent.
 pub fn source_for(target: SocketAddr) -> Option<IpAddr> {

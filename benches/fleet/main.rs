@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use hostler_api::Client;
 use hostler_api::wire::ApplyOptions;
+use hostler_client::Client;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::ByteSize;
 use serde_json::{Value, json};

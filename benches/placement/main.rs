@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use hostler_api::Client;
 use hostler_api::wire::Collection;
+use hostler_client::Client;
 use hostler_model::kinds::Kind;
 use serde_json::json;
 

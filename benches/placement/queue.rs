@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hostler_api::Client;
 use hostler_api::wire::{ApplyOptions, Collection, NodeEdit, PowerChange, Switch};
+use hostler_client::Client;
 use hostler_model::kinds::Kind;
 use hostler_model::value::Name;
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ async fn change_nothing_of_note(client: &Client, round: usize, times: &mut Vec<D
 
 async fn timed<T>(
     times: &mut Vec<Duration>,
-    call: impl Future<Output = Result<T, hostler_api::ClientError>>,
+    call: impl Future<Output = Result<T, hostler_client::ClientError>>,
 ) -> Result<()> {
     let began = Instant::now();
     call.await?;

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hostler_api::wire::{Heartbeat, JoinRequest, NewToken, Report, State, Status, Usage, VmUsage};
-use hostler_api::{Client, ClientConfig, ClientError, JoinToken, tls};
+use hostler_api::{ClientConfig, JoinToken, tls};
+use hostler_client::{Client, ClientError, Polled};
 use hostler_model::assigned::Assignment;
 use hostler_model::node::Facts;
 use hostler_model::value::{Id, Labels, Taint};
@@ -112,7 +113,7 @@ async fn run_all(
         let (habits, marks) = (habits.clone(), marks(number));
         agents.spawn(async move {
             let agent = Agent::join(&token, number, habits, marks, news).await?;
-            let first = if agent.habits.pulls { agent.client.assignment(agent.id, 0, Duration::ZERO).await? } else { None };
+            let first = if agent.habits.pulls { agent.assignment(0, Duration::ZERO).await? } else { None };
             tokio::select! {
                 ended = agent.report(turn) => ended,
                 ended = agent.pull(first.as_ref().map_or(0, |first| first.revision)), if first.is_some() => ended,
@@ -245,11 +246,18 @@ impl Agent {
         }
     }
 
+    async fn assignment(&self, after: u64, wait: Duration) -> Result<Option<Box<Assignment>>, ClientError> {
+        Ok(match self.client.poll(self.id, after, 0, wait).await? {
+            Polled::Assigned(assignment) => Some(assignment),
+            Polled::Called(_) | Polled::Nothing => None,
+        })
+    }
+
     async fn pull(&self, mut after: u64) -> Result<()> {
         let mut delay = None;
         loop {
             let wait = if delay.is_some() { Duration::ZERO } else { HEARTBEAT * 4 };
-            let assignment = match self.client.assignment(self.id, after, wait).await {
+            let assignment = match self.assignment(after, wait).await {
                 Ok(assignment) => assignment,
                 Err(error) => {
                     back_off(error, &mut delay).await?;

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use hostler_api::ClientConfig;
 use hostler_api::wire::ApplyOptions;
-use hostler_api::{Client, ClientConfig};
+use hostler_client::Client;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 

@@ -10,4 +10,4 @@ pub mod network;
 pub mod vm;
 pub mod volume;
 
-pub use fault::Fault;
+pub use fault::{Fault, FaultKind};

@@ -42,7 +42,11 @@ fn definition(text: &str) -> Definition {
         },
         cluster: Id::from_random(9),
         virtualization: Virtualization::Kvm,
-        disks: vec![DiskFile { disk, path: format!("/pool/{text}").into(), direct_io: true }],
+        disks: vec![DiskFile {
+            disk,
+            source: hostler_drivers::volume::DiskSource::File(format!("/pool/{text}").into()),
+            direct_io: true,
+        }],
         nics: vec![Plug { nic, mtu: Some(9000) }],
         folder: "/logs".into(),
     }

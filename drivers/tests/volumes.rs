@@ -7,10 +7,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use hostler_drivers::Fault;
-use hostler_drivers::volume::{Account, ImageFolders, Pool, Survey};
-use hostler_model::assigned::{Epoch, Volume};
-use hostler_model::kinds::Image;
+use hostler_drivers::volume::{Account, DiskSource, ImageFolders, Pool, Survey};
+use hostler_drivers::{Fault, FaultKind};
+use hostler_model::assigned::{Epoch, Share, ShareDuty, Volume};
+use hostler_model::kinds::{Image, ShareSource};
 use hostler_model::value::{ByteSize, Creation, Id};
 use nix::unistd::{getegid, geteuid};
 
@@ -46,6 +46,19 @@ fn volume(image: Option<&str>) -> Volume {
 
 impl Bench {
     fn new() -> Self {
+        Self::with_pool(|root, account| Pool::local(root.join("a pool, with: odd 'marks'"), account))
+    }
+
+    fn on_share() -> Self {
+        Self::with_pool(|root, account| {
+            let source = ShareSource::Path(root.display().to_string());
+            let share =
+                Share { id: Id::from_random(9), name: "nas".parse().unwrap(), source, duty: ShareDuty::Use };
+            Pool::on_share(&share, account)
+        })
+    }
+
+    fn with_pool(pool: fn(&Path, Account) -> Pool) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         // Root acts as another user, as the agent does.
@@ -54,7 +67,7 @@ impl Bench {
         } else {
             Account { uid: geteuid(), gid: getegid() }
         };
-        let pool = Pool::new(folder.path().join("a pool, with: odd 'marks'"), account);
+        let pool = pool(folder.path(), account);
         pool.make_folder().unwrap();
         Self {
             images: ImageFolders {
@@ -74,19 +87,24 @@ impl Bench {
         self.pool.create(&volume(Some(image)), &self.images)
     }
 
+    fn source(&self) -> DiskSource {
+        self.pool.source_of(&volume(None))
+    }
+
     fn path(&self) -> PathBuf {
-        self.pool.path_of(&volume(None))
+        let DiskSource::File(path) = self.source();
+        path
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.pool.folder()).unwrap().map(|entry| entry.unwrap().path()).collect()
+        fs::read_dir(self.path().parent().unwrap()).unwrap().map(|entry| entry.unwrap().path()).collect()
     }
 
     fn size(&self) -> Option<ByteSize> {
-        let Survey::Found { mut files, .. } = self.pool.survey(&[self.path()]).unwrap() else {
+        let Survey::Found { mut disks, .. } = self.pool.survey(&[self.source()]).unwrap() else {
             panic!("no folder")
         };
-        files.remove(&self.path()).unwrap().unwrap().map(|stored| stored.size)
+        disks.remove(&self.source()).unwrap().unwrap().map(|stored| stored.size)
     }
 
     /// What the guest would read.
@@ -176,7 +194,7 @@ fn an_image_that_refers_to_another_file_is_refused_and_leaves_nothing() {
         ("../secret", "not a plain file name"),
     ] {
         let fault = bench.create(image).unwrap_err();
-        assert!(fault.lasting && fault.message.contains(cause), "{image}: {fault}");
+        assert!(fault.is_lasting() && fault.message.contains(cause), "{image}: {fault}");
         assert_eq!(bench.files(), Vec::<PathBuf>::new());
     }
 }
@@ -214,8 +232,10 @@ fn a_header_that_a_guest_wrote_is_only_data() {
 fn an_unmounted_share_says_nothing_of_its_volumes_and_takes_none() {
     let bench = Bench::new();
     bench.pool.remove_folder().unwrap();
-    assert!(matches!(bench.pool.survey(&[bench.path()]), Ok(Survey::NoFolder { .. })));
-    assert!(bench.pool.create(&volume(None), &bench.images).is_err() && !bench.pool.folder().exists());
+    assert!(matches!(bench.pool.survey(&[bench.source()]), Ok(Survey::NoFolder { .. })));
+    assert!(
+        bench.pool.create(&volume(None), &bench.images).is_err() && !bench.path().parent().unwrap().exists()
+    );
     assert!(bench.pool.erase(&volume(None)).is_err());
 }
 
@@ -233,13 +253,17 @@ fn a_volume_that_a_qemu_has_open_is_not_erased() {
     // Its prompt comes once the file is open.
     holder.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     assert!(bench.pool.erase(&volume(None)).unwrap_err().message.contains("still has it open"));
+    assert_eq!(
+        bench.pool.grow(&Volume { size: ByteSize::mib(128), ..volume(None) }).unwrap_err().kind,
+        FaultKind::Locked
+    );
     holder.wait().unwrap();
     bench.pool.erase(&volume(None)).unwrap();
 }
 
 #[test]
 fn the_highest_claim_wins_and_goes_with_its_volume() {
-    let (bench, disk) = (Bench::new(), volume(None));
+    let (bench, disk) = (Bench::on_share(), volume(None));
     let claim = |epoch| bench.pool.claim(&disk, Epoch(epoch)).is_ok();
     assert!(!claim(1) && bench.files().is_empty());
     bench.pool.create(&disk, &bench.images).unwrap();
@@ -274,10 +298,10 @@ fn a_qcow2_is_whole_in_any_layout_and_damaged_wherever_a_cut_loses_data() {
         let whole = fs::read(bench.image("disk")).unwrap();
         let is_cut_short = |length: usize| {
             fs::write(bench.path(), &whole[..length]).unwrap();
-            let Survey::Found { files, .. } = bench.pool.survey(&[bench.path()]).unwrap() else {
+            let Survey::Found { disks, .. } = bench.pool.survey(&[bench.source()]).unwrap() else {
                 panic!("no folder")
             };
-            files[&bench.path()].clone().unwrap().unwrap().is_cut_short
+            disks[&bench.source()].clone().unwrap().unwrap().is_cut_short
         };
         assert!(!is_cut_short(whole.len()), "{layout}");
         let last_data = whole.iter().rposition(|byte| *byte != 0).unwrap();
@@ -285,7 +309,10 @@ fn a_qcow2_is_whole_in_any_layout_and_damaged_wherever_a_cut_loses_data() {
             assert!(is_cut_short(length), "{layout}, cut at {length}");
             fs::write(bench.image("disk"), &whole[..length]).unwrap();
             let fault = bench.create("disk").unwrap_err();
-            assert!(fault.lasting && fault.message.contains("damaged"), "{layout}, cut at {length}: {fault}");
+            assert!(
+                fault.is_lasting() && fault.message.contains("damaged"),
+                "{layout}, cut at {length}: {fault}"
+            );
         }
     }
 }

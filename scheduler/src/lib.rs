@@ -38,7 +38,7 @@ pub use cluster::{Cluster, Command};
 pub use commands::{Credential, OfflineError, plan_offline};
 pub use config::{Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
 pub use context::Context;
-pub use daemon::{ADMIN_CONFIG, Scheduler, SchedulerError, restore};
+pub use daemon::{Scheduler, SchedulerError, restore};
 pub use restore::may_readmit;
 pub use runtime::Core;
 pub use server::openapi;

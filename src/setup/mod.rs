@@ -10,15 +10,18 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_agent::{AgentError, Config, Folders, JoinOptions, Member};
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ErrorCode, NewToken, Phase, View};
-use hostler_api::{Address, Client, ClientConfig, JoinToken};
+use hostler_api::{Address, ClientConfig, JoinToken};
+use hostler_client::error::bad_input;
+use hostler_client::mask::one_line;
+use hostler_client::request_file::read_bounded;
+use hostler_client::{Client, parse_duration, paths};
 use hostler_model::placement::CONTROL_PLANE_TAINT;
 use hostler_model::value::{Effect, Id, Name, Taint, parse_label};
 
-use crate::failure::bad_input;
-use crate::output::{self, note, one_line};
-use crate::{cli, input, paths};
-use settings::{Edited, NodeSettings};
 pub use systemd::{Service, is_going_down, is_in_charge};
+
+use crate::terminal::output::{self, note};
+use settings::{Edited, NodeSettings};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -67,7 +70,7 @@ struct NodeArgs {
     #[command(flatten)]
     settings: NodeSettings,
     /// How long to wait for the node to be Ready
-    #[arg(long, default_value = "3m", value_parser = cli::duration)]
+    #[arg(long, default_value = "3m", value_parser = parse_duration)]
     timeout: Duration,
 }
 
@@ -118,7 +121,7 @@ pub async fn init(mut args: InitArgs) -> Result<()> {
 
 pub async fn join(args: JoinArgs) -> Result<()> {
     let text = match &args.token_file {
-        Some(path) => hostler_model::document::decode(&input::read_bounded(path)?).map_err(bad_input)?,
+        Some(path) => hostler_model::document::decode(&read_bounded(path)?).map_err(bad_input)?,
         None => args.token.unwrap_or_default(),
     };
     let token: JoinToken = text.parse().map_err(bad_input)?;

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use hostler_agent::Config;
 use hostler_api::{Address, durable};
+use hostler_client::error::bad_input;
+use hostler_client::paths;
 use hostler_model::value::VlanSet;
 use serde::de::DeserializeOwned;
 use toml_edit::{DocumentMut, Value};
-
-use crate::failure::bad_input;
-use crate::paths;
 
 #[derive(clap::Args)]
 pub struct NodeSettings {

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use hostler_api::durable;
+use hostler_client::paths;
 
-use crate::output::note;
-use crate::paths;
+use crate::terminal::output::note;
 
 /// The binary that the package's units name.
 const PACKAGED: &str = "/usr/bin/hostler";

@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
+use hostler_api::ClientConfig;
 use hostler_api::tls::{Identity, Subject};
 use hostler_api::wire::{Heartbeat, Report, State, Status};
-use hostler_api::{Client, ClientConfig};
+use hostler_client::Client;
 use hostler_model::assigned::{Assignment, Goal, ShareDuty};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::{ByteSize, Id};
@@ -70,7 +71,10 @@ impl ScriptedNode {
 
     /// The assignment, if it has changed since the revision `after`.
     pub fn assignment_after(&self, after: u64) -> Option<Assignment> {
-        self.runtime.block_on(self.client.assignment(self.id, after, std::time::Duration::ZERO)).unwrap()
+        match self.runtime.block_on(self.client.poll(self.id, after, 0, std::time::Duration::ZERO)).unwrap() {
+            hostler_client::Polled::Assigned(assignment) => Some(*assignment),
+            _ => None,
+        }
     }
 
     pub fn assignment(&self) -> Assignment {

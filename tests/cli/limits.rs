@@ -1,7 +1,7 @@
 //! Bounds on what a report, a query and a flood of changes can do.
 
-use hostler_api::Client;
 use hostler_api::wire::ProgressQuery;
+use hostler_client::Client;
 
 use crate::host::ScriptedNode;
 use crate::scheduler::Scheduler;

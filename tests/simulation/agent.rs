@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use hostler_agent::Folders;
-use hostler_agent::desired::Desired;
-use hostler_agent::history::History;
-use hostler_agent::plan::{Arrival, Hypervisor, Observed, Setup, Step, plan};
+use hostler_agent::plan::{Arrival, History, Hypervisor, Observed, Setup, Step, plan};
+use hostler_agent::stored::Desired;
 use hostler_api::wire::{Heartbeat, Report, State};
 use hostler_drivers::Fault;
 use hostler_drivers::network::Wired;
 use hostler_drivers::volume::{Account, Pool, Survey};
 use hostler_model::assigned::Assignment;
+use hostler_model::kinds::Location;
 use hostler_model::node::Facts;
 use hostler_model::value::Id;
 
@@ -134,16 +134,16 @@ impl Agent {
         let Some(desired) = &self.desired else { return };
         for (number, source) in self.sources.iter_mut().enumerate() {
             if source.under_way.is_none() && source.due.is_none_or(|due| due <= now) {
-                let share =
-                    desired.assignment.shares.first().map(|share| share.id).filter(|_| number == SHARED);
-                let sight = match (number, self.setup.pool(&desired.assignment, share)) {
+                let share = desired.assignment.shares.first().filter(|_| number == SHARED);
+                let location = share.map_or(Location::Local, |share| Location::Share(share.id));
+                let sight = match (number, self.setup.pool(&desired.assignment, location)) {
                     (HYPERVISOR, _) => Sight::Hypervisor(hosts.hypervisor(host)),
                     (_, pool) => {
                         let pool = pool.unwrap();
                         let paths = desired
                             .volumes()
-                            .filter(|volume| volume.location.share() == share)
-                            .map(|volume| pool.path_of(volume));
+                            .filter(|volume| volume.location == location)
+                            .map(|volume| pool.source_of(volume));
                         let survey = hosts.survey(host, &pool, paths);
                         Sight::Pool(pool, survey)
                     }
@@ -158,7 +158,7 @@ impl Agent {
                 self.must_plan |= match sight {
                     Sight::Hypervisor(seen) => self.observed.hypervisor.replace(seen.clone()) != Some(seen),
                     Sight::Pool(pool, seen) => {
-                        self.observed.pools.insert(pool.folder().to_owned(), seen.clone()) != Some(seen)
+                        self.observed.pools.insert(pool.key(), seen.clone()) != Some(seen)
                     }
                 };
                 // While it waits on a claim or a lock, it looks again and again.

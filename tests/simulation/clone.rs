@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use hostler_agent::desired::Desired;
+use hostler_agent::stored::Desired;
 use hostler_api::wire::HostClaim;
 use hostler_model::value::Id;
 use rand::RngExt;

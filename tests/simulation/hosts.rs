@@ -1,13 +1,12 @@
 //! What the drivers would find: files, locks and QEMUs. This is also where the guarantees are checked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
-use hostler_agent::ledger::Entry;
 use hostler_agent::plan::{Action, Hypervisor};
+use hostler_agent::stored::Entry;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Definition, Domain, Operation, RunState};
-use hostler_drivers::volume::{Pool, Stored, Survey};
+use hostler_drivers::volume::{DiskSource, Pool, Stored, Survey, outclaimed};
 use hostler_model::assigned::{Epoch, Volume};
 use hostler_model::node::Virtualization;
 use hostler_model::value::{ByteSize, Id};
@@ -70,7 +69,7 @@ pub struct Qemu {
 
 #[derive(Default)]
 pub struct SimulatedHost {
-    pub files: BTreeMap<PathBuf, File>,
+    pub files: BTreeMap<DiskSource, File>,
     pub qemus: BTreeMap<Id, Qemu>,
     pub ledger: BTreeMap<Id, Entry>,
     /// For how many ticks it has not reached the share.
@@ -81,7 +80,7 @@ pub struct SimulatedHost {
 
 pub struct Hosts {
     pub all: Vec<SimulatedHost>,
-    pub share: BTreeMap<PathBuf, File>,
+    pub share: BTreeMap<DiskSource, File>,
     pub sabotage: Sabotage,
     /// By volume, the last write that its guest has seen succeed.
     pub acknowledged: BTreeMap<Id, u64>,
@@ -99,8 +98,13 @@ pub struct Hosts {
     pub breach: Option<Breach>,
 }
 
-pub fn is_shared(path: &Path) -> bool {
+pub fn is_shared(source: &DiskSource) -> bool {
+    let DiskSource::File(path) = source;
     path.as_os_str().as_encoded_bytes().starts_with(SHARE.as_bytes())
+}
+
+fn is_shared_pool(pool: &Pool) -> bool {
+    pool.key().to_string().starts_with(SHARE)
 }
 
 impl Hosts {
@@ -124,8 +128,8 @@ impl Hosts {
         }
     }
 
-    pub fn files(&mut self, host: usize, path: &Path) -> &mut BTreeMap<PathBuf, File> {
-        if is_shared(path) { &mut self.share } else { &mut self.all[host].files }
+    pub fn files(&mut self, host: usize, source: &DiskSource) -> &mut BTreeMap<DiskSource, File> {
+        if is_shared(source) { &mut self.share } else { &mut self.all[host].files }
     }
 
     pub fn has_latest(&self, host: usize, volume: Id) -> bool {
@@ -136,11 +140,15 @@ impl Hosts {
     }
 
     /// The QEMUs whose locks on a file count.
-    pub fn holders<'a>(&'a self, host: usize, path: &'a Path) -> impl Iterator<Item = (usize, &'a Qemu)> {
-        let hosts = self.all.iter().enumerate().filter(move |(other, _)| *other == host || is_shared(path));
+    pub fn holders<'a>(
+        &'a self,
+        host: usize,
+        source: &'a DiskSource,
+    ) -> impl Iterator<Item = (usize, &'a Qemu)> {
+        let hosts = self.all.iter().enumerate().filter(move |(other, _)| *other == host || is_shared(source));
         let qemus = hosts.flat_map(|(number, host)| host.qemus.values().map(move |qemu| (number, qemu)));
         qemus.filter(move |(_, qemu)| {
-            !(qemu.has_lost_locks && is_shared(path)) && qemu.domain.disks.iter().any(|disk| disk == path)
+            !(qemu.has_lost_locks && is_shared(source)) && qemu.domain.disks.iter().any(|disk| disk == source)
         })
     }
 
@@ -161,17 +169,17 @@ impl Hosts {
         &self,
         host: usize,
         pool: &Pool,
-        paths: impl Iterator<Item = PathBuf>,
+        sources: impl Iterator<Item = DiskSource>,
     ) -> Result<Survey, Fault> {
-        let on_share = is_shared(pool.folder());
+        let on_share = is_shared_pool(pool);
         if on_share && self.all[host].share_cut.is_some() {
             return Err(Fault::passing("the share has not answered"));
         }
-        let look = |path: PathBuf| {
-            let file = if on_share { &self.share } else { &self.all[host].files }.get(&path);
-            let is_locked = on_share && self.holders(host, &path).next().is_some();
+        let look = |source: DiskSource| {
+            let file = if on_share { &self.share } else { &self.all[host].files }.get(&source);
+            let is_locked = on_share && self.holders(host, &source).next().is_some();
             (
-                path,
+                source,
                 Ok(file.map(|file| Stored {
                     size: file.size,
                     direct_io: true,
@@ -181,7 +189,7 @@ impl Hosts {
                 })),
             )
         };
-        Ok(Survey::Found { files: paths.map(look).collect(), has_locks: true, room: ByteSize::default() })
+        Ok(Survey::Found { disks: sources.map(look).collect(), has_locks: true, room: ByteSize::default() })
     }
 
     /// Whether the action would hang just now.
@@ -189,19 +197,18 @@ impl Hosts {
         self.all[host].share_cut.is_some()
             && match action {
                 Action::Create(pool, _) | Action::Erase(pool, _) | Action::Claim(pool, ..) => {
-                    is_shared(pool.folder())
+                    is_shared_pool(pool)
                 }
-                Action::Start(vm) => vm.disks.iter().any(|disk| is_shared(&disk.path)),
+                Action::Start(vm) => vm.disks.iter().any(|disk| is_shared(&disk.source)),
                 Action::Snapshot(work) => work
                     .open
                     .iter()
                     .flat_map(|(_, volumes)| volumes)
                     .chain(&work.closed)
-                    .any(|(pool, _)| is_shared(pool.folder())),
-                Action::Operate { vm, operation: Operation::Release, .. } => self.all[host]
-                    .qemus
-                    .get(vm)
-                    .is_some_and(|qemu| qemu.domain.disks.iter().any(|disk| is_shared(disk))),
+                    .any(|(pool, _)| is_shared_pool(pool)),
+                Action::Operate { vm, operation: Operation::Release, .. } => {
+                    self.all[host].qemus.get(vm).is_some_and(|qemu| qemu.domain.disks.iter().any(is_shared))
+                }
                 _ => false,
             }
     }
@@ -222,15 +229,15 @@ impl Hosts {
             Action::Claim(pool, volume, epoch) => {
                 let file = self
                     .share
-                    .get_mut(&pool.path_of(volume))
+                    .get_mut(&pool.source_of(volume))
                     .ok_or_else(|| Fault::passing("it is missing"))?;
                 file.claim = file.claim.max(*epoch);
                 if file.claim != *epoch {
-                    return Err(Pool::outclaimed(volume));
+                    return Err(outclaimed(volume));
                 }
             }
-            Action::Create(pool, volume) => self.create(host, pool.path_of(volume), volume),
-            Action::Erase(pool, volume) => self.erase(host, &pool.path_of(volume))?,
+            Action::Create(pool, volume) => self.create(host, pool.source_of(volume), volume),
+            Action::Erase(pool, volume) => self.erase(host, &pool.source_of(volume))?,
             Action::Start(definition) => self.start(host, definition)?,
             Action::Snapshot(work) => self.snapshot(host, work)?,
             Action::Operate { vm, mark, operation } => {
@@ -244,8 +251,8 @@ impl Hosts {
         Ok(())
     }
 
-    fn create(&mut self, host: usize, path: PathBuf, volume: &Volume) {
-        if self.files(host, &path).contains_key(&path) {
+    fn create(&mut self, host: usize, source: DiskSource, volume: &Volume) {
+        if self.files(host, &source).contains_key(&source) {
             return;
         }
         let is_first = volume.copy.is_zero();
@@ -262,14 +269,14 @@ impl Hosts {
             claim: Epoch::default(),
             snapshots: BTreeSet::new(),
         };
-        self.files(host, &path).insert(path, file);
+        self.files(host, &source).insert(source, file);
     }
 
-    fn erase(&mut self, host: usize, path: &Path) -> Result<(), Fault> {
-        if self.holders(host, path).next().is_some() {
+    fn erase(&mut self, host: usize, source: &DiskSource) -> Result<(), Fault> {
+        if self.holders(host, source).next().is_some() {
             return Err(Fault::passing("a VM has it open"));
         }
-        let Some(File { volume, .. }) = self.files(host, path).remove(path) else { return Ok(()) };
+        let Some(File { volume, .. }) = self.files(host, source).remove(source) else { return Ok(()) };
         let mut copies = self.all.iter().flat_map(|host| host.files.values()).chain(self.share.values());
         // A move may make its blank copy before the source has made the volume.
         if self.acknowledged.contains_key(&volume)
@@ -283,16 +290,17 @@ impl Hosts {
 
     fn start(&mut self, host: usize, definition: &Definition) -> Result<(), Fault> {
         let (vm, disks) =
-            (&definition.vm, definition.disks.iter().map(|disk| disk.path.clone()).collect::<Vec<_>>());
+            (&definition.vm, definition.disks.iter().map(|disk| disk.source.clone()).collect::<Vec<_>>());
         if self.all[host].qemus.contains_key(&vm.id) {
             return Err(Fault::lasting("it is already defined"));
         }
         let mut memory = BTreeMap::new();
-        for path in &disks {
-            if self.holders(host, path).any(|(_, other)| other.is_active) {
-                return Err(Fault::passing("failed to get \"write\" lock"));
+        for source in &disks {
+            if self.holders(host, source).any(|(_, other)| other.is_active) {
+                return Err(Fault::locked("another QEMU has the lock"));
             }
-            let file = self.files(host, path).get(path).ok_or_else(|| Fault::passing("a disk is missing"))?;
+            let file =
+                self.files(host, source).get(source).ok_or_else(|| Fault::passing("a disk is missing"))?;
             memory.insert(file.volume, file.data);
         }
         let (mark, is_held) = (Some(definition.mark()), definition.is_held);
@@ -331,7 +339,7 @@ impl Hosts {
             Operation::Release => self.resume(host, vm)?,
             Operation::PressPower if qemu.domain.state != RunState::Running => {}
             Operation::PressPower | Operation::Destroy | Operation::Recover { .. } => {
-                let can_fail_over = qemu.domain.disks.iter().all(|disk| is_shared(disk));
+                let can_fail_over = qemu.domain.disks.iter().all(is_shared);
                 if !is_shutdown && qemu.domain.state == RunState::Running && !can_fail_over {
                     self.breach = Some(Breach::Stopped(vm));
                 }
@@ -344,10 +352,11 @@ impl Hosts {
 
     pub fn resume(&mut self, host: usize, vm: Id) -> Result<(), Fault> {
         let qemu = &self.all[host].qemus[&vm];
-        let is_taken =
-            |path: &PathBuf| self.holders(host, path).any(|(other, qemu)| other != host && qemu.is_active);
+        let is_taken = |source: &DiskSource| {
+            self.holders(host, source).any(|(other, qemu)| other != host && qemu.is_active)
+        };
         if qemu.is_incoming || (!qemu.is_active && qemu.domain.disks.iter().any(is_taken)) {
-            return Err(Fault::passing("failed to get \"write\" lock"));
+            return Err(Fault::locked("another QEMU has the lock"));
         }
         let qemu = self.all[host].qemus.get_mut(&vm).unwrap();
         (qemu.is_active, qemu.domain.state, qemu.domain.is_held) = (true, RunState::Running, false);
@@ -359,9 +368,7 @@ impl Hosts {
     fn write(&mut self, host: usize, vm: Id) {
         let is_cut = self.all[host].share_cut.is_some();
         let qemu = self.all[host].qemus.get_mut(&vm).unwrap();
-        if qemu.domain.state != RunState::Running
-            || (is_cut && qemu.domain.disks.iter().any(|disk| is_shared(disk)))
-        {
+        if qemu.domain.state != RunState::Running || (is_cut && qemu.domain.disks.iter().any(is_shared)) {
             return;
         }
         if qemu.has_lost_locks {
@@ -377,8 +384,8 @@ impl Hosts {
         }
         let SimulatedHost { qemus, files, .. } = &mut self.all[host];
         let qemu = qemus.get_mut(&vm).unwrap();
-        for path in &qemu.domain.disks {
-            let file = if is_shared(path) { self.share.get_mut(path) } else { files.get_mut(path) };
+        for source in &qemu.domain.disks {
+            let file = if is_shared(source) { self.share.get_mut(source) } else { files.get_mut(source) };
             let Some(file) = file else { continue };
             if self.half_reverted.contains(&file.volume) {
                 self.breach.get_or_insert(Breach::TornRevert(vm));
@@ -398,7 +405,7 @@ impl Hosts {
             let host = &mut self.all[number];
             host.share_cut = host.share_cut.map(|ticks| ticks + 1);
             for qemu in host.qemus.values_mut().filter(|_| host.share_cut > Some(LEASE)) {
-                qemu.has_lost_locks |= qemu.domain.disks.iter().any(|disk| is_shared(disk));
+                qemu.has_lost_locks |= qemu.domain.disks.iter().any(is_shared);
             }
             for vm in host.qemus.keys().copied().collect::<Vec<_>>() {
                 self.write(number, vm);

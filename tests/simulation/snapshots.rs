@@ -11,9 +11,9 @@ use crate::hosts::{Breach, Hosts, is_shared};
 
 impl Hosts {
     pub fn snapshot(&mut self, host: usize, work: &SnapshotWork) -> Result<(), Fault> {
-        let path = |(pool, volume): &(hostler_drivers::volume::Pool, _)| pool.path_of(volume);
-        let closed: Vec<_> = work.closed.iter().map(path).collect();
-        let open: Vec<_> = work.open.iter().flat_map(|(_, volumes)| volumes).map(path).collect();
+        let source = |(pool, volume): &(hostler_drivers::volume::Pool, _)| pool.source_of(volume);
+        let closed: Vec<_> = work.closed.iter().map(source).collect();
+        let open: Vec<_> = work.open.iter().flat_map(|(_, volumes)| volumes).map(source).collect();
         if let Some(((vm, mark), _)) = &work.open
             && !self.all[host]
                 .qemus
@@ -22,12 +22,13 @@ impl Hosts {
         {
             return Err(Fault::passing("it is not running"));
         }
-        if closed.iter().any(|path| self.holders(host, path).next().is_some()) {
-            return Err(Fault::passing("failed to get \"write\" lock"));
+        if closed.iter().any(|source| self.holders(host, source).next().is_some()) {
+            return Err(Fault::locked("another QEMU has the lock"));
         }
         let (all, tag) = ([open, closed].concat(), work.task.tag);
-        for path in &all {
-            let file = self.files(host, path).get(path).ok_or_else(|| Fault::passing("a disk is missing"))?;
+        for source in &all {
+            let file =
+                self.files(host, source).get(source).ok_or_else(|| Fault::passing("a disk is missing"))?;
             if work.task.verb == Verb::Revert && !file.snapshots.contains(&tag) {
                 return Err(Fault::lasting("the file does not hold it any more"));
             }
@@ -35,11 +36,11 @@ impl Hosts {
         if work.task.verb == Verb::Delete && self.all[host].is_full {
             self.deleted_unstored.insert(tag);
         }
-        for path in &all {
-            if self.all[host].is_full && !is_shared(path) && work.task.verb != Verb::Delete {
+        for source in &all {
+            if self.all[host].is_full && !is_shared(source) && work.task.verb != Verb::Delete {
                 return Err(Fault::passing("the disk is full"));
             }
-            let file = self.files(host, path).get_mut(path).unwrap();
+            let file = self.files(host, source).get_mut(source).unwrap();
             match work.task.verb {
                 Verb::Take => drop(file.snapshots.insert(tag)),
                 Verb::Delete => drop(file.snapshots.remove(&tag)),

@@ -73,8 +73,8 @@ impl Hosts {
         match stage {
             Stage::Greeting => {
                 for (pool, volume) in &arrival.volumes {
-                    let path = pool.path_of(volume);
-                    let claim = self.files(ends.to, &path).get(&path)?.claim;
+                    let source = pool.source_of(volume);
+                    let claim = self.files(ends.to, &source).get(&source)?.claim;
                     let is_seen = self.all[ends.to].share_cut.is_none()
                         && (claim == arrival.source_epoch || self.sabotage == Sabotage::NoEpochCheck);
                     (volume.location.share().is_none() || is_seen).then_some(())?;
@@ -96,7 +96,7 @@ impl Hosts {
                 (qemu.domain.state, qemu.domain.is_held) = (RunState::Migrating, true);
                 qemu.domain.mark = Some(Mark { epoch: transfer.epoch, ..transfer.live? });
                 qemu.domain.disks =
-                    arrival.volumes.iter().map(|(pool, volume)| pool.path_of(volume)).collect();
+                    arrival.volumes.iter().map(|(pool, volume)| pool.source_of(volume)).collect();
                 self.all[ends.to].qemus.insert(vm?, qemu);
                 Some(Stage::Perform)
             }
@@ -125,8 +125,8 @@ impl Hosts {
     fn copy(&mut self, transfer: &Transfer, arrival: &Arrival, ends: &Ends, at_rest: bool) -> Option<()> {
         for ((pool, volume), (there, copy)) in transfer.volumes.iter().zip(&arrival.volumes) {
             if volume.location.share().is_none() && transfer.at_rest.contains(&volume.id) == at_rest {
-                let source = self.all[ends.from].files.get(&pool.path_of(volume))?.clone();
-                let copy = self.all[ends.to].files.get_mut(&there.path_of(copy))?;
+                let source = self.all[ends.from].files.get(&pool.source_of(volume))?.clone();
+                let copy = self.all[ends.to].files.get_mut(&there.source_of(copy))?;
                 copy.data = source.data;
                 // QEMU's mirror carries only what the guest sees.
                 if at_rest {

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
-use hostler_agent::desired::{Desired, holdings};
-use hostler_agent::ledger::Entry;
 use hostler_agent::plan::Action;
+use hostler_agent::stored::{Desired, Entry, holdings};
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
     ApiError, ErrorCode, Heartbeat, Holdings, HostClaim, JoinRequest, NewToken, Outcome,
@@ -385,13 +384,13 @@ impl World {
                     if let Some(told) = node.agent.as_mut().filter(|told| {
                         is_sent && node.has_peers && told.arrivals.contains_key(&peer.migration)
                     }) {
-                        told.must_plan |= told.observed.told.insert(peer.migration);
+                        told.must_plan |= told.observed.handed_over.insert(peer.migration);
                     }
                     Ok(())
                 }
                 _ => self.hosts.perform(number, part, running.is_shutdown),
             };
-            self.say(format_args!("n{number}: {} {result:?}", hostler_agent::describe(part)));
+            self.say(format_args!("n{number}: {part} {result:?}"));
             match (part, &result) {
                 (Action::Transfer(_), Err(_)) => self.count("a transfer that broke off"),
                 (Action::Snapshot(work), _) => match (work.task.verb, &result) {

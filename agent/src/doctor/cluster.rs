@@ -2,21 +2,21 @@
 
 use std::time::{Duration, SystemTime};
 
+use hostler_api::ClientConfig;
 use hostler_api::tls::{Identity, Subject};
 use hostler_api::wire::{Collection, Detail, Phase};
-use hostler_api::{Client, ClientConfig, ClientError};
+use hostler_client::{Client, ClientError};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
 
 use super::Finding;
-use crate::daemon::identity;
-use crate::host_identity::HostIdentity;
+use crate::stored::{HostIdentity, credentials};
 use crate::{AgentError, Folders};
 
 const TOLERATED_SKEW: Duration = Duration::from_secs(60);
 
 pub async fn membership(folders: &Folders) -> Vec<Finding> {
-    match identity(folders).and_then(|found| found.ok_or(AgentError::NotJoined)) {
+    match credentials(folders).and_then(|found| found.ok_or(AgentError::NotJoined)) {
         Ok((credentials, node)) => {
             let mut findings = access("node", &credentials).await;
             findings.push(host(folders, &credentials, node).await);

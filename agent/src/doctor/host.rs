@@ -12,8 +12,8 @@ use hostler_model::node::Virtualization;
 use hostler_model::value::VlanSet;
 
 use super::Finding;
-use crate::deadline::within;
-use crate::facts::Machine;
+use crate::observe::facts::Machine;
+use crate::threads::within;
 use crate::{Config, Folders};
 
 const POOL_DEADLINE: Duration = Duration::from_secs(10);
@@ -134,7 +134,7 @@ pub async fn links(config: &Config) -> Vec<Finding> {
 }
 
 fn survey(pool: Pool) -> Result<Survey, Fault> {
-    within(POOL_DEADLINE, &pool.folder().display().to_string(), move || pool.survey(&[]))
+    within(POOL_DEADLINE, &pool.key().to_string(), move || pool.survey(&[]))
 }
 
 pub fn storage(config: &Config, folders: &Folders, assignment: Option<&Assignment>) -> Vec<Finding> {
@@ -161,7 +161,7 @@ pub fn storage(config: &Config, folders: &Folders, assignment: Option<&Assignmen
         }
     };
     if folders.root().exists() {
-        let found = survey(Pool::new(folders.volumes(), account))
+        let found = survey(Pool::local(folders.volumes(), account))
             .map(|_| format!("QEMU's user can use {}", folders.volumes().display()));
         findings.push(Finding::new("volumes", found, "check that disk"));
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 pub use cluster::access;
 
-use crate::desired::Desired;
+use crate::stored::Desired;
 use crate::{Config, Folders};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

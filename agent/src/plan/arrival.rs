@@ -11,16 +11,16 @@ use hostler_model::value::Id;
 
 use super::departure::unreadable;
 use super::{Action, Blocker, Observed, Planner};
-use crate::ledger::Entry;
+use crate::stored::Entry;
 
 /// What one peer may send.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arrival {
-    /// The fingerprint of its public key.
+    /// The fingerprint of the peer's public key.
     pub key: String,
     pub epoch: Epoch,
     pub source_epoch: Epoch,
-    /// With its folder.
+    /// The VM's id and folder. `None` for a volume that moves on its own.
     pub vm: Option<(Id, PathBuf)>,
     pub volumes: Vec<(Pool, Volume)>,
 }
@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
             (Duty::Receive { peer }, Some(_)) => self.receive(migration, peer),
         };
         let status = status.unwrap_or_else(|blocker| match blocker {
-            Blocker::Fault(fault) if fault.lasting => MoveStatus::Failed(fault.message),
+            Blocker::Fault(fault) if fault.is_lasting() => MoveStatus::Failed(fault.message),
             blocker => MoveStatus::Working(blocker.message()),
         });
         self.plan.moves.insert(migration.id, status);
@@ -82,10 +82,10 @@ impl<'a> Planner<'a> {
             return Err(self.attempt(migration.id, None, Action::InOrder(actions.collect()), ""));
         }
         let status = self.plan.statuses.get(&vm.id).ok_or_else(Blocker::quietly)?;
-        Err(Fault { message: status.message.clone(), lasting: status.state == State::Failed }.into())
+        Err(Fault::lasting_if(status.state == State::Failed, &status.message).into())
     }
 
-    /// A fault here costs only the move, so every one ends it.
+    /// Makes the blank disks and the NICs. Any fault here ends the move, since that loses nothing.
     fn prepare(&mut self, migration: &Move) -> Result<(), Blocker> {
         let hypervisor = self.hypervisor()?;
         let mut blockers = Vec::new();
@@ -97,9 +97,9 @@ impl<'a> Planner<'a> {
             blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
         }
         for volume in &migration.volumes {
-            let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
+            let pool = self.pool_of(volume)?;
             match self.find(volume, &pool) {
-                Ok(None) if volume.location.share().is_none() => {
+                Ok(None) if volume.location.is_local() => {
                     let blank = Volume { image: None, ..volume.clone() };
                     blockers.push(self.attempt(
                         volume.id,
@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
                         "",
                     ));
                 }
-                // The source may still be making one on a share. It is looked for when the source calls.
+                // The source may still be making a volume on a share. It is looked for when the source calls.
                 Ok(_) => blockers.extend(self.is_busy(volume.id).then(Blocker::quietly)),
                 Err(blocker) => blockers.push(blocker),
             }
@@ -120,12 +120,10 @@ impl<'a> Planner<'a> {
     }
 
     fn receive(&mut self, migration: &Move, key: &str) -> Result<MoveStatus, Blocker> {
-        if self.observed.told.contains(&migration.id) {
+        if self.observed.handed_over.contains(&migration.id) {
             return Err(self.record(migration, Entry::Received));
         }
-        let with_pool = |volume: &Volume| {
-            Ok((self.setup.pool(&self.desired.assignment, volume.location.share())?, volume.clone()))
-        };
+        let with_pool = |volume: &Volume| Ok((self.pool_of(volume)?, volume.clone()));
         let arrival = Arrival {
             key: key.to_owned(),
             epoch: migration.epoch,

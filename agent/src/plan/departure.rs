@@ -14,7 +14,7 @@ use hostler_model::assigned::{Duty, Epoch, Goal, Move, Volume};
 use hostler_model::value::{ByteSize, Id};
 
 use super::{Action, Blocker, Planner};
-use crate::ledger::Entry;
+use crate::stored::Entry;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peer {
@@ -27,12 +27,12 @@ pub struct Peer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transfer {
     pub peer: Peer,
-    /// That of the destination.
+    /// The epoch that the destination will own it with.
     pub epoch: Epoch,
     pub bandwidth: Option<ByteSize>,
-    /// With its folder.
+    /// The VM's id and folder. `None` for a volume that moves on its own.
     pub vm: Option<(Id, PathBuf)>,
-    /// The domain, if it is running.
+    /// The mark of the VM's domain, if it is running.
     pub live: Option<Mark>,
     pub volumes: Vec<(Pool, Volume)>,
     /// The local volumes that no domain has open, and so are sent as files.
@@ -113,29 +113,27 @@ impl Planner<'_> {
                 }
             },
         };
-        let (mut actions, mut volumes, mut at_rest) =
-            (vec![Action::Record(migration.id, Entry::Begun)], Vec::new(), Vec::new());
+        let mut actions = vec![Action::Record(migration.id, Entry::Begun)];
+        let mut volumes = Vec::new();
+        let mut at_rest = Vec::new();
         for volume in &migration.volumes {
-            let (path, _) = self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)??;
-            let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
-            match self.open_in(&path) {
+            let (source, _) = self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)??;
+            let pool = self.pool_of(volume)?;
+            match self.open_in(&source) {
                 Some(holder) if holder.id != migration.subject() => return Err(self.in_use(holder, None)),
-                Some(_) if volume.location.share().is_none() && volume.has_snapshots => {
+                Some(_) if volume.location.is_local() && volume.has_snapshots => {
                     return Err(Fault::lasting(format!(
                         "a live copy would lose the snapshots of volume \"{}\"",
                         volume.name
                     ))
                     .into());
                 }
-                None if volume.location.share().is_none() => at_rest.push(volume.id),
+                None if volume.location.is_local() => at_rest.push(volume.id),
                 _ => {}
             }
-            actions.extend(
-                volume
-                    .location
-                    .share()
-                    .map(|_| Action::Claim(pool.clone(), volume.clone(), migration.source_epoch)),
-            );
+            if !volume.location.is_local() {
+                actions.push(Action::Claim(pool.clone(), volume.clone(), migration.source_epoch));
+            }
             volumes.push((pool, volume.clone()));
         }
         let vm = migration.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm)));
@@ -160,7 +158,7 @@ impl Planner<'_> {
         if let Some(vm) = &migration.vm {
             if let Some((_, mark)) = self.own_domain(hypervisor, vm).filter(|(_, mark)| is_meant(mark.epoch))
             {
-                // As a step of the move, so that a clean-up which came before it is done again.
+                // This is a step of the move and not of the VM, so that a clean-up which came before it is done again.
                 let destroy = Action::Operate { vm: vm.id, mark, operation: Operation::Destroy };
                 return Err(self.attempt(migration.id, None, destroy, ""));
             }
@@ -182,7 +180,7 @@ impl Planner<'_> {
             return Err(Blocker::quietly());
         }
         let pool = self.setup.local_pool();
-        let local = migration.volumes.iter().filter(|volume| volume.location.share().is_none());
+        let local = migration.volumes.iter().filter(|volume| volume.location.is_local());
         let mut actions: Vec<_> = local.map(|volume| Action::Erase(pool.clone(), volume.clone())).collect();
         let is_back = |vm: Id| {
             self.vms.iter().any(|own| own.id == vm)

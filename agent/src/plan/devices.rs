@@ -1,19 +1,20 @@
-//! Plans the NICs and disks of a running VM, one at a time, and what goes before what comes.
+//! Plans changes to the NICs and disks of a running VM. They are made one at a time, and removals come first.
 
 use hostler_api::wire::Lag;
 use hostler_drivers::vm::{DiskFile, Domain, Interface, Mark, Operation};
+use hostler_drivers::volume::DiskSource;
 use hostler_model::assigned::{Disk, Nic, Vm};
 
 use super::{Action, Blocker, Hypervisor, Planner};
 
 impl Planner<'_> {
-    fn path_of(&self, disk: &Disk) -> Option<std::path::PathBuf> {
+    fn source_of(&self, disk: &Disk) -> Option<DiskSource> {
         let volume = self.lookup.volumes.get(&disk.volume)?;
-        Some(self.setup.pool(&self.desired.assignment, volume.location.share()).ok()?.path_of(volume))
+        Some(self.pool_of(volume).ok()?.source_of(volume))
     }
 
-    pub(super) fn lists(&self, vm: &Vm, path: &std::path::Path) -> bool {
-        vm.disks.iter().any(|disk| self.path_of(disk).is_none_or(|own| own == path))
+    pub(super) fn lists(&self, vm: &Vm, source: &DiskSource) -> bool {
+        vm.disks.iter().any(|disk| self.source_of(disk).is_none_or(|own| own == *source))
     }
 
     pub(super) fn is_plugged(&self, nic: &Nic, hypervisor: &Hypervisor, domain: &Domain) -> bool {
@@ -43,7 +44,7 @@ impl Planner<'_> {
 
     /// The disk that the guest was started from stays until it stops, and its successor waits for that too.
     fn disk_change(&self, vm: &Vm, domain: &Domain) -> Result<Option<Operation>, Blocker> {
-        let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.path));
+        let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.source));
         if let Some(drive) = stale.clone().find(|drive| !drive.is_first) {
             return Ok(Some(Operation::Detach(drive.clone())));
         }
@@ -53,16 +54,16 @@ impl Planner<'_> {
         else {
             return Ok(None);
         };
-        let (path, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Blocker::quietly)??;
-        match self.open_in(&path) {
+        let (source, direct_io) = self.disks.get(&disk.volume).cloned().ok_or_else(Blocker::quietly)??;
+        match self.open_in(&source) {
             _ if self.is_reverting(disk.volume) => Err(Blocker::quietly()),
-            Some(holder) => Err(self.in_use(holder, Some(&path))),
-            None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, path, direct_io }))),
+            Some(holder) => Err(self.in_use(holder, Some(&source))),
+            None => Ok(Some(Operation::Attach(DiskFile { disk: *disk, source, direct_io }))),
         }
     }
 
     fn is_unattached(&self, disk: &Disk, domain: &Domain) -> bool {
-        self.path_of(disk).is_some_and(|path| !domain.disks.contains(&path))
+        self.source_of(disk).is_some_and(|source| !domain.disks.contains(&source))
     }
 
     /// A guest has the PCIe ports that it was started with, and no more.
@@ -72,7 +73,7 @@ impl Planner<'_> {
         nics.chain(disks).any(|slot| !domain.free_ports.contains(&slot))
     }
 
-    /// Returns what is worth saying, and whether a change is under way that has not failed.
+    /// Returns a message for the VM's status, and whether a change is under way that has not failed.
     pub(super) fn change_devices(
         &mut self,
         vm: &Vm,
@@ -117,9 +118,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn lag(&self, vm: &Vm, domain: &Domain, mark: Mark, is_changing: bool) -> Option<Lag> {
-        let is_open = |disk: &Disk| self.path_of(disk).is_some_and(|path| domain.disks.contains(&path));
+        let is_open = |disk: &Disk| self.source_of(disk).is_some_and(|source| domain.disks.contains(&source));
         let disks =
-            !vm.disks.iter().all(is_open) || domain.drives.iter().any(|drive| !self.lists(vm, &drive.path));
+            !vm.disks.iter().all(is_open) || domain.drives.iter().any(|drive| !self.lists(vm, &drive.source));
         (disks || is_changing || mark.generation != vm.generation).then_some(Lag {
             generation: mark.generation,
             disks,

@@ -3,17 +3,16 @@
 //! QEMU's lock is what stops a second writer. Claims decide who should hold it, and nothing here waits a time out in
 //! order to take it.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hostler_drivers::vm::{Domain, Mark, Operation, RunState};
-use hostler_drivers::volume::{Pool, Stored};
+use hostler_drivers::volume::{DiskSource, Pool, Stored, outclaimed};
 use hostler_model::assigned::{Duty, Epoch, Vm, Volume};
 
 use super::{Action, Blocker, Planner};
-use crate::ledger::Entry;
+use crate::stored::Entry;
 
-/// How long the scheduler has been out of reach when it has been tried in vain.
+/// The node counts as cut off only after the scheduler has been out of reach for this long.
 const IN_VAIN: Duration = Duration::from_secs(5);
 /// A share counts as out of reach only when a look at it is this late, so the looks begin this early.
 const LEAD: Duration = Duration::from_secs(10);
@@ -21,9 +20,8 @@ const LEAD: Duration = Duration::from_secs(10);
 impl<'a> Planner<'a> {
     fn shared(&self, vm: &Vm) -> Vec<(Pool, &'a Volume)> {
         let volumes = vm.disks.iter().filter_map(|disk| self.lookup.volumes.get(&disk.volume));
-        let pool =
-            |volume: &Volume| self.setup.pool(&self.desired.assignment, Some(volume.location.share()?)).ok();
-        volumes.filter_map(|volume| Some((pool(volume)?, *volume))).collect()
+        let shared = volumes.filter(|volume| !volume.location.is_local());
+        shared.filter_map(|volume| Some((self.pool_of(volume).ok()?, *volume))).collect()
     }
 
     fn stored(&self, vm: &Vm) -> Vec<(Pool, &'a Volume, Stored)> {
@@ -34,19 +32,20 @@ impl<'a> Planner<'a> {
     }
 
     fn watch(&mut self, vm: &Vm) {
-        self.plan.watched.extend(self.shared(vm).iter().map(|(pool, _)| pool.folder().to_owned()));
+        self.plan.watched.extend(self.shared(vm).iter().map(|(pool, _)| pool.key()));
     }
 
-    /// Any local domain of the VM has the files open, whatever its spec says by now.
-    pub(super) fn shared_files(&self, domain: &Domain) -> Vec<PathBuf> {
-        domain.disks.iter().filter(|path| !path.starts_with(self.setup.folders.volumes())).cloned().collect()
+    /// The shared disks that a domain has open, whatever its VM's spec says by now.
+    pub(super) fn shared_disks(&self, domain: &Domain) -> Vec<DiskSource> {
+        let local = self.setup.local_pool();
+        domain.disks.iter().filter(|source| !local.holds(source)).cloned().collect()
     }
 
     fn is_outclaimed(&self, vm: &Vm, epoch: Epoch) -> bool {
         self.stored(vm).iter().any(|(_, _, stored)| stored.claim > epoch.max(vm.ownership.epoch))
     }
 
-    /// Whether another node is trying to start it.
+    /// Whether another node is trying to start the VM.
     pub(super) fn is_yielded(&self, vm: &Vm) -> bool {
         self.migration(vm.id, |duty| *duty == Duty::Yield).is_some()
     }
@@ -60,7 +59,7 @@ impl<'a> Planner<'a> {
         self.cut_off_at(time).is_some_and(|at| at <= self.now)
     }
 
-    /// Whether another node may be running it, and answering for its addresses.
+    /// Whether another node may be running the VM, and answering for its addresses.
     pub(super) fn may_have_a_twin(&self, vm: &Vm) -> bool {
         let domain = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
         if domain.is_some_and(|(_, mark)| mark.epoch < vm.ownership.since) {
@@ -89,12 +88,15 @@ impl<'a> Planner<'a> {
             let times =
                 [Duration::ZERO, tolerated.saturating_sub(LEAD), tolerated].map(|time| self.cut_off_at(time));
             let now = self.now;
-            times.into_iter().flatten().filter(|at| *at > now).for_each(|at| self.wake_at(at));
+            for at in times.into_iter().flatten().filter(|at| *at > now) {
+                self.wake_at(at);
+            }
             if self.is_cut_off_for(tolerated.saturating_sub(LEAD)) {
                 self.watch(vm);
             }
         }
-        // It has not run here, and only stands in the way. But a failover that is contested may yet be called off.
+        // A held domain has not run here, so ending it loses nothing. A yielded one is kept, since the other node's
+        // failover may yet be called off.
         let is_waiting = domain.is_held && domain.state != RunState::Running && !self.is_yielded(vm);
         if is_waiting {
             self.watch(vm);
@@ -124,7 +126,7 @@ impl<'a> Planner<'a> {
         if let Some((_, volume, _)) =
             self.stored(vm).into_iter().find(|(_, _, stored)| stored.claim > vm.ownership.epoch)
         {
-            return Err(Pool::outclaimed(volume).into());
+            return Err(outclaimed(volume).into());
         }
         Ok(self
             .shared(vm)
@@ -133,7 +135,7 @@ impl<'a> Planner<'a> {
             .collect())
     }
 
-    /// The claim comes first, since it is what tells an owner that is cut off to let go.
+    /// The claim comes first, since it is what tells an owner that is cut off to let go of the lock.
     pub(super) fn await_locks(&mut self, vm: &Vm) -> Result<(), Blocker> {
         let Some((_, volume, _)) = self.stored(vm).into_iter().find(|(_, _, stored)| stored.is_locked) else {
             return Ok(());

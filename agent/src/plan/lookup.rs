@@ -1,14 +1,13 @@
 //! Indexes over what is assigned, observed and under way, so that a plan costs in line with the node's size.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
 
 use hostler_drivers::vm::{Domain, Operation};
+use hostler_drivers::volume::DiskSource;
 use hostler_model::assigned::{Assignment, Verb, Vm, Volume};
 use hostler_model::value::Id;
 
-use super::{Action, Observed, Setup};
-use crate::history::History;
+use super::{Action, History, Observed, Setup};
 
 #[derive(Default)]
 pub(super) struct Lookup<'a> {
@@ -16,13 +15,13 @@ pub(super) struct Lookup<'a> {
     pub volumes: HashMap<Id, &'a Volume>,
     /// For each volume, the VM that lists it.
     pub users: HashMap<Id, &'a Vm>,
-    /// For each open file, the domain that has it open.
-    pub holders: HashMap<&'a Path, &'a Domain>,
-    /// The files that a step under way is handing to a QEMU.
-    pub opening: HashSet<&'a Path>,
-    pub files_to_erase: HashSet<PathBuf>,
-    /// For each file that is to go back to a snapshot, its volume.
-    pub files_to_revert: HashMap<PathBuf, Id>,
+    /// For each open disk, the domain that has it open.
+    pub holders: HashMap<&'a DiskSource, &'a Domain>,
+    /// The disks that a step under way is handing to a QEMU.
+    pub opening: HashSet<&'a DiskSource>,
+    pub disks_to_erase: HashSet<DiskSource>,
+    /// For each disk that is to go back to a snapshot, its volume.
+    pub disks_to_revert: HashMap<DiskSource, Id>,
     /// The subjects that this plan has a step for.
     pub stepping: HashSet<Id>,
     /// The VMs and volumes that a step is sending to another node.
@@ -46,30 +45,27 @@ impl<'a> Lookup<'a> {
         }
         for volume in volumes {
             lookup.volumes.entry(volume.id).or_insert(volume);
-            let path =
-                || setup.pool(assignment, volume.location.share()).ok().map(|pool| pool.path_of(volume));
+            let source = || setup.pool(assignment, volume.location).ok().map(|pool| pool.source_of(volume));
             if volume.erase {
-                lookup.files_to_erase.extend(path());
+                lookup.disks_to_erase.extend(source());
             }
             if volume.task.is_some_and(|task| task.verb == Verb::Revert) {
-                lookup.files_to_revert.extend(path().map(|path| (path, volume.id)));
+                lookup.disks_to_revert.extend(source().map(|source| (source, volume.id)));
             }
         }
         for domain in observed.hypervisor.iter().flatten().flat_map(|hypervisor| hypervisor.domains.values())
         {
-            for path in &domain.disks {
-                lookup.holders.entry(path).or_insert(domain);
+            for source in &domain.disks {
+                lookup.holders.entry(source).or_insert(domain);
             }
         }
         for action in history.busy.values() {
             lookup.note_sending(action);
             for part in action.parts() {
                 match part {
-                    Action::Start(vm) => {
-                        lookup.opening.extend(vm.disks.iter().map(|disk| disk.path.as_path()))
-                    }
+                    Action::Start(vm) => lookup.opening.extend(vm.disks.iter().map(|disk| &disk.source)),
                     Action::Operate { operation: Operation::Attach(disk), .. } => {
-                        lookup.opening.insert(&disk.path);
+                        lookup.opening.insert(&disk.source);
                     }
                     _ => {}
                 }

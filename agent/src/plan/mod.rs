@@ -3,39 +3,43 @@
 //! It is pure, and the time is an argument. Whatever has not been observed is unknown, never absent: nothing is
 //! created, started or erased on the strength of a listing that failed.
 
+mod action;
 mod arrival;
 mod departure;
 mod devices;
 mod fence;
+mod history;
 mod lookup;
 mod network;
+mod observed;
 mod snapshot;
 mod storage;
+pub mod surroundings;
 mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hostler_api::wire::{MoveStatus, State, Status, TaskEnd};
 use hostler_drivers::Fault;
-use hostler_drivers::network::{Wired, Wiring};
-use hostler_drivers::vm::{Definition, Domain, Mark, Operation};
-use hostler_drivers::volume::{Account, Pool, Survey};
-use hostler_model::assigned::{Assignment, Duty, Epoch, Move, Task, Vm, Volume};
-use hostler_model::kinds::Download;
-use hostler_model::node::{Capacity, Virtualization};
-use hostler_model::value::{ByteSize, Creation, Id};
+use hostler_drivers::network::Wiring;
+use hostler_drivers::vm::Domain;
+use hostler_drivers::volume::{Account, DiskSource, Pool, PoolKey};
+use hostler_model::assigned::{Assignment, Duty, Move, Vm, Volume};
+use hostler_model::kinds::{Download, Location};
+use hostler_model::node::Capacity;
+use hostler_model::value::{Creation, Id};
 
 use crate::Folders;
-use crate::desired::Desired;
-use crate::history::History;
-use crate::ledger::Entry;
+use crate::stored::Desired;
 use lookup::Lookup;
 
+pub use action::{Action, Step};
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
+pub use history::History;
+pub use observed::{Fetch, Hypervisor, Observed};
 pub use snapshot::SnapshotWork;
 
 /// What is fixed for a run of the agent.
@@ -44,119 +48,6 @@ pub struct Setup {
     pub folders: Folders,
     pub account: Account,
     pub shutdown_timeout: Duration,
-}
-
-/// The latest look at the host. A missing entry has not been looked at yet.
-#[derive(Clone, Debug, Default)]
-pub struct Observed {
-    pub hypervisor: Option<Result<Hypervisor, Fault>>,
-    /// By the pool's folder.
-    pub pools: BTreeMap<PathBuf, Result<Survey, Fault>>,
-    /// When each pool was first asked about.
-    pub first_seen: BTreeMap<PathBuf, Instant>,
-    pub downloads: BTreeMap<Download, Fetch>,
-    pub address: Option<IpAddr>,
-    pub surroundings: crate::surroundings::Seen,
-    /// The wiring that was last worked on, and how it fared.
-    pub wired: Option<(Wiring, Wired)>,
-    /// The scheduler has answered, or has had its time to. Until then the stored assignment changes no VM.
-    pub has_asked: bool,
-    /// When the scheduler was last heard, if it has not been reached since.
-    pub cut_off_since: Option<Instant>,
-    /// The state folder is a copy, and another host is the node. Nothing is started, stopped or changed.
-    pub is_second_host: bool,
-    /// The assignment would survive a crash. No move is acted on before.
-    pub is_stored: bool,
-    /// The reverts in the assignment that a crash would bring back. Only these are carried out, so that no guest starts
-    /// on half-reverted disks. No guest starts on their volumes, since a repeated revert would undo its writes.
-    pub stored_reverts: BTreeMap<Id, Task>,
-    pub ledger: BTreeMap<Id, Entry>,
-    /// The moves that the listener is ready for, or why it is for none.
-    pub listening: Option<Result<BTreeSet<Id>, Fault>>,
-    /// The moves whose source has said that it has handed over.
-    pub told: BTreeSet<Id>,
-    /// The bytes that each move has sent, and its total.
-    pub sent: BTreeMap<Id, (u64, u64)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hypervisor {
-    /// How guests run here, or why none can.
-    pub virtualization: Result<Virtualization, Fault>,
-    pub domains: BTreeMap<Id, Domain>,
-    /// The taps that a process had open, just after the domains were listed.
-    pub open_taps: BTreeSet<String>,
-    /// The VMs whose guests have shut themselves down, each with the mark that its domain had.
-    pub shut_down: BTreeMap<Id, Mark>,
-}
-
-/// How far an image's download has come.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fetch {
-    Under { received: ByteSize, length: Option<ByteSize> },
-    Cached,
-    Failed(Fault),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Start(Box<Definition>),
-    Operate {
-        vm: Id,
-        mark: Mark,
-        operation: Operation,
-    },
-    /// Removes the logs of a deleted VM.
-    Forget {
-        vm: Id,
-        folder: PathBuf,
-    },
-    Create(Pool, Volume),
-    Grow(Pool, Volume),
-    Erase(Pool, Volume),
-    Snapshot(Box<SnapshotWork>),
-    /// Sets room aside for deleting the volume's snapshots.
-    Reserve(Pool, Volume),
-    Mount(Pool),
-    MakeFolder(Pool),
-    RemoveFolder(Pool),
-    /// Fails if a later epoch has claimed the volume.
-    Claim(Pool, Volume, Epoch),
-    /// Fails if the move has another outcome.
-    Record(Id, Entry),
-    /// Drops the entry of a move that is over.
-    DropLedgerEntry(Id),
-    /// Succeeds when the destination has everything, synced, and no QEMU is left here.
-    Transfer(Box<Transfer>),
-    /// Tells the destination of the handover.
-    NotifyHandover(Peer),
-    /// Ends at the first that fails.
-    InOrder(Vec<Action>),
-}
-
-impl Action {
-    pub fn parts(&self) -> &[Self] {
-        if let Self::InOrder(parts) = self { parts } else { std::slice::from_ref(self) }
-    }
-
-    fn starts(&self) -> Option<&Definition> {
-        self.parts().iter().find_map(|part| if let Self::Start(vm) = part { Some(&**vm) } else { None })
-    }
-
-    fn transfers(&self) -> Option<&Transfer> {
-        self.parts()
-            .iter()
-            .find_map(|part| if let Self::Transfer(migration) = part { Some(&**migration) } else { None })
-    }
-}
-
-/// At most one step is under way for each subject.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Step {
-    pub subject: Id,
-    pub action: Action,
-    /// The pool to look at afterwards; `None` for the domains.
-    pub pool: Option<Pool>,
 }
 
 #[derive(Debug, Default)]
@@ -179,7 +70,7 @@ pub struct Plan {
     /// The moves to listen for.
     pub arrivals: BTreeMap<Id, Arrival>,
     /// The pools whose claims or locks are being waited on.
-    pub watched: BTreeSet<PathBuf>,
+    pub watched: BTreeSet<PoolKey>,
     /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
     pub newly_made: Vec<Id>,
     /// VMs that are being shut down.
@@ -201,12 +92,14 @@ pub struct Guest {
 
 impl Setup {
     pub fn local_pool(&self) -> Pool {
-        Pool::new(self.folders.volumes(), self.account)
+        Pool::local(self.folders.volumes(), self.account)
     }
 
-    /// The pool of a share, or the node's own for `None`.
-    pub fn pool(&self, assignment: &Assignment, share: Option<Id>) -> Result<Pool, Fault> {
-        let Some(id) = share else { return Ok(self.local_pool()) };
+    pub fn pool(&self, assignment: &Assignment, location: Location) -> Result<Pool, Fault> {
+        let id = match location {
+            Location::Local => return Ok(self.local_pool()),
+            Location::Share(id) => id,
+        };
         let share = assignment.shares.iter().find(|share| share.id == id);
         share
             .map(|share| Pool::on_share(share, self.account))
@@ -239,12 +132,20 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     planner.plan.wiring = planner.wiring();
     planner.networks();
     planner.pools();
-    planner.volumes.clone().into_iter().for_each(|volume| planner.volume(volume));
+    for volume in planner.volumes.clone() {
+        planner.volume(volume);
+    }
     // A departure decides before its VM is touched, and an arrival reports on what was done to its VM.
-    assignment.moves.iter().for_each(|migration| planner.departure(migration));
+    for migration in &assignment.moves {
+        planner.departure(migration);
+    }
     planner.tasks();
-    planner.vms.clone().into_iter().for_each(|vm| planner.vm(vm));
-    assignment.moves.iter().for_each(|migration| planner.arrival(migration));
+    for vm in planner.vms.clone() {
+        planner.vm(vm);
+    }
+    for migration in &assignment.moves {
+        planner.arrival(migration);
+    }
     for migration in
         observed.ledger.keys().filter(|migration| observed.is_stored && !desired.is_moving(**migration))
     {
@@ -281,7 +182,9 @@ impl Blocker {
     fn status(self, creation: Option<Creation>) -> Status {
         let (state, message) = match self {
             Self::Waiting(message) => (State::Working, message),
-            Self::Fault(fault) => (if fault.lasting { State::Failed } else { State::Working }, fault.message),
+            Self::Fault(fault) => {
+                (if fault.is_lasting() { State::Failed } else { State::Working }, fault.message)
+            }
             Self::Blind(fault) => (State::Unknown, fault.message),
         };
         Status::new(state, message, creation)
@@ -300,13 +203,13 @@ struct Planner<'a> {
     observed: &'a Observed,
     history: &'a History,
     now: Instant,
-    /// The node's own, and those that a move lets it run.
+    /// The node's own VMs, and those that a move lets it run.
     vms: Vec<&'a Vm>,
     volumes: Vec<&'a Volume>,
     lookup: Lookup<'a>,
     plan: Plan,
-    /// Each volume's file and whether it takes direct I/O, or why no VM can use it yet.
-    disks: BTreeMap<Id, Result<(PathBuf, bool), Blocker>>,
+    /// Each volume's source and whether it takes direct I/O, or why no VM can use it yet.
+    disks: BTreeMap<Id, Result<(DiskSource, bool), Blocker>>,
 }
 
 impl<'a> Planner<'a> {
@@ -319,9 +222,13 @@ impl<'a> Planner<'a> {
             .map_err(|fault| Blocker::Blind(fault.clone()))
     }
 
-    /// The domain that had a file open at the last look.
-    fn open_in(&self, path: &std::path::Path) -> Option<&'a Domain> {
-        self.lookup.holders.get(path).copied()
+    fn pool_of(&self, volume: &Volume) -> Result<Pool, Fault> {
+        self.setup.pool(&self.desired.assignment, volume.location)
+    }
+
+    /// The domain that had a disk open at the last look.
+    fn open_in(&self, source: &DiskSource) -> Option<&'a Domain> {
+        self.lookup.holders.get(source).copied()
     }
 
     /// The move of a VM or a volume in which this node has such a duty.

@@ -32,7 +32,7 @@ impl<'a> Planner<'a> {
         let has_left = |vm: Id| self.migration(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
         let unclaimed = self.desired.unclaimed.iter().filter(|old| may_run(&old.vm) && !has_left(old.vm.id));
         let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
-        let surroundings = crate::surroundings::of(assignment, &self.observed.surroundings);
+        let surroundings = super::surroundings::of(assignment, &self.observed.surroundings);
         let mut wiring = Wiring { address: self.observed.address, surroundings, ..Wiring::default() };
         let mut listed = HashSet::new();
         for (vm, networks) in assigned.chain(unclaimed) {

@@ -11,7 +11,7 @@ use hostler_model::value::Id;
 
 use super::{Action, Blocker, Planner};
 
-/// After this many failures in a row, all but a revert is given up.
+/// After this many failures in a row, a task is given up, unless it is a revert.
 const TRIES: u32 = 3;
 
 type Volumes = Vec<(Pool, Volume)>;
@@ -44,14 +44,18 @@ impl<'a> Planner<'a> {
         }
         let mut groups = BTreeMap::<_, Vec<&'a Volume>>::new();
         for volume in self.volumes.iter().filter(|volume| !volume.erase) {
-            // What is being deleted may have gone to several VMs since, and needs no common instant.
-            let key = volume.task.map(|task| (task, (task.verb == Verb::Delete).then_some(volume.id)));
-            key.into_iter().for_each(|key| groups.entry(key).or_default().push(volume));
+            // A snapshot is deleted from each volume on its own, since the volumes may belong to several VMs by now.
+            if let Some(task) = volume.task {
+                groups
+                    .entry((task, (task.verb == Verb::Delete).then_some(volume.id)))
+                    .or_default()
+                    .push(volume);
+            }
         }
         for ((task, _), volumes) in groups {
             let failure = match self.task(task, &volumes) {
                 Ok(()) => None,
-                Err(Blocker::Fault(fault)) if fault.lasting => Some(fault.message),
+                Err(Blocker::Fault(fault)) if fault.is_lasting() => Some(fault.message),
                 Err(blocker) => {
                     let why = blocker.message();
                     for volume in volumes.iter().filter(|_| !why.is_empty()) {
@@ -72,7 +76,7 @@ impl<'a> Planner<'a> {
     }
 
     fn task(&mut self, task: Task, volumes: &[&'a Volume]) -> Result<(), Blocker> {
-        // One whose volumes are reverted in part must never be given up, whatever has gone wrong.
+        // A revert may have changed some of its volumes already, so it is never given up, whatever has gone wrong.
         let is_final = |blocker| match blocker {
             Blocker::Fault(fault) if task.verb == Verb::Revert => Blocker::Waiting(fault.message),
             blocker => blocker,
@@ -80,20 +84,21 @@ impl<'a> Planner<'a> {
         // Once the scheduler may have heard of a failure, the task is not tried again, even if the VM has stopped since.
         if let Some(past) = self.history.past_task(task, volumes.iter().map(|volume| volume.id))
             && let Err(fault) = &past.result
-            && (fault.lasting || (task.verb != Verb::Revert && past.times >= TRIES))
+            && (fault.is_lasting() || (task.verb != Verb::Revert && past.times >= TRIES))
         {
             return Err(Fault::lasting(fault).into());
         }
         if task.verb == Verb::Revert && !volumes.iter().all(|volume| self.is_revert_stored(volume)) {
             return Err(Blocker::unstored());
         }
-        let (mut holder, mut open, mut closed) = (None::<&Domain>, Vec::new(), Vec::new());
+        let mut holder = None::<&Domain>;
+        let mut open = Vec::new();
+        let mut closed = Vec::new();
         for volume in volumes {
-            let (path, _) =
+            let (source, _) =
                 self.disks.get(&volume.id).cloned().ok_or_else(Blocker::quietly)?.map_err(is_final)?;
-            let entry =
-                (self.setup.pool(&self.desired.assignment, volume.location.share())?, (*volume).clone());
-            match self.holder(&path)? {
+            let entry = (self.pool_of(volume)?, (*volume).clone());
+            match self.holder(&source)? {
                 None => closed.push(entry),
                 Some(domain) if holder.replace(domain).is_none_or(|other| other.id == domain.id) => {
                     open.push(entry)

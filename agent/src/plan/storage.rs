@@ -1,12 +1,11 @@
 //! Plans shares and volumes.
 
-use std::path::Path;
 use std::time::Duration;
 
 use hostler_api::wire::State;
 use hostler_drivers::Fault;
 use hostler_drivers::vm::{Domain, Operation};
-use hostler_drivers::volume::{Pool, Stored, Survey, cut_short};
+use hostler_drivers::volume::{DiskSource, Pool, Stored, Survey, cut_short};
 use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::kinds::{Download, Image};
@@ -22,7 +21,7 @@ impl<'a> Planner<'a> {
         Ok(self
             .observed
             .pools
-            .get(pool.folder())
+            .get(&pool.key())
             .ok_or_else(Blocker::quietly)?
             .as_ref()
             .map_err(Fault::clone)?)
@@ -44,7 +43,7 @@ impl<'a> Planner<'a> {
 
     fn share(&mut self, share: &Share) -> Result<(State, String), Blocker> {
         let pool = Pool::on_share(share, self.setup.account);
-        let offer_at = self.observed.first_seen.get(pool.folder()).copied().unwrap_or(self.now) + HEAD_START;
+        let offer_at = self.observed.first_seen.get(&pool.key()).copied().unwrap_or(self.now) + HEAD_START;
         let survey = match self.survey(&pool) {
             Ok(Survey::Unmounted) => {
                 Err(self.attempt(share.id, Some(&pool), Action::Mount(pool.clone()), ""))
@@ -95,7 +94,7 @@ impl<'a> Planner<'a> {
 
     fn entry(&self, volume: &Volume, pool: &Pool) -> Result<&'a Result<Option<Stored>, Fault>, Blocker> {
         match self.survey(pool)? {
-            Survey::Found { files, .. } => files.get(&pool.path_of(volume)).ok_or_else(Blocker::quietly),
+            Survey::Found { disks, .. } => disks.get(&pool.source_of(volume)).ok_or_else(Blocker::quietly),
             Survey::Unmounted => {
                 let mounting = volume
                     .location
@@ -105,14 +104,14 @@ impl<'a> Planner<'a> {
                     .and_then(|past| past.result.clone().err())
                     .map_or_else(Blocker::quietly, Blocker::Fault))
             }
-            Survey::NoFolder { .. } if volume.location.share().is_some() => Err(not_mounted(pool).into()),
+            Survey::NoFolder { .. } if !volume.location.is_local() => Err(not_mounted(pool).into()),
             Survey::NoFolder { .. } => Err(Blocker::quietly()),
         }
     }
 
     fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Blocker> {
-        let pool = self.setup.pool(&self.desired.assignment, volume.location.share())?;
-        let (path, found) = (pool.path_of(volume), self.entry(volume, &pool)?);
+        let pool = self.pool_of(volume)?;
+        let (source, found) = (pool.source_of(volume), self.entry(volume, &pool)?);
         match found.clone() {
             Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
             _ if self.is_frozen(volume.id) => Err(Blocker::quietly()),
@@ -121,16 +120,13 @@ impl<'a> Planner<'a> {
             Ok(None) if volume.may_be_gone => reached(State::Gone),
             Ok(None) if volume.made => {
                 let remedy = "put the file back, or delete the volume";
-                Err(Fault::lasting(format!(
-                    "{} is missing, and will not be made again; {remedy}",
-                    path.display()
-                ))
-                .into())
+                Err(Fault::lasting(format!("{source} is missing, and will not be made again; {remedy}"))
+                    .into())
             }
             // After a crash, the node would not know that it has it, and could not tell a restored scheduler.
             Ok(None) if !self.observed.is_stored => Err(Blocker::unstored()),
             // Another node may have made it since, and erased it.
-            Ok(None) if volume.location.share().is_some() && self.observed.cut_off_since.is_some() => {
+            Ok(None) if !volume.location.is_local() && self.observed.cut_off_since.is_some() => {
                 Err(Blocker::Waiting("asking the scheduler".to_owned()))
             }
             Ok(None) => {
@@ -165,15 +161,15 @@ impl<'a> Planner<'a> {
     }
 
     fn keep(&mut self, volume: &Volume, pool: &Pool, stored: Stored) -> Result<(State, String), Blocker> {
-        let path = pool.path_of(volume);
+        let source = pool.source_of(volume);
         if !volume.made {
             self.plan.newly_made.push(volume.id);
         }
         if stored.is_cut_short {
-            return Err(cut_short(&path).into());
+            return Err(cut_short(&source).into());
         }
         if stored.size < volume.size {
-            let action = match self.holder(&path)? {
+            let action = match self.holder(&source)? {
                 None => Action::Grow(pool.clone(), volume.clone()),
                 Some(Domain { id, mark: Some(mark), .. })
                     if mark.cluster == self.desired.assignment.cluster =>
@@ -181,7 +177,7 @@ impl<'a> Planner<'a> {
                     Action::Operate {
                         vm: *id,
                         mark: *mark,
-                        operation: Operation::GrowDisk { path, size: volume.size },
+                        operation: Operation::GrowDisk { source, size: volume.size },
                     }
                 }
                 Some(foreign) => return Err(self.in_use(foreign, None)),
@@ -200,14 +196,14 @@ impl<'a> Planner<'a> {
         if stored.lacks_reserve && volume.task.is_none() && self.observed.cut_off_since.is_none() {
             self.attempt(volume.id, Some(pool), Action::Reserve(pool.clone(), volume.clone()), "");
         }
-        self.disks.insert(volume.id, Ok((path, stored.direct_io)));
+        self.disks.insert(volume.id, Ok((source, stored.direct_io)));
         reached(State::Ready)
     }
 
     fn erase(&mut self, volume: &Volume, pool: &Pool, is_absent: bool) -> Result<(State, String), Blocker> {
-        let path = pool.path_of(volume);
-        if let Some(domain) = self.holder(&path)? {
-            return Err(self.in_use(domain, Some(&path)));
+        let source = pool.source_of(volume);
+        if let Some(domain) = self.holder(&source)? {
+            return Err(self.in_use(domain, Some(&source)));
         }
         let action = Action::Erase(pool.clone(), volume.clone());
         if !is_absent {
@@ -217,14 +213,15 @@ impl<'a> Planner<'a> {
         self.clean_up(volume.id, Some(pool), action).and(reached(State::Gone))
     }
 
-    /// It lasts unless the holder is on its way down, or is letting go of the file.
-    pub(super) fn in_use(&self, holder: &Domain, file: Option<&Path>) -> Blocker {
-        let drive = holder.drives.iter().find(|drive| Some(drive.path.as_path()) == file && !drive.is_first);
+    /// Why a disk that `holder` has open cannot be used. It is a lasting fault, unless the holder is stopping or is
+    /// letting go of the disk.
+    pub(super) fn in_use(&self, holder: &Domain, disk: Option<&DiskSource>) -> Blocker {
+        let drive = holder.drives.iter().find(|drive| Some(&drive.source) == disk && !drive.is_first);
         match self.lookup.vms.get(&holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
                 Blocker::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))
             }
-            Some(vm) if drive.is_some_and(|drive| !self.lists(vm, &drive.path)) => {
+            Some(vm) if drive.is_some_and(|drive| !self.lists(vm, &drive.source)) => {
                 Blocker::Waiting(format!("waiting for vm \"{}\" to let go of it", vm.name))
             }
             Some(vm) => Fault::lasting(format!(
@@ -237,12 +234,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The domain that has a file open. Until that is certain, the answer is to wait.
-    pub(super) fn holder(&self, path: &Path) -> Result<Option<&'a Domain>, Blocker> {
-        if self.lookup.opening.contains(path) {
+    /// The domain that has a disk open. Until that is certain, the answer is to wait.
+    pub(super) fn holder(&self, source: &DiskSource) -> Result<Option<&'a Domain>, Blocker> {
+        if self.lookup.opening.contains(source) {
             return Err(Blocker::quietly());
         }
-        self.hypervisor().map(|_| self.open_in(path))
+        self.hypervisor().map(|_| self.open_in(source))
     }
 }
 
@@ -251,5 +248,5 @@ fn not_mounted(pool: &Pool) -> Fault {
         Some(_) => "check that the server still exports the same folder",
         None => "check that the share is mounted on this node",
     };
-    Fault::passing(format!("{} is not there; {remedy}", pool.folder().display()))
+    Fault::passing(format!("{} is not there; {remedy}", pool.key()))
 }

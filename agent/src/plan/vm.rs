@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use hostler_api::wire::State;
-use hostler_drivers::Fault;
 use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunState, Seed};
+use hostler_drivers::volume::DiskSource;
+use hostler_drivers::{Fault, FaultKind};
 use hostler_model::assigned::{Goal, Nic, Vm};
 use hostler_model::node::Capacity;
 
@@ -123,7 +124,7 @@ impl<'a> Planner<'a> {
     /// Lets a domain run that is paused or held, if it is still this node's to run. Returns what stands in the way.
     fn resume(&mut self, vm: &Vm, domain: &Domain, mark: Mark) -> Option<String> {
         if domain.state == RunState::PausedByDisk {
-            return self.operate(vm, mark, Operation::Recover { shared: self.shared_files(domain) });
+            return self.operate(vm, mark, Operation::Recover { shared: self.shared_disks(domain) });
         }
         let blocker = match self.may_run(vm).and_then(|()| self.release(vm, mark)) {
             Ok(actions) => self.attempt(vm.id, None, Action::InOrder(actions), ""),
@@ -132,18 +133,19 @@ impl<'a> Planner<'a> {
         Some(blocker.message()).filter(|message| !message.is_empty())
     }
 
-    fn is_reverting_file(&self, path: &std::path::Path) -> bool {
+    fn is_reverting_disk(&self, source: &DiskSource) -> bool {
         self.lookup
-            .files_to_revert
-            .get(path)
+            .disks_to_revert
+            .get(source)
             .filter(|id| self.lookup.volumes.get(id).is_some_and(|volume| self.is_revert_stored(volume)))
             .and_then(|volume| self.disks.get(volume))
             .is_some_and(Result::is_ok)
     }
 
-    /// A stored assignment is not believed in this, since the revert may be over.
+    /// While the scheduler is out of reach this is false, since the stored assignment's revert may be over by now.
     fn has_reverting_disk(&self, domain: &Domain) -> bool {
-        self.observed.cut_off_since.is_none() && domain.disks.iter().any(|path| self.is_reverting_file(path))
+        self.observed.cut_off_since.is_none()
+            && domain.disks.iter().any(|source| self.is_reverting_disk(source))
     }
 
     pub(super) fn may_run(&self, vm: &Vm) -> Result<(), Blocker> {
@@ -175,11 +177,11 @@ impl<'a> Planner<'a> {
                 _ if self.observed.stored_reverts.contains_key(&disk.volume) => {
                     blockers.push(Blocker::unstored())
                 }
-                Some(Ok((path, direct_io))) => {
-                    match self.open_in(&path).map(|holder| self.in_use(holder, Some(&path))) {
+                Some(Ok((source, direct_io))) => {
+                    match self.open_in(&source).map(|holder| self.in_use(holder, Some(&source))) {
                         Some(Blocker::Fault(fault)) => blockers.push(fault.of(what).into()),
                         Some(blocker) => blockers.push(blocker),
-                        None => disks.push(DiskFile { disk: *disk, path, direct_io }),
+                        None => disks.push(DiskFile { disk: *disk, source, direct_io }),
                     }
                 }
                 Some(Err(Blocker::Fault(fault))) => blockers.push(fault.of(what).into()),
@@ -188,9 +190,9 @@ impl<'a> Planner<'a> {
         }
         blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
         blockers.extend(self.may_run(vm).err());
-        // A cause says more than a wait, and a lasting one most.
+        // A lasting fault is reported before a passing one, and any fault before a wait.
         let weight = |blocker: &Blocker| {
-            if let Blocker::Fault(fault) = blocker { u8::from(!fault.lasting) } else { 2 }
+            if let Blocker::Fault(fault) = blocker { u8::from(!fault.is_lasting()) } else { 2 }
         };
         if let Some(blocker) = blockers.into_iter().min_by_key(weight) {
             return Err(blocker);
@@ -220,7 +222,7 @@ impl<'a> Planner<'a> {
             if times >= STARTS_BEFORE_NOTE { "the guest keeps stopping soon after it starts" } else { "" };
         Err(match self.attempt(vm.id, None, action, doing) {
             // Whoever holds the disk's lock may yet let go.
-            Blocker::Fault(fault) if times >= STARTS_BEFORE_FAILED && !fault.message.contains("\" lock") => {
+            Blocker::Fault(fault) if times >= STARTS_BEFORE_FAILED && fault.kind != FaultKind::Locked => {
                 Fault::lasting(fault).into()
             }
             blocker => blocker,
@@ -256,8 +258,8 @@ impl<'a> Planner<'a> {
                 "its NICs are disconnected until this node is known to own it".to_owned(),
             ));
         }
-        let message;
-        (message, *is_changing) = self.change_devices(vm, hypervisor, domain, mark);
+        let (message, is_under_way) = self.change_devices(vm, hypervisor, domain, mark);
+        *is_changing = is_under_way;
         if message.is_empty() && mark.generation != vm.generation {
             return Ok((State::Running, "its latest changes take effect when it is next started".to_owned()));
         }
@@ -286,9 +288,9 @@ impl<'a> Planner<'a> {
         let deadline = self.history.stopping.get(&vm.id).copied().unwrap_or(self.now) + timeout;
         // A clean shutdown matters only to a disk that is kept, and the domain may have one that its spec has lost.
         let is_doomed = vm.goal == Goal::Delete
-            && domain.disks.iter().all(|path| self.lookup.files_to_erase.contains(path));
+            && domain.disks.iter().all(|source| self.lookup.disks_to_erase.contains(source));
         let is_reverted =
-            !domain.disks.is_empty() && domain.disks.iter().all(|path| self.is_reverting_file(path));
+            !domain.disks.is_empty() && domain.disks.iter().all(|source| self.is_reverting_disk(source));
         if is_doomed || is_reverted || mark.boot < vm.boot.forced || self.now >= deadline {
             return Ok((
                 State::Stopping,

@@ -44,9 +44,8 @@ pub struct Renewal {
 pub struct AssignmentQuery {
     pub after: u64,
     pub wait_ms: u64,
-    /// The number of the last call that the node was told of. `None` from an agent that takes no calls.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub heard: Option<u64>,
+    /// The number of the last call that the node was told of.
+    pub heard: u64,
     /// These two are a [`HostClaim`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Id>,

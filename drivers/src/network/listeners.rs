@@ -1,44 +1,35 @@
 //! The ports that the host itself listens on. Forwarding one would take it away, and it may be SSH's.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::SocketAddr;
 
 use hostler_model::kinds::{HostPort, Protocol};
+use procfs::net::{self, TcpState, UdpState};
 
-/// The kernel's numbers for a listening TCP socket, and for a UDP socket that is not connected.
-const TABLES: [(&str, Protocol, &str); 4] = [
-    ("tcp", Protocol::Tcp, "0A"),
-    ("tcp6", Protocol::Tcp, "0A"),
-    ("udp", Protocol::Udp, "07"),
-    ("udp6", Protocol::Udp, "07"),
-];
-/// From here up, UDP sockets are clients that come and go.
+/// From this port up, UDP sockets are clients that come and go.
 const FIRST_EPHEMERAL: u16 = 32768;
 
 /// Loopback is never forwarded, so what listens only there is left out.
 pub fn host_ports() -> BTreeSet<HostPort> {
-    let of_table = |(table, protocol, state)| {
-        // A kernel without IPv6 lacks two of them.
-        let text = std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-        text.lines().filter_map(|line| listener(line, protocol, state)).collect::<Vec<_>>()
-    };
-    TABLES.into_iter().flat_map(of_table).collect()
+    // A kernel without IPv6 lacks two of the tables.
+    let tcp = [net::tcp(), net::tcp6()].into_iter().flatten().flatten();
+    let tcp = tcp
+        .filter(|socket| socket.state == TcpState::Listen)
+        .map(|socket| (socket.local_address, Protocol::Tcp));
+    let udp = [net::udp(), net::udp6()].into_iter().flatten().flatten();
+    // The kernel calls a UDP socket closed while it is not connected to one peer.
+    let udp = udp
+        .filter(|socket| socket.state == UdpState::Close && socket.local_address.port() < FIRST_EPHEMERAL)
+        .map(|socket| (socket.local_address, Protocol::Udp));
+    tcp.chain(udp)
+        .filter(|(address, _)| takes_ipv4_from_outside(*address))
+        .map(|(address, protocol)| HostPort { number: address.port(), protocol })
+        .collect()
 }
 
-fn listener(line: &str, protocol: Protocol, listening: &str) -> Option<HostPort> {
-    let mut columns = line.split_whitespace();
-    let (address, port) = columns.nth(1)?.split_once(':').filter(|_| columns.nth(1) == Some(listening))?;
-    // An address is printed as 32-bit words in the machine's byte order.
-    let word = |at: usize| Some(u32::from_str_radix(address.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
-    let bytes: Vec<u8> = (0..address.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    let address = match <[u8; 4]>::try_from(bytes) {
-        Ok(bytes) => IpAddr::from(Ipv4Addr::from(bytes)),
-        Err(bytes) => Ipv6Addr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
-    };
-    let number = u16::from_str_radix(port, 16).ok()?;
-    let takes_ipv4 = address.is_unspecified() || (address.is_ipv4() && !address.is_loopback());
-    (takes_ipv4 && (protocol == Protocol::Tcp || number < FIRST_EPHEMERAL))
-        .then_some(HostPort { number, protocol })
+fn takes_ipv4_from_outside(socket: SocketAddr) -> bool {
+    let address = socket.ip().to_canonical();
+    address.is_unspecified() || (address.is_ipv4() && !address.is_loopback())
 }
 
 #[cfg(test)]
@@ -47,23 +38,11 @@ mod tests {
 
     #[test]
     fn only_listeners_that_ipv4_can_reach_from_outside_count() {
-        let port = |local: &str, state: &str| {
-            listener(&format!("   0: {local} 00000000:0000 {state} 00000000:00000000"), Protocol::Tcp, "0A")
-                .map(|port| port.number)
-        };
-        for local in
-            ["00000000", "0100000A", "00000000000000000000000000000000", "0000000000000000FFFF00000100000A"]
-        {
-            assert_eq!(port(&format!("{local}:0016"), "0A"), Some(22), "{local}");
+        for local in ["0.0.0.0:22", "10.0.0.1:22", "[::]:22", "[::ffff:10.0.0.1]:22"] {
+            assert!(takes_ipv4_from_outside(local.parse().unwrap()), "{local}");
         }
-        for local in [
-            "0100007F",
-            "00000000000000000000000001000000",
-            "0000000000000000FFFF00000100007F",
-            "local_address",
-        ] {
-            assert_eq!(port(&format!("{local}:0016"), "0A"), None, "{local}");
+        for local in ["127.0.0.1:22", "[::1]:22", "[::ffff:127.0.0.1]:22", "[fd00::1]:22"] {
+            assert!(!takes_ipv4_from_outside(local.parse().unwrap()), "{local}");
         }
-        assert_eq!(port("0100000A:0016", "01"), None);
     }
 }

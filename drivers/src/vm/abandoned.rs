@@ -71,8 +71,8 @@ impl Abandoned {
 fn restart_daemon() -> Result<(), String> {
     let daemon = || {
         let pid: i32 = fs::read_to_string(Path::new(STATUSES).join(DAEMON_FILE)).ok()?.trim().parse().ok()?;
-        let program = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
-        Some((Pid::from_raw(pid), DAEMONS.into_iter().find(|name| *name == program.trim())?))
+        let program = procfs::process::Process::new(pid).ok()?.stat().ok()?.comm;
+        Some((Pid::from_raw(pid), DAEMONS.into_iter().find(|name| *name == program)?))
     };
     let (pid, name) = daemon().ok_or("libvirt's daemon was not found; restart it")?;
     if !Path::new("/run/systemd/system").exists() {

@@ -1,6 +1,6 @@
 //! Writes a VM's domain XML. Every device has a stated address, so that the guest sees the same machine anywhere.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hostler_model::assigned::{Disk, Nic, Vm};
 use hostler_model::kinds::vm::{PORTABLE_CPU, PORTABLE_FEATURES};
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::digest::digest;
 use crate::network::tap_name;
+use crate::volume::DiskSource;
 
 /// Ports come in eights, the functions of one PCI slot, and at least this many are left free for hot-plugging.
 const SPARE_PORTS: u8 = 2;
@@ -41,7 +42,7 @@ pub struct Definition {
     pub is_held: bool,
 }
 
-/// In a VM's folder.
+/// The names of two files in a VM's folder.
 pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
 pub const SERIAL_LOG: &str = "serial.log";
 
@@ -67,7 +68,7 @@ pub(super) fn cache_mode(direct_io: bool) -> &'static str {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DiskFile {
     pub disk: Disk,
-    pub path: PathBuf,
+    pub source: DiskSource,
     pub direct_io: bool,
 }
 
@@ -251,7 +252,7 @@ impl Definition {
     fn seed_devices(&self) -> [Element; 2] {
         let disk = disk(
             element("driver").set("name", "qemu").set("type", "raw"),
-            &self.folder.join(SEED_FILE),
+            &DiskSource::File(self.folder.join(SEED_FILE)),
             SEED_DEVICE,
         );
         [
@@ -266,8 +267,8 @@ pub(super) fn device_name(index: usize) -> String {
 }
 
 /// Enough of a disk for libvirt to find it.
-pub(super) fn drive(path: &Path, device: &str) -> Element {
-    disk(element("driver").set("name", "qemu").set("type", "qcow2"), path, device)
+pub(super) fn drive(source: &DiskSource, device: &str) -> Element {
+    disk(element("driver").set("name", "qemu").set("type", "qcow2"), source, device)
 }
 
 fn port(number: u8) -> Element {
@@ -283,21 +284,15 @@ fn root_port(number: u8, address: Element) -> Element {
         .child(address)
 }
 
-fn disk(driver: Element, path: &Path, device: &str) -> Element {
-    // The file is QEMU's user's already, and an export that squashes root would refuse a chown.
-    let no_chown = element("seclabel").set("model", "dac").set("relabel", "no");
-    element("disk")
-        .set("type", "file")
-        .set("device", "disk")
-        .child(driver)
-        .child(element("source").set("file", path.display()).child(no_chown))
+fn disk(driver: Element, source: &DiskSource, device: &str) -> Element {
+    super::source::disk_element(source, driver)
         // States that there is no backing file, so that libvirt does not look for one.
         .child(element("backingStore"))
         .child(element("target").set("dev", device).set("bus", "virtio"))
 }
 
 impl DiskFile {
-    /// One that is plugged in later has no place in the boot order.
+    /// A disk that is plugged in later has no place in the boot order.
     pub(super) fn element(&self, device: &str, boot_order: Option<usize>) -> Element {
         let driver = element("driver")
             .set("name", "qemu")
@@ -308,7 +303,7 @@ impl DiskFile {
             .set("error_policy", "stop");
 
         let id = self.disk.volume.0.simple().to_string();
-        disk(driver, &self.path, device)
+        disk(driver, &self.source, device)
             // virtio holds 20 bytes: the first and the last group of the id.
             .child(element("serial").text(format!("{}{}", &id[..8], &id[20..])))
             .children(boot_order.map(|order| element("boot").set("order", order)))

@@ -1,7 +1,6 @@
 //! What libvirt says of a running domain, Hostler's or not.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use hostler_model::assigned::Epoch;
 use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
@@ -9,17 +8,18 @@ use roxmltree::{Document, Node};
 use virt::sys;
 
 use super::{
-    DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE,
+    DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE, source,
 };
+use crate::volume::DiskSource;
 
 /// Hostler's mark, in a domain's metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Mark {
     pub cluster: Id,
     pub creation: Creation,
-    /// That of the spec it was started from.
+    /// The generation of the spec that it was started from.
     pub generation: u64,
-    /// The one under which it was launched here, or arrived.
+    /// The epoch under which it was launched on this node, or arrived here.
     pub epoch: Epoch,
     /// The number of the restart under which it was launched.
     pub boot: u64,
@@ -55,7 +55,8 @@ pub struct Domain {
     pub is_held: bool,
     pub vcpus: u32,
     pub memory: ByteSize,
-    pub disks: Vec<PathBuf>,
+    /// Every disk that it has open, without the cloud-init seed.
+    pub disks: Vec<DiskSource>,
     /// Those of the disks that Hostler has attached as volumes.
     pub drives: Vec<Drive>,
     pub interfaces: Vec<Interface>,
@@ -65,7 +66,7 @@ pub struct Domain {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Drive {
-    pub path: PathBuf,
+    pub source: DiskSource,
     /// Such as `vdb`.
     pub device: String,
     /// The guest was started from it.
@@ -80,7 +81,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// False for one that someone attached by hand.
+    /// False for an interface that someone attached by hand.
     pub fn is_ours(&self) -> bool {
         self.alias.starts_with(NIC_ALIAS_PREFIX)
     }
@@ -132,9 +133,12 @@ impl Domain {
         };
         let drive = |node| {
             attribute(node, "alias", "name").filter(|alias| alias.starts_with(DISK_ALIAS_PREFIX))?;
-            let (path, device) =
-                (attribute(node, "source", "file")?.into(), attribute(node, "target", "dev")?.to_owned());
-            Some(Drive { path, device, is_first: attribute(node, "boot", "order") == Some("1") })
+            let device = attribute(node, "target", "dev")?.to_owned();
+            Some(Drive {
+                source: source::of_disk(node)?,
+                device,
+                is_first: attribute(node, "boot", "order") == Some("1"),
+            })
         };
         Some(Self {
             id: Id(text("uuid")?.parse().ok()?),
@@ -149,8 +153,7 @@ impl Domain {
             disks: devices("disk")
                 .filter(|disk| !is_seed(*disk))
                 .flat_map(|disk| disk.descendants())
-                .filter_map(|source| source.attribute("file"))
-                .map(PathBuf::from)
+                .filter_map(source::read)
                 .collect(),
             drives: devices("disk").filter_map(drive).collect(),
             interfaces: devices("interface").filter_map(interface).collect(),
@@ -193,11 +196,11 @@ fn mark(metadata: Node<'_, '_>) -> Option<Mark> {
     })
 }
 
-/// The files of the disks with these device names.
-pub(super) fn files_of(xml: &str, devices: &[String]) -> Vec<PathBuf> {
+/// The sources of the disks with these device names.
+pub(super) fn sources_of(xml: &str, devices: &[String]) -> Vec<DiskSource> {
     let document = Document::parse(xml).ok();
     let disks = document.iter().flat_map(Document::descendants).filter(|node| node.has_tag_name("disk"));
     let is_meant =
         |disk: &Node<'_, '_>| devices.iter().any(|device| attribute(*disk, "target", "dev") == Some(device));
-    disks.filter(is_meant).filter_map(|disk| attribute(disk, "source", "file")).map(PathBuf::from).collect()
+    disks.filter(is_meant).filter_map(source::of_disk).collect()
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use hostler_model::node::Cpu;
 use hostler_model::value::ByteSize;
+use procfs::{CpuInfo, Current};
 use roxmltree::Document;
 
 use super::domain::child;
@@ -28,7 +29,6 @@ impl HostCapabilities {
             .find(|arch| arch.attribute("name") == Some("x86_64"));
         let offers = || arch.into_iter().flat_map(|arch| arch.descendants());
         let q35 = offers().find(|machine| machine.has_tag_name("machine") && machine.text() == Some("q35"));
-        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         Self {
             cpus,
             memory,
@@ -36,7 +36,7 @@ impl HostCapabilities {
             kvm: offers()
                 .any(|domain| domain.has_tag_name("domain") && domain.attribute("type") == Some("kvm"))
                 && Path::new("/dev/kvm").exists()
-                && has_hardware_virtualization(&cpuinfo),
+                && CpuInfo::current().is_ok_and(|cpus| has_hardware_virtualization(&cpus)),
             uefi: offers_uefi(of_q35),
             // An emulating QEMU runs every model, and leaves out the features that it lacks.
             cpu: cpu(&of_q35.replace("usable='no'", "usable='yes'"), ""),
@@ -77,9 +77,8 @@ fn offers_uefi(domain_capabilities: &str) -> bool {
 }
 
 /// Some virtual hosts have a `/dev/kvm` without either flag, and a stock guest hangs under it.
-fn has_hardware_virtualization(cpuinfo: &str) -> bool {
-    let flags = cpuinfo.lines().find(|line| line.starts_with("flags")).unwrap_or_default();
-    flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+fn has_hardware_virtualization(cpus: &CpuInfo) -> bool {
+    cpus.flags(0).into_iter().flatten().any(|flag| flag == "vmx" || flag == "svm")
 }
 
 #[cfg(test)]
@@ -97,7 +96,9 @@ mod tests {
 
     #[test]
     fn kvm_needs_a_cpu_flag() {
-        assert!(has_hardware_virtualization("processor : 0\nflags\t: fpu vmx sse\n"));
-        assert!(!has_hardware_virtualization("flags\t: fpu svm_lock hypervisor\nbugs : vmx\n"));
+        let has_it =
+            |text: &str| has_hardware_virtualization(&procfs::FromRead::from_read(text.as_bytes()).unwrap());
+        assert!(has_it("processor : 0\nflags\t: fpu vmx sse\n"));
+        assert!(!has_it("processor : 0\nflags\t: fpu svm_lock hypervisor\nbugs : vmx\n"));
     }
 }

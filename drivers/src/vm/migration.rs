@@ -21,9 +21,10 @@ use super::definition::{cache_mode, held};
 use super::domain::{child, is_held, is_seed};
 use super::pace::{Advice, Copied, Pace};
 use super::{
-    Connection, Libvirt, METADATA_NAMESPACE, Mark, RunState, describe, domain_name, fault, raw, read,
+    Connection, Libvirt, METADATA_NAMESPACE, Mark, RunState, describe, domain_name, fault, raw, read, source,
 };
 use crate::Fault;
+use crate::volume::DiskSource;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -53,7 +54,7 @@ impl Sockets {
 /// A disk, as the destination has it.
 #[derive(Clone, Debug)]
 pub struct Relocated {
-    pub path: PathBuf,
+    pub source: DiskSource,
     pub direct_io: bool,
     /// It is blank there, and QEMU fills it. QEMU syncs the copy before the migration can succeed.
     pub is_mirrored: bool,
@@ -62,13 +63,13 @@ pub struct Relocated {
 pub struct Departure {
     pub vm: Id,
     pub mark: Mark,
-    /// That of the destination.
+    /// The epoch that the destination will own the VM with.
     pub epoch: Epoch,
-    /// By the path here.
-    pub disks: BTreeMap<PathBuf, Relocated>,
+    /// Each disk, by its source on this host.
+    pub disks: BTreeMap<DiskSource, Relocated>,
     /// The VM's folder, here and there.
     pub folders: (PathBuf, PathBuf),
-    /// Leads to the destination's libvirtd.
+    /// The socket that leads to the destination's libvirtd.
     pub libvirt: PathBuf,
 }
 
@@ -132,7 +133,7 @@ impl Libvirt {
             })
         };
         if !attempt(flags, Pace::new(true))? {
-            // Only then, since QEMU 7.2 can crash if such a mirror loses its connection.
+            // A synchronous mirror is the last resort, since QEMU 7.2 can crash if such a mirror loses its connection.
             tracing::info!(
                 "vm {} outruns the copy of its disks, so its writes will wait for the destination",
                 departure.vm
@@ -197,14 +198,15 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
                 );
             }
             "disk" => {
-                let source = child(node, "source");
-                let file = source.and_then(|source| source.attribute("file")).unwrap_or("a device");
-                let disk = departure.disks.get(Path::new(file)).ok_or_else(|| {
+                let here = source::of_disk(node);
+                let disk = here.as_ref().and_then(|here| departure.disks.get(here)).ok_or_else(|| {
+                    let what = here.as_ref().map_or("a device".to_owned(), ToString::to_string);
                     Fault::lasting(format!(
-                        "it has {file} open, which is none of its volumes; restart it first"
+                        "it has {what} open, which is none of its volumes; restart it first"
                     ))
                 })?;
-                edits.extend(value(source, "file").map(|range| (range, quoted(&disk.path))));
+                let DiskSource::File(there) = &disk.source;
+                edits.extend(value(child(node, "source"), "file").map(|range| (range, quoted(there))));
                 edits.extend(
                     value(child(node, "driver"), "cache")
                         .map(|range| (range, cache_mode(disk.direct_io).to_owned())),
@@ -232,7 +234,9 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
     }
     edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
     let mut xml = xml.to_owned();
-    edits.into_iter().for_each(|(range, text)| xml.replace_range(range, &text));
+    for (range, text) in edits {
+        xml.replace_range(range, &text);
+    }
     Ok((xml, mirrored))
 }
 
@@ -261,8 +265,9 @@ mod tests {
             Id::from_random(5),
             super::super::definition::mark_element(mark).to_xml()
         );
+        let file = |path: &str| DiskSource::File(path.into());
         let disk = |path: &str, is_mirrored: bool| Relocated {
-            path: path.into(),
+            source: file(path),
             direct_io: !is_mirrored,
             is_mirrored,
         };
@@ -270,11 +275,8 @@ mod tests {
             vm: Id::from_random(5),
             mark,
             epoch: Epoch(9),
-            disks: [
-                ("/a/own".into(), disk("/b's & c's/own", true)),
-                ("/nas/x".into(), disk("/nas/x", false)),
-            ]
-            .into(),
+            disks: [(file("/a/own"), disk("/b's & c's/own", true)), (file("/nas/x"), disk("/nas/x", false))]
+                .into(),
             folders: ("/a/vm".into(), "/b/vm".into()),
             libvirt: PathBuf::new(),
         };
@@ -283,7 +285,7 @@ mod tests {
         assert_eq!((domain.mark, domain.is_held), (Some(Mark { epoch: Epoch(9), ..mark }), true));
         assert_eq!(
             (domain.disks, mirrored),
-            (vec!["/b's & c's/own".into(), "/nas/x".into()], vec!["vda".to_owned()])
+            (vec![file("/b's & c's/own"), file("/nas/x")], vec!["vda".to_owned()])
         );
         for part in ["<title>/a/vm/x<", "<nvram>/b/vm/vars<", "file='/b/vm/log'", "cache='writeback'"] {
             assert!(moved.contains(part), "{moved}");

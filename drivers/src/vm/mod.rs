@@ -17,6 +17,7 @@ mod raw;
 mod seed;
 mod shutdown;
 mod snapshot;
+mod source;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,7 @@ pub use seed::{SEED_FILE, Seed};
 pub use usage::{Consumption, consumption};
 
 use crate::Fault;
+use crate::volume::DiskSource;
 use abandoned::Abandoned;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
@@ -58,10 +60,10 @@ pub enum Operation {
     Resume,
     /// Resumes it, and then takes its hold off.
     Release,
-    /// Resumes a domain that a disk has paused. If one of these has failed for anything but room, its lock may be
-    /// lost, and another host may have written to it: then it destroys the domain instead.
+    /// Resumes a domain that a disk has paused. If one of the shared disks has failed for anything but lack of
+    /// room, its lock may be lost, and another host may have written to it. The domain is then destroyed instead.
     Recover {
-        shared: Vec<std::path::PathBuf>,
+        shared: Vec<DiskSource>,
     },
     Plug(Plug),
     /// Needs the guest to let go of the device.
@@ -70,7 +72,7 @@ pub enum Operation {
     /// Needs the guest to let go of the device.
     Detach(Drive),
     GrowDisk {
-        path: std::path::PathBuf,
+        source: DiskSource,
         size: ByteSize,
     },
 }
@@ -87,7 +89,7 @@ fn fault(action: &str, error: &Error) -> Fault {
     // libvirt files these under general codes.
     let phrases =
         ["CPU model", "guest CPU", "guest and host CPU", "machine type", "already defined with uuid"];
-    Fault { lasting: is_about_the_spec || phrases.iter().any(|phrase| message.contains(phrase)), message }
+    Fault::lasting_if(is_about_the_spec || phrases.iter().any(|phrase| message.contains(phrase)), message)
 }
 
 fn is_gone(error: &Error) -> bool {
@@ -109,7 +111,7 @@ impl Drop for Connection {
 }
 
 /// One connection stays open, for looking and for events. Each action opens its own, since libvirtd serves
-/// only five calls at once on one, and a few hung domains would block the rest.
+/// only five calls at once on a connection, and a few hung domains would block the rest.
 pub struct Libvirt {
     uri: String,
     has_events: bool,
@@ -234,7 +236,7 @@ impl Libvirt {
             Operation::Unplug(mac) => {
                 ("unplug a NIC", handle.detach_device(&definition::interface(*mac).to_xml()).map(drop))
             }
-            Operation::Attach(file) if domain.disks.contains(&file.path) => return Ok(()),
+            Operation::Attach(file) if domain.disks.contains(&file.source) => return Ok(()),
             Operation::Attach(file) => {
                 let mut names = (0..hostler_model::limits::VM_VOLUMES + 1).map(definition::device_name);
                 let free = names
@@ -245,9 +247,9 @@ impl Libvirt {
             Operation::Detach(drive) if !domain.drives.contains(drive) => return Ok(()),
             Operation::Detach(drive) => (
                 "unplug a disk",
-                handle.detach_device(&definition::drive(&drive.path, &drive.device).to_xml()).map(drop),
+                handle.detach_device(&definition::drive(&drive.source, &drive.device).to_xml()).map(drop),
             ),
-            Operation::GrowDisk { path, size } => (
+            Operation::GrowDisk { source: DiskSource::File(path), size } => (
                 "grow it",
                 handle
                     .block_resize(&path.to_string_lossy(), size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES)
@@ -297,14 +299,14 @@ fn release(handle: &virt::domain::Domain, domain: &Domain) -> Result<(), Error> 
     Ok(())
 }
 
-fn recover(handle: &virt::domain::Domain, shared: &[std::path::PathBuf]) -> Result<(), Error> {
+fn recover(handle: &virt::domain::Domain, shared: &[DiskSource]) -> Result<(), Error> {
     if shared.is_empty() {
         return handle.resume().map(drop);
     }
     let (failed, xml) = (raw::failed_disks(handle)?, handle.get_xml_desc(0)?);
-    match domain::files_of(&xml, &failed).iter().find(|file| shared.contains(file)) {
-        Some(file) => {
-            tracing::warn!("{} has failed, and may have lost its lock, so its VM is stopped", file.display());
+    match domain::sources_of(&xml, &failed).iter().find(|disk| shared.contains(disk)) {
+        Some(disk) => {
+            tracing::warn!("{disk} has failed, and may have lost its lock, so its VM is stopped");
             handle.destroy()
         }
         None => handle.resume().map(drop),
@@ -319,7 +321,11 @@ pub fn remove_traces(vm: Id) {
     let log = |suffix: &str| std::fs::remove_file(format!("{DOMAIN_LOGS}/{name}.log{suffix}"));
     drop(log(""));
     // virtlogd numbers the parts from 0, without gaps.
-    (0..).take_while(|part| log(&format!(".{part}")).is_ok()).for_each(drop);
+    for part in 0.. {
+        if log(&format!(".{part}")).is_err() {
+            break;
+        }
+    }
     for entry in std::fs::read_dir(Sockets::FOLDER).into_iter().flatten().flatten() {
         if entry.file_name().to_str().is_some_and(|file| file.contains(&name)) {
             drop(std::fs::remove_file(entry.path()));

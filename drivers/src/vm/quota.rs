@@ -11,6 +11,7 @@ use hostler_model::value::Id;
 
 use super::{Libvirt, Mark, Operation};
 use crate::Fault;
+use crate::volume::DiskSource;
 
 const NOTES: &str = "/run/hostler/at-quota";
 
@@ -24,8 +25,14 @@ pub(super) fn forget(vm: Id) -> bool {
 }
 
 impl Libvirt {
-    /// As [`Operation::Recover`], given whether a share of these files is out of room just now.
-    pub fn recover(&self, vm: Id, mark: Mark, shared: &[PathBuf], is_out_of_room: bool) -> Result<(), Fault> {
+    /// As [`Operation::Recover`], given whether a share of these disks is out of room just now.
+    pub fn recover(
+        &self,
+        vm: Id,
+        mark: Mark,
+        shared: &[DiskSource],
+        is_out_of_room: bool,
+    ) -> Result<(), Fault> {
         if is_out_of_room {
             let noted = fs::create_dir_all(NOTES).and_then(|()| fs::write(note_of(vm), ""));
             return noted.map_err(|error| Fault::passing(format!("cannot write in {NOTES}: {error}")));

@@ -3,13 +3,14 @@
 //! libvirt's own snapshots of a running domain hold its memory too, and end with a transient domain. So these go to
 //! QEMU's monitor. They change nothing of what libvirt knows.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hostler_model::value::Id;
 use serde_json::{Value, json};
 
 use super::{Libvirt, Mark, fault};
 use crate::Fault;
+use crate::volume::DiskSource;
 
 fn ask(handle: &virt::domain::Domain, command: &str, arguments: &Value) -> Result<Value, Fault> {
     let request = json!({"execute": command, "arguments": arguments}).to_string();
@@ -22,10 +23,14 @@ fn ask(handle: &virt::domain::Domain, command: &str, arguments: &Value) -> Resul
 }
 
 /// For each file, the arguments that name that snapshot of it, and whether it has the snapshot.
-fn find(handle: &virt::domain::Domain, files: &[PathBuf], name: &str) -> Result<Vec<(Value, bool)>, Fault> {
+fn find(
+    handle: &virt::domain::Domain,
+    files: &[DiskSource],
+    name: &str,
+) -> Result<Vec<(Value, bool)>, Fault> {
     let blocks = ask(handle, "query-block", &json!({}))?;
     let open = || blocks.as_array().into_iter().flatten().map(|block| &block["inserted"]);
-    let find = |file: &PathBuf| {
+    let find = |DiskSource::File(file): &DiskSource| {
         let node = open().find(|node| node["image"]["filename"].as_str().map(Path::new) == Some(file));
         let node =
             node.ok_or_else(|| Fault::passing(format!("its QEMU does not have {} open", file.display())))?;
@@ -40,7 +45,12 @@ fn find(handle: &virt::domain::Domain, files: &[PathBuf], name: &str) -> Result<
 }
 
 impl Libvirt {
-    pub fn has_snapshot(&self, (vm, mark): (Id, Mark), files: &[PathBuf], name: &str) -> Result<bool, Fault> {
+    pub fn has_snapshot(
+        &self,
+        (vm, mark): (Id, Mark),
+        files: &[DiskSource],
+        name: &str,
+    ) -> Result<bool, Fault> {
         self.with_domain(
             vm,
             |own| own == mark,
@@ -48,19 +58,24 @@ impl Libvirt {
         )
     }
 
-    /// Of all the files at one instant, or of none.
-    pub fn take_snapshot(&self, (vm, mark): (Id, Mark), files: &[PathBuf], name: &str) -> Result<(), Fault> {
+    /// Takes the snapshot of all the files at one instant, or of none.
+    pub fn take_snapshot(
+        &self,
+        (vm, mark): (Id, Mark),
+        files: &[DiskSource],
+        name: &str,
+    ) -> Result<(), Fault> {
         self.with_domain(vm, |own| own == mark, |handle, _| {
             let action = |(data, _)| json!({"type": "blockdev-snapshot-internal-sync", "data": data});
             ask(handle, "transaction", &json!({"actions": find(handle, files, name)?.into_iter().map(action).collect::<Value>()})).map(drop)
         })
     }
 
-    /// From those files that have it. A QEMU that fails to write the file forgets the snapshot all the same.
+    /// Deletes it from the files that have it. A QEMU that fails to write the file forgets the snapshot all the same.
     pub fn delete_snapshot(
         &self,
         (vm, mark): (Id, Mark),
-        files: &[PathBuf],
+        files: &[DiskSource],
         name: &str,
     ) -> Result<(), Fault> {
         self.with_domain(

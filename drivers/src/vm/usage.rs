@@ -3,11 +3,11 @@
 use std::fs::read_to_string;
 
 use hostler_model::value::Id;
-use nix::unistd::{SysconfVar, sysconf};
+use procfs::process::Process;
 
 use super::domain_name;
 
-/// In bytes, but for the first. The network's are as the guest sees them.
+/// All but `cpu_ms` are in bytes. `received` and `sent` are as the guest sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Consumption {
     pub cpu_ms: u64,
@@ -20,25 +20,20 @@ pub struct Consumption {
 
 /// `None` if the VM has no QEMU.
 pub fn consumption(vm: Id, taps: &[String]) -> Option<Consumption> {
-    let pid: u32 =
+    let pid: i32 =
         read_to_string(format!("/run/libvirt/qemu/{}.pid", domain_name(vm))).ok()?.trim().parse().ok()?;
-    let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // Counted from 1, and the second is the name, which may hold anything.
-    let field =
-        |number: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    let setting = |name| u64::try_from(sysconf(name).ok()??).ok();
-    let io = read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
-    let counted =
-        |name: &str| io.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0);
+    let process = Process::new(pid).ok()?;
+    let stat = process.stat().ok()?;
+    let io = process.io().ok();
     let of_tap = |tap: &String, name: &str| {
         read_to_string(format!("/sys/class/net/{tap}/statistics/{name}")).ok()?.trim().parse::<u64>().ok()
     };
     let passed = |name| taps.iter().filter_map(|tap| of_tap(tap, name)).sum();
     Some(Consumption {
-        cpu_ms: ((field(14)? + field(15)?) * 1000).checked_div(setting(SysconfVar::CLK_TCK)?)?,
-        resident: field(24)? * setting(SysconfVar::PAGE_SIZE)?,
-        read: counted("read_bytes:"),
-        written: counted("write_bytes:"),
+        cpu_ms: ((stat.utime + stat.stime) * 1000).checked_div(procfs::ticks_per_second())?,
+        resident: stat.rss * procfs::page_size(),
+        read: io.map_or(0, |io| io.read_bytes),
+        written: io.map_or(0, |io| io.write_bytes),
         received: passed("tx_bytes"),
         sent: passed("rx_bytes"),
     })

@@ -92,7 +92,7 @@ fn inspect(file: File) -> io::Result<Result<Image, String>> {
     if !metadata.is_file() {
         return Ok(Err("is not a regular file".to_owned()));
     }
-    if super::is_being_written(&file) {
+    if super::file::is_being_written(&file) {
         return Ok(Err("is the disk of a running VM; stop that VM first".to_owned()));
     }
     let read_exact_at = |buffer: &mut [u8], offset| file.read_exact_at(buffer, offset);

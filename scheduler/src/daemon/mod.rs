@@ -29,8 +29,6 @@ use crate::server::{self, Gate, Service};
 use leadership::Leadership;
 use renewal::Renewer;
 
-/// The client configuration that the scheduler writes into its state folder, for root on its host.
-pub const ADMIN_CONFIG: &str = "admin.toml";
 pub(crate) const STORE: &str = "store.db";
 /// How often the timers are looked at, which also feeds the watchdog.
 const TICK: Duration = Duration::from_millis(200);
@@ -82,7 +80,7 @@ impl Scheduler {
         let unix = config.socket.as_deref().map(bind_unix).transpose()?;
         let advertise =
             if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
-        let admin_config = folder.join(ADMIN_CONFIG);
+        let admin_config = folder.join(hostler_api::ADMIN_CONFIG);
         let renewer = Renewer {
             authority: authority.clone(),
             lifetime,

@@ -136,12 +136,12 @@ pub(super) async fn assignment(
     let wait = Duration::from_millis(query.wait_ms).min(LONGEST_WAIT);
     // It also ends when this scheduler has ceased to lead.
     let is_over = async { drop(changed.wait_for(|revision| *revision > query.after).await) };
-    let called = async { Some(service.streams.after(node, query.heard?).await) };
+    let called = service.streams.after(node, query.heard);
     // A call comes after the assignment that it may be about.
     tokio::select! {
         biased;
         () = is_over => {}
-        Some(calls) = called => return Ok((StatusCode::ACCEPTED, Json(calls)).into_response()),
+        calls = called => return Ok((StatusCode::ACCEPTED, Json(calls)).into_response()),
         () = tokio::time::sleep(wait) => return Ok(StatusCode::NO_CONTENT.into_response()),
     }
     let _turn = service.assigning.acquire().await;

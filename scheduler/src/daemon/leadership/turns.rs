@@ -6,10 +6,10 @@ use hostler_api::supervisor;
 use hostler_model::value::Id;
 
 use super::{Leadership, found, load};
-use crate::ADMIN_CONFIG;
 use crate::daemon::{STORE, SchedulerError};
 use crate::records::Records;
 use crate::store::{Etcd, StoreError};
+use hostler_api::ADMIN_CONFIG;
 
 /// How often a scheduler that stands by looks for a vacancy.
 const LOOK: Duration = Duration::from_millis(200);

@@ -1,0 +1,26 @@
+//! What every task of a running agent shares.
+
+use std::sync::atomic::AtomicU64;
+
+use hostler_api::Address;
+use hostler_drivers::network::Netlink;
+use hostler_drivers::vm::Libvirt;
+use hostler_drivers::volume::ImageFolders;
+
+use crate::Config;
+use crate::plan::Setup;
+use crate::stored::Ledger;
+
+/// The drivers, and the settings that they work with.
+pub struct Services {
+    pub config: Config,
+    pub setup: Setup,
+    /// The schedulers' addresses, as they were stored when the agent started.
+    pub servers: Vec<Address>,
+    pub libvirt: Libvirt,
+    pub netlink: Netlink,
+    pub images: ImageFolders,
+    pub ledger: Ledger,
+    /// How many steps have failed.
+    pub failures: AtomicU64,
+}

@@ -1,0 +1,160 @@
+//! What the agent works towards, and keeps on disk so that it needs no scheduler after a reboot.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use hostler_api::durable::{self, FileError};
+use hostler_api::wire::Holdings;
+use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
+use hostler_model::value::Id;
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use crate::AgentError;
+
+/// The format of the stored file. A file with a higher number is refused and left untouched.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Desired {
+    format: u32,
+    pub assignment: Assignment,
+    /// VMs that left the assignment without a deletion. While they run, they keep their network.
+    #[serde(default)]
+    pub unclaimed: Vec<Unclaimed>,
+    /// The assignment is empty since the node has been removed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_disowned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unclaimed {
+    pub vm: Vm,
+    pub networks: Vec<Network>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Ignored {
+    #[error("it is for another cluster or node")]
+    Foreign,
+    #[error("its revision {offered} is older than the stored {held}")]
+    Older { offered: u64, held: u64 },
+}
+
+fn volumes_mut(assignment: &mut Assignment) -> impl Iterator<Item = &mut Volume> {
+    assignment
+        .volumes
+        .iter_mut()
+        .chain(assignment.moves.iter_mut().flat_map(|migration| &mut migration.volumes))
+}
+
+/// What a restored scheduler is told.
+pub fn holdings(desired: Option<&Desired>, ledger: &BTreeMap<Id, Entry>) -> Holdings {
+    let with = |meant: &[Entry]| {
+        ledger.iter().filter(|(_, entry)| meant.contains(entry)).map(|(migration, _)| *migration).collect()
+    };
+    Holdings {
+        assignment: desired.map(|desired| desired.assignment.clone()),
+        handed_over: with(&[Entry::HandedOver, Entry::Unreadable]),
+        received: with(&[Entry::Received]),
+        is_disowned: desired.is_some_and(|desired| desired.is_disowned),
+    }
+}
+
+impl Desired {
+    pub fn new(assignment: Assignment) -> Self {
+        Self { format: FORMAT, assignment, unclaimed: Vec::new(), is_disowned: false }
+    }
+
+    /// The state of a node that has been removed. As with any empty assignment, what runs is left running, and nothing is started again.
+    pub fn disowned(&self) -> Result<Self, Ignored> {
+        let Assignment { cluster, node, revision, .. } = self.assignment;
+        Ok(Self { is_disowned: true, ..self.accepting(Assignment::empty(cluster, node, revision))? })
+    }
+
+    /// The state after taking `new`, which forgets neither a VM that may be running nor that a volume was made.
+    pub fn accepting(&self, mut new: Assignment) -> Result<Self, Ignored> {
+        let old = &self.assignment;
+        if (new.cluster, new.node) != (old.cluster, old.node) {
+            return Err(Ignored::Foreign);
+        }
+        if new.revision < old.revision {
+            return Err(Ignored::Older { offered: new.revision, held: old.revision });
+        }
+        let made: HashSet<_> =
+            self.volumes().filter(|known| known.made).map(|known| (known.id, known.creation)).collect();
+        for volume in volumes_mut(&mut new) {
+            volume.made |= made.contains(&(volume.id, volume.creation));
+        }
+        let claimed: HashSet<_> = new.vms.iter().map(|vm| (vm.id, vm.creation)).collect();
+        let is_claimed = |old: &Vm| claimed.contains(&(old.id, old.creation));
+        let dropped = old.vms.iter().filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop)).map(|vm| {
+            let used =
+                old.networks.iter().filter(|network| vm.nics.iter().any(|nic| nic.network == network.id));
+            Unclaimed { vm: vm.clone(), networks: used.cloned().collect() }
+        });
+        let unclaimed =
+            self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
+        Ok(Self { format: FORMAT, assignment: new, unclaimed, is_disowned: false })
+    }
+
+    pub fn note_made(&mut self, volumes: &[Id]) {
+        let volumes: HashSet<_> = volumes.iter().collect();
+        for volume in volumes_mut(&mut self.assignment) {
+            volume.made |= volumes.contains(&volume.id);
+        }
+    }
+
+    /// The node's own volumes, and those of its moves.
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.assignment
+            .volumes
+            .iter()
+            .chain(self.assignment.moves.iter().flat_map(|migration| &migration.volumes))
+    }
+
+    /// The volumes that are to go back to a snapshot, each with its task.
+    pub fn reverts(&self) -> BTreeMap<Id, Task> {
+        let revert =
+            |volume: &Volume| Some((volume.id, volume.task.filter(|task| task.verb == Verb::Revert)?));
+        self.volumes().filter_map(revert).collect()
+    }
+
+    /// Whether `id` is that of a move, or of a VM or a volume that is moving.
+    pub fn is_moving(&self, id: Id) -> bool {
+        let is_part = |migration: &Move| {
+            migration.id == id
+                || migration.subject() == id
+                || migration.volumes.iter().any(|volume| volume.id == id)
+        };
+        self.assignment.moves.iter().any(is_part)
+    }
+
+    /// A damaged file counts as none: the agent then does nothing until the scheduler answers.
+    pub fn load(path: &Path) -> Result<Option<Self>, AgentError> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Some(bytes) =
+            durable::ignore_missing(std::fs::read(path)).map_err(FileError::of("read", path))?
+        else {
+            return Ok(None);
+        };
+        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+            && format > FORMAT
+        {
+            return Err(AgentError::NewerFormat { found: format, known: FORMAT });
+        }
+        let desired = serde_json::from_slice(&bytes).ok();
+        if desired.is_none() {
+            tracing::warn!("{} is damaged; changing nothing until the scheduler answers", path.display());
+        }
+        Ok(desired)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let bytes = serde_json::to_vec(self).map_err(|error| FileError::of("write", path)(error.into()))?;
+        durable::write_private(path, &bytes)
+    }
+}

@@ -1,0 +1,74 @@
+//! Answers the calls of clients. Each has a task of its own, and a connection that this node opens to the scheduler.
+//!
+//! What a call wants is opened first, so that a refusal reaches the client as an error and not as an empty stream.
+
+mod serial;
+mod volume;
+
+use std::sync::Arc;
+
+use hostler_api::wire::{Call, StreamKind};
+use hostler_client::{Client, Stream};
+use hostler_drivers::Fault;
+use hostler_model::value::Id;
+use tokio::net::UnixStream;
+
+use crate::services::Services;
+use crate::threads::blocking;
+use serial::Consoles;
+
+pub struct Calls {
+    services: Arc<Services>,
+    node: Id,
+    consoles: Consoles,
+}
+
+/// The way back to one caller.
+struct Line {
+    client: Client,
+    node: Id,
+    number: u64,
+}
+
+impl Line {
+    async fn open(&self) -> Result<Stream, Fault> {
+        self.client.answer(self.node, self.number).await.map_err(Fault::passing)
+    }
+}
+
+impl Calls {
+    pub fn new(services: Arc<Services>, node: Id) -> Self {
+        Self { services, node, consoles: Consoles::default() }
+    }
+
+    pub async fn answer(self: Arc<Self>, Call { number, stream }: Call, client: Client) {
+        let line = Line { client, node: self.node, number };
+        let services = self.services.clone();
+        let served = match stream {
+            StreamKind::Console { vm, creation } => {
+                serial::console(&line, services, &self.consoles, vm, creation).await
+            }
+            StreamKind::Logs { vm, creation, options } => {
+                serial::logs(&line, services.setup.folders.of_creation(vm, creation), options).await
+            }
+            StreamKind::Vnc { vm, creation } => {
+                vnc(&line, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
+            }
+            StreamKind::Export { volume, share } => volume::export(&line, &services, *volume, share).await,
+            StreamKind::Import { checksum } => volume::import(&line, &services, &checksum).await,
+            StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
+        };
+        // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.
+        if let Err(fault) = served {
+            drop(line.client.decline(self.node, number, fault.message).await);
+        }
+    }
+}
+
+async fn vnc(line: &Line, socket: Result<std::path::PathBuf, Fault>) -> Result<(), Fault> {
+    let screen = UnixStream::connect(socket?)
+        .await
+        .map_err(|error| Fault::passing(format!("cannot reach its VNC server: {error}")))?;
+    hostler_api::splice(screen, line.open().await?).await;
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Exports a volume to a client, and imports an image from one.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use hostler_api::parcel::{self, Header, Sink, Verdict};
+use hostler_drivers::Fault;
+use hostler_drivers::volume::Pool;
+use hostler_model::assigned::{Share, Volume};
+use hostler_model::kinds::Checksum;
+use hostler_model::value::ByteSize;
+use tokio::io::AsyncWriteExt;
+
+use super::Line;
+use crate::services::Services;
+use crate::stored::image_cache::{check_room, new_draft};
+use crate::threads::blocking;
+
+/// An export takes no lock, so that a slow client keeps no VM from starting. If a VM does start, the verdict says that
+/// the copy is void.
+pub(super) async fn export(
+    line: &Line,
+    services: &Services,
+    volume: Volume,
+    share: Option<Share>,
+) -> Result<(), Fault> {
+    let pool = share
+        .map_or_else(|| services.setup.local_pool(), |share| Pool::on_share(&share, services.setup.account));
+    let look = async || {
+        let (pool, volume) = (pool.clone(), volume.clone());
+        blocking(move || {
+            let file = pool.open(&volume, false)?;
+            let found = file.metadata().map_err(Fault::passing)?;
+            Ok((file, (found.len(), found.mtime(), found.mtime_nsec())))
+        })
+        .await
+    };
+    let (file, before) = look().await?;
+    let (account, source) = (services.setup.account, pool.source_of(&volume));
+    blocking(move || source.check_whole(account)).await?;
+    let mut stream = line.open().await?;
+    let send = async {
+        parcel::say(&mut stream, &Header { length: before.0 }).await?;
+        let sum = parcel::copy(
+            &mut tokio::fs::File::from_std(file),
+            Sink::Plain(&mut stream),
+            before.0,
+            |_| Ok(()),
+        )
+        .await?;
+        let verdict: Verdict = match look().await {
+            Ok((_, after)) if after == before => Ok(sum),
+            _ => Err("the volume was used meanwhile; keep its VM stopped, and export it again".to_owned()),
+        };
+        parcel::say(&mut stream, &verdict).await?;
+        stream.shutdown().await
+    };
+    drop(send.await);
+    Ok(())
+}
+
+/// The image lands in the cache only if it has the checksum that its volume states.
+pub(super) async fn import(line: &Line, services: &Services, checksum: &Checksum) -> Result<(), Fault> {
+    let Checksum::Sha256(expected) = checksum else {
+        return Err(Fault::lasting("an upload is checked by its `sha256`; state that"));
+    };
+    let (cache, path) = (&services.images.cache, services.images.cache.join(checksum.file_name()));
+    let (mut file, draft) = new_draft(cache, ByteSize(0), 0o600)?;
+    let mut stream = line.open().await?;
+    let receive = async {
+        // `qemu-img` reads it as QEMU's user.
+        std::os::unix::fs::chown(&draft, Some(services.setup.account.uid.as_raw()), None)?;
+        let Header { length } = parcel::hear(&mut stream).await?;
+        let go_on = |_| check_room(cache, ByteSize(0)).map_err(io::Error::other);
+        let sum = parcel::copy(&mut stream, Sink::Sparse(&mut file), length, go_on).await?;
+        parcel::hear::<Verdict>(&mut stream).await?.map_err(io::Error::other)?;
+        if sum != *expected {
+            return Err(io::Error::other(format!("what arrived has the checksum {sum}, not {expected}")));
+        }
+        draft.persist(&path)?;
+        Ok(sum)
+    };
+    let verdict: Verdict = receive.await.map_err(|error| error.to_string());
+    drop(file);
+    drop(parcel::say(&mut stream, &verdict).await);
+    // Closing over what the client is still sending would reset the connection before the verdict is read.
+    drop(
+        tokio::time::timeout(
+            std::time::Duration::from_secs(10),
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()),
+        )
+        .await,
+    );
+    Ok(())
+}

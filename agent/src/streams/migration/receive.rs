@@ -1,0 +1,239 @@
+//! The destination's side. It listens only while a move is expected, and serves each move to its own peer alone.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_api::tls::{self, Identity};
+use hostler_drivers::Fault;
+use hostler_drivers::vm::Sockets;
+use hostler_drivers::volume::Survey;
+use hostler_model::value::Id;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::wire::{self, Answer, CHUNK, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::{MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
+use crate::plan::Arrival;
+use crate::services::Services;
+use crate::stored::make_vm_folder;
+use crate::threads::blocking;
+
+/// The node's address, and what it expects there.
+pub type Arrivals = (Option<IpAddr>, BTreeMap<Id, Arrival>);
+
+/// More connections than this at once wait in the kernel.
+const CONNECTIONS: usize = 512;
+
+impl Migrations {
+    /// Ends when the reconciler does.
+    pub async fn listen(self: Arc<Self>, mut wanted: watch::Receiver<Arrivals>) {
+        let mut listener = None::<TcpListener>;
+        let mut connections = JoinSet::new();
+        let mut before = BTreeMap::<Id, Arrival>::new();
+        loop {
+            let (address, arrivals) = wanted.borrow_and_update().clone();
+            for (_, over) in before.iter().filter(|(migration, _)| !arrivals.contains_key(migration)) {
+                if let Some((vm, _)) = &over.vm {
+                    let Sockets { memory, disks } = Sockets::of(*vm, over.epoch);
+                    drop(fs::remove_file(memory));
+                    drop(fs::remove_file(disks));
+                }
+            }
+            listener.take_if(|open| {
+                arrivals.is_empty() || open.local_addr().ok().map(|bound| bound.ip()) != address
+            });
+            let acceptor = if arrivals.is_empty() {
+                Ok(None)
+            } else {
+                open(&self, address, &arrivals, &mut listener).await.map(Some)
+            };
+            let ready = acceptor.as_ref().map(|_| arrivals.keys().copied().collect()).map_err(Fault::clone);
+            self.events.send(MigrationEvent::Listening(ready));
+            before = arrivals;
+            loop {
+                let has_room = connections.len() < CONNECTIONS;
+                let accept = async {
+                    match (&listener, &acceptor) {
+                        (Some(listener), Ok(Some(acceptor))) if has_room => {
+                            (listener.accept().await, acceptor.clone())
+                        }
+                        _ => std::future::pending().await,
+                    }
+                };
+                tokio::select! {
+                    changed = wanted.changed() => match changed {
+                        Ok(()) => break,
+                        Err(_) => return,
+                    },
+                    Some(_) = connections.join_next() => {}
+                    (accepted, acceptor) = accept => match accepted {
+                        Ok((stream, _)) => {
+                            connections.spawn(answer(stream, acceptor, self.clone(), wanted.clone()));
+                        }
+                        Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                    },
+                }
+            }
+        }
+    }
+}
+
+async fn open(
+    migrations: &Migrations,
+    address: Option<IpAddr>,
+    arrivals: &BTreeMap<Id, Arrival>,
+    listener: &mut Option<TcpListener>,
+) -> Result<TlsAcceptor, Fault> {
+    let address =
+        address.ok_or_else(|| Fault::passing("the node has no address; set `address` in agent.toml"))?;
+    let address = SocketAddr::new(address, migrations.services.config.migration_port.get());
+    if listener.is_none() {
+        let taken = |error| {
+            Fault::passing(format!(
+                "cannot listen on {address}: {error}; free it, or set `migration_port` in agent.toml"
+            ))
+        };
+        *listener = Some(TcpListener::bind(address).await.map_err(taken)?);
+    }
+    let peers = arrivals.values().filter_map(|arrival| arrival.key.parse().ok()).collect();
+    let config = tls::peer::server_config(&migrations.certificate, &migrations.key, peers);
+    Ok(Arc::new(config.map_err(Fault::passing)?).into())
+}
+
+async fn answer(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    migrations: Arc<Migrations>,
+    mut wanted: watch::Receiver<Arrivals>,
+) -> io::Result<()> {
+    wire::tune(&stream)?;
+    let mut stream = in_time(PATIENCE, acceptor.accept(stream)).await?;
+    let Call { migration, purpose } = in_time(PATIENCE, wire::hear(&mut stream)).await?;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
+    let key =
+        certificate.and_then(|certificate| Identity::from_der(certificate)).map(|peer| peer.key.to_string());
+    let arrival =
+        wanted.borrow().1.get(&migration).filter(|arrival| Some(&arrival.key) == key.as_ref()).cloned();
+    let Some(arrival) = arrival else {
+        return wire::say(&mut stream, &Answer::<()>::Err("the destination does not expect it".to_owned()))
+            .await;
+    };
+    if purpose == Purpose::Handover {
+        migrations.events.send(MigrationEvent::HandedOver(migration));
+        return wire::say(&mut stream, &Answer::Ok(())).await;
+    }
+    tokio::select! {
+        served = serve(stream, purpose, arrival, migrations.services.clone()) => served,
+        _ = wanted.wait_for(|(_, arrivals)| !arrivals.contains_key(&migration)) => Ok(()),
+    }
+}
+
+async fn serve(
+    mut stream: TlsStream<TcpStream>,
+    purpose: Purpose,
+    arrival: Arrival,
+    services: Arc<Services>,
+) -> io::Result<()> {
+    let said = |fault: Fault| format!("on the destination, {fault}");
+    let sockets = arrival.vm.as_ref().map(|(vm, _)| Sockets::of(*vm, arrival.epoch));
+    let socket = match (purpose, sockets) {
+        (Purpose::Greeting, _) => {
+            return wire::say(&mut stream, &blocking(move || land(&arrival, &services)).await.map_err(said))
+                .await;
+        }
+        (Purpose::File { cargo, length }, _) => {
+            let filled = fill(&mut stream, cargo, length, arrival, services).await;
+            wire::say(&mut stream, &filled.map_err(said)).await?;
+            return Ok(());
+        }
+        (Purpose::Libvirt, Some(_)) => services.libvirt.socket(),
+        (Purpose::Memory, Some(sockets)) => sockets.memory,
+        (Purpose::Disks, Some(sockets)) => sockets.disks,
+        _ => return Ok(()),
+    };
+    wire::relay(UnixStream::connect(socket).await?, stream, &Throttle::new(None)).await
+}
+
+fn land(arrival: &Arrival, services: &Services) -> Result<Landing, Fault> {
+    let mut landing = Landing { disks: BTreeMap::new(), folder: PathBuf::new() };
+    for (pool, volume) in &arrival.volumes {
+        let source = pool.source_of(volume);
+        let found = match pool.survey(std::slice::from_ref(&source))? {
+            Survey::Found { mut disks, .. } => disks.remove(&source).transpose()?.flatten(),
+            Survey::Unmounted | Survey::NoFolder { .. } => None,
+        };
+        let stored = found.ok_or_else(|| Fault::passing(format!("{source} is not there")))?;
+        // The source has made this claim just now.
+        if !volume.location.is_local() && stored.claim != arrival.source_epoch {
+            return Err(Fault::passing(format!("{} is not the folder that the source sees", pool.key())));
+        }
+        landing.disks.insert(volume.id, (source, stored.direct_io));
+    }
+    if let Some((_, folder)) = &arrival.vm {
+        make_vm_folder(folder).and_then(|()| make_socket_folders(services))?;
+        landing.folder.clone_from(folder);
+    }
+    Ok(landing)
+}
+
+fn open_target(cargo: Cargo, arrival: &Arrival, services: &Services) -> Result<File, Fault> {
+    let local = arrival
+        .volumes
+        .iter()
+        .find(|(_, known)| Cargo::Volume(known.id) == cargo && known.location.is_local());
+    match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
+        (Some((pool, volume)), _) => pool.open(volume, true),
+        (None, Some(((_, folder), name))) => {
+            let path = folder.join(name);
+            let create = || {
+                let file =
+                    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+                give_to_qemu(services, &path).and_then(|()| File::open(folder)?.sync_all()).map(|()| file)
+            };
+            create().map_err(|error| Fault::passing(format!("cannot create {}: {error}", path.display())))
+        }
+        _ => Err(Fault::passing("that file is not expected")),
+    }
+}
+
+/// The blank volume is overwritten and never emptied, so that it looks like a volume to a survey meanwhile.
+async fn fill(
+    stream: &mut TlsStream<TcpStream>,
+    cargo: Cargo,
+    length: u64,
+    arrival: Arrival,
+    services: Arc<Services>,
+) -> Result<(), Fault> {
+    let failed = |error: io::Error| Fault::passing(format!("cannot write the copy: {error}"));
+    let (file, blank) = blocking(move || {
+        let file = open_target(cargo, &arrival, &services)?;
+        let blank = file.metadata().map_err(failed)?.len();
+        // A look at the file meanwhile must not find it cut short.
+        file.set_len(length.max(blank)).map_err(failed)?;
+        Ok((Arc::new(file), blank))
+    })
+    .await?;
+    let (mut offset, mut written) = (0, Ok(()));
+    while offset < length {
+        let mut chunk = vec![0; (length - offset).min(4 * CHUNK as u64) as usize];
+        stream.read_exact(&mut chunk).await.map_err(Fault::passing)?;
+        let (file, at) = (file.clone(), offset);
+        offset += chunk.len() as u64;
+        // After a failure the rest is still read, or the source would never hear why.
+        if written.is_ok() && (at < blank || chunk.iter().any(|byte| *byte != 0)) {
+            written = blocking(move || file.write_all_at(&chunk, at).map_err(failed)).await;
+        }
+    }
+    written?;
+    blocking(move || file.set_len(length).and_then(|()| file.sync_all()).map_err(failed)).await
+}

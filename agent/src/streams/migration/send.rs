@@ -1,0 +1,259 @@
+//! The source's side.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use hostler_api::tls::{self, SERVER_NAME};
+use hostler_drivers::Fault;
+use hostler_drivers::vm::{Departure, Mark, Relocated, Sockets};
+use hostler_model::value::Id;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixListener};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::wire::{self, Answer, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::{CONTROL_FOLDER, MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
+use crate::plan::{Peer, Transfer};
+use crate::threads::blocking;
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+struct Line {
+    peer: Peer,
+    connector: TlsConnector,
+}
+
+impl Line {
+    fn new(peer: &Peer, own: &Migrations) -> Result<Self, Fault> {
+        let config =
+            tls::peer::client_config(&own.certificate, &own.key, peer.key.parse().map_err(Fault::passing)?);
+        Ok(Self { peer: peer.clone(), connector: Arc::new(config.map_err(Fault::passing)?).into() })
+    }
+
+    fn broken(&self, error: &io::Error) -> Fault {
+        let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
+            "it was closed".to_owned()
+        } else {
+            error.to_string()
+        };
+        Fault::passing(format!("the connection to {} failed: {cause}", self.peer.address))
+    }
+
+    async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
+        in_time(PATIENCE, async {
+            let stream = TcpStream::connect(self.peer.address).await?;
+            wire::tune(&stream)?;
+            let mut stream =
+                self.connector.connect(SERVER_NAME.try_into().map_err(io::Error::other)?, stream).await?;
+            wire::say(&mut stream, &Call { migration: self.peer.migration, purpose }).await.map(|()| stream)
+        })
+        .await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, purpose: Purpose) -> Result<T, Fault> {
+        let asking = async { wire::hear::<Answer<T>>(&mut self.call(purpose).await?).await };
+        in_time(PATIENCE * 2, asking).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
+    }
+}
+
+impl Migrations {
+    /// Tells the destination that the move is handed over.
+    pub async fn notify_handover(&self, peer: &Peer) -> Result<(), Fault> {
+        Line::new(peer, self)?.ask(Purpose::Handover).await
+    }
+
+    pub async fn send(&self, transfer: &Transfer) -> Result<(), Fault> {
+        let sender = Sender {
+            transfer,
+            migrations: self,
+            line: Line::new(&transfer.peer, self)?,
+            throttle: Arc::new(Throttle::new(transfer.bandwidth)),
+        };
+        let (landing, sent) = tokio::select! {
+            biased;
+            fault = sender.cancelled() => return Err(fault),
+            done = async { Ok::<_, Fault>((sender.line.ask(Purpose::Greeting).await?, sender.send_files().await?)) } => done?,
+        };
+        match transfer.live.zip(transfer.vm.as_ref()) {
+            Some((mark, (vm, folder))) => sender.send_guest(*vm, mark, folder, landing, sent).await,
+            None => Ok(()),
+        }
+    }
+}
+
+struct Sender<'a> {
+    transfer: &'a Transfer,
+    migrations: &'a Migrations,
+    line: Line,
+    throttle: Arc<Throttle>,
+}
+
+/// A listener whose socket is removed when it is dropped.
+struct Door(UnixListener, PathBuf);
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        drop(fs::remove_file(&self.1));
+    }
+}
+
+impl Sender<'_> {
+    async fn cancelled(&self) -> Fault {
+        let mut allowed = self.migrations.allowed.clone();
+        drop(allowed.wait_for(|allowed| !allowed.contains(&self.line.peer.migration)).await);
+        Fault::passing("it was cancelled")
+    }
+
+    /// Returns how many bytes the files had.
+    async fn send_files(&self) -> Result<u64, Fault> {
+        let transfer = self.transfer.clone();
+        let files = blocking(move || open_files(&transfer)).await?;
+        let total = files.iter().map(|(_, _, length)| length).sum();
+        let mut done = 0;
+        let mut reported = Instant::now();
+        let mut buffer = vec![0; self.throttle.chunk()];
+        let broken = |error| self.line.broken(&error);
+        for (cargo, file, length) in files {
+            let mut stream = self.line.call(Purpose::File { cargo, length }).await.map_err(broken)?;
+            let (mut file, end) = (tokio::fs::File::from_std(file), done + length);
+            while done < end {
+                let chunk = buffer.len().min(usize::try_from(end - done).unwrap_or(usize::MAX));
+                let read = file.read_exact(&mut buffer[..chunk]).await;
+                read.map_err(|error| Fault::passing(format!("cannot read a file to send: {error}")))?;
+                self.throttle.pass(chunk).await;
+                stream.write_all(&buffer[..chunk]).await.map_err(broken)?;
+                done += chunk as u64;
+                if reported.elapsed() >= REPORT_EVERY {
+                    reported = Instant::now();
+                    self.migrations.events.send(MigrationEvent::Sent {
+                        migration: self.line.peer.migration,
+                        done,
+                        total,
+                    });
+                }
+            }
+            stream.flush().await.map_err(broken)?;
+            wire::hear::<Answer<()>>(&mut stream).await.map_err(broken)?.map_err(Fault::passing)?;
+        }
+        Ok(total)
+    }
+
+    async fn send_guest(
+        &self,
+        vm: Id,
+        mark: Mark,
+        folder: &Path,
+        landing: Landing,
+        sent: u64,
+    ) -> Result<(), Fault> {
+        let (migration, epoch) = (self.line.peer.migration, self.transfer.epoch);
+        let disks = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
+            let (source, direct_io) = landing.disks.get(&volume.id)?.clone();
+            Some((
+                pool.source_of(volume),
+                Relocated { source, direct_io, is_mirrored: volume.location.is_local() },
+            ))
+        });
+        let libvirt = Path::new(CONTROL_FOLDER).join(migration.to_string());
+        let departure = Departure {
+            vm,
+            mark,
+            epoch,
+            disks: disks.collect(),
+            folders: (folder.to_owned(), landing.folder),
+            libvirt,
+        };
+        let services = self.migrations.services.clone();
+        make_socket_folders(&services)?;
+        let Sockets { memory, disks } = Sockets::of(vm, epoch);
+        let mut relays = JoinSet::new();
+        let broken = Arc::new(OnceLock::new());
+        for (path, purpose) in [
+            (departure.libvirt.clone(), Purpose::Libvirt),
+            (memory, Purpose::Memory),
+            (disks, Purpose::Disks),
+        ] {
+            let open = || {
+                let door = Door(UnixListener::bind(&path)?, path.clone());
+                if purpose == Purpose::Libvirt {
+                    Ok(door)
+                } else {
+                    give_to_qemu(&services, &path).map(|()| door)
+                }
+            };
+            let door = open()
+                .map_err(|error| Fault::passing(format!("cannot listen on {}: {error}", path.display())))?;
+            let throttle = if purpose == Purpose::Libvirt {
+                Arc::new(Throttle::new(None))
+            } else {
+                self.throttle.clone()
+            };
+            relays.spawn(serve(door, purpose, self.line.clone(), throttle, broken.clone()));
+        }
+        let events = self.migrations.events.clone();
+        let mut migrating = std::pin::pin!(blocking(move || {
+            let report = |done, total| {
+                events.send(MigrationEvent::Sent { migration, done: sent + done, total: sent + total })
+            };
+            services.libvirt.migrate(&departure, &report)
+        }));
+        tokio::select! {
+            // libvirt sees only that a socket has closed.
+            result = &mut migrating => result.map_err(|fault| broken.get().cloned().unwrap_or(fault)),
+            fault = self.cancelled() => {
+                relays.shutdown().await;
+                // The migration may have succeeded before the relays were broken.
+                migrating.await.map_err(|_| fault)
+            }
+        }
+    }
+}
+
+/// Opens the files to send, and returns each with its length.
+fn open_files(transfer: &Transfer) -> Result<Vec<(Cargo, File, u64)>, Fault> {
+    let at_rest = transfer.volumes.iter().filter(|(_, volume)| transfer.at_rest.contains(&volume.id));
+    let mut files = at_rest
+        .map(|(pool, volume)| Ok((Cargo::Volume(volume.id), pool.open(volume, false)?)))
+        .collect::<Result<Vec<_>, Fault>>()?;
+    let unreadable = |error| Fault::passing(format!("cannot read a file to send: {error}"));
+    for cargo in [Cargo::Variables, Cargo::Seed] {
+        let Some(((_, folder), name)) = transfer.vm.as_ref().zip(cargo.file_name()) else { continue };
+        let file = hostler_api::durable::ignore_missing(File::open(folder.join(name))).map_err(unreadable)?;
+        files.extend(file.map(|file| (cargo, file)));
+    }
+    files
+        .into_iter()
+        .map(|(cargo, file)| {
+            file.metadata().map(|metadata| (cargo, file, metadata.len())).map_err(unreadable)
+        })
+        .collect()
+}
+
+async fn serve(
+    door: Door,
+    purpose: Purpose,
+    line: Line,
+    throttle: Arc<Throttle>,
+    broken: Arc<OnceLock<Fault>>,
+) {
+    let mut connections = JoinSet::new();
+    while let Ok((local, _)) = door.0.accept().await {
+        let (line, throttle, broken) = (line.clone(), throttle.clone(), broken.clone());
+        connections.spawn(async move {
+            let relayed = async { wire::relay(local, line.call(purpose).await?, &throttle).await };
+            // QEMU closes the other streams whenever it fails, and libvirt then knows why.
+            if let Err(error) = relayed.await
+                && (purpose == Purpose::Libvirt || error.kind() == io::ErrorKind::TimedOut)
+            {
+                drop(broken.set(line.broken(&error)));
+            }
+        });
+    }
+}

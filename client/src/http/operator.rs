@@ -1,0 +1,194 @@
+//! The routes of operators.
+
+use std::time::Duration;
+
+use hostler_model::placement::Selector;
+use hostler_model::value::Name;
+use reqwest::Method;
+
+use super::{Client, ClientError, Stream};
+use hostler_api::wire::{
+    ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, IssuedToken,
+    IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewSnapshot, NewToken, NewUser, NodeEdit,
+    Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery, RemovalOptions, RestoreView,
+    RevertOptions, SnapshotView, TokenView, UserView, View,
+};
+
+const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+impl Client {
+    /// Applies a request file.
+    pub async fn apply(&self, body: &str, options: &ApplyOptions) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["requests"], |http| http.query(options).body(body.to_owned())).await
+    }
+
+    pub async fn delete(&self, deletion: &Deletion) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["deletions"], |http| http.json(deletion)).await
+    }
+
+    pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {
+        self.call(Method::POST, &["plans"], |http| http.query(&options).body(body.to_owned())).await
+    }
+
+    pub async fn plan_loss(&self, body: &str, options: &LossOptions) -> Result<Plan, ClientError> {
+        self.call(Method::POST, &["losses"], |http| http.query(options).body(body.to_owned())).await
+    }
+
+    pub async fn migrate(&self, migration: &Migration) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["migrations"], |http| http.json(migration)).await
+    }
+
+    pub async fn cancel(&self, cancellation: &Cancellation) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["cancellations"], |http| http.json(cancellation)).await
+    }
+
+    pub async fn drain(&self, drain: &DrainRequest) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["drains"], |http| http.json(drain)).await
+    }
+
+    pub async fn edit_nodes(&self, edit: &NodeEdit) -> Result<Outcome, ClientError> {
+        self.call(Method::PATCH, &["nodes"], |http| http.json(edit)).await
+    }
+
+    pub async fn list(&self, collection: Collection) -> Result<Vec<View>, ClientError> {
+        self.select(collection, None).await
+    }
+
+    pub async fn select(
+        &self,
+        collection: Collection,
+        selector: Option<&Selector>,
+    ) -> Result<Vec<View>, ClientError> {
+        let options = ListOptions { selector: selector.map(ToString::to_string), ..ListOptions::default() };
+        self.pages(&[&collection.plural()], &options).await
+    }
+
+    /// Finds one by its name or id.
+    pub async fn get(&self, collection: Collection, name: &Name) -> Result<View, ClientError> {
+        self.call(Method::GET, &[&collection.plural(), name.as_str()], |http| http).await
+    }
+
+    pub async fn rehost_node(&self, name: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["nodes", name.as_str(), "host"], |http| http).await
+    }
+
+    /// The time by the scheduler's clock, to the second.
+    pub async fn clock(&self) -> Result<Option<std::time::SystemTime>, ClientError> {
+        let (_, response) = self.send(Method::GET, &["leader"], |http| http).await?;
+        let date = response.headers().get(reqwest::header::DATE);
+        Ok(date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()))
+    }
+
+    pub async fn remove_node(&self, name: &Name, options: RemovalOptions) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["nodes", name.as_str()], |http| http.query(&options)).await
+    }
+
+    pub async fn progress(&self, query: &ProgressQuery) -> Result<Progress, ClientError> {
+        self.call(Method::POST, &["progress"], |http| http.json(query)).await
+    }
+
+    pub async fn create_token(&self, token: &NewToken) -> Result<IssuedToken, ClientError> {
+        self.call(Method::POST, &["tokens"], |http| http.json(token)).await
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<TokenView>, ClientError> {
+        self.pages(&["tokens"], &()).await
+    }
+
+    pub async fn revoke_token(&self, id: &str) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["tokens", id], |http| http).await
+    }
+
+    pub async fn create_user(&self, user: &NewUser) -> Result<IssuedUser, ClientError> {
+        self.call(Method::POST, &["users"], |http| http.json(user)).await
+    }
+
+    pub async fn users(&self) -> Result<Vec<UserView>, ClientError> {
+        self.pages(&["users"], &()).await
+    }
+
+    pub async fn confirm_user(&self, name: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["users", name.as_str(), "confirm"], |http| http).await
+    }
+
+    pub async fn revoke_user(&self, name: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["users", name.as_str()], |http| http).await
+    }
+
+    pub async fn events(&self, options: &EventOptions) -> Result<Vec<EventView>, ClientError> {
+        self.pages(&["events"], options).await
+    }
+
+    pub async fn metrics(&self) -> Result<String, ClientError> {
+        let (endpoint, response) = self.send(Method::GET, &["metrics"], |http| http).await?;
+        response.text().await.map_err(|error| endpoint.failure(&error))
+    }
+
+    /// The whole file, with the cluster's keys.
+    pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {
+        let (endpoint, response) =
+            self.send(Method::GET, &["backup"], |http| http.timeout(BACKUP_TIMEOUT)).await?;
+        response.bytes().await.map(Vec::from).map_err(|error| endpoint.failure(&error))
+    }
+
+    pub async fn restore_status(&self) -> Result<RestoreView, ClientError> {
+        self.call(Method::GET, &["restore"], |http| http).await
+    }
+
+    /// Settles a restore without the nodes that have not reported.
+    pub async fn proceed_with_restore(&self) -> Result<RestoreView, ClientError> {
+        self.call(Method::POST, &["restore"], |http| http).await
+    }
+
+    pub async fn power(&self, vm: &Name, change: PowerChange) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["vms", vm.as_str(), "power"], |http| http.json(&change)).await
+    }
+
+    pub async fn snapshots(&self, vm: &Name) -> Result<Vec<SnapshotView>, ClientError> {
+        self.call(Method::GET, &["vms", vm.as_str(), "snapshots"], |http| http).await
+    }
+
+    pub async fn create_snapshot(
+        &self,
+        vm: &Name,
+        snapshot: &NewSnapshot,
+    ) -> Result<SnapshotView, ClientError> {
+        self.call(Method::POST, &["vms", vm.as_str(), "snapshots"], |http| http.json(snapshot)).await
+    }
+
+    pub async fn revert(
+        &self,
+        vm: &Name,
+        snapshot: &Name,
+        options: &RevertOptions,
+    ) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["vms", vm.as_str(), "snapshots", snapshot.as_str(), "revert"], |http| {
+            http.query(options)
+        })
+        .await
+    }
+
+    pub async fn delete_snapshot(&self, vm: &Name, snapshot: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["vms", vm.as_str(), "snapshots", snapshot.as_str()], |http| http).await
+    }
+
+    pub async fn console(&self, vm: &Name) -> Result<Stream, ClientError> {
+        self.stream(&["vms", vm.as_str(), "console"], &()).await
+    }
+
+    pub async fn vnc(&self, vm: &Name) -> Result<Stream, ClientError> {
+        self.stream(&["vms", vm.as_str(), "vnc"], &()).await
+    }
+
+    pub async fn logs(&self, vm: &Name, options: LogOptions) -> Result<Stream, ClientError> {
+        self.stream(&["vms", vm.as_str(), "logs"], &options).await
+    }
+
+    pub async fn export(&self, volume: &Name) -> Result<Stream, ClientError> {
+        self.stream(&["volumes", volume.as_str(), "export"], &()).await
+    }
+
+    pub async fn import(&self, volume: &Name) -> Result<Stream, ClientError> {
+        self.stream(&["volumes", volume.as_str(), "import"], &()).await
+    }
+}

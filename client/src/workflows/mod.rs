@@ -1,0 +1,11 @@
+//! Work that takes several calls, and the rules for when it is done.
+
+pub mod changes;
+pub mod export;
+pub mod import;
+pub mod inventory;
+pub mod moves;
+pub mod snapshots;
+mod watch;
+
+pub use watch::Watch;

@@ -1,0 +1,172 @@
+//! `backup` and `restore`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use hostler_api::durable;
+use hostler_api::wire::RestoreView;
+use hostler_client::error::bad_input;
+use hostler_client::{block_on, parse_duration, paths};
+use hostler_model::problem::list;
+use hostler_scheduler::backup;
+
+use super::daemon;
+use crate::terminal::output::{self, note};
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// Where to write it; `-` is standard output. It holds the cluster's keys
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `hostler backup` wrote; `-` is standard input
+    #[arg(required_unless_present_any = ["status", "proceed"], conflicts_with_all = ["status", "proceed"])]
+    file: Option<PathBuf>,
+    /// Wait until the last restore has settled, and list how the cluster differs from its backup
+    #[arg(long)]
+    status: bool,
+    /// Settle without the nodes that have not reported. Addresses that only they know of may be given out again
+    #[arg(long)]
+    proceed: bool,
+    /// How long to wait for the nodes
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    timeout: Duration,
+    #[arg(short, long, value_enum, ignore_case = true)]
+    output: Option<output::Format>,
+}
+
+fn is_standard_stream(file: &Path) -> bool {
+    file == Path::new("-")
+}
+
+pub async fn backup(BackupArgs { file }: &BackupArgs) -> Result<()> {
+    if !is_standard_stream(file) && file.exists() {
+        let mut start = Vec::new();
+        let read =
+            File::open(file).and_then(|old| old.take(backup::MAGIC.len() as u64).read_to_end(&mut start));
+        if !file.is_file() || read.is_err() || !backup::MAGIC.starts_with(&start) {
+            return Err(bad_input(format!(
+                "{} exists, and is no backup; choose another name",
+                file.display()
+            )));
+        }
+    }
+    let bytes = paths::client()?.backup().await?;
+    let (header, cluster) =
+        backup::read(&bytes).context("the scheduler's answer is no good, so nothing was written")?;
+    if is_standard_stream(file) {
+        let mut out = std::io::stdout();
+        return out.write_all(&bytes).and_then(|()| out.flush()).context("cannot write the output");
+    }
+    durable::write_for_user(file, &bytes, 0o600)?;
+    let (nodes, requests) = (cluster.nodes().count(), cluster.requests().count());
+    note("It holds the cluster's keys, and no disk. Keep it off this host, and as safe as those.");
+    output::line(format_args!(
+        "{} written: revision {}, nodes {nodes}, requests {requests}",
+        file.display(),
+        header.revision
+    ))
+}
+
+pub fn restore(args: &RestoreArgs) -> Result<()> {
+    let Some(file) = &args.file else { return block_on(status(args, paths::client()?)) };
+    let mut bytes = Vec::new();
+    let read = match is_standard_stream(file) {
+        true => std::io::stdin().read_to_end(&mut bytes).map(drop),
+        false => fs::read(file).map(|read| bytes = read),
+    };
+    read.map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))?;
+    let (header, cluster) = backup::read(&bytes)
+        .map_err(|why| bad_input(format!("{} was not restored: {why}", file.display())))?;
+    drop(bytes);
+    #[cfg(feature = "agent")]
+    let starts = crate::setup::is_in_charge()?;
+    let (config, folder) =
+        (daemon::scheduler_settings()?, paths::state_folder().join(paths::SCHEDULER_STATE));
+    if let Some(aside) = hostler_scheduler::restore(&config, &folder, header, cluster)? {
+        note(format_args!("What the store held is kept in {}.", aside.display()));
+    }
+    #[cfg(feature = "agent")]
+    if starts {
+        crate::setup::Service::Scheduler.run(true)?;
+        note("The backup is in the store, and the scheduler is running.");
+        return block_on(status(args, paths::client_from(&paths::admin_file())?));
+    }
+    note("The backup is in the store. Start the scheduler, and run `hostler restore --status`.");
+    Ok(())
+}
+
+async fn status(args: &RestoreArgs, client: hostler_client::Client) -> Result<()> {
+    let (deadline, mut said) = (Instant::now() + args.timeout, None);
+    let view = loop {
+        let view = match if args.proceed {
+            client.proceed_with_restore().await
+        } else {
+            client.restore_status().await
+        } {
+            Err(error) if error.is_passing() && Instant::now() < deadline => None,
+            view => Some(view?),
+        };
+        match view {
+            Some(view) if view.settled || Instant::now() >= deadline => break view,
+            Some(view)
+                if !view.awaited.is_empty() && said.is_none_or(|at: Instant| at.elapsed() > POLL * 20) =>
+            {
+                note(format_args!("waiting for {}", list(&view.awaited)));
+                said = Some(Instant::now());
+            }
+            _ => {}
+        }
+        tokio::time::sleep(POLL).await;
+    };
+    show(&view, args.output)?;
+    if !view.settled && view.awaited.is_empty() {
+        bail!(
+            "the restore is waiting a moment for nodes that joined after the backup; run `hostler restore --status`"
+        );
+    }
+    ensure!(
+        view.settled,
+        "the cluster takes no change until it has heard {}; start their agents, or go on without them with `hostler restore --proceed`",
+        list(&view.awaited)
+    );
+    if !view.awaited.is_empty() {
+        note(format_args!(
+            "Not heard yet: {}. What they hold is shown as in the backup, cannot be changed, and does not fail over.",
+            list(&view.awaited)
+        ));
+    }
+    Ok(())
+}
+
+fn show(view: &RestoreView, format: Option<output::Format>) -> Result<()> {
+    if let Some(format) = format {
+        return output::formatted(format, view);
+    }
+    if view.differences.is_empty() {
+        return if view.settled {
+            output::line(format_args!("Nothing differs from the backup of {}.", view.backup_taken_at))
+        } else {
+            Ok(())
+        };
+    }
+    let rows =
+        view.differences.iter().map(|one| vec![one.object.clone(), one.change.clone(), one.detail.clone()]);
+    output::table(&["OBJECT", "CHANGE", "DETAIL"], rows)?;
+    if view.unlisted > 0 {
+        note(format_args!("There are {} more.", view.unlisted));
+    }
+    if view.differences.iter().any(|one| one.change == "found") {
+        note(
+            "Nodes know no annotations. Apply the requests that are newer than the backup again, to bring theirs back.",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! `migrate` and `node drain`. The scheduler does the work, and goes on when the terminal has gone.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use hostler_api::wire::{Cancellation, DrainRequest, Migration, Outcome, PlannedMove};
+use hostler_client::error::bad_input;
+use hostler_client::workflows::moves::{MoveEnd, title, until_drained, until_ended};
+use hostler_client::{parse_duration, paths};
+use hostler_model::kinds::Kind;
+use hostler_model::value::{ByteSize, Name, Reference};
+
+use crate::terminal::Terminal;
+use crate::terminal::output::{self, Format, note};
+
+#[derive(clap::Args)]
+pub struct MigrateArgs {
+    /// The VM's name or id
+    #[arg(value_name = "VM")]
+    name: Reference,
+    /// The name is that of a file volume which no VM uses
+    #[arg(long)]
+    volume: bool,
+    /// The node to move to; without it, the best that fits
+    #[arg(long, value_name = "NODE")]
+    to: Option<Reference>,
+    /// Call off its migration
+    #[arg(long, conflicts_with_all = ["to", "bandwidth", "dry_run"])]
+    cancel: bool,
+    /// Stop waiting after this long; the migration goes on
+    #[arg(long, value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    /// Its name or id
+    node: Reference,
+    /// Shut down the VMs that cannot move, until the node is uncordoned
+    #[arg(long)]
+    stop_unmovable: bool,
+    /// Count the node as drained even while it runs libvirt guests that are not Hostler's
+    #[arg(long)]
+    ignore_foreign: bool,
+    /// Call off what has not moved after this long; 0s is no limit
+    #[arg(long, value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// Show the moves, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The most that one migration sends in a second, such as 100MiB
+    #[arg(long, value_name = "SIZE", value_parser = per_second)]
+    bandwidth: Option<ByteSize>,
+    /// Return once the scheduler has accepted it
+    #[arg(long)]
+    no_wait: bool,
+    /// Print the moves for a program
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
+}
+
+fn per_second(text: &str) -> Result<ByteSize, String> {
+    text.trim().trim_end_matches("/s").parse().map_err(|invalid| format!("{invalid}"))
+}
+
+impl Common {
+    /// Prints a line for a person, unless the output is for a program.
+    fn say(&self, line: impl std::fmt::Display) -> Result<()> {
+        if self.output.is_some() { Ok(()) } else { output::line(line) }
+    }
+
+    fn show(&self, outcome: &Outcome, is_table_wanted: bool) -> Result<()> {
+        outcome.notes.iter().for_each(note);
+        let row = |planned: &PlannedMove| {
+            vec![
+                title(planned),
+                planned.from.to_string(),
+                planned.to.as_ref().map_or("(cannot move)".to_owned(), Name::to_string),
+            ]
+        };
+        match self.output {
+            Some(format) => output::formatted(format, &outcome.moves),
+            None if is_table_wanted && !outcome.moves.is_empty() => {
+                output::table(&["RESOURCE", "FROM", "TO"], outcome.moves.iter().map(row))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub async fn migrate(args: &MigrateArgs) -> Result<()> {
+    let (client, common) = (paths::client()?, &args.common);
+    let (kind, name) = (if args.volume { Kind::Volume } else { Kind::Vm }, args.name.clone());
+    let outcome = match args.cancel {
+        true => client.cancel(&Cancellation { kind, name }).await?,
+        false => {
+            client
+                .migrate(&Migration {
+                    kind,
+                    name,
+                    to: args.to.clone(),
+                    bandwidth: common.bandwidth,
+                    dry_run: common.dry_run,
+                })
+                .await?
+        }
+    };
+    common.show(&outcome, common.dry_run || common.no_wait && !args.cancel)?;
+    if common.dry_run || common.no_wait {
+        return Ok(());
+    }
+    let mut failures = Vec::new();
+    let ends = until_ended(&client, &outcome.moves, args.timeout, &Terminal).await?;
+    for (planned, end) in outcome.moves.iter().zip(ends) {
+        let what = format!("{} \"{}\"", planned.kind, planned.name);
+        match end {
+            MoveEnd::Moved { to } | MoveEnd::Failed { on: to, .. } if args.cancel => {
+                failures.push(format!("it was too late: {what} has moved to {to}"));
+            }
+            MoveEnd::Moved { to } => common.say(format_args!("{} moved to {to}", title(planned)))?,
+            MoveEnd::Failed { on, why } => failures.push(format!("{what} has failed on {on}: {why}")),
+            MoveEnd::Stayed { .. } if args.cancel => {
+                common.say(format_args!("{} stays on {}", title(planned), planned.from))?
+            }
+            MoveEnd::Stayed { why } => failures.push(format!("{what} stays on {}: {why}", planned.from)),
+        }
+    }
+    if !failures.is_empty() {
+        bail!("{}", failures.join("\n"));
+    }
+    Ok(())
+}
+
+pub async fn drain(args: &DrainArgs) -> Result<()> {
+    let (client, common) = (paths::client()?, &args.common);
+    let timeout = args.timeout.filter(|timeout| !timeout.is_zero());
+    let request = DrainRequest {
+        node: args.node.clone(),
+        stop_unmovable: args.stop_unmovable,
+        ignore_foreign: args.ignore_foreign,
+        timeout_seconds: timeout.map(|timeout| timeout.as_secs() + u64::from(timeout.subsec_nanos() > 0)),
+        bandwidth: common.bandwidth,
+        dry_run: common.dry_run,
+    };
+    let outcome = client.drain(&request).await?;
+    let Some((node, id)) = outcome.changes.first().and_then(|change| Some((&change.name, change.id?))) else {
+        return Err(bad_input("the scheduler has not said which node it drains"));
+    };
+    // A closed pipe must not hide that something cannot move.
+    let shown = common.show(&outcome, true);
+    let stuck = outcome.moves.iter().filter(|planned| planned.to.is_none());
+    let stuck: Vec<_> = stuck
+        .map(|planned| format!("{} \"{}\" cannot move: {}", planned.kind, planned.name, planned.reason))
+        .collect();
+    if !stuck.is_empty() && !args.stop_unmovable {
+        let state = if common.dry_run {
+            "nothing would be moved".to_owned()
+        } else {
+            format!("{node} is cordoned, and nothing was moved")
+        };
+        bail!(
+            "{}\n{state}; mend that, or add --stop-unmovable to shut those down until `uncordon`",
+            stuck.join("\n")
+        );
+    }
+    stuck.iter().for_each(note);
+    shown?;
+    if common.dry_run || common.no_wait {
+        ensure!(outcome.waiting.is_empty(), "{}", outcome.waiting.join("\n"));
+        return Ok(());
+    }
+    until_drained(&client, (node, id), &outcome.moves, timeout, &Terminal).await?;
+    common.say(format_args!("node/{node} drained"))
+}
