@@ -91,7 +91,8 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     };
     let before = ids();
     let said = sh(&format!("{runbook} 2>&1"));
-    assert!(said.ends_with("url: http://10.10.0.10/") && !said.contains("s3cret"), "{said}");
+    assert!(said.ends_with("url: http://10.10.0.10/"), "{said}");
+    assert!(!said.contains("s3cret"), "{said}");
     until("the page is served", || {
         lab.holds(
             "operator",
@@ -111,5 +112,6 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     let status = sh(
         "ansible -i inventory --private-key id_shop tier_app -m raw -a 'cloud-init status --wait --long; echo $SSH_CONNECTION' 2>&1",
     );
-    assert!(status.contains("status: done") && status.contains(" 10.20.0."), "{status}");
+    assert!(status.contains("status: done"), "{status}");
+    assert!(status.contains(" 10.20.0."), "{status}");
 }

@@ -158,7 +158,8 @@ fn upgrade_in_order(hosts: [&str; 3]) {
     let operator = Terminal { binary: BINARY.into(), config: site.operator_config.clone() };
     for request in &site.requests {
         let said = operator.apply(request, &["--wait"]).ok();
-        assert!(!said.contains("updated") && !said.contains("created"), "{said}");
+        assert!(!said.contains("updated"), "{said}");
+        assert!(!said.contains("created"), "{said}");
     }
     site.check_no_guest_restarted();
 

@@ -212,7 +212,8 @@ fn a_failed_listing_starts_erases_and_sweeps_nothing() {
 fn a_deletion_of_another_creation_touches_nothing() {
     let mut node = Node::at_rest();
     let vm = &mut node.assignment().vms[0];
-    (vm.goal, vm.creation) = (Goal::Delete, Creation(1));
+    vm.goal = Goal::Delete;
+    vm.creation = Creation(1);
     assert_eq!(node.steps(), "Forget");
     node.assignment().vms[0].goal = Goal::Run;
     assert_eq!((node.steps().as_str(), node.vm_status().0), ("", State::Failed));
@@ -237,7 +238,8 @@ fn a_vm_starts_only_after_its_volume_its_network_and_a_word_with_the_scheduler()
     let mut node = Node::stopped();
     node.assignment().volumes[0].made = false;
     node.see_volume(None);
-    (node.observed.wired, node.observed.has_asked) = (None, false);
+    node.observed.wired = None;
+    node.observed.has_asked = false;
     assert_eq!(node.steps(), "Create");
     node.see_volume(Some(ByteSize::gib(1)));
     assert_eq!((node.steps().as_str(), node.plan().newly_made.len()), ("", 1));
@@ -273,7 +275,8 @@ fn poweroff_presses_the_button_until_the_deadline() {
     }
     assert_eq!(steps.pop().unwrap(), "Destroy");
     steps.retain(|step| !step.is_empty());
-    assert!((10..30).contains(&steps.len()) && steps.iter().all(|step| step == "PressPower"), "{steps:?}");
+    assert!((10..30).contains(&steps.len()), "{steps:?}");
+    assert!(steps.iter().all(|step| step == "PressPower"), "{steps:?}");
 }
 
 #[test]
@@ -307,7 +310,8 @@ fn a_failing_start_backs_off_shows_its_cause_and_is_tried_at_once_when_its_spec_
 fn a_running_guest_is_never_restarted_for_a_change() {
     let mut node = Node::at_rest();
     let vm = &mut node.assignment().vms[0];
-    (vm.generation, vm.hardware.memory) = (1, ByteSize::mib(256));
+    vm.generation = 1;
+    vm.hardware.memory = ByteSize::mib(256);
     assert_eq!((node.steps().as_str(), node.plan().unreserved_use.memory), ("", ByteSize::mib(768)));
     assert!(node.vm_status().1.contains("next started"));
     node.assignment().volumes[0].size = ByteSize::gib(2);
@@ -363,10 +367,8 @@ fn format_1_keeps_all_that_a_restore_needs() {
     let (vm, volumes) = (&assignment.vms[0], &assignment.volumes);
     assert_eq!((origin(vm.id).request.as_str(), origin(vm.id).labels["tier"].as_str()), ("wiki", "web"));
     assert_eq!(origin(vm.nics[0].id).name.as_ref().unwrap().as_str(), "wiki-nic0");
-    assert!(
-        volumes.len() == 2
-            && volumes.iter().all(|volume| volume.made && origin(volume.id).snapshots.is_some())
-    );
+    assert!(volumes.len() == 2);
+    assert!(volumes.iter().all(|volume| volume.made && origin(volume.id).snapshots.is_some()));
 }
 
 #[test]
@@ -415,14 +417,14 @@ fn a_node_that_may_not_have_mounted_a_new_share_lets_the_others_offer_first() {
 fn a_vm_is_not_launched_on_a_disk_that_another_still_has_open() {
     let mut node = Node::at_rest();
     let mut heir = node.desired.assignment.vms[0].clone();
-    (heir.id, heir.nics) = (Id::from_random(8), vec![]);
+    heir.id = Id::from_random(8);
+    heir.nics = vec![];
     node.assignment().vms[0].disks.clear();
     node.assignment().vms.push(heir);
     let (state, message) = node.status(Id::from_random(8));
-    assert!(
-        node.steps().is_empty() && state == State::Failed && message.contains("vm \"web\" has the disk open"),
-        "{message}"
-    );
+    assert!(node.steps().is_empty(), "{message}");
+    assert!(state == State::Failed, "{message}");
+    assert!(message.contains("vm \"web\" has the disk open"), "{message}");
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn a_bad_setting_is_refused_with_its_line() {
         ("upling = 'eno1'", "unknown field"),
     ] {
         let message = offer(&format!("# comment\n{setting}")).unwrap_err();
-        assert!(message.contains("line 2") && message.contains(cause), "{message}");
+        assert!(message.contains("line 2"), "{message}");
+        assert!(message.contains(cause), "{message}");
     }
 }

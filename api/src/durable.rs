@@ -81,8 +81,8 @@ pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T
     toml::from_str(text).map(Some).map_err(|error| {
         // The error's own text quotes the line, which may hold a key.
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let (line, column) =
-            (before.matches('\n').count() + 1, before.chars().rev().take_while(|c| *c != '\n').count() + 1);
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
         let message = format!("line {line}, column {column}: {}", error.message());
         FileError::of("read", path)(io::Error::new(io::ErrorKind::InvalidData, message))
     })
@@ -144,7 +144,8 @@ mod tests {
         let path = folder.path().join("client.toml");
         fs::write(&path, "a = 1\nkey = \"hunter2\n").unwrap();
         let message = read_toml::<toml::Table>(&path).unwrap_err().to_string();
-        assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+        assert!(message.contains("line 2"), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
     }
 
     #[test]

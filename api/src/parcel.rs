@@ -47,7 +47,9 @@ pub async fn copy(
     length: u64,
     mut go_on: impl FnMut(u64) -> io::Result<()>,
 ) -> io::Result<String> {
-    let (mut sum, mut buffer, mut done) = (Context::new(&SHA256), vec![0; CHUNK], 0);
+    let mut sum = Context::new(&SHA256);
+    let mut buffer = vec![0; CHUNK];
+    let mut done = 0;
     while done < length {
         let chunk = &mut buffer[..(length - done).min(CHUNK as u64) as usize];
         from.read_exact(chunk).await?;

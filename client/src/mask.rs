@@ -64,7 +64,8 @@ pub fn text(text: &str) -> String {
         .flat_map(|form| text.match_indices(form.as_str()).map(|(at, form)| (at, at + form.len())))
         .collect();
     found.sort_unstable();
-    let (mut masked, mut done) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut done = 0;
     for (start, end) in found {
         if start > done || masked.is_empty() {
             masked.extend([&text[done..start], MASK]);

@@ -41,7 +41,9 @@ impl Input {
         if refusal.problems.is_empty() {
             return ClientError::Refused(refusal).into();
         }
-        refusal.problems.iter_mut().for_each(|problem| self.file.locate(problem));
+        for problem in refusal.problems.iter_mut() {
+            self.file.locate(problem);
+        }
         FileProblems {
             file: self.name.clone(),
             problems: refusal.problems,

@@ -194,7 +194,8 @@ fn an_image_that_refers_to_another_file_is_refused_and_leaves_nothing() {
         ("../secret", "not a plain file name"),
     ] {
         let fault = bench.create(image).unwrap_err();
-        assert!(fault.is_lasting() && fault.message.contains(cause), "{image}: {fault}");
+        assert!(fault.is_lasting(), "{image}: {fault}");
+        assert!(fault.message.contains(cause), "{image}: {fault}");
         assert_eq!(bench.files(), Vec::<PathBuf>::new());
     }
 }
@@ -233,9 +234,8 @@ fn an_unmounted_share_says_nothing_of_its_volumes_and_takes_none() {
     let bench = Bench::new();
     bench.pool.remove_folder().unwrap();
     assert!(matches!(bench.pool.survey(&[bench.source()]), Ok(Survey::NoFolder { .. })));
-    assert!(
-        bench.pool.create(&volume(None), &bench.images).is_err() && !bench.path().parent().unwrap().exists()
-    );
+    assert!(bench.pool.create(&volume(None), &bench.images).is_err());
+    assert!(!bench.path().parent().unwrap().exists());
     assert!(bench.pool.erase(&volume(None)).is_err());
 }
 
@@ -265,7 +265,8 @@ fn a_volume_that_a_qemu_has_open_is_not_erased() {
 fn the_highest_claim_wins_and_goes_with_its_volume() {
     let (bench, disk) = (Bench::on_share(), volume(None));
     let claim = |epoch| bench.pool.claim(&disk, Epoch(epoch)).is_ok();
-    assert!(!claim(1) && bench.files().is_empty());
+    assert!(!claim(1));
+    assert!(bench.files().is_empty());
     bench.pool.create(&disk, &bench.images).unwrap();
     assert_eq!([9, 9, 10, 9, 2, 10].map(claim), [true, true, true, false, false, true]);
     assert_eq!(fs::read_dir(bench.path().with_extension("claims")).unwrap().count(), 1);
@@ -309,10 +310,8 @@ fn a_qcow2_is_whole_in_any_layout_and_damaged_wherever_a_cut_loses_data() {
             assert!(is_cut_short(length), "{layout}, cut at {length}");
             fs::write(bench.image("disk"), &whole[..length]).unwrap();
             let fault = bench.create("disk").unwrap_err();
-            assert!(
-                fault.is_lasting() && fault.message.contains("damaged"),
-                "{layout}, cut at {length}: {fault}"
-            );
+            assert!(fault.is_lasting(), "{layout}, cut at {length}: {fault}");
+            assert!(fault.message.contains("damaged"), "{layout}, cut at {length}: {fault}");
         }
     }
 }

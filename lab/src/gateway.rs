@@ -42,7 +42,8 @@ pub async fn run() -> Result<()> {
     })?;
     let (connection, netlink, _) = rtnetlink::new_connection()?;
     tokio::spawn(connection);
-    let (mut query, mut routed) = (ProgressQuery::default(), Routes::new());
+    let mut query = ProgressQuery::default();
+    let mut routed = Routes::new();
     loop {
         let look = async {
             anyhow::Ok((client.progress(&query).await?.version, wanted(&client, over_vxlan).await?))

@@ -153,7 +153,10 @@ impl Daemon {
     fn tend(&mut self) -> Option<Instant> {
         let is_held = self.is_hostler() && own_file(file::HELD).exists();
         match self.pid {
-            Some(pid) if is_held => _ = kill(pid, Signal::SIGKILL),
+            Some(pid) if is_held => {
+                // It may have ended already.
+                let _ = kill(pid, Signal::SIGKILL);
+            }
             None if is_held => self.not_before = Instant::now(),
             None if Instant::now() < self.not_before => return Some(self.not_before),
             // The host stays up whatever fails here, or a full disk would take its guests down too.
@@ -175,7 +178,9 @@ impl Daemon {
     }
 
     fn ended(&mut self) {
-        (self.pid, self.not_before, self.is_frozen) = (None, Instant::now() + RESTART_DELAY, false);
+        self.pid = None;
+        self.not_before = Instant::now() + RESTART_DELAY;
+        self.is_frozen = false;
         if self.is_hostler() {
             drop(fs::remove_file(own_file(file::RUNNING)));
         }
@@ -183,7 +188,8 @@ impl Daemon {
 }
 
 async fn supervise(mut daemons: Vec<Daemon>) -> Result<()> {
-    let (mut child_ended, mut prodded) = (signal(SignalKind::child())?, signal(SignalKind::user_defined1())?);
+    let mut child_ended = signal(SignalKind::child())?;
+    let mut prodded = signal(SignalKind::user_defined1())?;
     fs::write(own_file(file::BOOTED), "")?;
     loop {
         // Orphans too, such as each QEMU.

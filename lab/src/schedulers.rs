@@ -36,7 +36,8 @@ fn log_tails(lab: &Lab) -> String {
 }
 
 pub fn configure(lab: &Lab, unreachable_after_seconds: u32, frontend: &dyn Frontend) -> Result<()> {
-    let (has_vlans, hosts) = (Feature::Vlan.try_out().is_ok(), lab.scheduler_hosts());
+    let has_vlans = Feature::Vlan.try_out().is_ok();
+    let hosts = lab.scheduler_hosts();
     if !has_vlans {
         frontend.say("This kernel has no 802.1Q, so the lab carries VLAN networks over VXLAN.");
     }
@@ -71,7 +72,8 @@ pub fn configure(lab: &Lab, unreachable_after_seconds: u32, frontend: &dyn Front
 }
 
 pub async fn write_client_configs(lab: &Lab) -> Result<()> {
-    let (hosts, mut admins) = (lab.scheduler_hosts(), Vec::new());
+    let hosts = lab.scheduler_hosts();
+    let mut admins = Vec::new();
     for host in &hosts {
         let file = host.path(file::STATE).join(paths::SCHEDULER_STATE).join(hostler_api::ADMIN_CONFIG);
         let absent = || format!("the scheduler did not start{}", host.log_tails());
@@ -81,8 +83,8 @@ pub async fn write_client_configs(lab: &Lab) -> Result<()> {
     for host in hosts.iter().chain([&lab.of(Role::Operator)]) {
         ClientConfig { servers: addresses(lab), ..admin.clone() }.save(&host.path(file::CLIENT))?;
     }
-    let (outside, servers) =
-        (lab.client_config(), hosts.iter().map(|host| Address::Unix(host.path(file::SOCKET))).collect());
+    let outside = lab.client_config();
+    let servers = hosts.iter().map(|host| Address::Unix(host.path(file::SOCKET))).collect();
     ClientConfig { servers, ..admin }.save(&outside)?;
     // So that whoever ran `sudo hostler lab up` needs no sudo to use it. The socket gives nothing without the file.
     let user = std::env::var("SUDO_UID")

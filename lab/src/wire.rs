@@ -58,7 +58,8 @@ pub fn connect(host: &LabHost<'_>) -> Result<()> {
     netlink(async |handle| {
         let links = handle.link();
         links.add(LinkVeth::new(UPLINK, &port).build()).execute().await?;
-        let (own, far) = (if_nametoindex(UPLINK)?, if_nametoindex(port.as_str())?);
+        let own = if_nametoindex(UPLINK)?;
+        let far = if_nametoindex(port.as_str())?;
         // The same address after a crash, as a real card has, so that the others' ARP caches stay right.
         let mac = [&[0x02, 0x00], &address.octets()[..]].concat();
         links.set(LinkUnspec::new_with_index(own).address(mac).mtu(MTU).up().build()).execute().await?;

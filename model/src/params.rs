@@ -138,7 +138,8 @@ impl Declarations {
             return Ok(());
         }
         for entry in params.entries()? {
-            let (name, declaration) = (tidy(&entry.key), Declaration::read(&entry.value)?);
+            let name = tidy(&entry.key);
+            let declaration = Declaration::read(&entry.value)?;
             if !Path::is_word(&name) {
                 // In `{token:secret}` a value is part of the key.
                 return Err(Problem::at(
@@ -173,7 +174,8 @@ impl Declarations {
         let unknown = unknown.map(|name| {
             Problem::new(format!("the file has no parameter {}; {}", quote(name), suggest(name, &names)))
         });
-        let (mut values, mut problems) = (Map::new(), unknown.collect::<Vec<_>>());
+        let mut values = Map::new();
+        let mut problems = unknown.collect::<Vec<_>>();
         for (name, (at, declared)) in &self.0 {
             let given = settings.get(name);
             let Some(value) = given.map_or_else(|| declared.default.clone(), |given| declared.value(given))

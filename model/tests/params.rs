@@ -94,7 +94,8 @@ fn a_wrong_reference_or_value_is_refused_where_it_stands() {
         ("", "cloud_init: {ssh_authorized_keys: '-----BEGIN OPENSSH PRIVATE KEY-----'}", "is a private key"),
     ] {
         let problem = vm(params, fields, &[]).unwrap_err();
-        assert!(problem.message.contains(cause) && problem.at.unwrap().line == 3, "{problem:?}");
+        assert!(problem.message.contains(cause), "{problem:?}");
+        assert!(problem.at.unwrap().line == 3, "{problem:?}");
     }
     assert!(
         RequestFile::parse(b"{params: {}, id: a, spec: []}").unwrap_err()[0]

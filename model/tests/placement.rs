@@ -89,7 +89,8 @@ fn a_bad_rule_is_refused_with_its_position_and_a_remedy() {
         assert!(source.contains(clean), "{clean}");
         let marked = source.replacen(clean, bad, 1);
         let problem = RequestFile::parse(marked.replace('§', "").as_bytes()).expect_err(bad).remove(0);
-        assert!(problem.message.contains(expected) && problem.message.contains("; "), "{bad}: {problem}");
+        assert!(problem.message.contains(expected), "{bad}: {problem}");
+        assert!(problem.message.contains("; "), "{bad}: {problem}");
         let (before, _) = marked.split_once('§').unwrap();
         let column = before.rsplit('\n').next().unwrap().chars().count() + 1;
         assert_eq!(

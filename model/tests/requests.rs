@@ -219,7 +219,8 @@ fn bad_input_is_refused_with_its_position_and_a_remedy() {
         assert!(source.contains(clean), "{clean}");
         let marked = source.replacen(clean, bad, 1);
         let (at, message) = first_problem(marked.replace('§', ""));
-        assert!(message.contains(expected) && message.contains("; "), "{bad}: {message}");
+        assert!(message.contains(expected), "{bad}: {message}");
+        assert!(message.contains("; "), "{bad}: {message}");
         // Where the syntax is broken, the position is the parser's to choose.
         if let Some((before, _)) = marked.split_once('§').filter(|_| !expected.is_empty()) {
             let column = before.rsplit('\n').next().unwrap().chars().count() + 1;
@@ -236,7 +237,8 @@ fn a_circle_through_several_resources_names_them() {
         1,
     );
     let (_, message) = first_problem(circle);
-    assert!(message.contains("circular") && message.contains("\"wiki\""), "{message}");
+    assert!(message.contains("circular"), "{message}");
+    assert!(message.contains("\"wiki\""), "{message}");
 }
 
 #[test]

@@ -58,7 +58,8 @@ pub(crate) struct Board<'a> {
 impl<'a> Board<'a> {
     /// `None` if the works are tied to each other in more than [`ties::MOST`] ways.
     pub fn new(fleet: &'a Fleet, snapshot: &'a impl Snapshot, works: &'a [Work<'a>]) -> Option<Self> {
-        let (mut demands, mut members) = (Vec::<&Demand<'_>>::new(), Vec::<Vec<usize>>::new());
+        let mut demands = Vec::<&Demand<'_>>::new();
+        let mut members = Vec::<Vec<usize>>::new();
         let mut numbers = HashMap::default();
         for (index, work) in works.iter().enumerate() {
             let number = match demands.last() {
@@ -169,7 +170,9 @@ impl<'a> Board<'a> {
     }
 
     fn mark(&mut self, Move { class, slot }: Move, is_added: bool) {
-        self.classes[class].ties.marks.iter().for_each(|tally| self.tallies[*tally].count(slot, is_added));
+        for tally in self.classes[class].ties.marks.iter() {
+            self.tallies[*tally].count(slot, is_added);
+        }
         self.add_pending(class, if is_added { -1 } else { 1 });
     }
 

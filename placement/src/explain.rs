@@ -128,7 +128,8 @@ pub struct Verdict {
 
 impl Verdict {
     fn new(board: &Board<'_>, class: usize) -> Self {
-        let (mut feasible, mut rejected) = (Vec::new(), Vec::new());
+        let mut feasible = Vec::new();
+        let mut rejected = Vec::new();
         for (slot, node) in board.fleet.nodes.iter().enumerate() {
             match Reason::of(board, class, slot) {
                 Some(reason) => rejected.push((node.name.clone(), reason.text(board, None))),
@@ -146,7 +147,9 @@ pub(crate) fn verdicts(board: &mut Board<'_>) -> Vec<Verdict> {
     if board.moves.is_empty() {
         for class in 0..board.classes.len() {
             let verdict = Verdict::new(board, class);
-            board.classes[class].works.iter().for_each(|work| verdicts[*work] = verdict.clone());
+            for work in board.classes[class].works.iter() {
+                verdicts[*work] = verdict.clone();
+            }
         }
     }
     for run in board.clear().chunk_by(|a, b| a.class == b.class) {
@@ -183,7 +186,9 @@ impl Unplaced {
         if let Some(class) = board.order.iter().copied().find(fits_nowhere) {
             return Self::of_class(board, class, End::Exhausted);
         }
-        dead_end.iter().for_each(|made| board.reserve(*made));
+        for made in dead_end.iter() {
+            board.reserve(*made);
+        }
         let mut unplaced = Self::of_class(board, stuck, end);
         if board.classes[stuck].left() == 0 {
             unplaced.reasons =
@@ -204,7 +209,8 @@ impl Unplaced {
             };
             group.1 += 1;
             if matches!((&reason, &group.0), (Reason::Room(new), Reason::Room(old)) if new.free > old.free) {
-                (group.0, group.2) = (reason, slot);
+                group.0 = reason;
+                group.2 = slot;
             }
         }
         groups.sort_by_key(|(_, count, _)| Reverse(*count));
@@ -224,7 +230,8 @@ impl Unplaced {
         // The other nodes were never in question.
         if let Some(slot) = work.demand.departure.and_then(|departure| board.fleet.slot(departure.to?)) {
             let reason = Reason::of(board, class, slot).map(|reason| reason.text(board, None));
-            (nodes, reasons) = (1, Vec::from_iter(reason.map(|reason| (1, reason))));
+            nodes = 1;
+            reasons = Vec::from_iter(reason.map(|reason| (1, reason)));
         }
         let mut what = work.subject.to_string();
         if work.is_group {

@@ -67,7 +67,9 @@ impl Fleet {
         let mut open = Nodes::with_capacity(nodes.len());
         for (slot, node) in nodes.iter().enumerate() {
             open.set(slot, is_open(node));
-            node.taints.iter().for_each(|taint| taints.entry(taint.clone()).or_default().push(slot));
+            for taint in node.taints.iter() {
+                taints.entry(taint.clone()).or_default().push(slot);
+            }
             for (key, value) in &node.labels {
                 let label = labels.entry(key.clone()).or_default();
                 let domain = *label.by_value.entry(value.clone()).or_insert(label.domains.len());
@@ -126,7 +128,9 @@ impl Fleet {
 
     pub(crate) fn set_of(&self, slots: impl IntoIterator<Item = Slot>) -> Nodes {
         let mut set = Nodes::with_capacity(self.len());
-        slots.into_iter().for_each(|slot| set.insert(slot));
+        for slot in slots {
+            set.insert(slot);
+        }
         set
     }
 
@@ -163,7 +167,9 @@ impl Fleet {
 
     pub(crate) fn matching(&self, term: &NodeTerm) -> Nodes {
         let mut found = if term.is_empty() { self.set_of([]) } else { self.all() };
-        term.expressions.iter().for_each(|condition| found &= &self.meeting(condition));
+        for condition in term.expressions.iter() {
+            found &= &self.meeting(condition);
+        }
         for field in &term.fields {
             found =
                 self.set_of(found.ones().filter(|slot| field.admits(Some(self.nodes[*slot].name.as_str()))));
@@ -199,12 +205,16 @@ impl Fleet {
         }
         for required in demand.affinities().filter_map(|affinity| affinity.node.required.as_ref()) {
             let mut any = self.set_of([]);
-            required.terms.iter().for_each(|term| any |= &self.matching(term));
+            for term in required.terms.iter() {
+                any |= &self.matching(term);
+            }
             left &= &any;
         }
         for (taint, slots) in &self.taints {
             if taint.effect != Effect::PreferNoSchedule && !demand.tolerates(taint) {
-                slots.iter().for_each(|slot| left.remove(*slot));
+                for slot in slots.iter() {
+                    left.remove(*slot);
+                }
             }
         }
         left

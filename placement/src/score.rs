@@ -78,8 +78,11 @@ impl Scorer {
             return Self { class: number, strategy, upper: Vec::new() };
         }
 
-        let (mut taints, mut weights) = (vec![0u64; fleet.len()], vec![0i64; fleet.len()]);
-        tainted.into_iter().for_each(|slot| taints[*slot] += 1);
+        let mut taints = vec![0u64; fleet.len()];
+        let mut weights = vec![0i64; fleet.len()];
+        for slot in tainted {
+            taints[*slot] += 1;
+        }
         for preferred in node_preferences {
             fleet
                 .matching(&preferred.preference)

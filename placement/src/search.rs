@@ -178,7 +178,9 @@ impl Search<'_, '_> {
             };
             levels.push(Level { untried, ..Level::default() });
             while !self.advance(levels.last_mut()?)? {
-                levels.pop()?.banned.iter().for_each(|ban| self.banned[ban.class].remove(ban.slot));
+                for ban in levels.pop()?.banned.iter() {
+                    self.banned[ban.class].remove(ban.slot);
+                }
                 let (Some(level), Some(failed)) = (levels.last_mut(), self.board.release()) else {
                     return Some(End::Exhausted);
                 };
@@ -265,7 +267,9 @@ impl Search<'_, '_> {
         }
 
         let mut anywhere = self.board.fleet.set_of([]);
-        waiting.iter().for_each(|(_, open)| anywhere |= open);
+        for (_, open) in waiting.iter() {
+            anywhere |= open;
+        }
         let mut seen = HashSet::default();
         for within in
             waiting.iter().map(|(_, open)| open).chain([&anywhere]).filter(|within| seen.insert(*within))
@@ -283,7 +287,9 @@ impl Search<'_, '_> {
     fn has_room(&self, classes: &[usize], nodes: &Nodes) -> bool {
         let amounts =
             |Capacity { cpus, memory: ByteSize(memory), disk: ByteSize(disk) }| [cpus, memory, disk];
-        let (mut works, mut lacking, mut least) = (0, [0u64; 3], [u64::MAX; 3]);
+        let mut works = 0;
+        let mut lacking = [0u64; 3];
+        let mut least = [u64::MAX; 3];
         for class in classes.iter().map(|class| &self.board.classes[*class]) {
             works += class.left() as u64;
             for (of, needs) in amounts(class.demand.needs).into_iter().enumerate() {

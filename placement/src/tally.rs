@@ -98,7 +98,9 @@ impl<'a> Tally<'a> {
             self.counts.insert(domain, after);
         }
         if (before > 0) != (after > 0) {
-            self.members(&domain).iter().for_each(|member| self.covered.set(*member, after > 0));
+            for member in self.members(&domain).iter() {
+                self.covered.set(*member, after > 0);
+            }
         }
     }
 

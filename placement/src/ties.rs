@@ -88,7 +88,9 @@ pub(crate) fn build<'a>(
         demand.guests.iter().enumerate().map(move |(member, guest)| ((number, member), *guest))
     });
     let guests: Vec<_> = guests.collect();
-    guests.iter().for_each(|(part, guest)| builder.own_terms(*part, *guest, &demands[part.0].guests));
+    for (part, guest) in guests.iter() {
+        builder.own_terms(*part, *guest, &demands[part.0].guests);
+    }
     builder.residents_terms(&guests, &rechecked);
     builder.match_up(&guests, &rechecked)?;
     Some(builder.finish())
@@ -260,7 +262,8 @@ impl<'a, S: Snapshot> Builder<'a, S> {
         for (tally, (number, member)) in self.marks {
             self.ties[number].marks.push(tally);
             let (first, last) = marked.entry((tally, number)).or_insert((member, member));
-            (*first, *last) = (member.min(*first), member.max(*last));
+            *first = member.min(*first);
+            *last = member.max(*last);
         }
         for (tally, (number, member)) in self.bars {
             let is_inner = marked.get(&(tally, number)).is_some_and(|parts| *parts != (member, member));

@@ -298,7 +298,9 @@ impl Query<'_> {
         for node in document.descendants(document.root()).into_iter().rev() {
             document.for_each_ns_decl(node, |prefix, uri| evaluator.add_namespace(prefix, uri));
         }
-        self.capture.namespaces.iter().for_each(|(prefix, uri)| evaluator.add_namespace(prefix, uri));
+        for (prefix, uri) in self.capture.namespaces.iter() {
+            evaluator.add_namespace(prefix, uri);
+        }
         Ok(match evaluator.evaluate(&document, document.root(), path).map_err(|error| error.to_string())? {
             XPathValue::NodeSet(nodes) => nodes
                 .into_iter()

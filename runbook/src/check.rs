@@ -36,7 +36,8 @@ impl Step {
 }
 
 pub fn check(runbook: &Runbook, scope: &Scope) -> Result<Requests> {
-    let (mut problems, mut requests) = (Vec::new(), Requests::new());
+    let mut problems = Vec::new();
+    let mut requests = Requests::new();
     let wrong = |texts: Vec<&Text>, requests: &Requests| {
         let each = |text: &Text| {
             text.template.references().find_map(|path| reference(runbook, scope, requests, path, text).err())
@@ -135,7 +136,8 @@ fn reference(
 pub async fn plan(runbook: &Runbook, requests: &Requests, frontend: &dyn Frontend) -> Result<Option<Plan>> {
     let applies =
         runbook.steps.iter().zip(requests).filter(|(step, _)| matches!(step.action, Action::Apply(_)));
-    let (mut foreseen, mut is_guess) = (Vec::new(), false);
+    let mut foreseen = Vec::new();
+    let mut is_guess = false;
     for (step, request) in applies {
         is_guess |= request.as_ref().is_none_or(|request| request.has_stand_ins);
         match request {

@@ -38,8 +38,8 @@ pub fn runbook(
     name: String,
     folder: PathBuf,
 ) -> std::result::Result<(Runbook, Declarations), Vec<Problem>> {
-    let (mut runbook, mut declared) =
-        (Runbook { name, folder, steps: Vec::new(), outputs: Vec::new() }, Declarations::default());
+    let mut runbook = Runbook { name, folder, steps: Vec::new(), outputs: Vec::new() };
+    let mut declared = Declarations::default();
     let mut problems = Vec::new();
     let mut read = || {
         let documents = document::parse(bytes)?.0;

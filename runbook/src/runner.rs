@@ -165,7 +165,8 @@ impl<'a> Task<'a> {
                 .transpose()
                 .map(|recorded| recorded.is_some())
         };
-        let (began, mut last) = (Instant::now(), String::new());
+        let began = Instant::now();
+        let mut last = String::new();
         let left = || self.retry.map(|(_, timeout)| timeout.saturating_sub(began.elapsed()));
         loop {
             let is_once = record(self.ready.is_risky().then_some(None))?;

@@ -52,7 +52,8 @@ pub fn write(
     taken_at: Timestamp,
 ) -> impl Iterator<Item = serde_json::Result<Vec<u8>>> + use<> {
     let header = Header { hostler_backup: FORMAT, revision: cluster.revision(), taken_at };
-    let (mut records, mut sum) = (cluster.to_vec().into_iter(), Some(Context::new(&SHA256)));
+    let mut records = cluster.to_vec().into_iter();
+    let mut sum = Some(Context::new(&SHA256));
     let chunk = move || {
         Some(records.by_ref().take(RECORDS_PER_CHUNK).collect::<Vec<_>>()).filter(|chunk| !chunk.is_empty())
     };

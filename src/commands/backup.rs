@@ -66,7 +66,8 @@ pub async fn backup(BackupArgs { file }: &BackupArgs) -> Result<()> {
         return out.write_all(&bytes).and_then(|()| out.flush()).context("cannot write the output");
     }
     durable::write_for_user(file, &bytes, 0o600)?;
-    let (nodes, requests) = (cluster.nodes().count(), cluster.requests().count());
+    let nodes = cluster.nodes().count();
+    let requests = cluster.requests().count();
     note("It holds the cluster's keys, and no disk. Keep it off this host, and as safe as those.");
     output::line(format_args!(
         "{} written: revision {}, nodes {nodes}, requests {requests}",
@@ -88,8 +89,8 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     drop(bytes);
     #[cfg(feature = "agent")]
     let starts = crate::setup::is_in_charge()?;
-    let (config, folder) =
-        (daemon::scheduler_settings()?, paths::state_folder().join(paths::SCHEDULER_STATE));
+    let config = daemon::scheduler_settings()?;
+    let folder = paths::state_folder().join(paths::SCHEDULER_STATE);
     if let Some(aside) = hostler_scheduler::restore(&config, &folder, header, cluster)? {
         note(format_args!("What the store held is kept in {}.", aside.display()));
     }
@@ -104,7 +105,8 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
 }
 
 async fn status(args: &RestoreArgs, client: hostler_client::Client) -> Result<()> {
-    let (deadline, mut said) = (Instant::now() + args.timeout, None);
+    let deadline = Instant::now() + args.timeout;
+    let mut said = None;
     let view = loop {
         let view = match if args.proceed {
             client.proceed_with_restore().await

@@ -92,13 +92,15 @@ impl Drop for Raw {
 
 pub async fn console(args: &ConsoleArgs) -> Result<()> {
     let (from_guest, mut to_guest) = tokio::io::split(paths::client()?.console(&args.vm).await?);
-    let (mut ended, mut hung_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let mut ended = signal(SignalKind::terminate())?;
+    let mut hung_up = signal(SignalKind::hangup())?;
     let (raw, heard) = (Raw::enter(), Notify::new());
     if raw.is_some() {
         note(format_args!("Connected to {}. Press Enter for a prompt, and Ctrl-] to leave.\r", args.vm));
     }
     let type_in = async {
-        let (mut keys, mut buffer) = (tokio::io::stdin(), vec![0; 4096]);
+        let mut keys = tokio::io::stdin();
+        let mut buffer = vec![0; 4096];
         while let length @ 1.. = keys.read(&mut buffer).await? {
             let leave = buffer[..length].iter().position(|key| *key == LEAVE);
             to_guest
@@ -127,8 +129,9 @@ pub async fn logs(args: &LogArgs) -> Result<()> {
         return print_all(stream, &Notify::new()).await;
     }
     // A firmware clears the screen, and a guest must not be able to drive the terminal.
-    let (sequences, mut lines, mut line) =
-        (Regex::new(r"(?-u)\x1b(\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])|\r")?, BufReader::new(stream), Vec::new());
+    let sequences = Regex::new(r"(?-u)\x1b(\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])|\r")?;
+    let mut lines = BufReader::new(stream);
+    let mut line = Vec::new();
     while (&mut lines)
         .take(1 << 16)
         .read_until(b'\n', &mut line)

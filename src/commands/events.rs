@@ -44,8 +44,8 @@ fn object(args: &Args) -> Result<Option<String>> {
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let (mut options, client) =
-        (EventOptions { object: object(args)?, ..EventOptions::default() }, paths::client()?);
+    let mut options = EventOptions { object: object(args)?, ..EventOptions::default() };
+    let client = paths::client()?;
     let mut events = client.events(&options).await?;
     options.after = events.last().map_or(0, |last| last.number);
     events.drain(..events.len().saturating_sub(args.tail.unwrap_or(usize::MAX)));
@@ -55,7 +55,8 @@ pub async fn run(args: &Args) -> Result<()> {
             |format| output::formatted(format, &events),
         );
     }
-    let (mut watch, mut table) = (Watch::new(&client, Vec::new(), None), Growing::default());
+    let mut watch = Watch::new(&client, Vec::new(), None);
+    let mut table = Growing::default();
     loop {
         match args.output {
             Some(format) => events.iter().try_for_each(|event| output::document(format, event))?,

@@ -78,7 +78,9 @@ impl Common {
     }
 
     fn show(&self, outcome: &Outcome, is_table_wanted: bool) -> Result<()> {
-        outcome.notes.iter().for_each(note);
+        for text in outcome.notes.iter() {
+            note(text);
+        }
         let row = |planned: &PlannedMove| {
             vec![
                 title(planned),
@@ -98,7 +100,8 @@ impl Common {
 
 pub async fn migrate(args: &MigrateArgs) -> Result<()> {
     let (client, common) = (paths::client()?, &args.common);
-    let (kind, name) = (if args.volume { Kind::Volume } else { Kind::Vm }, args.name.clone());
+    let kind = if args.volume { Kind::Volume } else { Kind::Vm };
+    let name = args.name.clone();
     let outcome = match args.cancel {
         true => client.cancel(&Cancellation { kind, name }).await?,
         false => {
@@ -171,7 +174,9 @@ pub async fn drain(args: &DrainArgs) -> Result<()> {
             stuck.join("\n")
         );
     }
-    stuck.iter().for_each(note);
+    for text in stuck.iter() {
+        note(text);
+    }
     shown?;
     if common.dry_run || common.no_wait {
         ensure!(outcome.waiting.is_empty(), "{}", outcome.waiting.join("\n"));

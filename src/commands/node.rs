@@ -153,7 +153,9 @@ pub async fn run(command: &Command) -> Result<()> {
         _ => "tainted",
     };
     let outcome = paths::client()?.edit_nodes(&edit).await?;
-    outcome.notes.iter().for_each(note);
+    for text in outcome.notes.iter() {
+        note(text);
+    }
     outcome.changes.iter().try_for_each(|change| {
         output::line(format_args!(
             "node/{} {}",
@@ -165,7 +167,9 @@ pub async fn run(command: &Command) -> Result<()> {
 
 async fn remove(node: &Name, force: bool) -> Result<()> {
     let outcome = paths::client()?.remove_node(node, RemovalOptions { force }).await?;
-    outcome.notes.iter().for_each(note);
+    for text in outcome.notes.iter() {
+        note(text);
+    }
     if !outcome.changes.is_empty() {
         note("Nothing on that host was stopped or erased. If it still runs, shut it down.");
     }

@@ -63,8 +63,8 @@ pub async fn run(args: &Args) -> Result<()> {
             offline(nodes, input, args, loss.as_ref())?
         }
         None => {
-            let (client, body) =
-                (paths::client()?, input.as_ref().map(|input| input.file.to_json()).unwrap_or_default());
+            let client = paths::client()?;
+            let body = input.as_ref().map(|input| input.file.to_json()).unwrap_or_default();
             let answer = match &loss {
                 Some(loss) => client.plan_loss(&body, loss).await,
                 None => client.plan(&body, PlanOptions { prune: args.prune, brief }).await,
@@ -81,7 +81,9 @@ pub async fn run(args: &Args) -> Result<()> {
         None if loss.is_some() => print_loss(&plan),
         None => print(&plan),
     };
-    plan.outcome.notes.iter().for_each(note);
+    for text in plan.outcome.notes.iter() {
+        note(text);
+    }
     if !plan.placed {
         let down = plan
             .vms
@@ -99,7 +101,8 @@ fn offline(nodes: &Input, input: &Input, args: &Args, loss: Option<&LossOptions>
     if nodes.file.requests.iter().all(|request| request.nodes.is_empty()) {
         return Err(bad_input(format!("{} lists no node; add one of `type: node`", nodes.name)));
     }
-    let (strategy, brief) = (args.placement.unwrap_or_default(), args.output.is_none());
+    let strategy = args.placement.unwrap_or_default();
+    let brief = args.output.is_none();
     plan_offline(&nodes.file.requests, &input.file.requests, strategy, brief, loss).map_err(|error| {
         match error {
             OfflineError::Nodes(refusal) => nodes.located(refusal),

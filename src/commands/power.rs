@@ -46,7 +46,8 @@ pub async fn run(action: Switch, args: &Args) -> Result<()> {
     if vms.is_empty() {
         note("No vms match.");
     }
-    let (mut outcome, mut printed) = (Outcome::default(), Ok(()));
+    let mut outcome = Outcome::default();
+    let mut printed = Ok(());
     for vm in vms {
         for change in client.power(&vm.id.parse()?, PowerChange { action, force: args.force }).await?.changes
         {

@@ -85,7 +85,9 @@ pub async fn run(command: &Command) -> Result<()> {
             let outcome =
                 with_consent(*yes, async |erase| client.revert(vm, name, &RevertOptions { erase }).await)
                     .await?;
-            outcome.notes.iter().for_each(note);
+            for text in outcome.notes.iter() {
+                note(text);
+            }
             waiting.finish(&client, vm, name, Verb::Revert).await
         }
         Command::Delete { vm, name, waiting } => {

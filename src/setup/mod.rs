@@ -87,7 +87,8 @@ pub async fn init(mut args: InitArgs) -> Result<()> {
         let effect = if args.dedicated { Effect::NoSchedule } else { Effect::PreferNoSchedule };
         args.node.taints.push(Taint { key: CONTROL_PLANE_TAINT.to_owned(), value: String::new(), effect });
     }
-    let (node, settings) = (Node::new(args.node)?, settings::of_scheduler(&args.advertise)?);
+    let node = Node::new(args.node)?;
+    let settings = settings::of_scheduler(&args.advertise)?;
     ensure!(
         systemd::is_in_charge()?,
         "`init` needs systemd, and the usual folders; otherwise run `hostler scheduler` under your own supervisor, then `hostler token create` and `hostler join`"
@@ -207,7 +208,8 @@ impl Node {
     }
 
     async fn until_ready(&self, member: &Member) -> Result<()> {
-        let (deadline, mut said) = (Instant::now() + self.timeout, String::new());
+        let deadline = Instant::now() + self.timeout;
+        let mut said = String::new();
         loop {
             let cause = match member.status().await {
                 Ok(view) if view.phase == Phase::Ready && view.current => return Ok(()),

@@ -45,8 +45,8 @@ where
 /// The level is that of `HOSTLER_LOG`. Libraries log errors only, since their traces can hold requests.
 pub fn begin() {
     let level = std::env::var("HOSTLER_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
-    let (format, is_for_journal) =
-        (tracing_subscriber::fmt::format().with_target(false), std::env::var_os("JOURNAL_STREAM").is_some());
+    let format = tracing_subscriber::fmt::format().with_target(false);
+    let is_for_journal = std::env::var_os("JOURNAL_STREAM").is_some();
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let layer =
         match std::env::var("HOSTLER_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {

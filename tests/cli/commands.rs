@@ -49,10 +49,8 @@ fn bad_input_exits_2_with_its_file_line_column_and_remedy() {
 fn validate_warns_of_what_the_cluster_must_have() {
     let request = b"spec: [{type: nic, name: a, network: elsewhere}]";
     let ran = run(Command::new(BINARY).args(["validate", "-f", "-"]), request);
-    assert!(
-        ran.code == Some(0) && ran.stderr.contains("network \"elsewhere\" is not in this file"),
-        "{ran:?}"
-    );
+    assert!(ran.code == Some(0), "{ran:?}");
+    assert!(ran.stderr.contains("network \"elsewhere\" is not in this file"), "{ran:?}");
     run(Command::new(BINARY).args(["validate", "--self-contained", "-f", "-"]), request)
         .fails(2, "<stdin>:1:38");
 }
@@ -140,6 +138,7 @@ fn a_password_is_in_no_output_and_no_log() {
     ] {
         said += &terminal.run(arguments).ok();
     }
-    assert!(said.contains("wiki created") && !said.contains("hunter2"), "{said}");
+    assert!(said.contains("wiki created"), "{said}");
+    assert!(!said.contains("hunter2"), "{said}");
     assert!(!holds_text(&scheduler.folder.path().join("log"), "hunter2"));
 }

@@ -22,7 +22,8 @@ fn a_report_with_huge_messages_is_taken_and_its_messages_are_clipped() {
     });
     let volumes = scheduler.terminal.list("volumes");
     let message = volumes[0]["message"].as_str().unwrap();
-    assert!(message.len() <= 1_500 && message.ends_with("it is gone"), "{}", message.len());
+    assert!(message.len() <= 1_500, "{}", message.len());
+    assert!(message.ends_with("it is gone"), "{}", message.len());
 }
 
 #[test]

@@ -59,11 +59,15 @@ fn a_watch_prints_each_change_once() {
     };
     let ((table, mut row), (json, mut event)) =
         (watch(&["get", "vms", "--watch"]), watch(&["events", "--watch", "-o", "json"]));
-    assert!(row().starts_with("NAME") && row().contains("Pending") && event().contains("created"));
+    assert!(row().starts_with("NAME"));
+    assert!(row().contains("Pending"));
+    assert!(event().contains("created"));
     scheduler.terminal.apply(&VM.replace("1g", "2g"), &[]).ok();
-    assert!(row().contains("2GiB") && event().contains("updated"));
+    assert!(row().contains("2GiB"));
+    assert!(event().contains("updated"));
     scheduler.terminal.run(&["delete", "vm", "we\"b"]).ok();
-    assert!(row().contains("Deleted") && event().contains("deleted"));
+    assert!(row().contains("Deleted"));
+    assert!(event().contains("deleted"));
     for mut child in [table, json] {
         child.kill().and_then(|()| child.wait()).unwrap();
     }

@@ -83,15 +83,18 @@ fn a_cordon_is_set_by_hand_or_by_a_request_and_deleting_that_takes_it_back() {
     let scheduler = cluster();
     let is_cordoned = |node| scheduler.terminal.get("node", node)["unschedulable"] == true;
     assert_eq!(hostler(&scheduler, "node cordon hv1").ok(), "node/hv1 cordoned\n");
-    assert!(is_cordoned("hv1") && hostler(&scheduler, "get node hv1").ok().contains(",Cordoned"));
+    assert!(is_cordoned("hv1"));
+    assert!(hostler(&scheduler, "get node hv1").ok().contains(",Cordoned"));
     hostler(&scheduler, "node uncordon --all").ok();
 
     let request = "spec:\n- {type: node, name: hv2, unschedulable: true, labels: {a: b}}";
     assert_eq!(scheduler.terminal.apply(request, &["--wait"]).ok(), "node/hv2 updated\n");
-    assert!(is_cordoned("hv2") && !is_cordoned("hv1"));
+    assert!(is_cordoned("hv2"));
+    assert!(!is_cordoned("hv1"));
     scheduler.terminal.apply(&request.replace("hv2", "hv7"), &[]).fails(2, "<stdin>:2:22");
     crate::support::run(&mut scheduler.terminal.command(&["delete", "-f", "-"]), request.as_bytes()).ok();
-    assert!(!is_cordoned("hv2") && names(&scheduler, "nodes", "a").is_empty());
+    assert!(!is_cordoned("hv2"));
+    assert!(names(&scheduler, "nodes", "a").is_empty());
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn parameters_come_from_flags_and_files_and_a_deletion_needs_only_those_that_nam
     with(&["apply", "--set-file", &key, "--set", "cuont=2"]).fails(2, "did you mean `count`");
     assert!(!with(&["apply", "--set", "hunter2"]).fails(2, "has no `=`").contains("hunter2"));
     let shown = with(&["validate", "--set-file", &key, "--set", "password=hunter2", "-o", "json"]).ok();
-    assert!(shown.contains("\"vnc_password\": \"***\"") && !shown.contains("hunter2"), "{shown}");
+    assert!(shown.contains("\"vnc_password\": \"***\""), "{shown}");
+    assert!(!shown.contains("hunter2"), "{shown}");
     with(&["apply", "--set-file", &key, "--set", "count=2"]).ok();
     assert_eq!(
         scheduler.terminal.get("vm", "web-2")["spec"]["cloud_init"]["ssh_authorized_keys"],

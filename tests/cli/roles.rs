@@ -167,11 +167,8 @@ fn a_viewer_sees_no_secret() {
     ] {
         seen += &viewer.run(&words.split(' ').collect::<Vec<_>>()).ok();
     }
-    assert!(
-        !seen.contains("hunter2")
-            && !seen.contains(token.parse::<hostler_api::JoinToken>().unwrap().secret.expose()),
-        "{seen}"
-    );
+    assert!(!seen.contains("hunter2"), "{seen}");
+    assert!(!seen.contains(token.parse::<hostler_api::JoinToken>().unwrap().secret.expose()), "{seen}");
     viewer.run(&["console", "a"]).fails(1, "this needs the role operator");
 }
 
@@ -198,10 +195,8 @@ fn a_user_outlasts_a_restart_and_ends_with_its_revocation_whoever_has_its_name_n
         .fails(2, "choose another");
     scheduler.restart();
     let status = |scheduler: &Scheduler| call(scheduler, Some(&old), "GET /v1/vms", "").unwrap().0;
-    assert!(
-        scheduler.terminal.run(&["user", "list"]).ok().contains("a-operator   operator")
-            && status(&scheduler) == 200
-    );
+    assert!(scheduler.terminal.run(&["user", "list"]).ok().contains("a-operator   operator"));
+    assert!(status(&scheduler) == 200);
     scheduler.terminal.run(&["user", "revoke", "a-operator"]).ok();
     assert_eq!(status(&scheduler), 401);
     scheduler.terminal.run(&["user", "create", "a-operator", "--role", "admin", "--file", "-"]).ok();

@@ -271,13 +271,10 @@ fn a_call_is_made_once_and_fails_by_its_status_its_time_or_its_size() {
     };
     let desk = call("busy", "");
     let said = desk.run(&[]).fails(1, "step a failed");
-    assert!(
-        said.contains("503")
-            && said.contains("| try later")
-            && said.contains("book.yaml:3:")
-            && !desk.path("later").exists(),
-        "{said}"
-    );
+    assert!(said.contains("503"), "{said}");
+    assert!(said.contains("| try later"), "{said}");
+    assert!(said.contains("book.yaml:3:"), "{said}");
+    assert!(!desk.path("later").exists(), "{said}");
     call("busy", "expect: [200, 5xx]").run(&[]).ok();
     call("moved", "").run(&[]).fails(1, "redirects are not followed");
     call("huge", "").run(&[]).fails(1, "16 MiB");
@@ -367,7 +364,9 @@ fn no_output_shows_a_secret() {
         for flags in [&[][..], &["-o", "json"], &["-o", "yaml"]] {
             let Ran { stdout, stderr, .. } = Desk::new(&web.url, &steps).run(flags);
             let all = (stdout + &stderr).replace("hold a secret", "");
-            assert!(all.contains(shown) && !all.contains("hunter2") && !all.contains("secret"), "{all}");
+assert!(all.contains(shown), "{all}");
+assert!(!all.contains("hunter2"), "{all}");
+assert!(!all.contains("secret"), "{all}");
         }
     }
 }
@@ -461,7 +460,9 @@ fn check_plans_every_request_and_changes_nothing() {
     let with_cluster =
         |flags: &[&str]| run(desk.command(flags).env("HOSTLER_CONFIG", &scheduler.terminal.config), b"");
     let plan = with_cluster(&["--check"]).ok();
-    assert!(plan.contains("network/front") && plan.contains("nic/a"), "{plan}");
-    assert!(!desk.path("ran").exists() && scheduler.terminal.list("networks").is_empty());
+    assert!(plan.contains("network/front"), "{plan}");
+    assert!(plan.contains("nic/a"), "{plan}");
+    assert!(!desk.path("ran").exists());
+    assert!(scheduler.terminal.list("networks").is_empty());
     assert_eq!(with_cluster(&[]).ok(), "subnets: [\"10.0.0.0/24\"]\n");
 }

@@ -240,7 +240,8 @@ fn format_1_opens_and_a_newer_or_damaged_store_is_refused_and_left_untouched() {
         put(&etcd, "head", head.replace(from, to));
         let before = stored(&etcd);
         let error = term.load().unwrap_err().to_string();
-        assert!(error.contains(cause) && stored(&etcd) == before, "{error}");
+        assert!(error.contains(cause), "{error}");
+        assert!(stored(&etcd) == before, "{error}");
     }
 }
 

@@ -55,7 +55,8 @@ fn a_workstation_types_at_the_console_follows_the_log_and_switches_the_power() {
         .env("HOSTLER_CONFIG", &lab.config);
     let mut second = Running::start(&lab, &mut on_terminal);
     second.ask("echo $((6 * 9))x\r", "54x");
-    assert!(first.0.wait().unwrap().success() && holds_text(&first.1, "someone else has opened"));
+    assert!(first.0.wait().unwrap().success());
+    assert!(holds_text(&first.1, "someone else has opened"));
     second.0.stdin.as_mut().unwrap().write_all(b"\x1d").unwrap();
     assert!(second.0.wait().unwrap().success());
 

@@ -97,7 +97,8 @@ fn an_old_backup_is_restored_under_running_guests_and_the_differences_are_listed
     );
     // The restored cluster can move what it has found.
     lab.run(&["migrate", "created"]).ok();
-    assert!(moved.verify(&lab) && created.verify(&lab));
+    assert!(moved.verify(&lab));
+    assert!(created.verify(&lab));
 }
 
 #[test]
@@ -140,7 +141,8 @@ fn a_scheduler_with_a_full_disk_fails_the_request_and_loses_none_that_it_acknowl
     let (acknowledged, refused) =
         (0..500).map(|number| (number, apply(number))).find(|(_, ran)| ran.code != Some(0)).unwrap();
     refused.fails(1, "nothing was changed, because the store failed");
-    assert!(acknowledged > 0 && holds_text(&lab.path("scheduler/scheduler.log"), "disk is full"));
+    assert!(acknowledged > 0);
+    assert!(holds_text(&lab.path("scheduler/scheduler.log"), "disk is full"));
     lab.run(&["backup", lab.path("full.backup").to_str().unwrap()]).ok();
     for fault in ["kill", "heal"] {
         lab.fault("scheduler", fault);

@@ -31,11 +31,8 @@ fn a_running_guest_sees_its_new_devices_at_once_and_its_new_memory_after_a_resta
     };
     let grown = site("256m", &format!("{}, {SHARED}", OWN.replace("64m", "96m")), "{network: front}");
     let plan = run(&mut lab.command(&["plan", "-f", "-"]), grown.as_bytes()).ok();
-    assert!(
-        plan.contains("memory: 192MiB -> 256MiB   (at its next restart)")
-            && plan.contains("size: 64MiB -> 96MiB   (at once)"),
-        "{plan}"
-    );
+    assert!(plan.contains("memory: 192MiB -> 256MiB   (at its next restart)"), "{plan}");
+    assert!(plan.contains("size: 64MiB -> 96MiB   (at once)"), "{plan}");
     lab.realize(&grown);
     sees(&mut guest, "64 96 64");
     guest.until_it_has("10.0.0.1");
@@ -97,10 +94,8 @@ fn a_revert_brings_back_one_instant_of_all_disks_and_no_move_loses_a_snapshot() 
     lab.run(&["snapshot", "revert", "db", "busy", "--yes"]).ok();
     let mut guest = Guest::of(&lab, "db");
     let [first, second] = numbers(&mut guest);
-    assert!(
-        (before..=after).contains(&second) && (second..=second + 1).contains(&first),
-        "{before} {first} {second} {after}"
-    );
+    assert!((before..=after).contains(&second), "{before} {first} {second} {after}");
+    assert!((second..=second + 1).contains(&first), "{before} {first} {second} {after}");
     until("the disk has its size again", || guest.sh("cat /sys/block/vdb/size") == (96 << 11).to_string());
 
     lab.run(&["snapshot", "revert", "db", "stopped", "--yes"]).ok();
@@ -139,7 +134,8 @@ fn an_exported_disk_is_imported_and_boots_and_nothing_half_sent_counts() {
     std::io::Read::read_exact(stalled.stdout.as_mut().unwrap(), &mut [0]).unwrap();
     lab.run(&["start", "db", "--wait"]).ok();
     let ended = stalled.wait_with_output().unwrap();
-    assert!(String::from_utf8_lossy(&ended.stderr).contains("was used meanwhile") && !ended.status.success());
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("was used meanwhile"));
+    assert!(!ended.status.success());
     lab.run(&["stop", "db", "--force"]).ok();
 
     lab.run(&["volume", "import", "db-os", file]).fails(1, "never overwrites");

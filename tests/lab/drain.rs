@@ -21,14 +21,16 @@ fn a_drain_moves_guests_with_their_boot_their_data_and_their_connections() {
     lab.realize_on_node1(&request("site", &[&vlan("front", 100, ""), &local, &shared]));
     let writers = [Writer::start(&lab, "local", "vdb vdc"), Writer::start(&lab, "shared", "vdb")];
     let plan = lab.run(&["node", "drain", "node1", "--dry-run"]).ok();
-    assert!(plan.contains("vm/local") && plan.contains("node2"), "{plan}");
+    assert!(plan.contains("vm/local"), "{plan}");
+    assert!(plan.contains("node2"), "{plan}");
     assert_eq!(lab.get("node", "node1")["unschedulable"], false);
 
     assert!(lab.run(&["node", "drain", "node1"]).ok().contains("node/node1 drained"));
     assert_eq!(lab.domains("node1"), Vec::<String>::new());
     assert!(writers.iter().all(|writer| writer.verify(&lab)), "a guest has rebooted");
     let events = lab.run(&["events", "vm"]).ok();
-    assert!(events.contains("moved") && !events.contains("stopped"), "{events}");
+    assert!(events.contains("moved"), "{events}");
+    assert!(!events.contains("stopped"), "{events}");
     lab.until_empty("node1");
 }
 
@@ -38,7 +40,8 @@ fn a_drain_names_its_blockers_first_outlasts_its_terminal_and_ends_with_uncordon
     lab.realize_on_node1(&request("a", &[&free_vm("free", ""), &idle_vm("pinned", "node1", "")]));
     let is_on = |vm, node| lab.field("vm", vm, "node") == node && lab.get("vm", vm)["settled"] == true;
     let said = lab.run(&["node", "drain", "node1"]).fails(1, "vm \"pinned\" cannot move");
-    assert!(said.contains("nodeName asks for node1") && is_on("free", "node1"), "{said}");
+    assert!(said.contains("nodeName asks for node1"), "{said}");
+    assert!(is_on("free", "node1"), "{said}");
     assert_eq!(lab.get("node", "node1")["unschedulable"], true);
 
     let slow = ["node", "drain", "node1", "--stop-unmovable", "--bandwidth", "100KiB"];
@@ -49,10 +52,8 @@ fn a_drain_names_its_blockers_first_outlasts_its_terminal_and_ends_with_uncordon
     lab.until_phase("vm", "pinned", "Stopped");
     lab.run(&["node", "uncordon", "node1"]).ok();
     let ended = waiting.wait_with_output().unwrap();
-    assert!(
-        ended.status.code() == Some(1) && String::from_utf8_lossy(&ended.stderr).contains("was cancelled"),
-        "{ended:?}"
-    );
+    assert!(ended.status.code() == Some(1), "{ended:?}");
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("was cancelled"), "{ended:?}");
     until("both run where they did", || is_on("free", "node1") && is_on("pinned", "node1"));
     lab.until_empty("node2");
 
@@ -60,7 +61,8 @@ fn a_drain_names_its_blockers_first_outlasts_its_terminal_and_ends_with_uncordon
     lab.fault("scheduler", "kill");
     lab.fault("scheduler", "heal");
     until("the drain is done", || lab.field("node", "node1", "message") == "drained");
-    assert!(is_on("free", "node2") && lab.domains("node1").is_empty());
+    assert!(is_on("free", "node2"));
+    assert!(lab.domains("node1").is_empty());
 }
 
 #[test]

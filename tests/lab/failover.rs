@@ -74,7 +74,8 @@ fn a_dead_agent_or_a_dead_scheduler_stops_and_moves_nothing() {
     outlast();
     lab.fault("scheduler", "heal");
     until("it is heard again", || is_settled_on(&lab, "db", "node1"));
-    assert!(writer.verify(&lab) && lab.launches("node1", &id) == 1);
+    assert!(writer.verify(&lab));
+    assert!(lab.launches("node1", &id) == 1);
 }
 
 #[test]
@@ -104,7 +105,8 @@ fn a_node_that_reaches_neither_scheduler_nor_share_disconnects_only_that_shares_
     lab.fault("scheduler", "kill");
     lab.sh("node1", &format!("kill -STOP {nas}"));
     until("one is disconnected", || !is_connected(&hung));
-    assert!(is_connected(&well) && lab.domains("node1") == ["running", "running"]);
+    assert!(is_connected(&well));
+    assert!(lab.domains("node1") == ["running", "running"]);
     lab.sh("node1", &format!("kill -CONT {nas}"));
     until("the claim has confirmed it", || is_connected(&hung));
     assert_eq!(lab.launches("node1", &hung), 1);

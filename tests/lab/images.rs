@@ -97,7 +97,8 @@ fn a_bad_download_fails_clearly_and_leaves_nothing_and_a_slow_one_shows_progress
     for (path, cause) in [("/absent", "404 Not Found"), ("/tampered", "its checksum is"), ("/cut", "/cut: ")]
     {
         let said = lab.apply(&volume(path), &["--wait"]).fails(1, "failed: cannot download");
-        assert!(said.lines().last().unwrap().contains(cause) && left().is_empty(), "{said}");
+        assert!(said.lines().last().unwrap().contains(cause), "{said}");
+        assert!(left().is_empty(), "{said}");
     }
 
     lab.apply(&volume("/slow"), &[]).ok();

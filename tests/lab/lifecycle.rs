@@ -66,7 +66,8 @@ fn the_long_form_runs_on_the_node_that_it_names_and_applying_it_again_changes_no
         .into_iter()
         .filter(|file| file.extension().is_some_and(|suffix| suffix == "log"))
         .collect();
-    assert!(logs.len() > 5 && logs.iter().all(|log| !holds_text(log, "s3<r") && !holds_text(log, "s3&lt;r")));
+    assert!(logs.len() > 5);
+    assert!(logs.iter().all(|log| !holds_text(log, "s3<r") && !holds_text(log, "s3&lt;r")));
 
     let before = (guest.boot_id(), lab.vm_files(), lab.list("nics"));
     assert_eq!(lab.realize(LONG_FORM).matches(" unchanged\n").count(), 6);
@@ -91,7 +92,8 @@ fn disks_mac_and_address_outlive_a_reboot_and_a_poweroff() {
         (guest.read_disk("vdb"), guest.sh("cat /sys/class/net/eth0/address /sys/block/vdb/serial"))
     };
     let (before, boot) = (identity(&mut guest), guest.boot_id());
-    assert!(before.0 == "precious" && before.1.starts_with(&lab.field("nic", "web-nic0", "hw_addr")));
+    assert!(before.0 == "precious");
+    assert!(before.1.starts_with(&lab.field("nic", "web-nic0", "hw_addr")));
 
     guest.type_line("reboot -f");
     guest.hear("built-in shell");
@@ -272,18 +274,13 @@ fn on_a_terminal_it_shows_progress_and_asks_before_erasing() {
         )
     };
     let screen = on_terminal("apply -f web.yaml --wait", b"").ok();
-    assert!(
-        screen.contains("of 2 done")
-            && screen.contains("✓ volume/web-disk0  Ready")
-            && screen.contains("✓ vm/web            Running"),
-        "{screen}"
-    );
+    assert!(screen.contains("of 2 done"), "{screen}");
+    assert!(screen.contains("✓ volume/web-disk0  Ready"), "{screen}");
+    assert!(screen.contains("✓ vm/web            Running"), "{screen}");
 
     let declined = on_terminal("delete -f web.yaml --wait", b"n\n");
-    assert!(
-        declined.code == Some(1) && declined.stdout.contains("volume \"web-disk0\" (1 GiB)"),
-        "{declined:?}"
-    );
+    assert!(declined.code == Some(1), "{declined:?}");
+    assert!(declined.stdout.contains("volume \"web-disk0\" (1 GiB)"), "{declined:?}");
     assert_eq!(lab.field("vm", "web", "phase"), "Running");
     on_terminal("delete -f web.yaml --wait", b"y\n").ok();
     assert!(lab.vm_files().is_empty());

@@ -81,7 +81,8 @@ fn a_forwarded_port_reaches_its_guest_and_a_second_vm_with_that_port_lands_elsew
     lab.run(&["delete", "request", "third"]).ok();
 
     until("the port answers", || greets(&lab, "operator", 8080));
-    assert!(greets(&lab, "node1", 8080) && greets(&lab, "node2", 8080));
+    assert!(greets(&lab, "node1", 8080));
+    assert!(greets(&lab, "node2", 8080));
     let mut guest = Guest::of(&lab, "web");
     for is_filtered in [1, 0] {
         // The kernel may lack `br_netfilter`, which decides whether the call is bridged or routed.
@@ -102,7 +103,8 @@ fn a_forwarded_port_reaches_its_guest_and_a_second_vm_with_that_port_lands_elsew
     );
 
     lab.realize(&web(8081));
-    assert!(greets(&lab, "operator", 8081) && !greets(&lab, "operator", 8080));
+    assert!(greets(&lab, "operator", 8081));
+    assert!(!greets(&lab, "operator", 8080));
     assert_eq!(lab.launches("node1", &lab.field("vm", "web", "id")), 1);
     lab.run(&["delete", "vm", "web", "--wait"]).ok();
     assert!(!lab.holds("node1", "nft list ruleset | grep dnat"));

@@ -60,10 +60,8 @@ fn an_isolated_node_keeps_its_guests_and_its_share_and_returns_when_healed() {
     lab.realize(&request("web", &[&idle_vm("web", "node1", "")]));
     lab.fault("node1", "isolate");
     lab.until_phase("node", "node1", "Unreachable");
-    assert!(
-        lab.holds("node1", "touch /run/lab/share/x; virsh list | grep running")
-            && !lab.holds("node1", "ping -c 1 -W 1 scheduler")
-    );
+    assert!(lab.holds("node1", "touch /run/lab/share/x; virsh list | grep running"));
+    assert!(!lab.holds("node1", "ping -c 1 -W 1 scheduler"));
     lab.fault("node1", "heal");
     lab.until_phase("vm", "web", "Running");
     assert_eq!(

@@ -30,7 +30,8 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     let said = hv1.apply(&idle_vm("later", "volumes: [{type: volume/nfs, size: 64m}]"), "").stderr;
     assert!(said.contains("share \"nas\" is not usable there"), "{said}");
     let doctor = hv1.run("hostler doctor");
-    assert!(doctor.code == Some(1) && doctor.stdout.contains("FAIL  share nas"), "{doctor:#?}");
+    assert!(doctor.code == Some(1), "{doctor:#?}");
+    assert!(doctor.stdout.contains("FAIL  share nas"), "{doctor:#?}");
 
     // The second round meets an agent that has started with the share hung.
     for round in ["true", "systemctl restart hostler-agent"] {

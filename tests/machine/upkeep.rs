@@ -55,7 +55,8 @@ fn guests_outlast_the_agent_and_the_package_and_return_after_a_reboot() {
     hv1.sh(&format!("grep 'guest: powering off' /var/lib/hostler/vms/{vm}.*/serial.log"));
     let last_boot = hv1.sh("journalctl --boot -1 -u hostler-agent | grep -A99 'host is going down'");
     assert_eq!(last_boot.matches("stopped by force").count(), 1, "{last_boot}");
-    assert!(!last_boot.contains("cannot unmount") && !last_boot.contains("start vm"), "{last_boot}");
+    assert!(!last_boot.contains("cannot unmount"), "{last_boot}");
+    assert!(!last_boot.contains("start vm"), "{last_boot}");
     hv1.until_guest_says(&vm, "guest: booted", 2);
     hv1.until("hostler get vm deaf | grep Running");
 

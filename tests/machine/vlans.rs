@@ -45,10 +45,8 @@ fn a_guests_frames_leave_a_bridged_bond_tagged_and_the_hosts_own_vlans_stay_its_
     outside.until("ping -c 1 10.100.0.1");
     let frames = [site.frames(hv1, "eth1"), site.frames(hv1, "eth2")].concat();
     let guests: Vec<_> = frames.iter().filter(|frame| frame[6..12] == [0x52, 0x54, 0, 0, 0, 7]).collect();
-    assert!(
-        !guests.is_empty() && guests.iter().all(|frame| frame[12..16] == [0x81, 0, 0, 100]),
-        "{guests:02x?}"
-    );
+    assert!(!guests.is_empty(), "{guests:02x?}");
+    assert!(guests.iter().all(|frame| frame[12..16] == [0x81, 0, 0, 100]), "{guests:02x?}");
 
     // A VLAN that the host takes up later is given back to it.
     hv1.realize(&on_vlan("late", 200, "hv1"));
@@ -88,7 +86,8 @@ fn a_second_host_joins_with_the_bare_binary_and_takes_the_package_later() {
     hv2.run("hostler init").fails(1, "belongs to another cluster");
 
     let said = hv2.run("hostler doctor");
-    assert!(said.code == Some(1) && said.stdout.contains("ip link set eth1 up"), "{said:#?}");
+    assert!(said.code == Some(1), "{said:#?}");
+    assert!(said.stdout.contains("ip link set eth1 up"), "{said:#?}");
     hv2.sh("ip link set eth1 up");
     hv1.realize(&on_vlan("next-door", 31, "hv2"));
     assert_eq!(tagged_on(hv2, 31), "eth1");

@@ -93,13 +93,16 @@ impl Agent {
     }
 
     pub fn accept(&mut self, assignment: Assignment) {
-        (self.observed.has_asked, self.after) = (true, self.after.max(assignment.revision));
+        self.observed.has_asked = true;
+        self.after = self.after.max(assignment.revision);
         let new = self
             .desired
             .as_ref()
             .map_or_else(|| Ok(Desired::new(assignment.clone())), |old| old.accepting(assignment.clone()));
         if let Ok(new) = new {
-            (self.desired, self.observed.is_stored, self.must_plan) = (Some(new), false, true);
+            self.desired = Some(new);
+            self.observed.is_stored = false;
+            self.must_plan = true;
             (self.sources[LOCAL].due, self.sources[SHARED].due) = (None, None);
         }
     }
@@ -214,8 +217,10 @@ impl Agent {
         let wired = plan.wiring.take().map(|wiring| (wiring, Wired::default()));
         self.must_plan =
             (&listening, wired.is_some()) != (&self.observed.listening, self.observed.wired.is_some());
-        (self.observed.listening, self.observed.wired) = (listening, wired);
-        (self.arrivals, self.sending) = (plan.arrivals, plan.sending);
+        self.observed.listening = listening;
+        self.observed.wired = wired;
+        self.arrivals = plan.arrivals;
+        self.sending = plan.sending;
         self.wake_at = plan
             .wake_at
             .into_iter()
@@ -246,7 +251,9 @@ impl Agent {
             tasks: plan.tasks,
         });
         if report != self.beat.report {
-            (self.beat.report, self.beat.sequence, self.must_send) = (report, self.beat.sequence + 1, true);
+            self.beat.report = report;
+            self.beat.sequence += 1;
+            self.must_send = true;
         }
     }
 }

@@ -359,7 +359,9 @@ impl Hosts {
             return Err(Fault::locked("another QEMU has the lock"));
         }
         let qemu = self.all[host].qemus.get_mut(&vm).unwrap();
-        (qemu.is_active, qemu.domain.state, qemu.domain.is_held) = (true, RunState::Running, false);
+        qemu.is_active = true;
+        qemu.domain.state = RunState::Running;
+        qemu.domain.is_held = false;
         self.write(host, vm);
         Ok(())
     }

@@ -77,7 +77,8 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
         world.tick();
         world.hosts.breach.take().map_or(Ok(()), Err)?;
     }
-    (world.unreliability, world.former) = (0.0, None);
+    world.unreliability = 0.0;
+    world.former = None;
     world.second_host = None;
     world.start_scheduler();
     for number in 0..world.nodes.len() {
@@ -147,8 +148,12 @@ impl World {
 
     fn heal(&mut self, number: usize) {
         let (node, host) = (&mut self.nodes[number], &mut self.hosts.all[number]);
-        (node.is_heard, node.hears, node.has_peers) = (true, true, true);
-        (host.share_cut, host.is_full, host.is_blind) = (None, false, false);
+        node.is_heard = true;
+        node.hears = true;
+        node.has_peers = true;
+        host.share_cut = None;
+        host.is_full = false;
+        host.is_blind = false;
         self.start_agent(number);
     }
 
@@ -202,7 +207,9 @@ impl World {
         }
         let (node, host) = (&mut self.nodes[number], &mut self.hosts.all[number]);
         if matches!(fault, "isolate" | "cut") {
-            (node.is_heard, node.hears, node.has_peers) = (false, false, false);
+            node.is_heard = false;
+            node.hears = false;
+            node.has_peers = false;
         }
         match fault {
             "crash" | "reboot" => host.qemus.clear(),

@@ -81,8 +81,9 @@ impl World {
         let (_, mut cluster) = backup::read(&self.backups[chosen]).unwrap();
         cluster.begin_restore(0, 0);
         let Snapshot { revision, records } = cluster.snapshot().unwrap();
-        (self.core, self.former, self.store) =
-            (None, None, Memory { revision, records: records.into_iter().collect() });
+        self.core = None;
+        self.former = None;
+        self.store = Memory { revision, records: records.into_iter().collect() };
         self.in_flight.clear();
         self.start_scheduler();
         self.count("a restore");

@@ -92,8 +92,11 @@ impl Hosts {
                         is_free && (qemu.domain.mark, qemu.domain.state) == (transfer.live, RunState::Running)
                     })?
                     .clone();
-                (qemu.is_active, qemu.is_incoming, qemu.has_lost_locks) = (false, true, false);
-                (qemu.domain.state, qemu.domain.is_held) = (RunState::Migrating, true);
+                qemu.is_active = false;
+                qemu.is_incoming = true;
+                qemu.has_lost_locks = false;
+                qemu.domain.state = RunState::Migrating;
+                qemu.domain.is_held = true;
                 qemu.domain.mark = Some(Mark { epoch: transfer.epoch, ..transfer.live? });
                 qemu.domain.disks =
                     arrival.volumes.iter().map(|(pool, volume)| pool.source_of(volume)).collect();
@@ -110,12 +113,14 @@ impl Hosts {
                 self.all[ends.to].qemus.get_mut(&vm?)?.memory = source.memory.clone();
                 self.copy(transfer, arrival, ends, false)?;
                 let source = self.all[ends.from].qemus.get_mut(&vm?)?;
-                (source.is_active, source.domain.state) = (false, RunState::Migrating);
+                source.is_active = false;
+                source.domain.state = RunState::Migrating;
                 Some(Stage::Finish)
             }
             Stage::Finish => {
                 let qemu = self.all[ends.to].qemus.get_mut(&vm?)?;
-                (qemu.is_incoming, qemu.domain.state) = (false, RunState::Paused);
+                qemu.is_incoming = false;
+                qemu.domain.state = RunState::Paused;
                 Some(Stage::Answer)
             }
             _ => Some(Stage::Confirm),

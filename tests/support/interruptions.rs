@@ -43,7 +43,8 @@ pub fn interrupt_migrations(
     let mut writer = Writer::start(lab, "db", "vdb vdc");
     for (stage, (whom, fault)) in cases {
         eprintln!("{fault} the {whom} at {stage:?}");
-        assert!(STAGES.contains(&stage) && FAULTS.contains(&(whom, fault)));
+        assert!(STAGES.contains(&stage));
+        assert!(FAULTS.contains(&(whom, fault)));
         let from = lab.field("vm", "db", "node");
         let (from, to) = (from.as_str(), if from == "node1" { "node2" } else { "node1" });
         hold_at(lab, stage, from, to);

@@ -28,10 +28,8 @@ impl Ran {
 
     #[track_caller]
     pub fn fails(self, code: i32, cause: &str) -> String {
-        assert!(
-            self.code == Some(code) && self.stderr.contains(cause),
-            "expected {code} and {cause:?}: {self:#?}"
-        );
+        assert!(self.code == Some(code), "expected {code} and {cause:?}: {self:#?}");
+        assert!(self.stderr.contains(cause), "expected {code} and {cause:?}: {self:#?}");
         self.stderr
     }
 }

@@ -215,7 +215,8 @@ impl Fetcher {
 /// Connects only to the very addresses that were checked. Unlike cluster traffic, it trusts the host's own authorities
 /// and honours its proxy variables.
 async fn request_one(url: &Url, policy: &Policy) -> Result<Response, Fault> {
-    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    let host = url.host_str().unwrap_or_default();
+    let port = url.port_or_known_default().unwrap_or_default();
     policy
         .access
         .check_source(url.as_str())

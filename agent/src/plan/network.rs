@@ -67,7 +67,9 @@ impl<'a> Planner<'a> {
                     if is_assigned || has_left(domain.id) { network::Hold::Cut } else { network::Hold::Keep };
                 held.extend(domain.interfaces.iter().map(|interface| (interface.tap.clone(), blocker)));
             }
-            wiring.ports.iter().for_each(|port| _ = held.remove(&tap_name(port.nic.id)));
+            for port in wiring.ports.iter() {
+                held.remove(&tap_name(port.nic.id));
+            }
             held
         });
         Some(wiring)

@@ -111,7 +111,8 @@ impl<'a> Planner<'a> {
 
     fn volume_step(&mut self, volume: &Volume) -> Result<(State, String), Blocker> {
         let pool = self.pool_of(volume)?;
-        let (source, found) = (pool.source_of(volume), self.entry(volume, &pool)?);
+        let source = pool.source_of(volume);
+        let found = self.entry(volume, &pool)?;
         match found.clone() {
             Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
             _ if self.is_frozen(volume.id) => Err(Blocker::quietly()),

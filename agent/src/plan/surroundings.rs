@@ -60,7 +60,8 @@ pub fn of(assignment: &Assignment, seen: &Seen) -> Surroundings {
     });
     let servers: Vec<_> = named.chain(seen.mounted.iter().copied()).collect();
     let with_helpers = |server: &SocketAddr| {
-        let (address, ports) = (server.ip(), NFS_HELPER_PORTS.into_iter().chain([NFS_PORT, server.port()]));
+        let address = server.ip();
+        let ports = NFS_HELPER_PORTS.into_iter().chain([NFS_PORT, server.port()]);
         ports.map(move |port| SocketAddr::new(address, port))
     };
     let mut depended_on = BTreeMap::new();

@@ -294,7 +294,8 @@ impl Reconciler {
         self.observed.sent.retain(|migration, _| desired.is_moving(*migration));
         let mut plan = plan::plan(&self.services.setup, desired, &self.observed, &self.history, now);
         desired.note_made(&plan.newly_made);
-        let (node, revision) = (desired.assignment.node, desired.assignment.revision);
+        let node = desired.assignment.node;
+        let revision = desired.assignment.revision;
         self.history.note_stopping(&plan.stopping, now);
         let ledger = &self.observed.ledger;
         self.history.forget_all_but(|id| {

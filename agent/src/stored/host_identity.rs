@@ -42,7 +42,8 @@ fn fingerprint(signs: &[Vec<u8>]) -> Id {
 impl HostIdentity {
     /// A folder without a record is taken for this host's own.
     pub fn of(folders: &Folders, node: Id) -> Result<Self, FileError> {
-        let (private, read) = (folders.private(), |path| std::fs::read(path).unwrap_or_default());
+        let private = folders.private();
+        let read = |path| std::fs::read(path).unwrap_or_default();
         let found = private.metadata().map_err(FileError::of("read", &private))?;
         let made = found.created().ok().and_then(|made| made.duration_since(std::time::UNIX_EPOCH).ok());
         let folder = fingerprint(&[
@@ -71,10 +72,8 @@ impl HostIdentity {
 
     /// Stores the scheduler's answer, so that the host goes by it after a reboot even without the scheduler.
     pub fn record(&self, is_accepted: bool) -> Result<(), FileError> {
-        let (record, path) = (
-            Record { host: self.accepted.host.filter(|_| is_accepted), ..self.accepted },
-            self.folders.host(),
-        );
+        let record = Record { host: self.accepted.host.filter(|_| is_accepted), ..self.accepted };
+        let path = self.folders.host();
         if Self::stored(&self.folders) == Some(record) {
             return Ok(());
         }

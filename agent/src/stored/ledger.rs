@@ -111,7 +111,8 @@ impl Ledger {
     }
 
     pub fn remove(&self, migration: Id) -> Result<(), Fault> {
-        let (_writing, path) = (lock(&self.writing), self.folder.join(migration.to_string()));
+        let _writing = lock(&self.writing);
+        let path = self.folder.join(migration.to_string());
         for file in [path.with_extension(SPARE), path] {
             durable::ignore_missing(std::fs::remove_file(&file))
                 .map_err(FileError::of("remove", &file))

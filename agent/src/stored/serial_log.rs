@@ -28,7 +28,8 @@ fn read_from(file: &mut File, offset: u64, bytes: &mut Vec<u8>) -> io::Result<u6
 pub fn bound_log(folder: &Path) -> io::Result<()> {
     let log = folder.join(SERIAL_LOG);
     if ignore_missing(fs::metadata(&log))?.is_some_and(|found| found.len() > LONGEST_LOG) {
-        let (mut file, mut kept) = (File::options().read(true).write(true).open(&log)?, Vec::new());
+        let mut file = File::options().read(true).write(true).open(&log)?;
+        let mut kept = Vec::new();
         read_from(&mut file, 0, &mut kept)?;
         file.set_len(0)?;
         durable::write_private(&older(&log), &kept).map_err(io::Error::other)?;
@@ -79,7 +80,8 @@ mod tests {
     fn a_log_stays_bounded_and_is_followed_through_both_kinds_of_rotation() {
         let folder = tempfile::tempdir().unwrap();
         let mut reader = Reader { log: folder.path().join(SERIAL_LOG), open: None };
-        let (log, mut read) = (reader.log.clone(), Vec::new());
+        let log = reader.log.clone();
+        let mut read = Vec::new();
         let mut write = |text: &[u8]| {
             io::Write::write_all(&mut File::options().append(true).create(true).open(&log).unwrap(), text)
                 .unwrap();

@@ -158,7 +158,8 @@ impl Client {
     ) -> Result<(Arc<Endpoint>, Response), ClientError> {
         let is_repeatable =
             method == Method::GET || matches!(path, ["requests" | "plans" | "losses" | "progress" | "join"]);
-        let (deadline, mut is_first) = (Instant::now() + self.patience, true);
+        let deadline = Instant::now() + self.patience;
+        let mut is_first = true;
         loop {
             let endpoint = self.servers.leader(deadline).await?;
             let is_over = async {

@@ -77,7 +77,10 @@ impl Servers {
             sleep(delay).await;
             (index, endpoint.leads(CONNECT_TIMEOUT).await, endpoint)
         };
-        let (mut probes, mut asked, mut unheard, mut failure) = (JoinSet::new(), 0, BTreeSet::new(), None);
+        let mut probes = JoinSet::new();
+        let mut asked = 0;
+        let mut unheard = BTreeSet::new();
+        let mut failure = None;
         loop {
             if let Some(next) = self.all().into_iter().nth(asked) {
                 probes.spawn(ask(asked, next, Duration::ZERO));

@@ -28,7 +28,9 @@ struct Flow {
 
 /// `None` for what is neither TCP nor UDP.
 fn flow(tuple: &[Tuple]) -> Option<Flow> {
-    let (mut addresses, mut ports, mut protocol) = ([None; 2], [None; 2], None);
+    let mut addresses = [None; 2];
+    let mut ports = [None; 2];
+    let mut protocol = None;
     for part in tuple {
         match part {
             Tuple::Ip(fields) => {
@@ -101,7 +103,8 @@ pub(super) fn clear_stale(earlier: &Forwards, forwards: &Forwards, own: &BTreeSe
                 .get(&port)
                 .map_or_else(|| earlier.get(&port).is_some_and(leads_there), |guest| !leads_there(guest))
     };
-    let (socket, mut stale) = (Socket::new(NETLINK_NETFILTER)?, Vec::new());
+    let socket = Socket::new(NETLINK_NETFILTER)?;
+    let mut stale = Vec::new();
     ask(&socket, NLM_F_DUMP, ConntrackMessage::Get(Vec::new()), |attributes| {
         // The kernel lists these two first.
         if let [

@@ -98,7 +98,8 @@ impl Link {
 
     pub(super) fn read(message: LinkMessage) -> (String, Self) {
         let flags = message.header.flags;
-        let (up, carrier) = (flags.contains(LinkFlags::Up), flags.contains(LinkFlags::LowerUp));
+        let up = flags.contains(LinkFlags::Up);
+        let carrier = flags.contains(LinkFlags::LowerUp);
         let mut link = Self { index: message.header.index, up, carrier, ..Self::default() };
         let mut name = String::new();
         for attribute in message.attributes {

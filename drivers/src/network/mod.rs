@@ -126,7 +126,8 @@ impl Wiring {
                 network.subnets.iter().find(|subnet| subnet.dhcp.is_some() && subnet.cidr.contains(address));
             Some((*address, served?))
         })?;
-        let (mut nameservers, mut search) = (network.nameservers(subnet), Vec::new());
+        let mut nameservers = network.nameservers(subnet);
+        let mut search = Vec::new();
         if nameservers != subnet.nameservers {
             // The gateway passes queries on to the host's first server. The guest asks the others itself.
             let Resolver { servers, search: domains } = &self.surroundings.resolver;
@@ -266,7 +267,8 @@ impl Networks {
             return;
         }
         let own = links.values().flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
-        let (own, earlier) = (own.filter(|address| !address.is_loopback()).collect(), self.forwards.clone());
+        let own = own.filter(|address| !address.is_loopback()).collect();
+        let earlier = self.forwards.clone();
         let clear = move || conntrack::clear_stale(&earlier, &forwards, &own).map(|()| forwards);
         match tokio::task::spawn_blocking(clear).await.map_err(std::io::Error::other).flatten() {
             Ok(forwards) => self.forwards = forwards,

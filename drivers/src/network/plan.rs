@@ -340,7 +340,8 @@ mod tests {
             (network(Carrier::Nat, 1500), "overlaps 10.1.5.5/16 on this host's eth0"),
         ] {
             let fault = plan(&network, "10.1.5.5/16").unwrap_err();
-            assert!(fault.is_lasting() && fault.message.contains(cause), "{fault}");
+            assert!(fault.is_lasting(), "{fault}");
+            assert!(fault.message.contains(cause), "{fault}");
         }
     }
 

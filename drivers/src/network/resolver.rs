@@ -33,10 +33,8 @@ impl Resolver {
                 .filter(|server| !server.is_unspecified())
                 .collect::<Vec<_>>()
         };
-        let (own, upstream) = (
-            Config::parse_with_errors(settings).0,
-            servers_in(&Config::parse_with_errors(behind_the_stub).0),
-        );
+        let own = Config::parse_with_errors(settings).0;
+        let upstream = servers_in(&Config::parse_with_errors(behind_the_stub).0);
         let servers = match servers_in(&own) {
             servers if servers.first().is_some_and(|first| STUBS.contains(first)) && !upstream.is_empty() => {
                 upstream

@@ -94,7 +94,8 @@ mod tests {
 
     #[test]
     fn only_a_launch_from_before_the_daemon_is_abandoned_and_it_causes_one_restart() {
-        let (folder, vm) = (tempfile::tempdir().unwrap(), Id(uuid::Uuid::from_u128(1)));
+        let folder = tempfile::tempdir().unwrap();
+        let vm = Id(uuid::Uuid::from_u128(1));
         let file = folder.path().join(format!("{}.xml", domain_name(vm)));
         let launch = |pid| {
             let status = format!("<domstatus state='paused' pid='{pid}'>\n  <vcpu id='0' pid='0'/>\n");

@@ -61,7 +61,8 @@ fn ask_each<T: Send + Sync + 'static, A: Send + 'static>(
     instead: fn(&T) -> Option<A>,
     deadline: Duration,
 ) -> Vec<A> {
-    let (items, mut answers) = (Arc::new(items), Vec::new());
+    let items = Arc::new(items);
+    let mut answers = Vec::new();
     while answers.len() < items.len() {
         let (sender, heard) = mpsc::channel();
         let (rest, first) = (items.clone(), answers.len());

@@ -183,7 +183,8 @@ fn watch(
 fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), Fault> {
     let unreadable = || Fault::passing("libvirt described the domain in XML that cannot be read");
     let document = Document::parse(xml).map_err(|_| unreadable())?;
-    let (mut edits, mut mirrored) = (Vec::<(Range<usize>, String)>::new(), Vec::new());
+    let mut edits = Vec::<(Range<usize>, String)>::new();
+    let mut mirrored = Vec::new();
     let value = |node: Option<Node<'_, '_>>, name: &str| Some(node?.attribute_node(name)?.range_value());
     let quoted = |path: &Path| escape(path.to_string_lossy()).into_owned();
     let moved = |path: &str| {

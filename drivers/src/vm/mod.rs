@@ -278,7 +278,8 @@ impl Libvirt {
         is_meant: impl Fn(Mark) -> bool,
         work: impl FnOnce(&virt::domain::Domain, &str) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (connection, gone) = (self.connect()?, || Fault::passing("it is not running"));
+        let connection = self.connect()?;
+        let gone = || Fault::passing("it is not running");
         let handle = virt::domain::Domain::lookup_by_uuid(&connection.connect, id.0);
         let handle = handle
             .map_err(|error| if is_gone(&error) { gone() } else { fault("find its domain", &error) })?;
@@ -303,7 +304,8 @@ fn recover(handle: &virt::domain::Domain, shared: &[DiskSource]) -> Result<(), E
     if shared.is_empty() {
         return handle.resume().map(drop);
     }
-    let (failed, xml) = (raw::failed_disks(handle)?, handle.get_xml_desc(0)?);
+    let failed = raw::failed_disks(handle)?;
+    let xml = handle.get_xml_desc(0)?;
     match domain::sources_of(&xml, &failed).iter().find(|disk| shared.contains(disk)) {
         Some(disk) => {
             tracing::warn!("{disk} has failed, and may have lost its lock, so its VM is stopped");

@@ -100,7 +100,8 @@ impl Pace {
         }
         let (least, since) = self.least_of_disks.get_or_insert((now, at));
         if now.left < least.left {
-            (*least, *since) = (now, at);
+            *least = now;
+            *since = at;
         }
         // A copy that does not move at all is slow or broken, and not outrun.
         let is_outrun = at - *since >= DISK_STALL && now.done > least.done && now.left > 0;
@@ -116,7 +117,8 @@ mod tests {
 
     /// The pause that is allowed after passes of these sizes in MiB, on a link that carries 10 MiB each second.
     fn pause_after(passes: impl IntoIterator<Item = u64>) -> u64 {
-        let (mut pace, mut done) = (Pace::new(true), 0);
+        let mut pace = Pace::new(true);
+        let mut done = 0;
         for (pass, size) in (1..).zip(passes) {
             for left in (0..size).rev() {
                 done += 1;

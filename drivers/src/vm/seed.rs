@@ -67,7 +67,8 @@ impl Seed {
 
     /// Only QEMU's user can read it. It is not synced, since each start writes it anew.
     pub fn write(&self, folder: &Path, owner: Account) -> Result<(), Fault> {
-        let (path, draft) = (folder.join(SEED_FILE), folder.join("cloud-init.part"));
+        let path = folder.join(SEED_FILE);
+        let draft = folder.join("cloud-init.part");
         let write = || {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;

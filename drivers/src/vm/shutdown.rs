@@ -72,7 +72,9 @@ pub(super) fn reconcile(mut notes: BTreeMap<Id, Note>, running: &[Domain]) -> BT
     let mut shut_down = BTreeMap::new();
     for (vm, note) in notes {
         match note {
-            Note::ShutDown(mark) => drop(shut_down.insert(vm, mark)),
+            Note::ShutDown(mark) => {
+                shut_down.insert(vm, mark);
+            }
             // The button may have been pressed since the notes were read.
             Note::Running(mark)
                 if is_noted_running(vm) && log_tail(vm).is_ok_and(|log| guest_powered_off(&log)) =>

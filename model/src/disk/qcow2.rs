@@ -130,8 +130,8 @@ impl Header {
         if l1_tables.iter().map(|table| table.bytes).sum::<u64>() > source.length {
             return Ok(false);
         }
-        let (width, mut seen) =
-            (if self.features & FEATURE_EXTENDED_L2 == 0 { 8 } else { 16 }, BTreeSet::new());
+        let width = if self.features & FEATURE_EXTENDED_L2 == 0 { 8 } else { 16 };
+        let mut seen = BTreeSet::new();
         for l1 in l1_tables {
             for (index, l2) in entries(&source.read(l1.offset, l1.bytes)?, 8).enumerate() {
                 let l2 = l2 & ENTRY_OFFSET;
@@ -170,8 +170,9 @@ impl Header {
 
     /// The table of reference counts, that of snapshots, and then every L1 table. `None` if one is not all there.
     fn tables(&self, source: &Source<'_>) -> io::Result<Option<Vec<Table>>> {
-        let (mut l1_tables, mut next, mut end) =
-            (vec![self.l1], self.snapshots_offset, self.snapshots_offset);
+        let mut l1_tables = vec![self.l1];
+        let mut next = self.snapshots_offset;
+        let mut end = self.snapshots_offset;
         for _ in 0..self.snapshots {
             let entry = source.read(next, 40)?;
             let fields =

@@ -94,7 +94,8 @@ fn end_of_partitions(head: &[u8]) -> u64 {
 fn end_of_gpt_partitions(head: &[u8]) -> u64 {
     let Some(header) = head.get(512..).filter(|header| header.starts_with(b"EFI PART")) else { return 0 };
     let start = little_endian(header, 72, 8).saturating_mul(SECTOR) as usize;
-    let (count, size) = (little_endian(header, 80, 4) as usize, little_endian(header, 84, 4) as usize);
+    let count = little_endian(header, 80, 4) as usize;
+    let size = little_endian(header, 84, 4) as usize;
     let entries = head.get(start..).unwrap_or_default().chunks_exact(size.max(128)).take(count);
     let used = entries.filter(|entry| entry[..16] != [0; 16]);
     used.map(|entry| little_endian(entry, 40, 8).saturating_add(1)).max().unwrap_or(0)

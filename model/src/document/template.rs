@@ -38,7 +38,8 @@ impl Template {
 
     /// Only what begins with `prefix` inside the braces is special. The rest may be another tool's syntax.
     pub fn parse_only(prefix: &str, mut text: &str) -> Result<Self, Invalid> {
-        let (mut parts, mut plain) = (Vec::new(), String::new());
+        let mut parts = Vec::new();
+        let mut plain = String::new();
         while let Some((before, after)) = text.split_once(OPEN) {
             text = after;
             if !after.trim_start().starts_with(prefix) {

@@ -103,7 +103,9 @@ impl Node {
         if range.contains(&size) {
             return Ok(size);
         }
-        let (size, low, high) = (size.human(), range.start().human(), range.end().human());
+        let size = size.human();
+        let low = range.start().human();
+        let high = range.end().human();
         Err(self.problem(format!("`{what}` cannot be {size}; the limit is from {low} to {high}")))
     }
 

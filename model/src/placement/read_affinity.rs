@@ -89,8 +89,8 @@ fn requirement(node: &Node, subject: Subject) -> Result<Requirement> {
     let fields = Fields::of(node, "expression", &[keys::REQUIREMENT])?;
     let (key_node, operator_node) = (fields.need("key")?, fields.need("operator")?);
     let (key, operator) = (key_node.label_key()?, operator_node.parse()?);
-    let (is_listing, is_comparing) =
-        (matches!(operator, Operator::In | Operator::NotIn), matches!(operator, Operator::Gt | Operator::Lt));
+    let is_listing = matches!(operator, Operator::In | Operator::NotIn);
+    let is_comparing = matches!(operator, Operator::Gt | Operator::Lt);
     match subject {
         Subject::NodeName if key != NAME_FIELD => {
             return Err(

@@ -71,7 +71,8 @@ impl Requirement {
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, values) = (&self.key, Vec::from_iter(self.values.iter().map(String::as_str)).join(","));
+        let key = &self.key;
+        let values = Vec::from_iter(self.values.iter().map(String::as_str)).join(",");
         match self.operator {
             Operator::In if self.values.len() == 1 => write!(f, "{key}={values}"),
             Operator::NotIn if self.values.len() == 1 => write!(f, "{key}!={values}"),
@@ -98,7 +99,8 @@ impl FromStr for Requirement {
         ];
         let signed = signs.into_iter().find_map(|(sign, operator)| Some((text.split_once(sign)?, operator)));
         let (key, operator, values) = if let Some((head, rest)) = text.split_once('(') {
-            let (words, list) = (Vec::from_iter(head.split_whitespace()), rest.trim_end().strip_suffix(')'));
+            let words = Vec::from_iter(head.split_whitespace());
+            let list = rest.trim_end().strip_suffix(')');
             match (words.as_slice(), list) {
                 ([key, word], Some(list))
                     if let Ok(operator @ (Operator::In | Operator::NotIn)) = word.parse() =>

@@ -120,7 +120,9 @@ impl Checker<'_> {
             } else if let Some(other) =
                 claim(&mut self.index.names, (resource.kind(), resource.title()), current)
             {
-                let (kind, name, line) = (resource.kind(), resource.title(), line(other));
+                let kind = resource.kind();
+                let name = resource.title();
+                let line = line(other);
                 self.fail(origin, "name", format!("{kind} \"{name}\" is also on line {line}; rename one"));
             }
         }
@@ -268,7 +270,9 @@ impl Checker<'_> {
     }
 
     fn networks(&mut self, resources: &[Resource], origins: &[Origin]) {
-        let (mut segments, mut addresses, mut macs) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let mut segments = HashMap::new();
+        let mut addresses = HashMap::new();
+        let mut macs = HashMap::new();
         for (current, (resource, origin)) in resources.iter().zip(origins).enumerate() {
             let name = |other: usize| resources[other].title();
             match &resource.spec {

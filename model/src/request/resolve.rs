@@ -19,7 +19,8 @@ const SHAPING: &[&str] =
 const STAND_IN_KEY: &str = "ssh-ed25519 unknown";
 /// Takes `params` out of each request. What is left of one that held nothing else is dropped.
 pub(super) fn take_declarations(documents: &[Node]) -> Result<(Declarations, Vec<Node>), Problem> {
-    let (mut declared, mut requests) = (Declarations::default(), Vec::new());
+    let mut declared = Declarations::default();
+    let mut requests = Vec::new();
     for request in documents.iter().flat_map(super::read::requests_in) {
         let (params, rest): (Vec<_>, Vec<_>) =
             request.entries()?.iter().cloned().partition(|entry| fold(&entry.key) == Path::PARAMS);

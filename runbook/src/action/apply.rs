@@ -145,7 +145,8 @@ impl Apply {
         else {
             return Ok(None);
         };
-        let (path, settings) = (folder.join(name), self.settings(scope, true).map_err(refuse)?);
+        let path = folder.join(name);
+        let settings = self.settings(scope, true).map_err(refuse)?;
         if written.iter().any(|file| folder.join(file) == path) {
             return Ok(None);
         }

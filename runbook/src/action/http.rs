@@ -270,8 +270,9 @@ impl Http {
     }
 
     pub fn prepare(&self, folder: &Path, scope: &Scope) -> Result<Ready> {
-        let (mut url, mut headers, query) =
-            (self.url(scope)?, self.headers(scope)?, encoded(&self.query, scope)?);
+        let mut url = self.url(scope)?;
+        let mut headers = self.headers(scope)?;
+        let query = encoded(&self.query, scope)?;
         if !query.is_empty() {
             url.set_query(Some(&url.query().map_or(query.clone(), |written| format!("{written}&{query}"))));
         }
@@ -326,7 +327,8 @@ impl Ready {
         if let Some(body) = &self.body {
             request = request.body(body.clone());
         }
-        let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        let mut response = request.send().await.map_err(failed)?;
+        let mut body = Vec::new();
         let status = response.status();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             body.extend(chunk);

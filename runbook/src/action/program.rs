@@ -89,7 +89,9 @@ impl Program {
         };
         if let Some(shell) = self.command.iter().position(is_shell) {
             let rest = &self.command[shell + 1..];
-            let (mut letters, mut first, mut takes_a_word) = (String::new(), None, false);
+            let mut letters = String::new();
+            let mut first = None;
+            let mut takes_a_word = false;
             for (text, option) in rest.iter().map(|text| (text, word(text))) {
                 if option.starts_with(['-', '+']) {
                     letters += option.trim_start_matches(|_| option.starts_with("--"));
@@ -184,8 +186,11 @@ impl Ready {
         }
         let mut child =
             command.spawn().map_err(|error| Miss::clear(format!("cannot run {name}: {error}")))?;
-        let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (mut said, mut complained) = (Vec::new(), Vec::new());
+        let input = child.stdin.take();
+        let output = child.stdout.take();
+        let errors = child.stderr.take();
+        let mut said = Vec::new();
+        let mut complained = Vec::new();
         let mut group = Group(limit.and(child.id()));
         let ended = {
             let feed = async {

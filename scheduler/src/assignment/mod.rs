@@ -233,7 +233,8 @@ fn assigned_move(records: &Records, migration: &Move, node: Id) -> Option<assign
         (Stage::Discarding, false) => Duty::Discard,
         _ => return None,
     };
-    let (mut vm, mut volumes) = (migration.vm.clone(), migration.volumes.clone());
+    let mut vm = migration.vm.clone();
+    let mut volumes = migration.volumes.clone();
     // What is on a share belongs to no move, so that no end can be told to remove it.
     volumes.retain(|volume| migration.stage.is_open() || volume.location.is_local());
     if !is_source {

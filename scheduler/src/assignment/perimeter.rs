@@ -50,7 +50,8 @@ pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {
 
 /// The nodes whose perimeter the uncommitted records change. A change of the settings or of a share wakes all anyway.
 pub fn nodes_with_another_perimeter(records: &Records) -> Vec<Id> {
-    let (mut have_hosts_changed, mut have_forwards_changed) = (false, false);
+    let mut have_hosts_changed = false;
+    let mut have_forwards_changed = false;
     for (key, old) in records.before(0) {
         match key {
             Key::Node(id) => {

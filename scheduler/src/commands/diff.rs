@@ -47,8 +47,10 @@ fn changes(old: &Resource, new: &Resource, name_of: &impl Fn(Id) -> Name) -> Vec
         fields.insert("type".to_owned(), json!(resource.spec().r#type()));
         fields
     };
-    let (was, is) = (fields(old, Secrets::Shown), fields(new, Secrets::Shown));
-    let (from, to) = (fields(old, Secrets::Masked), fields(new, Secrets::Masked));
+    let was = fields(old, Secrets::Shown);
+    let is = fields(new, Secrets::Shown);
+    let from = fields(old, Secrets::Masked);
+    let to = fields(new, Secrets::Masked);
     let at_restart = needing_restart(old, new);
     let keys = is.keys().chain(was.keys().filter(|key| !is.contains_key(*key)));
     keys.filter(|key| was.get(*key) != is.get(*key))

@@ -127,7 +127,9 @@ pub fn withdraw(records: &mut Records, request: &Name, is_meant: impl Fn(&Node) 
     let mut nodes: Vec<_> =
         records.nodes().filter(|node| node.stated.contains_key(request) && is_meant(node)).cloned().collect();
     nodes.sort_by_cached_key(|node| node.name.natural_order());
-    nodes.iter_mut().for_each(|node| restate(node, request, StatedMarks::default()));
+    for node in nodes.iter_mut() {
+        restate(node, request, StatedMarks::default());
+    }
     nodes.into_iter().map(|node| put_node(records, node)).collect()
 }
 
@@ -227,7 +229,8 @@ pub fn imagine_node(
         Arc::make_mut(&mut node.facts).arch = arch;
         node.labels.insert(ARCH_LABEL.to_owned(), arch.to_string());
     }
-    let (capacity, had) = (stated.capacity.unwrap_or_default(), node.facts.capacity);
+    let capacity = stated.capacity.unwrap_or_default();
+    let had = node.facts.capacity;
     Arc::make_mut(&mut node.facts).capacity = Capacity {
         cpus: capacity.cpus.unwrap_or(had.cpus),
         memory: capacity.memory.unwrap_or(had.memory),

@@ -149,7 +149,8 @@ pub fn plan_offline(
 ) -> Result<Plan, OfflineError> {
     let mut context = Context { now: 0, random: &mut StdRng::seed_from_u64(0) };
     let settings = Settings::new(Id::from_random(0), String::new(), Secret::new(""));
-    let (mut records, mut backlog) = (Records::new(Settings { strategy, ..settings }), Backlog::default());
+    let mut records = Records::new(Settings { strategy, ..settings });
+    let mut backlog = Backlog::default();
     let resources = nodes.iter().chain(requests).flat_map(|request| &request.resources);
     let specs: Vec<_> = resources.filter_map(|resource| resource.spec.as_ref()).collect();
     let mut dry_run = DryRun { imagined: Some(facts_for(&specs)), ..DryRun::default() };
@@ -162,7 +163,8 @@ pub fn plan_offline(
         apply(&mut placer, &share, false, &mut context).map_err(OfflineError::Requests)?;
     }
     // One file may serve as both.
-    let (mut scene, mut planned) = (nodes.to_vec(), requests.to_vec());
+    let mut scene = nodes.to_vec();
+    let mut planned = requests.to_vec();
     for request in scene.iter_mut().filter(|own| requests.contains(own)) {
         request.resources.clear();
     }

@@ -124,7 +124,8 @@ pub fn take_snapshot(
     if earlier.len() >= limits::SNAPSHOTS {
         return Err(refused(format!("{vm} is at the limit of {} snapshots; delete one", limits::SNAPSHOTS)));
     }
-    let (tag, description) = (records.next_revision(), options.description.clone());
+    let tag = records.next_revision();
+    let description = options.description.clone();
     let outcome = assign_task(records, vm.id, &volumes, Verb::Take, tag)?;
     let snapshot = VolumeSnapshot {
         tag,

@@ -96,7 +96,8 @@ impl Scheduler {
 
         let service = Arc::new(Service::new(state_thread.clone(), authority, advertise));
         let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
-        let (gate, router) = (Arc::new(Gate::new(config.max_connections)), server::router(service));
+        let gate = Arc::new(Gate::new(config.max_connections));
+        let router = server::router(service);
         Ok(Self { tcp, unix, plain, gate, tls, renewer, router, state_thread, state_thread_ended })
     }
 

@@ -36,7 +36,8 @@ impl Renewer {
     }
 
     pub async fn keep(&self, tls: &watch::Sender<TlsAcceptor>) -> ! {
-        let (pause, mut signed_at) = ((self.lifetime / 4).min(LONGEST_PAUSE), self.started_at);
+        let pause = (self.lifetime / 4).min(LONGEST_PAUSE);
+        let mut signed_at = self.started_at;
         loop {
             tokio::time::sleep(pause.min(LOOK_AT_THE_CLOCK)).await;
             if signed_at.elapsed().is_ok_and(|time| time < pause) {

@@ -53,7 +53,9 @@ pub fn drain(records: &mut Records, request: &DrainRequest) -> Result<Outcome, A
             failure: None,
         };
         records.put(Node { unschedulable: true, drain: Some(drain.clone()), ..node });
-        routes.iter().for_each(|route| take_for_drain(records, id, &drain, route));
+        for route in routes.iter() {
+            take_for_drain(records, id, &drain, route);
+        }
     }
     Ok(outcome)
 }

@@ -94,10 +94,12 @@ fn fail_over(records: &mut Records, node: &Node, due: &[Id], most: usize) -> Out
         is_allowed
     });
     let moves = planned_moves(records, &routes);
-    unclear.iter().for_each(|migration| {
+    for migration in unclear.iter() {
         set_stage(records, migration, Stage::Revoking(format!("{} is unreachable", node.name)))
-    });
-    routes.iter().for_each(|route| take_route(records, route, Cause::Failover, None));
+    }
+    for route in routes.iter() {
+        take_route(records, route, Cause::Failover, None);
+    }
     Outcome { moves, ..Outcome::default() }
 }
 

@@ -108,7 +108,9 @@ pub fn tend_moves(records: &mut Records) {
     let doomed: Vec<_> = open
         .filter_map(|migration| Some((migration.clone(), reason_to_call_off(records, migration)?)))
         .collect();
-    doomed.iter().for_each(|(migration, why)| call_off(records, migration, why));
+    for (migration, why) in doomed.iter() {
+        call_off(records, migration, why);
+    }
     admit_queued(records);
 }
 
@@ -120,8 +122,9 @@ fn halt_still_applies(records: &Records, vm: &Resource, halt: Halt) -> bool {
 }
 
 fn reason_to_call_off(records: &Records, migration: &Move) -> Option<String> {
-    let (subject, from, to) =
-        (records.resource(migration.subject)?, records.node(migration.from)?, records.node(migration.to)?);
+    let subject = records.resource(migration.subject)?;
+    let from = records.node(migration.from)?;
+    let to = records.node(migration.to)?;
     let is_early = matches!(migration.stage, Stage::Queued | Stage::Preparing);
     let mut shares = records.all(migration.volumes.iter().filter_map(|volume| volume.location.share()));
     if let Some(share) = shares.find(|share| !uses_share(records, to, share)) {
@@ -179,6 +182,8 @@ fn admit_queued(records: &mut Records) {
             set_stage(records, migration, Stage::Preparing);
         }
         all += 1;
-        [migration.from, migration.to].into_iter().for_each(|node| *by_node.entry(node).or_default() += 1);
+        for node in [migration.from, migration.to] {
+            *by_node.entry(node).or_default() += 1;
+        }
     }
 }

@@ -39,7 +39,8 @@ fn routes_from<'a>(
     vms: impl Iterator<Item = &'a Resource>,
     options: RouteOptions,
 ) -> Vec<Route> {
-    let (mut routes, mut able) = (Vec::new(), Vec::<Id>::new());
+    let mut routes = Vec::new();
+    let mut able = Vec::<Id>::new();
     let silent = records.nodes().filter(|other| other.is_silent() || other.id == node.id).count();
     for vm in vms {
         let to = match (failover_after(records, vm), vm.in_flight) {

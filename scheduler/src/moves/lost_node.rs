@@ -22,7 +22,8 @@ pub fn settle_moves_without(records: &mut Records, node: Id, force: bool) -> Res
         }
         let needs_nothing =
             migration.has_arrived || migration.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
-        let (is_source, fresh) = (migration.from == node, Ownership::from(records.next_epochs().0));
+        let is_source = migration.from == node;
+        let fresh = Ownership::from(records.next_epochs().0);
         let may_have_it =
             matches!(migration.stage, Stage::Sending(_) | Stage::Cancelling(_) | Stage::Revoking(_));
         if let Some(to) = records

@@ -65,8 +65,12 @@ pub fn migrate(records: &mut Records, order: &Migration) -> Result<Outcome, ApiE
         return Err(refused(format!("{subject} cannot move: {why}")));
     }
     let moves = planned_moves(records, &routes);
-    moves.iter().for_each(|planned| forget_move_failure(records, planned.id));
-    routes.iter().for_each(|route| take_route(records, route, Cause::Operator, order.bandwidth));
+    for planned in moves.iter() {
+        forget_move_failure(records, planned.id);
+    }
+    for route in routes.iter() {
+        take_route(records, route, Cause::Operator, order.bandwidth);
+    }
     Ok(Outcome { moves, ..Outcome::default() })
 }
 
@@ -84,7 +88,9 @@ pub fn cancel(records: &mut Records, cancellation: &Cancellation) -> Result<Outc
         Some(Cause::Operator | Cause::Reunion) => {
             let migrations = group_migrations(records, subject);
             let outcome = outcome_of(records, &migrations);
-            migrations.iter().for_each(|migration| call_off(records, migration, "it was cancelled"));
+            for migration in migrations.iter() {
+                call_off(records, migration, "it was cancelled");
+            }
             return Ok(outcome);
         }
     };

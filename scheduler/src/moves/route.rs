@@ -47,7 +47,9 @@ pub fn find_routes(
     subjects.sort_by_cached_key(|subject| (Reverse(subject.kind()), subject.name.natural_order()));
 
     let mut seen = BTreeSet::new();
-    let (mut groups, mut works, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
+    let mut groups = Vec::new();
+    let mut works = Vec::new();
+    let mut stuck = Vec::new();
     for subject in subjects {
         if seen.contains(&subject.id) {
             continue;
@@ -94,7 +96,8 @@ fn place_what_fits<'a>(
     mut stuck: Vec<Route>,
     options: RouteOptions,
 ) -> Vec<Route> {
-    let (strategy, mut effort) = (records.settings().strategy, Effort::whole());
+    let strategy = records.settings().strategy;
+    let mut effort = Effort::whole();
     while !works.is_empty() {
         // The bookmark of the last round is of other works.
         effort.bookmark = None;

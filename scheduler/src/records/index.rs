@@ -51,7 +51,10 @@ impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
         let changed = match (self.0.get_mut(&key), present) {
             (None, true) => Set::One(value),
             (Some(Set::One(only)), true) if *only != value => Set::Several([only.clone(), value].into()),
-            (Some(Set::One(only)), false) if *only == value => return drop(self.0.remove(&key)),
+            (Some(Set::One(only)), false) if *only == value => {
+                self.0.remove(&key);
+                return;
+            }
             (Some(Set::Several(all)), true) => {
                 all.insert(value);
                 return;
@@ -164,7 +167,9 @@ impl Index {
                 self.update_spec(resource, present);
             }
             resource.nodes().for_each(|node| self.update_node(resource, node, present));
-            resource.node.into_iter().for_each(|node| self.on_node.set(node, resource.id, present));
+            if let Some(node) = resource.node {
+                self.on_node.set(node, resource.id, present);
+            }
             if resource.halt().is_some() || resource.last_move_failure().is_some() {
                 if present {
                     self.troubled.insert(resource.id)
@@ -199,7 +204,9 @@ impl Index {
                 .labels
                 .iter()
                 .for_each(|(key, value)| self.labelled.set(label_key((key, value)), id, present));
-            vm.ports.iter().for_each(|port| self.host_ports.set(port.on_host(), id, present));
+            for port in vm.ports.iter() {
+                self.host_ports.set(port.on_host(), id, present);
+            }
             self.update_terms(&Holder::Vm(id), &vm.annotations, present);
         }
     }

@@ -87,7 +87,8 @@ impl Liveness {
         match beat.report {
             _ if same_run && beat.sequence < heard.sequence => Beat::Known,
             Some(report) => {
-                (heard.run, heard.sequence) = (beat.run, beat.sequence);
+                heard.run = beat.run;
+                heard.sequence = beat.sequence;
                 Beat::New(heard.report.insert(report))
             }
             None if same_run && beat.sequence == heard.sequence => Beat::Known,

@@ -154,7 +154,8 @@ fn nics_and_slots(
 }
 
 fn nic(draft: &mut Draft<'_, '_>, held: &assigned::Nic, assignment: &Assignment) -> Resource {
-    let (known, origin) = (draft.records.resource(held.id), assignment.origins.get(&held.id));
+    let known = draft.records.resource(held.id);
+    let origin = assignment.origins.get(&held.id);
     let stated = known.and_then(Resource::nic);
     let spec = Spec::Nic(Nic {
         status: NicStatus::Attached,

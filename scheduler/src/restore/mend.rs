@@ -122,7 +122,8 @@ fn release_loose_nics(draft: &mut Draft<'_, '_>, attached: &HashSet<Id>) {
 }
 
 fn mend_addresses(draft: &mut Draft<'_, '_>, attached: &HashSet<Id>) {
-    let (mut macs, mut addresses) = (HashSet::default(), HashSet::default());
+    let mut macs = HashSet::default();
+    let mut addresses = HashSet::default();
     for nic in latest_first(draft, Kind::Nic) {
         let Some((spec, lease)) = nic.nic().zip(nic.lease()) else { continue };
         let wanted = || lease.addresses.iter().map(|address| (spec.network, *address));
@@ -153,7 +154,8 @@ fn detach(draft: &mut Draft<'_, '_>, nic: Id, why: &str) {
 /// it stays under its id.
 fn mend_names(draft: &mut Draft<'_, '_>, kind: Kind) {
     let used: HashSet<Id> = draft.resources.values().flat_map(|user| user.spec().targets()).collect();
-    let (mut names, mut segments) = (HashSet::default(), HashSet::default());
+    let mut names = HashSet::default();
+    let mut segments = HashSet::default();
     for resource in latest_first(draft, kind) {
         let id = resource.id;
         let segment = resource.network().map(|own| own.segment.clone()).filter(Segment::is_exclusive);

@@ -117,7 +117,8 @@ impl Held {
 impl<'a> NodeReports<'a> {
     pub fn new(reports: impl Iterator<Item = NodeReport<'a>>) -> Self {
         let by_node: BTreeMap<_, _> = reports.map(|report| (report.node, report)).collect();
-        let (mut own, mut arriving) = (HashSet::default(), HashSet::default());
+        let mut own = HashSet::default();
+        let mut arriving = HashSet::default();
         for &NodeReport { node, assignment, .. } in by_node.values() {
             own.extend(assignment.vms.iter().map(|vm| (node, vm.id)));
             own.extend(assignment.volumes.iter().map(|volume| (node, volume.id)));

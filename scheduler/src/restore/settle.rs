@@ -58,7 +58,9 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
     for (id, winner) in &verdicts.winners {
         match winner {
             None => restore.unconfirmed.extend([*id]),
-            Some(claim) if claim.held.is_some() => _ = restore.unconfirmed.remove(id),
+            Some(claim) if claim.held.is_some() => {
+                restore.unconfirmed.remove(id);
+            }
             Some(_) => {}
         }
     }
@@ -127,7 +129,8 @@ fn resume_moves(records: &mut Records, reports: &NodeReports<'_>, verdicts: &Ver
     let mut doubts = Vec::new();
     for ends in &reports.moves {
         if resume_move(records, ends) {
-            let (subject, to) = (ends.migration.subject(), records.node_name(ends.to));
+            let subject = ends.migration.subject();
+            let to = records.node_name(ends.to);
             doubts.push((subject, format!("it was handed over to {to}, which has no trace of it")));
             records.edit_vm(subject, |_, state| state.is_doubted = true);
         }

@@ -73,7 +73,9 @@ impl StateThread {
             if end.is_some() {
                 self.stand_by(&StoreError::Deposed.to_string());
             }
-            answers.into_iter().for_each(|answer| answer(refusal.as_ref()));
+            for answer in answers {
+                answer(refusal.as_ref());
+            }
             if let Some(end) = end {
                 return end;
             }

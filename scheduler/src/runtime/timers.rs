@@ -74,7 +74,9 @@ impl Timers {
     pub fn note(&mut self, moves: &[PlannedMove], are_failovers: bool, revision: u64, now: Instant) {
         for planned in moves {
             match planned.to {
-                None => drop(self.tried.insert(planned.id, (now, revision))),
+                None => {
+                    self.tried.insert(planned.id, (now, revision));
+                }
                 Some(_) => self.failovers.extend(are_failovers.then_some(now)),
             }
         }
@@ -143,7 +145,8 @@ impl Look<'_> {
     }
 
     fn at(&mut self, node: &Node) -> Due {
-        let (records, mut due) = (self.records, Due::default());
+        let records = self.records;
+        let mut due = Due::default();
         let mut timed = |taint: &Taint| (taint.clone(), self.since(Timed::Taint(node.id, taint.key.clone())));
         let operators: Vec<_> = node.evicting_taints().map(&mut timed).collect();
         let automatic = node

@@ -50,14 +50,15 @@ impl Open {
             }
             return false;
         }
-        (self.all, self.strangers) = (self.all + 1, self.strangers + u32::from(is_stranger));
+        self.all += 1;
+        self.strangers += u32::from(is_stranger);
         self.by_source.insert(source, own + 1);
         true
     }
 
     fn leave(&mut self, source: Source) {
-        (self.all, self.strangers) =
-            (self.all - 1, self.strangers - u32::from(matches!(source, Source::Address(_))));
+        self.all -= 1;
+        self.strangers -= u32::from(matches!(source, Source::Address(_)));
         if let Some(own) = self.by_source.remove(&source).filter(|own| *own > 1) {
             self.by_source.insert(source, own - 1);
         }
@@ -127,19 +128,21 @@ mod tests {
         let key = Source::Key(Fingerprint::of(b"a"));
         let known = flood(key);
         assert_eq!([first.len(), second.len(), third.len(), known.len()], [4, 4, 0, 4]);
-        assert!(!first[0].hand_to(key) && first[0].hand_to(Source::Key(Fingerprint::of(b"b"))));
+        assert!(!first[0].hand_to(key));
+        assert!(first[0].hand_to(Source::Key(Fingerprint::of(b"b"))));
         drop((first, second, known));
-        assert!(lock(&gate.open).all == 0 && lock(&gate.open).by_source.is_empty());
+        assert!(lock(&gate.open).all == 0);
+        assert!(lock(&gate.open).by_source.is_empty());
     }
 
     #[test]
     fn an_address_is_barred_alone_and_for_a_while() {
-        let (joins, now, address) = (FailedJoins::default(), Instant::now(), IpAddr::from([10, 0, 0, 1]));
+        let joins = FailedJoins::default();
+        let now = Instant::now();
+        let address = IpAddr::from([10, 0, 0, 1]);
         (0..FAILED_JOINS).for_each(|_| joins.note(address, now));
-        assert!(
-            joins.is_barred(address, now)
-                && !joins.is_barred([10, 0, 0, 2].into(), now)
-                && !joins.is_barred(address, now + JOIN_WINDOW)
-        );
+        assert!(joins.is_barred(address, now));
+        assert!(!joins.is_barred([10, 0, 0, 2].into(), now));
+        assert!(!joins.is_barred(address, now + JOIN_WINDOW));
     }
 }

@@ -182,7 +182,9 @@ pub(super) async fn heartbeat(
         let node = peer.node(&core.cluster)?.id;
         core.check_host(node, beat.host, peer.address, Instant::now())?;
         let reply = core.heartbeat(node, beat, Instant::now());
-        peer.identity.iter().for_each(|identity| core.liveness.saw_certificate(node, identity.expires_at));
+        for identity in peer.identity.iter() {
+            core.liveness.saw_certificate(node, identity.expires_at);
+        }
         reply
     });
     let reply = job.await?;

@@ -31,8 +31,8 @@ pub(super) async fn list(
     uri: Uri,
 ) -> Result<Response, Refusal> {
     let ListOptions { selector, limit, after } = read_query(&uri)?;
-    let (selector, size) =
-        (selector.as_deref().map(read_word).transpose()?.unwrap_or_default(), page_size(limit));
+    let selector = selector.as_deref().map(read_word).transpose()?.unwrap_or_default();
+    let size = page_size(limit);
     let after: Option<Name> = after.as_deref().map(read_word).transpose()?;
     let views = service
         .state_thread

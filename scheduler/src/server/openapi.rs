@@ -11,7 +11,8 @@ use super::{PROBLEM, Problem};
 pub fn openapi() -> Value {
     let mut settings = SchemaSettings::draft2020_12();
     settings.definitions_path = "/components/schemas".into();
-    let (mut types, mut paths) = (settings.into_generator(), Map::new());
+    let mut types = settings.into_generator();
+    let mut paths = Map::new();
     let refusal = json!({"description": "Nothing was changed", "content": {PROBLEM: {"schema": types.subschema_for::<Problem>()}}});
     for Route { method, path, access, summary, query, body, reply, .. } in routes::all() {
         let Some(reply) = reply else { continue };

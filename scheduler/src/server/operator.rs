@@ -33,12 +33,15 @@ async fn parse(body: Bytes) -> Result<RequestFile, Refusal> {
 }
 
 fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
-    error.problems.iter_mut().for_each(|problem| file.locate(problem));
+    for problem in error.problems.iter_mut() {
+        file.locate(problem);
+    }
     error
 }
 
 pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
-    let (file, options) = (read_file(body).await?, read_query::<ApplyOptions>(&uri)?);
+    let file = read_file(body).await?;
+    let options = read_query::<ApplyOptions>(&uri)?;
     // The file comes back, so that the state thread spends no time on freeing it.
     let job = service.state_thread.run(move |core| {
         Ok((

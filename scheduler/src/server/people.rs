@@ -75,7 +75,8 @@ pub(super) async fn users(service: State, uri: Uri) -> Result<Response, Refusal>
 
 pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<IssuedUser> {
     let NewUser { name, role, signing_request, ttl_seconds } = read_json(body).await?;
-    let (name, key) = (read_word::<Name>(name.as_str())?, client_key(&signing_request)?);
+    let name = read_word::<Name>(name.as_str())?;
+    let key = client_key(&signing_request)?;
     let lifetime = Some(ttl_seconds.map_or(ADMIN_LIFETIME, Duration::from_secs))
         .filter(|ttl| !ttl.is_zero() && *ttl <= ADMIN_LIFETIME);
     let lifetime = lifetime.ok_or_else(|| {
@@ -92,7 +93,8 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
         expires_at: now() + lifetime.as_secs(),
         is_suspended: false,
     };
-    let (view, tell) = (view::user(&user), told("created", format!("user/{}", user.name), role.as_str()));
+    let view = view::user(&user);
+    let tell = told("created", format!("user/{}", user.name), role.as_str());
     service.state_thread.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
     let servers = service.advertise.iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))

@@ -23,7 +23,8 @@ use crate::records::{EventEntry, Node, Resource};
 use crate::view::rfc3339;
 
 pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<Outcome> {
-    let (change, vm) = (read_json::<PowerChange>(body).await?, read_word(&vm)?);
+    let change = read_json::<PowerChange>(body).await?;
+    let vm = read_word(&vm)?;
     let action = match change.action {
         Switch::Start => "start",
         Switch::Stop => "stop",
@@ -47,7 +48,8 @@ pub(super) async fn take_snapshot(
     Path(vm): Path<String>,
     body: Body,
 ) -> Reply<SnapshotView> {
-    let (mut options, vm) = (read_json::<NewSnapshot>(body).await?, read_word::<Reference>(&vm)?);
+    let mut options = read_json::<NewSnapshot>(body).await?;
+    let vm = read_word::<Reference>(&vm)?;
     let name: Name = read_word(
         &options.name.map_or_else(|| rfc3339(now()).replace(['-', ':'], ""), |name| name.to_string()),
     )?;

@@ -39,7 +39,8 @@ impl Sqlite {
         drop(created.map_err(|error| StoreError::Io(format!("cannot open {}: {error}", path.display())))?);
         let connection = Connection::open(path)?;
         let number = |sql| connection.query_row(sql, [], |row| row.get::<_, u32>(0));
-        let (application, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
+        let application = number("PRAGMA application_id")?;
+        let format = number("PRAGMA user_version")?;
         let empty = application == 0 && number("SELECT count(*) FROM sqlite_schema")? == 0;
         if !empty && application != APPLICATION_ID {
             return Err(StoreError::Damaged("it is another program's database".to_owned()));
@@ -76,7 +77,8 @@ fn revision(connection: &Connection) -> rusqlite::Result<u64> {
 impl Store for Sqlite {
     fn load(&mut self) -> Result<Snapshot, StoreError> {
         let transaction = self.connection.transaction()?;
-        let (mut rows, mut records) = (HashMap::default(), Vec::new());
+        let mut rows = HashMap::default();
+        let mut records = Vec::new();
         let mut select = transaction.prepare("SELECT number, key, value FROM records")?;
         for row in select.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?, row.get(2)?)))? {
             let (number, key, value) = row?;
@@ -85,7 +87,8 @@ impl Store for Sqlite {
             }
             records.push((key, value));
         }
-        (self.rows, self.revision) = (rows, revision(&transaction)?);
+        self.rows = rows;
+        self.revision = revision(&transaction)?;
         Ok(Snapshot { revision: self.revision, records })
     }
 

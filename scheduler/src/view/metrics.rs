@@ -254,7 +254,8 @@ impl Metrics {
     pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
     pub fn into_text(self) -> Result<String, std::fmt::Error> {
-        let (mut registry, mut text) = (Registry::with_prefix("hostler"), String::new());
+        let mut registry = Registry::with_prefix("hostler");
+        let mut text = String::new();
         registry.register_collector(Box::new(self));
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
     }

@@ -196,7 +196,9 @@ impl Viewer<'_> {
 
     /// A share is ready once a node can use it and every other node that can be heard has tried.
     fn share(&self, resource: &Resource) -> Summary {
-        let (mut ready, mut trying, mut faults) = (0, 0, Vec::new());
+        let mut ready = 0;
+        let mut trying = 0;
+        let mut faults = Vec::new();
         for node in self.records.nodes().filter(|node| uses_share(self.records, node, resource)) {
             match self.node_status(node, resource) {
                 NodeStatus::Unheard(_) => {}

@@ -20,7 +20,8 @@ fn deleting_a_vm_keeps_its_volumes_and_says_so() {
     assert!(outcome.notes[0].starts_with("kept volume \"web-disk0\", nic \"web-nic0\""), "{outcome:?}");
     assert_eq!(rig.assignment("hv1").vms[0].goal, Goal::Delete);
     rig.settle();
-    assert!(rig.find("vm/web").is_none() && rig.get("volume/web-disk0").is_made());
+    assert!(rig.find("vm/web").is_none());
+    assert!(rig.get("volume/web-disk0").is_made());
     assert!(rig.assignment("hv1").networks.is_empty());
 }
 
@@ -54,7 +55,8 @@ fn consent_covers_just_the_volumes_that_were_named() {
 fn leaving_a_resource_out_deletes_it_only_with_prune() {
     let mut rig = with_web(1);
     let outcome = rig.apply("a", &[NETWORK]).unwrap();
-    assert!(outcome.notes[0].contains("--prune") && !rig.get("vm/web").deleting);
+    assert!(outcome.notes[0].contains("--prune"));
+    assert!(!rig.get("vm/web").deleting);
     let prune = ApplyOptions { prune: true, erase: Some(Erasure::ANY.into()) };
     let outcome = rig.apply_with(&format!("{{id: a, spec: [{NETWORK}]}}"), &prune).unwrap();
     assert_eq!(actions(&outcome), "web deleted, web-nic0 deleted, web-disk0 deleted, net unchanged");

@@ -117,8 +117,10 @@ fn what_a_node_reports_decides() {
         rig.apply("networks", &networks).unwrap();
         for node in ["hv1", "hv2"] {
             rig.set_facts(node, |facts| {
-                (facts.uplink, facts.bridges) = (Some("eno1".into()), ["br0".into()].into());
-                (facts.mtus.vlan, facts.mtus.vxlan) = (Some(9000), Some(1450));
+                facts.uplink = Some("eno1".into());
+                facts.bridges = ["br0".into()].into();
+                facts.mtus.vlan = Some(9000);
+                facts.mtus.vxlan = Some(1450);
             });
         }
         rig.set_facts("hv1", edit);

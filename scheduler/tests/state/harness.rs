@@ -79,7 +79,8 @@ pub fn join_request(name: &str) -> JoinRequest {
 #[track_caller]
 pub fn assert_refused(result: Result<Outcome, ApiError>, code: ErrorCode, cause: &str) {
     let error = result.expect_err("it should be refused");
-    assert!(error.code == code && error.detail.contains(cause), "{error:?}");
+    assert!(error.code == code, "{error:?}");
+    assert!(error.detail.contains(cause), "{error:?}");
 }
 
 pub fn actions(outcome: &Outcome) -> String {

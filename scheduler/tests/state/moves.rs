@@ -51,9 +51,8 @@ fn the_source_keeps_its_disks_until_the_vm_runs_elsewhere_and_a_share_is_never_i
     let before = rig.assignment("hv1");
     rig.obey("hv1");
     let after = rig.assignment("hv2");
-    assert!(
-        after.vms[0].ownership.since > before.vms[0].ownership.epoch && memory(&rig, "hv1") == ByteSize(0)
-    );
+    assert!(after.vms[0].ownership.since > before.vms[0].ownership.epoch);
+    assert!(memory(&rig, "hv1") == ByteSize(0));
     let mut starting = rig.obedient_report("hv2");
     starting.statuses.remove(&after.vms[0].id);
     rig.report("hv2", &starting);
@@ -79,9 +78,8 @@ fn a_cancellation_waits_for_the_source_which_may_have_handed_over() {
     for (said, home) in [(MoveStatus::Aborted(String::new()), "hv1"), (MoveStatus::HandedOver, "hv2")] {
         let mut rig = sending();
         rig.execute(Command::Cancel(&Cancellation { kind: Kind::Vm, name: "db".parse().unwrap() })).unwrap();
-        assert!(
-            duties(&rig, "hv1") == [Duty::Abort] && matches!(duties(&rig, "hv2")[..], [Duty::Receive { .. }])
-        );
+        assert!(duties(&rig, "hv1") == [Duty::Abort]);
+        assert!(matches!(duties(&rig, "hv2")[..], [Duty::Receive { .. }]));
         rig.say("hv1", &said);
         rig.settle();
         assert_eq!(
@@ -116,7 +114,8 @@ fn what_moves_cannot_be_edited_but_can_be_stopped_or_deleted() {
         assert!(rig.find("vm/db").is_some());
         rig.say("hv1", &said);
         rig.settle();
-        assert!(rig.find("volume/db-disk0").is_none() && rig.cluster.moves().next().is_none());
+        assert!(rig.find("volume/db-disk0").is_none());
+        assert!(rig.cluster.moves().next().is_none());
     }
 }
 
@@ -192,10 +191,8 @@ fn a_drain_names_a_volume_that_a_waiting_vm_lists() {
     rig.fill_hv1("a", "", &["{type: volume, name: data, size: 1g}"]);
     assert_eq!(rig.apply("b", &[&vm("huge", "memory: 9000g, volumes: [data]")]).unwrap().waiting.len(), 1);
     let outcome = rig.drain("hv1", false);
-    assert!(
-        routes(&outcome) == "data -" && outcome.moves[0].reason.contains("vm \"huge\" lists"),
-        "{outcome:?}"
-    );
+    assert!(routes(&outcome) == "data -", "{outcome:?}");
+    assert!(outcome.moves[0].reason.contains("vm \"huge\" lists"), "{outcome:?}");
 }
 
 #[test]

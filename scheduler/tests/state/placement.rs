@@ -99,14 +99,16 @@ fn a_vm_on_a_silent_node_can_still_be_updated() {
 fn a_vlan_needs_an_uplink_and_a_node_that_allows_it_also_when_its_id_changes() {
     let mut rig = Rig::new(1);
     let mut trunked = join_request("hv2");
-    (trunked.facts.uplink, trunked.facts.allowed_vlans) = (Some("eno1".into()), "100-199".parse().unwrap());
+    trunked.facts.uplink = Some("eno1".into());
+    trunked.facts.allowed_vlans = "100-199".parse().unwrap();
     rig.add_node(&trunked);
     let mut on_vlan = |id: u16| {
         let network = format!("{{type: network/vlan, name: n, parameters: {{vlan_id: {id}}}}}");
         rig.apply("a", &[&network, &vm("web", "nics: [{network: n}]")])
     };
     let waiting = on_vlan(200).unwrap().waiting.concat();
-    assert!(waiting.contains("no `uplink`") && waiting.contains("VLAN 200 is not among"), "{waiting}");
+    assert!(waiting.contains("no `uplink`"), "{waiting}");
+    assert!(waiting.contains("VLAN 200 is not among"), "{waiting}");
     assert!(on_vlan(100).unwrap().waiting.is_empty());
     assert!(on_vlan(200).unwrap_err().detail.contains("on node hv2, VLAN 200"));
 }
@@ -182,9 +184,8 @@ fn a_plan_says_what_would_change_and_be_erased_and_that_an_update_would_not_fit(
     assert_eq!(Vec::from_iter(rejected.values()), ["not enough memory (needs 8 GiB; 7 GiB is free)"]);
 
     let plan = rig.plan(&format!("{{id: a, spec: [{}]}}", vm("web", "memory: 9g"))).unwrap();
-    assert!(
-        !plan.placed && plan.outcome.waiting[0].contains("would be refused: not enough memory on node hv1")
-    );
+    assert!(!plan.placed);
+    assert!(plan.outcome.waiting[0].contains("would be refused: not enough memory on node hv1"));
 }
 
 #[test]

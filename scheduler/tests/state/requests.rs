@@ -47,7 +47,8 @@ fn annotations_never_reach_a_node() {
     )
     .unwrap();
     let sent = serde_json::to_string(&rig.assignment("hv1")).unwrap();
-    assert!(sent.contains("web") && !sent.contains("marker"));
+    assert!(sent.contains("web"));
+    assert!(!sent.contains("marker"));
 }
 
 #[test]

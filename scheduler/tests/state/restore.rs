@@ -100,10 +100,8 @@ fn assert_later_request_is_recovered(mut rig: Rig) {
     assert_refused(rig.apply("shop", &resources), ErrorCode::Unavailable, "until its nodes have said");
     rig.execute(Command::Settle(&said)).unwrap();
     let after = ["hv1", "hv2"].map(|node| rig.assignment(node));
-    assert!(
-        after[0].revision > before[0].revision << 20
-            && after.iter().flat_map(|own| &own.vms).all(|vm| vm.ownership.epoch.0 > 1 << 40)
-    );
+    assert!(after[0].revision > before[0].revision << 20);
+    assert!(after.iter().flat_map(|own| &own.vms).all(|vm| vm.ownership.epoch.0 > 1 << 40));
     assert_eq!(after.map(essence), before.map(essence));
     rig.settle();
     assert!(
@@ -131,9 +129,11 @@ fn a_name_and_an_address_that_were_used_again_go_to_the_later_vm() {
     rig.restore(&file);
     rig.execute(Command::Settle(&second)).unwrap();
     assert_eq!((rig.node_of("vm/web"), &rig.get("nic/web-nic0").lease()), (Some("hv2"), &new.lease()));
-    assert!(rig.cluster.resource(old).is_some() && rig.cluster.restore().unwrap().floor.is_none());
+    assert!(rig.cluster.resource(old).is_some());
+    assert!(rig.cluster.restore().unwrap().floor.is_none());
     rig.execute(Command::Settle(&first)).unwrap();
-    assert!(rig.cluster.resource(old).is_none() && rig.assignment("hv1").volumes.is_empty());
+    assert!(rig.cluster.resource(old).is_none());
+    assert!(rig.assignment("hv1").volumes.is_empty());
     rig.apply("next", &["{type: nic, name: next, network: net}"]).unwrap();
     assert_ne!(rig.get("nic/next").addresses(), new.addresses());
 }
@@ -152,7 +152,8 @@ fn a_deletion_in_the_backup_does_not_erase_a_later_volume_with_the_same_id() {
     let (before, said) = (rig.assignment("hv1").volumes, heard(&rig, &["hv1"]));
     rig.restore(&file);
     rig.execute(Command::Settle(&said)).unwrap();
-    assert!(rig.assignment("hv1").volumes == before && !before[0].erase);
+    assert!(rig.assignment("hv1").volumes == before);
+    assert!(!before[0].erase);
 }
 
 /// `db` is on its way from hv1, which has handed it over. hv2 has refused it, and discarded its copy.
@@ -231,7 +232,8 @@ fn a_node_that_joined_later_is_taken_in_and_one_that_was_removed_before_is_not()
     rig.execute(Command::Readmit { node: later.id, key: later.key, holdings: &said[&later.id] }).unwrap();
     rig.execute(Command::Settle(&said)).unwrap();
     assert_eq!(listed(&rig), ["node/hv1 changed", "node/hv3 found", "vm/db found", "volume/db-disk0 found"]);
-    assert!(rig.node("hv3").unschedulable && rig.node_of("vm/db") == Some("hv3"));
+    assert!(rig.node("hv3").unschedulable);
+    assert!(rig.node_of("vm/db") == Some("hv3"));
     assert_eq!((rig.node("hv1").taints[0].effect, rig.cluster.tokens().count()), (Effect::NoSchedule, 0));
 }
 
@@ -256,9 +258,8 @@ fn a_late_node_knows_its_shared_volume_best_and_nothing_on_it_can_be_changed_bef
     rig.execute(Command::Settle(&first)).unwrap();
     assert_refused(rig.delete(&["vm/other"]), ErrorCode::Refused, "hv2, which has not been heard");
     rig.execute(Command::Settle(&second)).unwrap();
-    assert!(
-        rig.get("volume/db-disk0").volume().unwrap().protect && rig.node_of("volume/db-disk0") == Some("hv2")
-    );
+    assert!(rig.get("volume/db-disk0").volume().unwrap().protect);
+    assert!(rig.node_of("volume/db-disk0") == Some("hv2"));
 }
 
 #[test]

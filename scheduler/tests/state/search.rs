@@ -43,8 +43,10 @@ fn nodes_of(plan: &Plan) -> Vec<&str> {
 #[track_caller]
 fn assert_proven_not_to_fit(plan: &Plan, reason: &str) {
     let why = plan.outcome.waiting.concat();
-    assert!(why.contains(reason) && !why.contains("bound"), "{why}");
-    assert!(!plan.placed && plan.vms.iter().all(|vm| vm.node.is_none()));
+    assert!(why.contains(reason), "{why}");
+    assert!(!why.contains("bound"), "{why}");
+    assert!(!plan.placed);
+    assert!(plan.vms.iter().all(|vm| vm.node.is_none()));
 }
 
 #[test]
@@ -109,7 +111,8 @@ fn the_bound_is_stated_when_it_is_hit() {
     let total: usize = sizes.iter().sum();
     let nodes = [761, 767, 775, 781].into_iter().chain([total - 3084]).map(|memory| (memory, ""));
     let why = plan(nodes, &sized(sizes, "")).outcome.waiting.concat();
-    assert!(why.contains("not enough memory") && why.contains("hit its bound of 5000000 checks"), "{why}");
+    assert!(why.contains("not enough memory"), "{why}");
+    assert!(why.contains("hit its bound of 5000000 checks"), "{why}");
 }
 
 #[test]

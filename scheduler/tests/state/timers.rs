@@ -125,7 +125,8 @@ fn what_cannot_fail_over_says_why_and_waits() {
         ["hv1", "hv2"].into_iter().for_each(|node| rig.set_facts(node, |facts| facts.uefi = true));
         rig.fill_hv1("a", annotations, &[&vm("db", extra), local]);
         let failover = hostler_scheduler::moves::failover_outlook(&rig.cluster, rig.get("vm/db")).unwrap();
-        assert!(!failover.possible && failover.message.contains(cause), "{failover:?}");
+        assert!(!failover.possible, "{failover:?}");
+        assert!(failover.message.contains(cause), "{failover:?}");
         let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
         assert_eq!(scheduler.first_move(400), None, "{cause}");
         assert_eq!(scheduler.core.cluster.resource(rig.get("vm/db").id).unwrap().goal(), Some(Goal::Run));
@@ -154,10 +155,8 @@ fn failover_is_rate_limited_and_pauses_while_most_nodes_are_silent() {
     assert_eq!(begun, [Some(41), Some(60), Some(60)]);
 
     let mut scheduler = Clocked::start(&rig, &config).silence(&["hv1", "hv2", "hv3"]);
-    assert!(
-        scheduler.first_move(400).is_none()
-            && hostler_scheduler::moves::is_failover_paused(&scheduler.core.cluster)
-    );
+    assert!(scheduler.first_move(400).is_none());
+    assert!(hostler_scheduler::moves::is_failover_paused(&scheduler.core.cluster));
     // The rest may be about to return too.
     scheduler.heard.push(("hv2".to_owned(), rig.node("hv2").id, rig.obedient_report("hv2")));
     assert_eq!(scheduler.first_move(100), Some(40));
@@ -171,10 +170,8 @@ fn the_plan_of_a_loss_is_what_a_failover_does() {
     rig.settle();
     let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
     let plan = scheduler.core.plan_loss(&[], &LossOptions { node: "hv1".parse().ok(), brief: true }).unwrap();
-    assert!(
-        !plan.placed && plan.vms.iter().filter(|vm| vm.reason.contains("not enough memory")).count() == 1,
-        "{plan:?}"
-    );
+    assert!(!plan.placed, "{plan:?}");
+    assert!(plan.vms.iter().filter(|vm| vm.reason.contains("not enough memory")).count() == 1, "{plan:?}");
     scheduler.first_move(400).unwrap();
     for planned in &plan.vms {
         let in_flight =

@@ -64,7 +64,8 @@ pub(super) async fn import(line: &Line, services: &Services, checksum: &Checksum
     let Checksum::Sha256(expected) = checksum else {
         return Err(Fault::lasting("an upload is checked by its `sha256`; state that"));
     };
-    let (cache, path) = (&services.images.cache, services.images.cache.join(checksum.file_name()));
+    let cache = &services.images.cache;
+    let path = services.images.cache.join(checksum.file_name());
     let (mut file, draft) = new_draft(cache, ByteSize(0), 0o600)?;
     let mut stream = line.open().await?;
     let receive = async {

@@ -223,7 +223,8 @@ async fn fill(
         Ok((Arc::new(file), blank))
     })
     .await?;
-    let (mut offset, mut written) = (0, Ok(()));
+    let mut offset = 0;
+    let mut written = Ok(());
     while offset < length {
         let mut chunk = vec![0; (length - offset).min(4 * CHUNK as u64) as usize];
         stream.read_exact(&mut chunk).await.map_err(Fault::passing)?;

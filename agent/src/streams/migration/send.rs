@@ -122,7 +122,8 @@ impl Sender<'_> {
         let broken = |error| self.line.broken(&error);
         for (cargo, file, length) in files {
             let mut stream = self.line.call(Purpose::File { cargo, length }).await.map_err(broken)?;
-            let (mut file, end) = (tokio::fs::File::from_std(file), done + length);
+            let mut file = tokio::fs::File::from_std(file);
+            let end = done + length;
             while done < end {
                 let chunk = buffer.len().min(usize::try_from(end - done).unwrap_or(usize::MAX));
                 let read = file.read_exact(&mut buffer[..chunk]).await;
@@ -245,7 +246,9 @@ async fn serve(
 ) {
     let mut connections = JoinSet::new();
     while let Ok((local, _)) = door.0.accept().await {
-        let (line, throttle, broken) = (line.clone(), throttle.clone(), broken.clone());
+        let line = line.clone();
+        let throttle = throttle.clone();
+        let broken = broken.clone();
         connections.spawn(async move {
             let relayed = async { wire::relay(local, line.call(purpose).await?, &throttle).await };
             // QEMU closes the other streams whenever it fails, and libvirt then knows why.

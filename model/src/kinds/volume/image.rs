@@ -135,8 +135,8 @@ fn image_url(node: &Node) -> Result<String> {
     let url = node.text()?.trim();
     node.check_length("this URL", url, limits::URL_BYTES)?;
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (scheme, host) =
-        (scheme.to_ascii_lowercase(), rest.split(['/', '?', '#']).next().unwrap_or_default());
+    let scheme = scheme.to_ascii_lowercase();
+    let host = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let garbled = url.contains(|c: char| c.is_whitespace() || c.is_control());
     if !matches!(scheme.as_str(), "http" | "https") || host.is_empty() || garbled {
         return Err(

@@ -253,7 +253,8 @@ fn id_and_name(fields: &Fields<'_>) -> Result<(Option<Id>, Option<Name>)> {
                 .need("name")?
                 .problem("this name would be taken for an id; choose one that is no UUID"));
         }
-        (id, name) = (Some(named), None);
+        id = Some(named);
+        name = None;
     }
     Ok((id, name))
 }

@@ -48,7 +48,8 @@ impl Leadership {
             }
             committed => committed?,
         }
-        let (settings, known) = (core.cluster.settings().clone(), self.known.take());
+        let settings = core.cluster.settings().clone();
+        let known = self.known.take();
         tracing::info!(cluster = %settings.id, revision = core.cluster.revision(), "this scheduler leads");
         let ready = || {
             if let Some(known) = known {
@@ -62,7 +63,8 @@ impl Leadership {
 fn load(store: &mut dyn Store) -> Result<Option<Cluster>, StoreError> {
     let began = Instant::now();
     let snapshot = store.load()?;
-    let (records, read_ms) = (snapshot.records.len(), began.elapsed().as_millis());
+    let records = snapshot.records.len();
+    let read_ms = began.elapsed().as_millis();
     let cluster = Cluster::load(snapshot)?;
     tracing::info!(records, read_ms, total_ms = began.elapsed().as_millis(), "loaded the store");
     Ok(cluster)

@@ -17,7 +17,8 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 
 impl Leadership {
     pub(super) fn take_turns(&mut self, etcd: &Etcd) -> Result<(), SchedulerError> {
-        let (mut served, mut warned) = (None, None::<Instant>);
+        let mut served = None;
+        let mut warned = None::<Instant>;
         loop {
             let trouble = match self.take_turn(etcd, &mut served) {
                 Ok(()) => None,

@@ -28,7 +28,8 @@ impl Core {
             }
             return Ok(());
         }
-        let (why, object) = (SecondHosts::refusal(record, from), format!("node/{}", record.name));
+        let why = SecondHosts::refusal(record, from);
+        let object = format!("node/{}", record.name);
         if self.second_hosts.note(node, claim.id, from, at) {
             self.note("scheduler", vec![EventEntry::new("second-host", [object], &why)]);
             self.views_have_changed();

@@ -158,7 +158,8 @@ impl Core {
         beat.report.take_if(|_| self.cluster.node(node).is_some_and(Node::is_awaited));
         let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
         let beat = self.liveness.heard(node, beat, at);
-        let (resend, is_new) = (matches!(beat, Beat::Missing), matches!(beat, Beat::New(_)));
+        let resend = matches!(beat, Beat::Missing);
+        let is_new = matches!(beat, Beat::New(_));
         if let Beat::New(report) = beat {
             self.cluster.execute(
                 Command::Report { node, report },
@@ -194,7 +195,8 @@ impl Core {
 
     /// Marks silent nodes, and carries out whatever has come due.
     pub fn tick(&mut self, at: Instant) -> Result<(), ApiError> {
-        let (was_deaf, was_paused) = (self.liveness.was_deaf(at), is_failover_paused(&self.cluster));
+        let was_deaf = self.liveness.was_deaf(at);
+        let was_paused = is_failover_paused(&self.cluster);
         if self.second_hosts.forget_silent(self.liveness.limit(), at) {
             self.views_have_changed();
         }
@@ -245,7 +247,8 @@ impl Core {
 
     pub fn commit(&mut self, store: &mut dyn Store) -> Result<(), StoreError> {
         self.cluster.follow_up();
-        let (consequences, settled) = (consequences(&self.cluster), settled_moves(&self.cluster));
+        let consequences = consequences(&self.cluster);
+        let settled = settled_moves(&self.cluster);
         let settled: Vec<_> =
             settled.into_iter().map(|(migration, has_moved)| (migration.cause.as_str(), has_moved)).collect();
         self.note("scheduler", consequences);
@@ -261,7 +264,9 @@ impl Core {
         let woken = self.cluster.committed();
         if is_stored {
             self.has_last_commit_failed = false;
-            settled.into_iter().for_each(|key| *self.tallies.moves.entry(key).or_default() += 1);
+            for key in settled {
+                *self.tallies.moves.entry(key).or_default() += 1;
+            }
             for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
                 for EventEntry { action, objects, message } in &event.entries {
                     let detail = Some(message.as_str()).filter(|message| !message.is_empty());

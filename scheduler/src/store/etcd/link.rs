@@ -143,6 +143,8 @@ impl Link {
 impl Drop for Link {
     /// The last handle may be that of one of its own tasks.
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

@@ -45,7 +45,8 @@ pub fn decode(bytes: &[u8]) -> Result<(Vec<Entry<'_>>, usize), StoreError> {
     }
     let text =
         |bytes| str::from_utf8(bytes).map_err(|_| StoreError::Damaged("a page is not text".to_owned()));
-    let (mut entries, mut used) = (Vec::new(), 0);
+    let mut entries = Vec::new();
+    let mut used = 0;
     while let Some((key, value)) = split(&bytes[used..]) {
         let entry = (text(key)?, value.map(text).transpose()?);
         used += size(&entry);
@@ -90,7 +91,8 @@ impl Layout {
 
     /// The page that the log should begin at after this batch, if it is time to clean.
     pub fn cleaning(&self, batch: &[Entry<'_>]) -> Option<u64> {
-        let (mut cleaned, wanted) = (0, PAGE + 2 * batch.iter().map(size).sum::<usize>());
+        let mut cleaned = 0;
+        let wanted = PAGE + 2 * batch.iter().map(size).sum::<usize>();
         let oldest = self.segments.iter().take_while(|(_, cost)| {
             cleaned += cost;
             cleaned - cost < wanted

@@ -60,7 +60,8 @@ impl Etcd {
         if link.get(&key).await?.0.is_some() {
             return Ok(None);
         }
-        let (token, began) = (format!("{:032x}", rand::random::<u128>()), Instant::now());
+        let token = format!("{:032x}", rand::random::<u128>());
+        let began = Instant::now();
         let seconds = self.lease.as_secs().cast_signed();
         let lease =
             link.once(CALL * 2, |mut etcd| async move { etcd.lease_grant(seconds, None).await }).await?.id();

@@ -84,7 +84,8 @@ async fn fetch_pages(
 
 pub async fn glance(link: &Link) -> Result<Snapshot, StoreError> {
     let Some((head, _)) = fetch_head(link).await?.0 else { return Ok(Snapshot::default()) };
-    let (revision, value) = (parse_head(&head)?.revision, link.get(&link.key(COPIED)).await?.0);
+    let revision = parse_head(&head)?.revision;
+    let value = link.get(&link.key(COPIED)).await?.0;
     let record = value.map(|value| (COPIED.to_owned(), String::from_utf8_lossy(&value).into_owned()));
     Ok(Snapshot { revision, records: record.into_iter().collect() })
 }
@@ -95,7 +96,9 @@ async fn read(link: &Link) -> Result<(Snapshot, Position, Layout), StoreError> {
     };
     let (head, mut layout, mut records) =
         (parse_head(&bytes)?, Layout::default(), HashMap::<String, _>::default());
-    let (mut rest, mut segment, mut length) = (Vec::new(), head.first, 0);
+    let mut rest = Vec::new();
+    let mut segment = head.first;
+    let mut length = 0;
     let take = |number: u64, page: &[u8]| {
         rest.extend_from_slice(page);
         length += page.len();
@@ -256,7 +259,8 @@ impl Term {
             Compare::value(self.link.key("leader"), CompareOp::Equal, self.token.as_str()),
             Compare::mod_revision(self.link.key("head"), CompareOp::Equal, modified),
         ];
-        let (txn, mut unanswered) = (Txn::new().when(conditions).and_then(writes), None);
+        let txn = Txn::new().when(conditions).and_then(writes);
+        let mut unanswered = None;
         loop {
             if self.check().is_err() {
                 return Err(unanswered.map_or(StoreError::Deposed, StoreError::Unsure));
@@ -271,7 +275,8 @@ impl Term {
                 // An etcd that has just become full refuses a write that it has made.
                 Err(failure) if failure.is_refusal => Some(failure.why),
                 Err(failure) => {
-                    (unanswered, self.has_strays) = (Some(failure.why), true);
+                    unanswered = Some(failure.why);
+                    self.has_strays = true;
                     sleep(RETRY).await;
                     continue;
                 }
@@ -313,7 +318,8 @@ impl Store for Term {
         }
         let written: Vec<Entry<'_>> =
             batch.writes.iter().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
-        let (first, mut oldest) = (self.layout.cleaning(&written).unwrap_or(old.first), Vec::new());
+        let first = self.layout.cleaning(&written).unwrap_or(old.first);
+        let mut oldest = Vec::new();
         link.wait(fetch_pages(&link, old.first..first, 0, |_, page| {
             oldest.extend_from_slice(page);
             Ok(())
