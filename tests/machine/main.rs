@@ -1,6 +1,6 @@
 //! The machine tier: the package on booted hosts, with systemd, AppArmor, 802.1Q and NFS. It needs root.
 //!
-//! The hosts are emulated, and their guests doubly so. CI runs `install`, and `scripts/test --full` runs all.
+//! The hosts are emulated, and their guests doubly so. `scripts/test --full` runs each module as a part.
 #![cfg(test)]
 
 mod failover;
