@@ -64,7 +64,7 @@ pub struct Overcommit {
     pub disk: Ratio,
 }
 
-/// From 1 to 100.
+/// A factor of overcommit, from 1 to 100.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Ratio(f64);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hostler_drivers::Fault;
 
-/// For the agent's tasks.
+/// Runs a blocking call for one of the agent's tasks.
 pub async fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {

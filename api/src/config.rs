@@ -72,7 +72,7 @@ impl From<Address> for String {
 /// A client's or a node's credentials, with everything in PEM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientConfig {
-    /// Tried in order.
+    /// The schedulers' addresses, which are tried in order.
     pub servers: Vec<Address>,
     pub ca: String,
     pub certificate: String,

@@ -15,7 +15,7 @@ pub struct FileError {
 }
 
 impl FileError {
-    /// For `map_err`.
+    /// Returns a function for `map_err`.
     pub fn of(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         let path = path.to_owned();
         move |cause| Self { action, path, cause }

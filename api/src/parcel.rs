@@ -31,7 +31,7 @@ pub async fn say(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serializ
     stream.flush().await
 }
 
-/// Reads nothing past the line.
+/// Reads one line of JSON, and nothing past it.
 pub async fn hear<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let mut line = Vec::new();
     while line.len() < LONGEST_LINE && line.last() != Some(&b'\n') {

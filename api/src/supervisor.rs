@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-/// A message that is lost has the effect that its absence should have, so a failure needs no handling.
+/// A failure needs no handling, since systemd acts rightly on a message that never comes.
 fn tell(state: NotifyState<'_>) {
     drop(sd_notify::notify(&[state]));
 }
@@ -13,12 +13,12 @@ pub fn ready() {
     tell(NotifyState::Ready);
 }
 
-/// Feeds the watchdog. Call it where work has come round, never from a timer of its own.
+/// Feeds the watchdog. Call it when real work has been done, and never from a timer of its own.
 pub fn progressed() {
     tell(NotifyState::Watchdog);
 }
 
-/// Asks for this much more time to stop in.
+/// Asks systemd for this much more time to stop in.
 pub fn needs(time: Duration) {
     tell(NotifyState::ExtendTimeoutUsec(time.as_micros().try_into().unwrap_or(u32::MAX)));
 }

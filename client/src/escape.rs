@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 /// All but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// For any part of a URL, or of a form.
+/// Escapes text for any part of a URL, or of a form.
 pub fn url(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }

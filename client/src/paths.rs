@@ -15,7 +15,7 @@ pub const STATE_VARIABLE: &str = "HOSTLER_STATE_DIR";
 
 pub const AGENT_SETTINGS: &str = "agent.toml";
 pub const SCHEDULER_SETTINGS: &str = "scheduler.toml";
-/// Within the state folder.
+/// The scheduler's folder within the state folder.
 pub const SCHEDULER_STATE: &str = "scheduler";
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -14,7 +14,7 @@ use crate::error::{FileProblems, bad_input, is_about_input};
 use crate::{ClientError, Frontend, mask};
 
 pub struct Input {
-    /// As the user typed it.
+    /// The file's name, as the user typed it.
     pub name: String,
     pub file: RequestFile,
 }

@@ -80,7 +80,7 @@ impl LabHost<'_> {
         self.folder().join(name)
     }
 
-    /// Its first process, while it is up.
+    /// The host's first process, while the host is up.
     pub fn init(&self) -> Option<Pid> {
         let recorded = fs::read_to_string(self.path(file::INIT)).ok()?;
         let (pid, mark) = recorded.split_once(' ')?;

@@ -118,7 +118,7 @@ struct Daemon {
     words: &'static [&'static str],
     pid: Option<Pid>,
     not_before: Instant,
-    /// By `lab fault`. A daemon that someone else has stopped is left so.
+    /// `lab fault` has stopped it. A daemon that someone else has stopped is left so.
     is_frozen: bool,
 }
 
@@ -127,7 +127,7 @@ impl Daemon {
         Self { name, words, pid: None, not_before: Instant::now(), is_frozen: false }
     }
 
-    /// Whether it is the one that `lab fault` kills.
+    /// Whether this is the daemon that `lab fault` kills.
     fn is_hostler(&self) -> bool {
         self.words.first() == Some(&inside::HOSTLER)
     }

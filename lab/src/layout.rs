@@ -43,7 +43,7 @@ pub mod file {
     pub const BOOTED: &str = "booted";
     /// While it exists, the host's daemon is kept down.
     pub const HELD: &str = "held";
-    /// Likewise, and it is kept stopped.
+    /// While this file exists, the host's daemon is kept stopped by SIGSTOP.
     pub const FROZEN: &str = "frozen";
     pub const ETCD_SETTINGS: &str = "settings/etcd.json";
     /// Exists while the host's daemon runs.
@@ -151,7 +151,7 @@ impl Lab {
         Ok(lab)
     }
 
-    /// In the order to start them.
+    /// The hosts, in the order to start them.
     pub fn hosts(&self) -> Vec<LabHost<'_>> {
         let nodes = (1..=self.nodes).map(Role::Node);
         let others = std::iter::once(Role::Operator).chain(nodes).map(|role| self.of(role));

@@ -41,7 +41,7 @@ pub struct Assignment {
     /// It stands in for `records` where the agent or the scheduler is of the first release.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<Id, Origin>,
-    /// Only for a node that has a NAT or a flat network, or an image to download.
+    /// Only a node that has a NAT or a flat network, or an image to download, is given this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub perimeter: Option<Box<Perimeter>>,
     /// The cluster carries VLAN networks over VXLAN, so the node needs no 802.1Q.
@@ -127,7 +127,7 @@ pub struct Vm {
     #[serde(flatten)]
     pub hardware: Hardware,
     pub machine: String,
-    /// In boot order.
+    /// The disks are in boot order.
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,
     /// They lead to the first of `nics` that is on a NAT network.

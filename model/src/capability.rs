@@ -26,7 +26,7 @@ pub struct Capabilities(u64);
 impl Capabilities {
     pub const NONE: Self = Self(0);
 
-    /// Those of this release's agent.
+    /// The capabilities of this release's agent.
     pub fn all() -> Self {
         Capability::ALL.iter().map(|capability| Self::from(*capability)).collect()
     }

@@ -69,7 +69,7 @@ pub struct StatedCapacity {
 pub struct Mtus {
     pub vlan: Option<u32>,
     pub vxlan: Option<u32>,
-    /// By bridge.
+    /// The MTU of each of the host's bridges, by its name.
     pub flat: BTreeMap<String, u32>,
 }
 
@@ -90,7 +90,7 @@ impl Cpu {
         self.features.split(' ').any(|own| own == feature)
     }
 
-    /// Whether it is known to be unable to run a VM's `cpu_model`.
+    /// Whether this CPU is known to be unable to run a VM's `cpu_model`.
     pub fn cannot_run(&self, model: &str) -> bool {
         let is_named = !matches!(model, "host-model" | "host-passthrough" | PORTABLE_CPU);
         is_named && !self.models.is_empty() && !self.runs(model)
@@ -138,7 +138,7 @@ pub struct Facts {
     pub foreign_guests: BTreeSet<String>,
     /// Where other nodes send VXLAN traffic.
     pub address: Option<IpAddr>,
-    /// Its other IPv4 addresses, which NAT guests are kept from too.
+    /// The node's other IPv4 addresses. NAT guests are kept from these too.
     pub other_addresses: BTreeSet<IpAddr>,
     pub virtualization: Option<Virtualization>,
     /// The newest versioned machine type that its QEMU has.

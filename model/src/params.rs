@@ -36,7 +36,7 @@ pub enum Given {
     Unknown,
 }
 
-/// By the parameter's name.
+/// The values that the user has given, by the parameter's name.
 pub type Settings = BTreeMap<String, Given>;
 
 #[derive(Debug, PartialEq)]
@@ -162,7 +162,7 @@ impl Declarations {
         self.0.is_empty()
     }
 
-    /// Those that have no default.
+    /// The parameters that have no default.
     pub fn required(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, (_, declared))| declared.default.is_none()).map(|(name, _)| name.as_str())
     }

@@ -39,7 +39,7 @@ pub struct Perimeter {
 pub struct Access {
     /// What NAT guests may reach of that which is closed to them.
     pub nat_guests: Vec<Opening>,
-    /// The same for image downloads.
+    /// The closed addresses that image downloads may reach all the same.
     pub downloads: Vec<Opening>,
     /// If there are any, an image's URL has to begin with one of them.
     pub image_sources: Vec<ImageSource>,

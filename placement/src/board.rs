@@ -11,12 +11,12 @@ use crate::snapshot::{Node, Snapshot};
 use crate::tally::Tally;
 use crate::ties::{self, Pull, Ties};
 
-/// Works with equal demands. They are placed in the order given.
+/// A class is the works that have equal demands. They are placed in the order given.
 pub(crate) struct Class<'a> {
     pub demand: &'a Demand<'a>,
     pub works: Vec<usize>,
     placed: usize,
-    /// No other node can take it.
+    /// The nodes that may be able to take a work of this class. No other node can.
     pub shortlist: Nodes,
     pub ties: Ties,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Move {
     pub slot: Slot,
 }
 
-/// Why a node's neighbours rule it out, by the number of a tally.
+/// Why a node's neighbours rule it out. Each variant holds the number of a tally.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Conflict {
     Barred(usize),
@@ -51,7 +51,7 @@ pub(crate) struct Board<'a> {
     pub tallies: Vec<Tally<'a>>,
     pub free: Vec<Capacity>,
     pub moves: Vec<Move>,
-    /// The best nodes have led to a dead end, so a VM now goes where those that need it can follow.
+    /// The best nodes have led to a dead end, so a VM now goes only where the VMs that must be near it fit too.
     pub is_cautious: bool,
 }
 
@@ -99,7 +99,7 @@ impl<'a> Board<'a> {
         Some(board)
     }
 
-    /// The fewest nodes to choose from first, and then the largest.
+    /// Puts the classes with the fewest nodes to choose from first, and among those the largest.
     pub fn sort(&mut self) {
         self.order.sort_by_cached_key(|number| {
             let Class { shortlist, demand, .. } = &self.classes[*number];
@@ -122,7 +122,7 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// Whether a work that is not placed yet could open a domain to this pull.
+    /// Whether a work that is not placed yet could come to satisfy this affinity in some domain.
     pub fn awaits(&self, pull: &Pull) -> bool {
         let pending = |tally: &Tally<'_>| if pull.may_lead { tally.pending_outsiders } else { tally.pending };
         !pull.is_met_inside && pull.tallies.iter().any(|tally| pending(&self.tallies[*tally]) > 0)
@@ -176,7 +176,7 @@ impl<'a> Board<'a> {
         self.add_pending(class, if is_added { -1 } else { 1 });
     }
 
-    /// The first of the pull's tallies that has nobody in this node's domain.
+    /// The first of the affinity's tallies that counts no VM in this node's domain.
     pub fn unmet(&self, pull: &Pull, slot: Slot) -> Option<usize> {
         pull.tallies.iter().copied().find(|tally| !pull.is_met_inside && !self.tallies[*tally].covers(slot))
     }
@@ -216,7 +216,7 @@ impl<'a> Board<'a> {
 
     /// The nodes where this class would open a domain to a waiting class that needs it. `None` unless cautious.
     pub fn inviting(&self, number: usize) -> Option<Nodes> {
-        /// Each costs a pass over the nodes.
+        /// How many followers are checked, since each costs a pass over the nodes.
         const FOLLOWERS: usize = 4;
         let own = self.classes.get(number).filter(|_| self.is_cautious)?;
         let others =
@@ -247,7 +247,7 @@ impl<'a> Board<'a> {
         inviting
     }
 
-    /// The class of a VM that went ahead, and that nothing can follow any more.
+    /// The class of a VM that was placed ahead of the VMs that it must be near, if none of those can join it any more.
     pub fn broken_promise(&self) -> Option<usize> {
         let is_broken = |made: &&Move| {
             let mut pulls = self.classes[made.class].ties.pulls.iter();

@@ -17,7 +17,7 @@ pub(crate) enum Unlike<'a> {
     Features(Vec<&'a str>),
 }
 
-/// The numbers of `pc-q35-7.2` or `pc-q35-rhel9.4.0`, after what comes before them.
+/// Splits `pc-q35-7.2` or `pc-q35-rhel9.4.0` into its prefix and the numbers of its version.
 fn version(machine: &str) -> (&str, Vec<u32>) {
     let family = machine.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     (family, machine[family.len()..].split('.').filter_map(|part| part.parse().ok()).collect())

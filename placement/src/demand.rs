@@ -10,7 +10,7 @@ use crate::snapshot::{Named, Rules};
 
 /// Resources that must go to one node.
 pub struct Work<'a> {
-    /// What messages call it.
+    /// The resource that messages name the work by.
     pub subject: Named<'a>,
     /// `same_host` has joined others to the subject.
     pub is_group: bool,
@@ -25,9 +25,9 @@ pub struct Work<'a> {
 /// All that a work asks of its node. Works with equal demands can change places.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Demand<'a> {
-    /// It comes to the node. Work that is there already can stay on a node that is cordoned or not ready.
+    /// The work is coming to the node. Work that is there already can stay on a node that is cordoned or not ready.
     pub is_new: bool,
-    /// What is not reserved yet.
+    /// The capacity that the work needs and has not reserved yet.
     pub needs: Capacity,
     pub capabilities: Capabilities,
     pub arches: Vec<Arch>,
@@ -42,7 +42,7 @@ pub struct Demand<'a> {
     pub links: Vec<Link<'a>>,
     /// A port is listed twice if two of its VMs want it.
     pub ports: Vec<HostPort>,
-    /// Set for work that moves.
+    /// This is set only for work that moves.
     pub departure: Option<Departure>,
     pub processors: Vec<Processor<'a>>,
 }
@@ -64,7 +64,7 @@ pub struct Departure {
 pub struct Processor<'a> {
     pub model: &'a str,
     pub machine: Option<&'a str>,
-    /// Its guest is running, and has seen the source's features.
+    /// The guest is running, and has seen the features of the source's CPU.
     pub is_live: bool,
     /// How the source runs guests, and on what.
     pub source: (Option<Virtualization>, &'a Cpu),

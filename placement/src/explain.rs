@@ -43,7 +43,7 @@ impl<'a> Reason<'a> {
         }
     }
 
-    /// `nearest` is given when it stands for many nodes, as the one that came closest.
+    /// `nearest_miss` is given when the reason stands for many nodes. It is the one that came closest to passing.
     fn text(&self, board: &Board<'_>, nearest_miss: Option<Slot>) -> String {
         match (self, nearest_miss.map(|slot| &board.fleet.nodes[slot])) {
             (Self::Node(Rejection::Image(image)), Some(_)) => {
@@ -167,7 +167,7 @@ pub struct Unplaced {
     pub(crate) work: usize,
     what: String,
     nodes: usize,
-    /// The commonest first.
+    /// Each reason with its number of nodes. The commonest comes first.
     reasons: Vec<(usize, String)>,
     /// Unless it is `Exhausted`, the search did not try every arrangement.
     pub(crate) end: End,

@@ -28,7 +28,7 @@ pub struct Fleet {
     pub(crate) taints: BTreeMap<Taint, Vec<Slot>>,
     /// The most memory that a VM takes on any node beside its guest's.
     pub vm_overhead: ByteSize,
-    /// Those that take new work.
+    /// The nodes that take new work.
     open: Nodes,
     labels: HashMap<String, Label>,
     by_id: HashMap<Id, Slot>,
@@ -147,7 +147,7 @@ impl Fleet {
     }
 
     fn meeting(&self, condition: &Requirement) -> Nodes {
-        // The values for which the answer is not that for a missing label.
+        // Only the values whose answer differs from that for a missing label have to be looked at.
         let is_default = condition.admits(None);
         let mut found = match condition.operator {
             Operator::In | Operator::NotIn => self.with_label(&condition.key, &condition.values),

@@ -1,5 +1,16 @@
 //! Placement: filter, score, reserve. It reads a [`Fleet`] of nodes and a [`Snapshot`] of what is on them, and changes
-//! nothing. A *work* is a set of resources that must share a node, and the *board* holds one request's choices so far.
+//! nothing.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | work | Resources that must share a node, such as a VM with its local volumes |
+//! | demand | All that a work asks of its node |
+//! | class | The works of one request that have equal demands, and so can change places |
+//! | slot | A node's number in the fleet |
+//! | domain | The nodes that have one value of a topology key |
+//! | tally | How many of some VMs, such as those that a selector matches, are in each domain |
+//! | ties | The tallies that one demand is counted in, must be near, or must stay away from |
+//! | board | One request's choices so far. Each choice is a *move*, which the search can take back |
 //!
 //! ```text
 //! works ─▶ board ─▶ greedy: each takes its best node ─▶ nodes
@@ -77,7 +88,7 @@ pub fn place<'a>(
     Placement { nodes, verdicts }
 }
 
-/// Leaves the board full, or else empty.
+/// Reserves a node on the board for every work, or else for none.
 fn arrange(board: &mut Board<'_>, strategy: Strategy, effort: &mut Effort) -> Result<(), Unplaced> {
     let Err(stuck) = greedy::fill(board, strategy) else { return Ok(()) };
     let dead_end = board.clear();

@@ -53,7 +53,7 @@ impl Scale {
 pub(crate) struct Scorer {
     pub class: usize,
     strategy: Strategy,
-    /// By slot, the score above its last part. Empty if that is the same for all.
+    /// For each slot, the parts of its score that outweigh free room. It is empty if those are the same for all nodes.
     upper: Vec<u64>,
 }
 

@@ -24,7 +24,7 @@ pub(crate) const BOUND: usize = 5_000_000;
 const SLICE: usize = 100_000;
 /// Every search gets this many, whatever has been spent before it. Most need far fewer.
 const QUICK: usize = 10_000;
-/// What a try counts for that needs no search.
+/// What a try costs, in checks, when it needs no search.
 const LEAST_TRY: usize = 200;
 /// A pass over the nodes costs at least this, however few they are.
 const LEAST_PASS: usize = 16;
@@ -36,11 +36,11 @@ pub(crate) enum End {
     Exhausted,
     /// The bound is spent.
     Stopped,
-    /// The effort is spent, and holds a bookmark.
+    /// This slice's effort is spent, and its bookmark says where to go on.
     Paused,
 }
 
-/// The checks that some searches share, so that together they cannot hold the scheduler up.
+/// A budget of checks that several searches share, so that together they cannot hold the scheduler up.
 #[derive(Clone, Debug, Default)]
 pub struct Effort {
     left: usize,
@@ -62,7 +62,7 @@ impl Effort {
         self.left == 0
     }
 
-    /// Runs searches that get no more than every search does, and takes what they cost from this effort.
+    /// Runs searches that get only the checks which every search gets, and takes what they cost from this effort.
     pub fn quickly<T>(&mut self, search: impl FnOnce(&mut Self) -> T) -> T {
         let mut quick = Self { left: QUICK, bookmark: None };
         let result = search(&mut quick);
@@ -85,10 +85,10 @@ pub struct Bookmark {
 /// The choice of one move.
 #[derive(Clone, Debug, Default)]
 struct Level {
-    /// The best last.
+    /// The moves that are still to be tried. The best comes last.
     untried: Vec<Move>,
     failed: Vec<Move>,
-    /// These, and their twins.
+    /// The moves that have failed at this level, and the moves that are equivalent to those.
     banned: Vec<Move>,
 }
 
@@ -96,9 +96,10 @@ struct Search<'b, 'a> {
     board: &'b mut Board<'a>,
     strategy: Strategy,
     spent: usize,
-    /// By class.
+    /// For each class, the nodes that it has been banned from.
     banned: Vec<Nodes>,
-    /// By class: who leads a group depends on when it is placed, so that its turn is part of the search.
+    /// For each class, whether it matters when it is placed. The first VM of an affinity group needs no neighbour, so
+    /// the turn of such a class is part of the search.
     is_order_sensitive: Vec<bool>,
 }
 
@@ -134,7 +135,7 @@ impl Search<'_, '_> {
         self.spend(self.board.fleet.len().max(LEAST_PASS))
     }
 
-    /// Makes each shortlist exact.
+    /// Removes from each shortlist the nodes that fail a filter.
     fn narrow(&mut self) -> Option<()> {
         for number in 0..self.board.classes.len() {
             self.spend_a_pass()?;

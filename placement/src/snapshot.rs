@@ -14,7 +14,7 @@ use hostler_model::value::{Id, Labels, Name, Taint};
 pub trait Snapshot {
     fn vms_with_port(&self, port: HostPort) -> impl Iterator<Item = Resident<'_>>;
 
-    /// At least the VMs that have one of the labels, which share a key. Without labels, all VMs.
+    /// Returns at least the VMs that have one of the labels, which share a key. Without labels, it returns all VMs.
     fn vms_with_any_label(&self, labels: Option<&[(&str, &str)]>) -> impl Iterator<Item = Resident<'_>>;
 
     /// At least the VMs with an anti-affinity or a preference that matches one of these sets of labels.

@@ -31,13 +31,13 @@ enum Topology<'a> {
 pub(crate) struct Tally<'a> {
     pub counted: Counted<'a>,
     topology: Topology<'a>,
-    /// By domain, without zeros.
+    /// The count in each domain. Domains with none are left out.
     counts: HashMap<usize, u32>,
     /// The nodes of those domains.
     covered: Nodes,
     /// The works that it would count, and that are not on the board yet.
     pub pending: usize,
-    /// Those of them that are not drawn to it themselves.
+    /// How many of the pending works have no affinity of their own for this tally.
     pub pending_outsiders: usize,
 }
 
@@ -104,7 +104,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Whether it would make no difference to it if the two nodes changed places.
+    /// Whether swapping the two nodes would leave this tally as it is.
     pub fn confuses(&self, a: Slot, b: Slot) -> bool {
         match (self.domain_of(a), self.domain_of(b)) {
             (Some(of_a), Some(of_b)) if of_a != of_b => {

@@ -14,22 +14,22 @@ use crate::tally::{Counted, Tally};
 /// The most ties of one request. They can grow with the square of its VMs.
 pub(crate) const MOST: usize = 1_000_000;
 
-/// How one demand stands to the tallies, which it names by their numbers.
+/// How one demand relates to the tallies, which it names by their numbers.
 #[derive(Default)]
 pub(crate) struct Ties {
-    /// Those that count it, once for each of its VMs.
+    /// The tallies that count this demand. Each is listed once for each VM that it counts.
     pub marks: Vec<usize>,
     pub bars: Vec<Bar>,
     pub pulls: Vec<Pull>,
-    /// With the weight of each neighbour.
+    /// The tallies that it prefers or avoids, each with the weight of one neighbour.
     pub preferences: Vec<(usize, i32)>,
 }
 
-/// It cannot be in a domain that the tally covers.
+/// A required anti-affinity: the work cannot be in a domain that the tally covers.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Bar {
     pub tally: usize,
-    /// Its own VMs bar each other, in any domain.
+    /// The work's own VMs exclude each other, so it fits in no domain.
     pub is_inner: bool,
 }
 
@@ -97,7 +97,7 @@ pub(crate) fn build<'a>(
 }
 
 impl<'a, S: Snapshot> Builder<'a, S> {
-    /// Its number, and whether it is new.
+    /// Returns the tally's number, and whether it has just been made.
     fn tally(&mut self, counted: Counted<'a>) -> (usize, bool) {
         if let Some(number) = self.numbers.get(&counted) {
             return (*number, false);
@@ -181,7 +181,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
         }
         let selectors = selectors_of(guest);
         let may_lead = matches_all(selectors.as_deref(), &guest);
-        // The members of a group do not vouch for each other, or it could begin again anywhere.
+        // The members of an affinity group do not count for each other here, or the group could begin again anywhere.
         let is_of_its_group = |group_member: &Guest<'a>| {
             let theirs = selectors_of(*group_member).filter(|theirs| may_lead && !theirs.is_empty());
             matches_all(theirs.as_deref(), group_member) && matches_all(theirs.as_deref(), &guest)

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::reply::Reply;
 
-/// One with a higher number is refused and left untouched.
+/// A journal with a higher format is refused and left untouched.
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    /// What it was aimed at.
+    /// The step's method, host and path, or its program.
     pub target: String,
     /// `None` while it has only begun.
     pub reply: Option<Reply>,

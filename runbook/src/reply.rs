@@ -16,7 +16,7 @@ pub struct Reply {
     pub headers: Vec<(String, String)>,
     /// A response's, or a program's standard output. For the other steps, what they yield, as JSON.
     pub body: String,
-    /// The body was not UTF-8, so this is only its likeness.
+    /// The body was not UTF-8, so its invalid bytes have been replaced.
     pub is_garbled: bool,
     /// What a program wrote to standard error, if that has not been shown.
     #[serde(skip)]

@@ -175,7 +175,8 @@ impl<'a> Task<'a> {
                 Ok(reply) => {
                     let found =
                         self.capture(&reply).and_then(|yielded| self.is_awaited(&yielded).map(|()| yielded));
-                    // What has been made is not made again for the sake of a capture, which can be mended instead.
+                    // The reply is recorded even if a capture fails, so that mending the capture does not repeat the
+                    // step.
                     record(Some(Some(&reply)))?;
                     match found {
                         Ok(yielded) => return Ok(yielded),

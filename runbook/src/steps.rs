@@ -11,7 +11,7 @@ use crate::capture::Capture;
 use crate::value::{Setting, Tree};
 
 pub struct Runbook {
-    /// As the user typed it.
+    /// The file's name, as the user typed it.
     pub name: String,
     pub folder: PathBuf,
     pub steps: Vec<Step>,
@@ -19,7 +19,7 @@ pub struct Runbook {
 }
 
 pub struct Step {
-    /// One without an id has its number, which nothing can refer to.
+    /// A step without an id has its number here, which nothing can refer to.
     pub id: String,
     pub at: Position,
     pub action: Action,

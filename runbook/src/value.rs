@@ -61,7 +61,7 @@ impl Text {
         self.template.references().all(Path::is_param)
     }
 
-    /// With this in the place of each reference.
+    /// The text with `stand_in` in the place of each reference.
     pub fn outline(&self, stand_in: &str) -> String {
         self.template.fill(|_, _| Ok::<_, ()>(stand_in.to_owned())).unwrap_or_default()
     }
@@ -166,7 +166,7 @@ impl Pairs {
         self.0.iter().flat_map(|(name, value)| std::iter::once(name).chain(value.texts()))
     }
 
-    /// Each with the place of its name.
+    /// Returns each name and value, with the place of the name.
     pub fn fill(&self, scope: &Scope) -> Result<Vec<(String, String, Position)>> {
         let mut pairs = Vec::new();
         for (name, value) in &self.0 {
@@ -207,7 +207,7 @@ impl<T> Setting<T> {
     }
 }
 
-/// For the check before any step: the fault of what can be filled in already.
+/// Fills a text in if that can be done before any step has run, so that its fault is found early.
 pub fn if_known<T>(text: &Text, fill: impl FnOnce() -> Result<T>) -> Result<()> {
     if text.is_known() { fill().map(drop) } else { Ok(()) }
 }

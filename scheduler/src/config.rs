@@ -20,7 +20,7 @@ pub struct Config {
     pub socket: Option<PathBuf>,
     /// Where to serve the metrics and the health checks as well, in plain HTTP and to anyone.
     pub metrics_listen: Option<SocketAddr>,
-    /// One address, node or user may hold a quarter of them.
+    /// The most connections at once. One address, node or user may hold a quarter of them.
     pub max_connections: NonZeroU32,
     /// The addresses that tokens carry. The default is the host's own. With etcd, those of all schedulers.
     pub advertise: Vec<Address>,

@@ -32,7 +32,7 @@ pub struct NodeSettings {
 pub struct Edited<T> {
     pub value: T,
     file: &'static str,
-    /// For a host that has no such file.
+    /// The text that a host without such a file is given.
     template: &'static str,
     changes: Vec<(&'static str, Value)>,
 }

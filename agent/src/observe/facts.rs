@@ -46,7 +46,7 @@ impl Machine {
         Self { host, links }
     }
 
-    /// For a command that is about to exit. It does not look at the links.
+    /// Asks libvirt once, for a command that is about to exit. It does not look at the links.
     pub fn glance(config: &Config) -> Result<Self, Fault> {
         let uri = config.libvirt_uri.clone();
         // A new libvirtd first has to probe QEMU.
@@ -93,7 +93,7 @@ impl Machine {
 pub struct DiskSpace(ByteSize);
 
 impl DiskSpace {
-    /// For a node that has no volumes.
+    /// The disk space of a node that has no volumes yet.
     pub fn free_in(folders: &Folders) -> Self {
         let free = folders.volumes().ancestors().find_map(|folder| room(folder).ok());
         Self(ByteSize::gib(free.unwrap_or_default().0 >> 30))

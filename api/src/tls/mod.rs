@@ -85,7 +85,7 @@ impl From<Fingerprint> for String {
 pub enum Subject {
     /// The scheduler's own `admin.toml`.
     Admin(String),
-    /// It counts only while the store holds a user of that name, with its key.
+    /// A user's certificate counts only while the store holds a user of that name, with its key.
     User(String),
     Node(Id),
 }
@@ -173,7 +173,7 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// For a client that trusts the host's own authorities, and so builds its TLS settings itself.
 pub fn install_default_provider() {
-    // It fails only when that has been done.
+    // It fails only if a provider is installed already.
     drop(all_algorithms().install_default());
 }
 

@@ -12,7 +12,7 @@ pub const STREAM_PROTOCOL: &str = "hostler-stream";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
-    /// It rises within a run of the scheduler, whose own mark is in the upper half.
+    /// The number rises within a run of the scheduler. Its upper half tells one run from another.
     pub number: u64,
     #[serde(rename = "wish")]
     pub stream: StreamKind,
@@ -55,7 +55,7 @@ pub enum StreamKind {
 pub struct LogOptions {
     /// Goes on with what the guest writes.
     pub follow: bool,
-    /// Begins with only so many lines.
+    /// Begins with only the last so many lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u32>,
 }

@@ -28,9 +28,9 @@ pub enum ErrorCode {
     NotLeader,
     /// The store has not answered, so the change may or may not have been made.
     Unsure,
-    /// For a node: the scheduler has been restored, and asks what it holds.
+    /// The scheduler has been restored, and asks the node what it holds.
     NeedsHoldings,
-    /// For a node: another host has the same key, and is the node.
+    /// Another host has the same key, and the scheduler takes that one for the node.
     SecondHost,
     #[serde(other)]
     Other,

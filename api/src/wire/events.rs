@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventOptions {
-    /// Only those about this, such as `vm/web`, or about any of a kind, such as `vm`.
+    /// Lists only the events about this object, such as `vm/web`, or about any of a kind, such as `vm`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
-    /// Only those with a higher number.
+    /// Lists only the events with a higher number.
     pub after: u64,
     /// How many numbers a page holds: 500 by default, and at most 5,000.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,7 +21,7 @@ pub struct EventOptions {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EventView {
-    /// It rises. What one command did to several objects has one number.
+    /// The number rises with each command. What one command did to several objects has one number.
     pub number: u64,
     /// RFC 3339, by the scheduler's clock.
     pub time: String,

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 pub struct Migration {
     pub kind: Kind,
     pub name: Reference,
-    /// `None` leaves it to placement.
+    /// The destination. Without one, placement chooses.
     #[serde(default)]
     pub to: Option<Reference>,
-    /// For each second. `None` is the scheduler's setting.
+    /// The most that the migration sends in a second. The default is the scheduler's setting.
     #[serde(default)]
     pub bandwidth: Option<ByteSize>,
     #[serde(default)]
@@ -52,10 +52,10 @@ pub struct DrainRequest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LossOptions {
-    /// `None` is each node in turn.
+    /// The node to lose. Without one, each node is lost in turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Reference>,
-    /// As for a plan.
+    /// Leaves each VM's `feasible` and `rejected` empty.
     pub brief: bool,
 }
 
@@ -67,7 +67,7 @@ pub struct PlannedMove {
     pub from: Name,
     /// `None` if it cannot move.
     pub to: Option<Name>,
-    /// Why it cannot.
+    /// Why it cannot move.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }

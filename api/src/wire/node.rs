@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JoinRequest {
     pub name: Name,
-    /// Minted when left out.
+    /// The scheduler makes an id when this is left out.
     pub id: Option<Id>,
-    /// In PEM. Only its public key is used.
+    /// A certificate signing request in PEM. Only its public key is used.
     pub signing_request: String,
     #[serde(default)]
     pub labels: Labels,
@@ -33,7 +33,7 @@ pub struct JoinReply {
 /// `POST /v1/nodes/{id}/certificate`, which answers as a join does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Renewal {
-    /// For the key that the node has.
+    /// A certificate signing request for the key that the node already has.
     pub signing_request: String,
 }
 
@@ -70,14 +70,14 @@ pub struct HostClaim {
 /// `POST /v1/nodes/{id}/heartbeat`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// New with each start of the agent.
+    /// The agent makes a new id each time that it starts.
     pub run: Id,
     /// Numbers the reports of one run, so that a late one is ignored.
     pub sequence: u64,
-    /// Left out while the scheduler has it.
+    /// The report is left out while the scheduler has the latest one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
-    /// Only when it has been measured anew.
+    /// This is sent only when it has been measured anew.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,7 +90,7 @@ impl Heartbeat {
     }
 }
 
-/// For the metrics alone.
+/// What a node's guests use. Only the metrics read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -99,7 +99,7 @@ pub struct Usage {
     pub vms: Vec<(Id, VmUsage)>,
 }
 
-/// In bytes, and since its QEMU began, but for the first two.
+/// All but the CPU time are in bytes. All but the resident memory count from the start of the VM's QEMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VmUsage {
@@ -128,7 +128,7 @@ pub struct HeartbeatReply {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holdings {
-    /// The latest that the node has had.
+    /// The latest assignment that the node has had.
     pub assignment: Option<Assignment>,
     /// The moves that it has, or may have, handed over.
     pub handed_over: BTreeSet<Id>,
@@ -148,7 +148,7 @@ pub struct Report {
     pub statuses: BTreeMap<Id, Status>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub moves: BTreeMap<Id, MoveStatus>,
-    /// By volume.
+    /// The work on snapshots that has ended, by volume.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<Id, TaskEnd>,
 }
@@ -187,25 +187,25 @@ pub struct TaskEnd {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MoveStatus {
-    /// With what it waits for, if that is worth saying.
+    /// The move is under way at this end. The text says what it waits for, if anything.
     Working(String),
     /// The destination cannot take it.
     Failed(String),
     Listening,
-    /// In bytes. The total grows while the guest writes.
+    /// The amounts are in bytes. The total grows while the guest writes.
     Sending {
         done: u64,
         total: u64,
     },
     /// The destination has the whole guest, paused.
     Arrived,
-    /// The source will never run it again under its epoch.
+    /// The source will never run the VM again under its epoch.
     HandedOver,
     /// The source will never hand over, and why.
     Aborted(String),
-    /// The destination may have run it.
+    /// The destination may have run the VM.
     Received,
-    /// The destination never has, and never will.
+    /// The destination has never run the VM, and never will.
     Refused,
     /// Nothing of the move is left at this end.
     Cleared,
@@ -230,7 +230,7 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Lag {
-    /// That of the spec which it was started from.
+    /// The generation of the spec that the domain was started from.
     pub generation: u64,
     /// It has other disks than the spec lists.
     pub disks: bool,

@@ -54,10 +54,10 @@ pub struct PlannedVm {
     pub feasible: Arc<Vec<Name>>,
     /// Every other node, with the first filter that it fails.
     pub rejected: Arc<BTreeMap<Name, String>>,
-    /// In the plan of a loss, the node that it is on.
+    /// In the plan of a loss, this is the node that is lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost: Option<Name>,
-    /// And why it would not restart.
+    /// In the plan of a loss, this says why the VM would not restart.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }
@@ -90,7 +90,7 @@ pub struct PageOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListOptions {
-    /// As `-l` spells it.
+    /// A label selector, as `-l` spells it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// 500 by default, and at most 5,000.
@@ -177,7 +177,7 @@ pub struct Outcome {
     /// Why each request that was accepted, but not placed, is waiting.
     pub waiting: Vec<String>,
     pub notes: Vec<String>,
-    /// Those of a migration or a drain.
+    /// The moves of a migration or a drain.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<PlannedMove>,
 }
@@ -227,7 +227,7 @@ pub struct ProgressQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub version: u64,
-    /// Those of the ids that exist, of resources or of nodes.
+    /// The resources and nodes that were asked for, without those that do not exist.
     pub resources: Vec<View>,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct RestoreView {
     pub backup_taken_at: String,
     pub restored_at: String,
-    /// Until then, the cluster takes no change.
+    /// The restore has taken in what the nodes hold. Until it has, the cluster takes no change.
     pub settled: bool,
     /// The nodes that have not said what they hold.
     pub awaited: Vec<Name>,
@@ -20,7 +20,7 @@ pub struct RestoreView {
 /// A way in which the cluster is not as the backup had it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
-    /// As `kind/name`.
+    /// The object, as `kind/name`.
     pub object: String,
     /// `found`, `gone`, `moved`, `changed` or `doubted`.
     pub change: String,

@@ -5,7 +5,7 @@ use hostler_model::value::{Name, fold};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Each may do all that those before it may.
+/// Each role may do all that the roles before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {

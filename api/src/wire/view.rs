@@ -106,7 +106,7 @@ pub enum Phase {
     Unreachable,
     Failed,
     Deleting,
-    /// Only a client that watches says this, of what has gone.
+    /// The scheduler never reports this. A client that watches uses it for what has gone.
     Deleted,
     #[serde(other)]
     Unknown,
@@ -152,14 +152,14 @@ pub struct View {
 pub enum Detail {
     Vm {
         node: Option<Name>,
-        /// In the order of its NICs.
+        /// The addresses are in the order of the VM's NICs.
         addresses: Vec<Ipv4Addr>,
         vcpus: u32,
         memory: ByteSize,
         /// The fields whose change takes effect at its next restart.
         #[serde(default)]
         pending: Vec<String>,
-        /// Only when one VM is asked for.
+        /// This is given only when one VM is asked for by name.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failover: Option<Failover>,
     },

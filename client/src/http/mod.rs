@@ -69,7 +69,7 @@ pub struct Client {
     servers: Arc<Servers>,
     /// How long a call waits for a leader.
     patience: Duration,
-    /// For an agent, the host that it runs on.
+    /// The host that an agent's client runs on.
     host: Option<HostClaim>,
 }
 

@@ -93,7 +93,8 @@ fn ask(
     }
 }
 
-/// `own` are the host's addresses. It blocks.
+/// Removes the connections that a changed forward would still lead to its old guest. `own` are the host's addresses. It
+/// blocks.
 pub(super) fn clear_stale(earlier: &Forwards, forwards: &Forwards, own: &BTreeSet<IpAddr>) -> io::Result<()> {
     let is_stale = |original: Flow, reply: Flow| {
         let port = HostPort { number: original.destination.port(), protocol: original.protocol };

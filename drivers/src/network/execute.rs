@@ -76,7 +76,7 @@ impl Netlink {
                 .await
                 .map_err(io_error)?;
         }
-        // A port that joins a bridge starts without it.
+        // A port that joins a bridge starts with hairpin mode off.
         if wanted.hairpin != (link.hairpin && link.master == master) {
             let change = LinkBridgePort::new(link.index).hairpin(wanted.hairpin).build();
             self.0.link().set_port(change).execute().await.map_err(io_error)?;

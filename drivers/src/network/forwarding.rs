@@ -7,7 +7,7 @@ const SWITCH: &str = "/proc/sys/net/ipv4/ip_forward";
 /// It exists while forwarding is on only for Hostler's sake, and goes with a reboot as the switch does.
 const NOTE: &str = "/run/hostler/turned-forwarding-on";
 
-/// How the links of tools begin that need forwarding too, and filter it themselves.
+/// The prefixes of the links of other tools that need forwarding too, and filter it themselves.
 pub(super) const OTHER_TOOLS_LINKS: [&str; 5] = ["virbr", "docker", "lxcbr", "podman", "cni"];
 
 fn is_on() -> io::Result<bool> {

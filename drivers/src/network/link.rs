@@ -78,7 +78,7 @@ impl LinkKind {
     }
 }
 
-/// By name.
+/// The host's links, by name.
 pub type Links = BTreeMap<String, Link>;
 
 impl Link {

@@ -154,9 +154,9 @@ pub struct Networks {
     link_events: BoxStream<'static, ()>,
     firewall: firewall::Firewall,
     responders: dhcp::Responders,
-    /// Those of the last wiring.
+    /// The taps of the last wiring.
     taps: BTreeSet<String>,
-    /// Those for which stale connections were last cleared.
+    /// The forwards for which stale connections were last cleared.
     forwards: conntrack::Forwards,
 }
 
@@ -237,7 +237,7 @@ impl Networks {
         Ok(wired)
     }
 
-    /// Also takes the switch for forwarding over, or gives it back once nothing needs it.
+    /// Also takes over the kernel's switch for forwarding, or gives it back once nothing needs it.
     fn host_state(
         &self,
         wiring: &Wiring,

@@ -4,7 +4,8 @@ use hostler_model::value::{Id, MacAddr};
 
 use crate::digest::digest;
 
-/// A digest, and no prefix of the id, since people write ids that differ in their last digit only.
+/// Names come from a digest of the id and not from a prefix, since people write ids that differ in their last digit
+/// only.
 fn bits(id: Id) -> u64 {
     let hash = digest(id.0.as_bytes());
     (hash ^ (hash >> 48)) & 0xffff_ffff_ffff

@@ -73,7 +73,7 @@ impl Wanted {
 /// A network on this host.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Segment {
-    /// In the order to make them. None for a flat network.
+    /// The links are in the order to make them. A flat network has none.
     pub links: Vec<Wanted>,
     bridge: String,
     mtu: u32,

@@ -11,7 +11,7 @@ const STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::new(127, 0
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolver {
-    /// In the order that they are tried.
+    /// The name servers, in the order that they are tried.
     pub servers: Vec<Ipv4Addr>,
     pub search: Vec<String>,
 }

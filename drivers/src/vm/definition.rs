@@ -36,7 +36,7 @@ pub struct Definition {
     pub boot_disk: usize,
     pub nics: Vec<Plug>,
     pub seed: Option<Seed>,
-    /// For the serial log, the UEFI variables and the seed.
+    /// The folder of the serial log, the UEFI variables and the seed.
     pub folder: PathBuf,
     /// It is launched paused, and runs only on [`Operation::Release`](super::Operation::Release).
     pub is_held: bool,

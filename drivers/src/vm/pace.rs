@@ -15,7 +15,7 @@ const WINDOW: (u64, Duration) = (2, Duration::from_secs(5));
 const GAIN_PERCENT: u64 = 10;
 const DISK_STALL: Duration = Duration::from_secs(10);
 
-/// In bytes.
+/// The progress of a copy, in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Copied {
     pub done: u64,

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::Fault;
 use crate::volume::Account;
 
-/// In a VM's folder.
+/// The name of the cloud-init disk in a VM's folder.
 pub const SEED_FILE: &str = "cloud-init.img";
 
 /// Each file's name and contents.

@@ -22,7 +22,7 @@ const LISTED: usize = 1000;
 /// An open image that has passed the checks.
 pub(super) struct Image {
     pub file: File,
-    /// As `qemu-img` spells it.
+    /// The format, as `qemu-img` spells it.
     pub format: &'static str,
     pub size: ByteSize,
 }

@@ -18,7 +18,7 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// As many of these bytes as the file has.
+    /// Reads as many of these bytes as the file has.
     fn read(&self, offset: u64, count: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; count.min(self.length.saturating_sub(offset)) as usize];
         if !bytes.is_empty() {

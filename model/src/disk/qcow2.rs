@@ -151,7 +151,7 @@ impl Header {
         Ok(true)
     }
 
-    /// For the L2 entry of the guest's cluster with this number.
+    /// Whether the guest's cluster with this number holds data, given its L2 entry.
     fn has_data(&self, entry: u64, cluster: u64, source: &Source<'_>) -> bool {
         if entry & ENTRY_COMPRESSED != 0 {
             let offset_bits = 62 - (self.cluster_bits - 8);

@@ -80,7 +80,7 @@ impl Object {
         }
     }
 
-    /// For a field whose presence means something.
+    /// Writes the field even if it is empty, since its presence means something.
     pub fn even_if_empty(self, key: &str, value: &impl Written) -> Self {
         let value = value.written(self.secrets);
         self.with_value(key, value)

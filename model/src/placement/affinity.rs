@@ -44,7 +44,7 @@ pub struct NodeAffinity {
     pub preferred: Vec<NodePreference>,
 }
 
-/// One of them must match.
+/// A node must match at least one of these terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeTerms {
     #[serde(rename = "nodeSelectorTerms")]

@@ -51,7 +51,7 @@ pub struct StatedNode {
 impl StatedNode {
     pub const TYPE: &str = "node";
 
-    /// Its name, or else its id.
+    /// The node's name, or else its id.
     pub fn title(&self) -> Name {
         title(self.name.as_ref(), self.id)
     }
@@ -86,7 +86,7 @@ impl Resource {
         self.r#type.kind()
     }
 
-    /// Its name, or else its id.
+    /// The resource's name, or else its id.
     pub fn title(&self) -> Name {
         title(self.name.as_ref(), self.id)
     }

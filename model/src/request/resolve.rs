@@ -40,7 +40,7 @@ pub(super) struct Resolver<'a> {
     pub size: usize,
     /// Where a stand-in took the place of an unknown value.
     pub guessed: BTreeSet<Position>,
-    /// With the real values, there could be other resources.
+    /// A stand-in has decided which resources there are, so the real values could give others.
     pub has_guessed_shape: bool,
 }
 

@@ -20,7 +20,7 @@ pub fn schema() -> Value {
     schema
 }
 
-/// The same for the API's body, which has no parameters.
+/// The schema of the API's body, which is a request file without parameters.
 pub fn body_schema() -> Value {
     fn without_references(schema: &mut Value) {
         if let Some([plain, other]) = schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)

@@ -129,7 +129,7 @@ impl Body {
         Ok(text)
     }
 
-    /// With its media type.
+    /// Returns the body and its media type.
     fn fill(&self, scope: &Scope) -> Result<(String, &'static str)> {
         Ok(match self {
             Self::Json(tree) => (tree.value(scope)?.to_string(), "application/json"),
@@ -210,7 +210,7 @@ impl Http {
         }
         .fill(scope)?;
         let mut text = self.url.escaped(scope, |value, before| in_url(value, before, base.trim()))?;
-        // A base is as often given with a slash at its end as without.
+        // People give a base URL with or without a slash at its end.
         if base.trim().ends_with('/') && text[base.trim().len()..].starts_with('/') {
             text.remove(base.trim().len());
         }

@@ -36,7 +36,7 @@ pub enum Ready {
     File(file::Ready),
 }
 
-/// An action's keys may stand under its kind or beside it. What is no map is short for its first key.
+/// An action's keys may stand under its kind or beside it. A value that is not a map is short for the first key.
 fn with_fields<T>(
     kind: &Entry,
     beside: &[&Entry],
@@ -92,7 +92,7 @@ impl Action {
         }
     }
 
-    /// With a scope that has only the parameters.
+    /// Checks what can be checked before any step, with a scope that has only the parameters.
     pub fn check(&self, scope: &Scope) -> Result<()> {
         match self {
             Self::Apply(apply) => apply.check(scope),
@@ -138,7 +138,7 @@ impl Ready {
         !matches!(self, Self::Http(_))
     }
 
-    /// `left` is what a `retry` has left. With `is_quiet`, nothing that comes back is shown.
+    /// `left` is the time that a `retry` has left. With `is_quiet`, nothing that comes back is shown.
     pub async fn act(
         &self,
         left: Option<Duration>,

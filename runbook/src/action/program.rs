@@ -180,7 +180,8 @@ impl Ready {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let limit = self.timeout.into_iter().chain(left).min();
-        // Only then, since a group of its own cannot ask for a password at the terminal.
+        // Only a program with a time limit gets a process group, since one in its own group cannot ask for a password
+        // at the terminal.
         if limit.is_some() {
             command.process_group(0);
         }

@@ -78,7 +78,7 @@ pub enum Command<'a> {
     Evict {
         node: Id,
         vms: &'a [Id],
-        /// Those of them for which it is an operator's taint.
+        /// The VMs among them that an operator's taint evicts.
         tainted: &'a [Id],
         /// How many may begin to fail over.
         failovers: usize,

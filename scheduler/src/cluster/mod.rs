@@ -230,7 +230,7 @@ impl Cluster {
         self.records.finish_change(mark);
     }
 
-    /// For when it is not known what the waiting requests have been tried against.
+    /// Makes every waiting request due. Call it when it is not known what they have been tried against.
     pub fn retry_all(&mut self) {
         self.backlog.retry_all(&self.records);
     }

@@ -50,7 +50,8 @@ pub fn observe(records: &mut Records, node: Id, report: &Report) {
             Kind::Nic | Kind::Network => {}
         }
     }
-    // Users go first. A volume whose VM is not gone yet stays, and the node will say it again.
+    // What uses a resource is removed before it. A volume whose VM is not gone yet stays, and the node will report it
+    // again.
     gone.sort();
     for (_, id) in gone.into_iter().rev() {
         if records.users_of(id).next().is_none() {

@@ -29,7 +29,7 @@ use crate::records::{Records, Resource, Settings};
 /// What an imagined node has where its `capacity` is silent. It is finite, so that VMs still spread.
 const PLENTY: Capacity = Capacity { cpus: 1 << 20, memory: ByteSize(1 << 50), disk: ByteSize(1 << 56) };
 
-/// The reply lists every node for every VM.
+/// The limit on VMs times nodes in a full plan, whose reply lists every node for every VM.
 const MOST_VERDICTS: usize = 5_000_000;
 
 const ASSUMED_SHARE: &str = "{id: assumed share, spec: [{type: share, name: assumed, path: /assumed}]}";

@@ -23,7 +23,7 @@ fn refused(why: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::Refused, why)
 }
 
-/// Oldest first. One that has failed on any volume is given as that volume has it.
+/// A VM's snapshots, oldest first. A snapshot that has failed on any volume is given as that volume has it.
 pub fn snapshots_of<'a>(records: &'a Records, vm: &'a Resource) -> Vec<&'a VolumeSnapshot> {
     let mut all: Vec<_> =
         records.volumes_of(vm).filter_map(|volume| volume.snapshots()).flat_map(|own| &own.all).collect();

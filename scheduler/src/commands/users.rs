@@ -5,10 +5,10 @@ use hostler_model::value::Name;
 
 use crate::records::{Key, Records, User};
 
-/// What a certificate's common name holds.
+/// The most that a certificate's common name can hold.
 const NAME_BYTES: usize = 64;
 
-/// Events name these for those who are no users.
+/// Events use these names for actors that are not users.
 const RESERVED: &[&str] = &["admin", "scheduler"];
 
 pub fn create_user(records: &mut Records, user: &User) -> Result<(), ApiError> {

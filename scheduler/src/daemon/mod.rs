@@ -122,7 +122,7 @@ impl Scheduler {
         let tick = async {
             loop {
                 tokio::time::sleep(TICK).await;
-                // The owner has logged a failure of the store, and the next check tries again.
+                // The state thread has logged any failure of the store, and the next check tries again.
                 drop(self.state_thread.run(|core| core.tick(Instant::now())).await);
                 supervisor::progressed();
             }
@@ -156,7 +156,7 @@ async fn why_ended(state_thread: oneshot::Receiver<Result<(), SchedulerError>>) 
     state_thread.await.ok().and_then(Result::err).unwrap_or(SchedulerError::StateThreadEnded)
 }
 
-/// With as long a queue as the kernel allows, since after a restart every node calls at once.
+/// Listens with as long a queue as the kernel allows, since after a restart every node calls at once.
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;

@@ -124,7 +124,7 @@ impl Body {
         of_state.max(NodeImpact::MustAct.when(self.spec() != old.spec()))
     }
 
-    /// Only the kinds that can leave a node on their own have one.
+    /// Only the kinds that can leave a node on their own have a relocation.
     pub fn relocation(&self) -> Option<&Relocation> {
         match self {
             Self::Vm(_, state) => Some(&state.relocation),

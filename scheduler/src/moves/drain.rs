@@ -10,7 +10,7 @@ use crate::kinds::Halt;
 use crate::outcome::put_node;
 use crate::records::{Cause, Drain, Node, Records, Resource};
 
-/// After this many failed moves, a drain takes a subject for one that cannot move.
+/// After this many failed moves, a drain counts a VM or a volume as unmovable.
 const TRIES: u32 = 3;
 
 /// What a drain has yet to move, whether or not that is under way.
@@ -120,7 +120,7 @@ pub fn retry_moves(records: &mut Records, id: Id, subjects: &[Id]) -> Outcome {
             Some(drain) => take_for_drain(records, id, drain, route),
             None => {
                 take_route(records, route, Cause::Reunion, None);
-                // If it cannot follow them, they may be able to come back.
+                // If it cannot follow the rest of its group, the rest may be able to come back to it.
                 route
                     .subjects
                     .iter()

@@ -38,7 +38,7 @@ pub fn failover_after(records: &Records, vm: &Resource) -> Result<u64, String> {
     Ok(longest)
 }
 
-/// So many silent nodes point to the network, or to the scheduler itself.
+/// Failover pauses when so many nodes are silent that the network, or the scheduler itself, is the likelier fault.
 pub fn is_failover_paused(records: &Records) -> bool {
     pauses_failover(records, records.nodes().filter(|node| node.is_silent()).count())
 }

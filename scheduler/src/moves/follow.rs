@@ -153,7 +153,7 @@ fn reason_to_call_off(records: &Records, migration: &Move) -> Option<String> {
     Some(why)
 }
 
-/// Oldest first, within the limits.
+/// Begins the oldest queued moves, within the limits.
 fn admit_queued(records: &mut Records) {
     let mut queued: Vec<_> =
         records.moves().filter(|migration| migration.stage == Stage::Queued).cloned().collect();
@@ -165,7 +165,7 @@ fn admit_queued(records: &mut Records) {
     });
     let limits = records.settings().migration;
     let (mut all, mut by_node) = (0, HashMap::<Id, u32>::default());
-    // One whose end is silent sends nothing, and must not hold up the others.
+    // A move with a silent end sends nothing, and must not hold up the others.
     let is_heard = |node: Id| records.node(node).is_some_and(|node| !node.is_silent());
     let is_running = |migration: &&Arc<Move>| {
         matches!(migration.stage, Stage::Preparing | Stage::Sending(_) | Stage::Cancelling(_))

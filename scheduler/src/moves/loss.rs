@@ -54,7 +54,7 @@ fn routes_from<'a>(
             _ if pauses_failover(records, silent) => {
                 Err(format!("{silent} nodes would be silent, which pauses failover"))
             }
-            // Its room there is reserved.
+            // The VM is moving, and its room on the destination is reserved.
             (Ok(_), Some(in_flight)) => Ok(in_flight.to),
             (Ok(_), None) => {
                 able.push(vm.id);

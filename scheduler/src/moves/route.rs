@@ -99,7 +99,7 @@ fn place_what_fits<'a>(
     let strategy = records.settings().strategy;
     let mut effort = Effort::whole();
     while !works.is_empty() {
-        // The bookmark of the last round is of other works.
+        // The last round's bookmark is about other works.
         effort.bookmark = None;
         let mut placement = hostler_placement::place(
             records.fleet(),

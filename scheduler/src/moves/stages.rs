@@ -25,7 +25,7 @@ pub fn edit_members(records: &mut Records, subject: Id, mut edit: impl FnMut(&mu
 /// Begins a move, which reserves room on the destination.
 pub fn begin_move(records: &mut Records, subject: Id, to: Id, cause: Cause, bandwidth: Option<ByteSize>) {
     let (own, epoch) = records.next_epochs();
-    // The source claims with it, and so proves that the destination sees the same folder.
+    // The source claims the shared volumes with a new epoch, so the destination can prove that it sees the same folder.
     if cause != Cause::Failover {
         records.edit_vm(subject, |_, state| state.ownership.epoch = own);
     }

@@ -21,7 +21,8 @@ use crate::records::Records;
 /// None of it is stored. A scheduler that starts takes every waiting request for due.
 #[derive(Clone, Debug)]
 pub struct Backlog {
-    /// By arrival, each with whether the change could help it, or only alters why it waits.
+    /// The requests to try again, in order of arrival. The flag says whether the change could help the request, or only
+    /// alters why it waits.
     pub(super) due: BTreeMap<(u64, Name), bool>,
     pub(super) searching: VecDeque<Name>,
     /// Where the search for the first of `searching` stands. Any change that bears on placement drops it.
@@ -68,7 +69,7 @@ impl Backlog {
         self.due.is_empty() && self.searching.is_empty()
     }
 
-    /// For when it is not known what the waiting requests have been tried against.
+    /// Makes every waiting request due.
     pub fn retry_all(&mut self, records: &Records) {
         self.drop_bookmark();
         self.make_due(records, Relevance::HELPS_ALL);

@@ -127,7 +127,7 @@ impl<'a> DemandBuilder<'a, '_> {
         }
     }
 
-    /// For a volume that comes to the node.
+    /// Adds what a volume needs of the node that it comes to.
     fn add_volume(&self, demand: &mut Demand<'a>, resource: &'a Resource, volume: &'a kinds::Volume) {
         // A migration copies the file that its source makes, so only a failover's destination may have to make it.
         let makes_the_file = match self.purpose {

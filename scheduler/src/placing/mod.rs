@@ -26,7 +26,7 @@ use waiting::{is_held_back, set_waiting, stop_holding_back};
 /// What a plan gathers while it applies a file that it will take back.
 #[derive(Debug, Default)]
 pub struct DryRun {
-    /// By VM. `None` if they are not wanted.
+    /// What the filters say for each VM. `None` if the caller does not want that.
     pub verdicts: Option<HashMap<Id, Verdict>>,
     /// Why each update that does not fit would be refused.
     pub refusals: Vec<String>,

@@ -27,7 +27,7 @@ pub struct Relevance {
 
 impl Relevance {
     pub const HELPS_ALL: Self = Self::helping(Whom::All);
-    /// Of a request that has just been placed.
+    /// The relevance of a request that has just been placed.
     pub const PLACED: Self = Self::helping(Whom::Followers);
 
     const fn helping(helps: Whom) -> Self {

@@ -36,7 +36,7 @@ pub fn is_held_back(records: &Records, request: &Request) -> bool {
     request.waiting.is_some() && request.arrival / INCARNATION < records.revision() / INCARNATION
 }
 
-/// For a request that has been applied again.
+/// A restore holds a waiting request back until it is applied again. This ends that.
 pub fn stop_holding_back(records: &mut Records, id: &Name) {
     let is_closed = records.restore().is_some_and(|restore| restore.floor.is_some());
     if let Some(request) = records.request(id).filter(|request| is_closed && is_held_back(records, request)) {

@@ -89,7 +89,7 @@ struct Share {
 #[derive(Debug, Default, PartialEq)]
 pub struct EventLog {
     all: BTreeMap<u64, Arc<Event>>,
-    /// By actor. All status changes count as one actor's.
+    /// How much each actor has filled. All status changes count as one actor's.
     shares: BTreeMap<(Class, String), Share>,
 }
 

@@ -50,7 +50,7 @@ pub struct Records {
     users: BTreeMap<Name, Arc<User>>,
     events: EventLog,
     restore: Option<Arc<Restore>>,
-    /// By the fingerprints of their keys.
+    /// The nodes that have been removed, by the fingerprints of their keys.
     departed: BTreeMap<String, Arc<Departed>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
@@ -78,7 +78,7 @@ impl std::fmt::Debug for LazyFleet {
 }
 
 impl Records {
-    /// Those of a new cluster, whose first batch stores its settings.
+    /// The records of a new cluster, whose first batch stores its settings.
     pub fn new(settings: Settings) -> Self {
         Self { revision: 1, journal: vec![(Key::Cluster, None)], ..Self::empty(Arc::new(settings), 0) }
     }

@@ -130,7 +130,7 @@ impl Records {
         self.find(kind, name).ok_or_else(missing)
     }
 
-    /// Those of these resources that exist.
+    /// The resources with these ids, without those that do not exist.
     pub fn all(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = &Resource> {
         ids.into_iter().filter_map(|id| self.resource(id))
     }

@@ -128,7 +128,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The same with what `scheduler.toml` says.
+    /// These settings, updated from `scheduler.toml`.
     pub fn configured(&self, config: &Config) -> Self {
         Self {
             id: self.id,

@@ -55,7 +55,7 @@ impl Liveness {
         self.nodes.get(&node).filter(|heard| heard.report.is_some())?.usage.as_ref()
     }
 
-    /// Of the one that it showed last.
+    /// When the certificate that the node showed last expires.
     pub fn certificate_expiry(&self, node: Id) -> Option<u64> {
         self.nodes.get(&node)?.certificate_expiry
     }

@@ -12,7 +12,7 @@ use crate::records::Node;
 /// More are refused too, and not listed.
 const LISTED_FOR_A_NODE: usize = 8;
 
-/// By node and then by host: where it called from, and when it last did.
+/// For each node and each of its second hosts: the address that the host called from, and when it last did.
 #[derive(Default)]
 pub struct SecondHosts(BTreeMap<Id, BTreeMap<Id, (IpAddr, Instant)>>);
 

@@ -100,7 +100,7 @@ impl Held {
         }
     }
 
-    /// The same, as the destination of a move with this epoch has it.
+    /// The same resource, as the destination of a move with this epoch has it.
     pub fn landed(mut self, epoch: Epoch) -> Self {
         match &mut self {
             Self::Vm(vm) => vm.ownership = Ownership::from(epoch),

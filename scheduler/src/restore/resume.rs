@@ -69,7 +69,7 @@ pub fn resume_move(records: &mut Records, ends: &MoveEnds<'_>) -> bool {
     false
 }
 
-/// For a subject that has left the source, by this move or otherwise.
+/// Records what the source still has to clear away, once the subject has left it by this move or by another.
 fn clear_after(records: &mut Records, ends: &MoveEnds<'_>) {
     let holder = records.resource(ends.migration.subject()).and_then(|found| found.node);
     let left_over = ends.destination.filter(|_| holder != Some(ends.to) || ends.is_discarded());

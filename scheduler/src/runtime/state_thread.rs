@@ -83,7 +83,7 @@ impl StateThread {
         StoreError::Deposed
     }
 
-    /// Runs a job on the owner's thread, and returns its result once all that it wrote or saw is stored.
+    /// Runs a job on the state thread, and returns its result once all that it wrote or saw is stored.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Core) -> Result<T, ApiError> + Send + 'static,

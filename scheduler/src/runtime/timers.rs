@@ -24,7 +24,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Due {
     pub evicted: Vec<Id>,
-    /// Those of them that an operator's taint evicts.
+    /// The evicted VMs that an operator's taint evicts.
     pub tainted: Vec<Id>,
     pub retried: Vec<Id>,
     pub has_drain_timed_out: bool,
@@ -35,9 +35,9 @@ pub struct Due {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Timed {
     Taint(Id, String),
-    /// By its node, and the revision that began it.
+    /// A drain's time, by its node and the revision that began it.
     Drain(Id, u64),
-    /// By its subject, and how many came before.
+    /// The pause after a failed move, by its subject and the number of earlier failures.
     LastMoveFailure(Id, u32),
 }
 
@@ -46,7 +46,7 @@ pub struct Timers {
     failovers_per_minute: usize,
     /// No taint that comes from a node's condition is timed from before this.
     calm_until: Instant,
-    /// When each was first seen.
+    /// When each timer began.
     since: HashMap<Timed, Instant>,
     /// Subjects that were just tried, and the revision that the try left.
     tried: HashMap<Id, (Instant, u64)>,

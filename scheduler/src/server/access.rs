@@ -32,7 +32,7 @@ pub(super) enum Access {
     Role(Role),
     /// The node whose id is in the path.
     Node,
-    /// The same, even with a certificate that has run out.
+    /// The node whose id is in the path, even if its certificate has run out.
     ExpiredNode,
 }
 
@@ -53,7 +53,7 @@ impl Peer {
     pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, ApiError> {
         let node = self.as_node().and_then(|(id, key)| cluster.node(id).filter(|node| node.key == key));
         node.ok_or_else(|| match self.as_node() {
-            // Told that it is no member, it would forget what it holds.
+            // A node that was told that it is no member would forget what it holds.
             Some((id, key)) if cluster.restore().is_some() && !has_departed(cluster, id, key) => {
                 ApiError::new(
                     ErrorCode::Unavailable,
@@ -79,7 +79,7 @@ impl Peer {
         Ok(identity)
     }
 
-    /// As the store has it now, so that a revocation counts at once, on open connections too.
+    /// Looks the caller up in the store for each request, so that a revocation counts at once, on open connections too.
     pub async fn caller(&self, service: &Service) -> Result<Caller, ApiError> {
         let identity = self.identity(false)?;
         let (name, key) = match &identity.subject {

@@ -16,7 +16,7 @@ pub(super) const MEDIA_TYPE: &str = "application/x-ndjson";
 
 pub(super) async fn backup(service: State, who: Who) -> Result<Response, Refusal> {
     let pieces = service.state_thread.run(|core| Ok(crate::backup::write(&core.cluster, now()))).await?;
-    // Apart, since a store that is full must not prevent a backup.
+    // The event is recorded by a job of its own, since a store that is full must not prevent a backup.
     let record = service.state_thread.run(move |core| {
         core.note(&who.name, vec![EventEntry::new("backed-up", ["cluster".to_owned()], "")]);
         Ok(())

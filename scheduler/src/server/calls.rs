@@ -28,12 +28,12 @@ type Answer = Result<OnUpgrade, String>;
 
 pub(super) struct StreamBroker {
     next: AtomicU64,
-    /// By node, the calls that it has not answered.
+    /// For each node, the calls that it has not answered.
     ringing: Mutex<HashMap<Id, watch::Sender<Vec<Call>>>>,
     waiting: Mutex<BTreeMap<(Id, u64), oneshot::Sender<Answer>>>,
 }
 
-/// The call ends with this, however its client leaves.
+/// Dropping this ends the call, however its client leaves.
 struct Ringing<'a>(&'a StreamBroker, Id, u64);
 
 impl Drop for Ringing<'_> {
@@ -52,7 +52,8 @@ impl StreamBroker {
         lock(&self.ringing).entry(node).or_default().clone()
     }
 
-    /// Waits for calls that a node has not `heard` of. One from another run of the scheduler says nothing of these.
+    /// Waits for calls that are later than `heard`. A number from another run of the scheduler counts as earlier than
+    /// all.
     pub async fn after(&self, node: Id, heard: u64) -> Vec<Call> {
         let is_new = |call: &Call| call.number > heard || call.number >> 32 != heard >> 32;
         let mut line = self.line(node).subscribe();
@@ -62,7 +63,7 @@ impl StreamBroker {
 
     async fn ring(&self, node: Id, stream: StreamKind) -> Option<Answer> {
         let ((sender, answer), mut number) = (oneshot::channel(), 0);
-        // Numbered under the line's lock, so that no call is listed after a later one.
+        // The call is numbered under the lock, so that no call is listed after a later one.
         self.line(node).send_modify(|calls| {
             number = self.next.fetch_add(1, Ordering::Relaxed);
             lock(&self.waiting).insert((node, number), sender);
@@ -92,7 +93,7 @@ fn switching() -> Response {
         .into_response()
 }
 
-/// Whom to call, about what.
+/// The node to call, and the stream to ask it for.
 pub(super) struct Target {
     pub node: (Id, Name),
     pub stream: StreamKind,

@@ -23,7 +23,7 @@ use tower::Layer;
 use super::access::Peer;
 use super::gate::{Gate, Pass, Source};
 
-/// For a handshake, and for the request of a peer that has no certificate.
+/// How long a peer has for its handshake and, if it shows no certificate, for its request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also closes idle connections. Clients drop theirs sooner, so that they never send into a closing one.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -84,7 +84,7 @@ async fn serve<S: Socket>(
                 };
             }
             Err(error) => {
-                // Usually the limit on open files, which only a closing connection lifts.
+                // The usual cause is the limit on open files, which only a closing connection lifts.
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -121,7 +121,7 @@ async fn converse(stream: impl Socket, peer: Peer, router: Router) {
     }
 }
 
-/// It counts for as long as it is open, also once it has left HTTP.
+/// A connection counts for as long as it is open, also once it has left HTTP.
 struct Admitted<S>(S, #[expect(dead_code, reason = "it is held for its drop")] Pass);
 
 impl<S: Socket> AsyncRead for Admitted<S> {

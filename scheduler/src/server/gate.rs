@@ -38,7 +38,7 @@ pub struct Gate {
 pub struct Pass(Arc<Gate>, Source);
 
 impl Open {
-    /// Those without a certificate get half between them, however many addresses they have.
+    /// Connections without a certificate get half of the limit between them, however many addresses they come from.
     fn enter(&mut self, source: Source, most: u32) -> bool {
         let is_stranger = matches!(source, Source::Address(_));
         let own = self.by_source.get(&source).copied().unwrap_or(0);
@@ -97,7 +97,7 @@ impl Drop for Pass {
     }
 }
 
-/// By address: when its window began, and how many tokens it has got wrong since.
+/// For each address: when its window began, and how many tokens it has got wrong since.
 #[derive(Default)]
 pub struct FailedJoins(Mutex<HashMap<IpAddr, (Instant, u32)>>);
 

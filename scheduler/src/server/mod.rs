@@ -92,7 +92,7 @@ impl Caller {
     }
 }
 
-/// For [`Caller::act`]: one thing, that has happened to all that has changed.
+/// Makes one event that names every object which a command has changed. It is for [`Caller::act`].
 fn as_one(action: &str, message: impl std::fmt::Display) -> impl FnOnce(&Outcome) -> Vec<EventEntry> {
     move |outcome| {
         let changed =
@@ -192,7 +192,7 @@ fn page_size(limit: Option<NonZeroU32>) -> usize {
     limit.map_or(500, |limit| limit.get().min(5_000) as usize)
 }
 
-/// With `next`, there is more after it.
+/// One page of a list. With `next`, it links to the page after it.
 fn page<T: Serialize>(uri: &Uri, items: Vec<T>, next: Option<String>) -> Response {
     let link = next.and_then(|next| {
         let kept = uri

@@ -157,7 +157,7 @@ pub(super) async fn assignment(
 pub(super) async fn holdings(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<()> {
     let (node, key) =
         peer.as_node().ok_or_else(|| Refusal::new(ErrorCode::Forbidden, "only a node may do this"))?;
-    // First, so that only a node that is waited for can send so much.
+    // This is checked before the body is read, so that only a node that is waited for can send so much.
     if service.state_thread.run(move |core| Ok(core.check_surveyed(node, key))).await?.is_ok() {
         return Err(Refusal::new(ErrorCode::Refused, "no restore is waiting for this node"));
     }
@@ -171,7 +171,7 @@ pub(super) async fn heartbeat(
     body: Body,
 ) -> Reply<HeartbeatReply> {
     let mut beat: Heartbeat = parse_json(&read_up_to(HEARTBEAT_BYTES, body).await?)?;
-    // It is kept. A tree that was filled in order is half empty, and one that is collected is full.
+    // The report stays in memory, so its tree is collected anew. A tree that was filled in order is half empty.
     if let Some(report) = &mut beat.report {
         report.clip_messages();
         report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();

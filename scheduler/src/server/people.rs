@@ -82,7 +82,8 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
     let lifetime = lifetime.ok_or_else(|| {
         Refusal::new(ErrorCode::Invalid, "a user's certificate lasts from one second to 3,650 days")
     })?;
-    // First, so that no user is left without one. It is worth nothing until the store has its key.
+    // The certificate is signed first, so that no user is left without one. It is worth nothing until the store has its
+    // key.
     let certificate = service.authority.issue_for(lifetime, &Subject::User(name.to_string()), &key);
     let certificate = certificate.map_err(|error| Refusal::new(ErrorCode::Invalid, error))?;
     let user = User {

@@ -181,7 +181,7 @@ pub fn router(service: Arc<Service>) -> Router {
     router.fallback(no_route.layer(guard(VIEWER))).layer(map_response(as_problem)).with_state(service)
 }
 
-/// For `metrics_listen`.
+/// The routes that `metrics_listen` serves.
 pub fn plain_router(service: Arc<Service>) -> Router {
     let anyone = Extension(Caller::with_role("metrics_listen", Role::Viewer));
     let router = Router::new().route("/metrics", get(observer::metrics).layer(anyone));
@@ -191,7 +191,7 @@ pub fn plain_router(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-/// Gives the framework's own refusals the body that all have.
+/// Gives the framework's own refusals the same body as Hostler's.
 async fn as_problem(response: Response) -> Response {
     if !response.status().is_client_error()
         || response.headers().get(header::CONTENT_TYPE).is_some_and(|own| own == PROBLEM)

@@ -48,7 +48,7 @@ pub enum StoreError {
 }
 
 pub trait Store: Send {
-    /// Comes before the first commit.
+    /// It must be called before the first commit.
     fn load(&mut self) -> Result<Snapshot, StoreError>;
 
     /// Returns once the batch would survive a power cut.

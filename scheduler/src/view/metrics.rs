@@ -18,7 +18,7 @@ use crate::records::Stage;
 /// What has been counted since the scheduler started.
 #[derive(Clone, Debug, Default)]
 pub struct Tallies {
-    /// By cause, and by whether it has succeeded.
+    /// The number of moves, by cause and by whether they succeeded.
     pub moves: BTreeMap<(&'static str, bool), u64>,
     pub failed_commits: u64,
 }

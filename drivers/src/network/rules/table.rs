@@ -11,7 +11,7 @@ pub const TABLE: &str = "hostler";
 
 pub struct Chain {
     pub name: String,
-    /// With its priority. `None` for a chain that is only jumped to.
+    /// The chain's type, hook and priority. `None` for a chain that is only jumped to.
     hook: Option<(NfChainType, NfHook, i32)>,
     rules: Vec<Vec<Statement<'static>>>,
 }

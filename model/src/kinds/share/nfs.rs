@@ -5,7 +5,7 @@ use crate::problem::{Invalid, invalid, nearest, quote};
 
 pub const NFS_PORT: u16 = 2049;
 
-/// Those that leave locks and writes as they are, at least with some value.
+/// The mount options that leave locks and writes as they are, at least with some value.
 const KNOWN: &str = "ac acdirmax acdirmin acregmax acregmin actimeo async clientaddr cto defaults fg hard intr \
     local_lock lock lookupcache max_connect minorversion nconnect nfsvers noac noatime nodev nodiratime noexec \
     nofail noresvport nosharecache nosuid port proto rdma relatime resvport retrans rsize rw sec sharecache sync \

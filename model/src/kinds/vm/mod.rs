@@ -41,7 +41,7 @@ pub struct Vm<R = Id> {
     pub is_kept_running: bool,
     #[serde(flatten)]
     pub hardware: Hardware,
-    /// In boot order.
+    /// The volumes are in boot order.
     pub volumes: Vec<R>,
     pub nics: Vec<R>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

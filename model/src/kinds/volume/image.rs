@@ -80,7 +80,7 @@ impl Download {
         self.url.is_empty()
     }
 
-    /// Without its query, which may be a signature that lets anyone fetch it.
+    /// The URL without its query, which may be a signature that lets anyone fetch the image.
     pub fn public_url(&self) -> String {
         self.url.split_once('?').map_or_else(|| self.url.clone(), |(plain, _)| format!("{plain}?…"))
     }

@@ -42,7 +42,7 @@ impl Draft {
 /// An item of `spec`, read as far as every type is alike.
 struct Listed<'a> {
     fields: Fields<'a>,
-    /// Without its spec.
+    /// The resource's metadata. Its spec is not filled in yet.
     resource: Resource,
     deleted: bool,
     dependencies: Vec<Dependency>,

@@ -91,7 +91,7 @@ impl Application<'_> {
         Ok(())
     }
 
-    /// A VM would run on until its next start, and fail then.
+    /// Refuses a CPU model that no node can run. Otherwise a VM would run on until its next start, and fail then.
     pub(super) fn check_cpu_models(&self) -> Result<()> {
         let mut checked = HashSet::default();
         for listed in self.listed.iter().filter(|listed| !listed.reused) {

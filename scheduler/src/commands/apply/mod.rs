@@ -78,7 +78,7 @@ struct Listed {
 /// One request on its way in. Any error makes the caller undo all that it wrote.
 struct Application<'a> {
     records: &'a mut Records,
-    /// Set while an offline plan makes its nodes up.
+    /// The facts that every node is given while an offline plan makes its nodes up.
     imagined: Option<&'a Facts>,
     request: &'a request::Request,
     /// Which request of its file this is.

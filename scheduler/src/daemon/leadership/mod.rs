@@ -1,4 +1,4 @@
-//! What the owner's thread does around its jobs: it opens the store and, with etcd, waits for its turn to lead.
+//! What the state thread does around its jobs: it opens the store and, with etcd, waits for its turn to lead.
 
 #[cfg(feature = "etcd")]
 mod turns;

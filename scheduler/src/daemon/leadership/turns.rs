@@ -49,7 +49,7 @@ impl Leadership {
         }
     }
 
-    /// `served` is the cluster whose authority the server has. `Ok` is for another's lead.
+    /// `served` is the cluster whose authority the server has. It returns `Ok` when another scheduler leads.
     fn take_turn(&mut self, etcd: &Etcd, served: &mut Option<Id>) -> Result<(), SchedulerError> {
         let Some(mut term) = etcd.campaign()? else {
             if served.is_none()

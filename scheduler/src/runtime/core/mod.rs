@@ -154,7 +154,7 @@ impl Core {
         at: Instant,
     ) -> Result<HeartbeatReply, ApiError> {
         let interval_ms = self.liveness.interval().as_millis().try_into().unwrap_or(u64::MAX);
-        // It is of an assignment that the records know nothing of.
+        // The report is about an assignment that the records know nothing of.
         beat.report.take_if(|_| self.cluster.node(node).is_some_and(Node::is_awaited));
         let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
         let beat = self.liveness.heard(node, beat, at);
@@ -214,7 +214,7 @@ impl Core {
         let was_restoring = self.cluster.is_restoring();
         self.settle_if_due(at)?;
         for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
-            // Nothing is taken from a node of which it is not known what it has.
+            // Nothing is evicted from a node until it is known what that node holds.
             if self.cluster.node(node).is_some_and(Node::is_awaited) {
                 continue;
             }

@@ -44,7 +44,7 @@ impl Core {
         }
     }
 
-    /// A node is believed once for each restore.
+    /// Only a node's first report after a restore is trusted.
     pub fn take_holdings(&mut self, node: Id, key: Fingerprint, holdings: Holdings) -> Result<(), ApiError> {
         if self.check_surveyed(node, key).is_ok() {
             return Err(ApiError::new(ErrorCode::Refused, "no restore is waiting for this node"));
@@ -74,7 +74,7 @@ impl Core {
         if is_due { self.settle() } else { Ok(()) }
     }
 
-    /// With the nodes that have been heard. If it is not stored, they are asked again.
+    /// Settles the restore with the nodes that have reported. If that is not stored, they are asked again.
     pub fn settle(&mut self) -> Result<(), ApiError> {
         let heard = std::mem::take(&mut self.survey.heard);
         self.execute(Command::Settle(&heard)).map(drop)

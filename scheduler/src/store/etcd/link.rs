@@ -96,7 +96,7 @@ impl Link {
         self.tasks.block_on(work)
     }
 
-    /// One try. After a failure, the next is at another member.
+    /// Makes one try. After a failure, the next try goes to another member.
     pub async fn once<T, F: Future<Output = Result<T, Error>>>(
         &self,
         timeout: Duration,
@@ -141,7 +141,7 @@ impl Link {
 }
 
 impl Drop for Link {
-    /// The last handle may be that of one of its own tasks.
+    /// One of the runtime's own tasks may drop the last handle, and a task must not block.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

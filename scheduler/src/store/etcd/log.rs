@@ -62,9 +62,9 @@ fn size((key, value): &Entry<'_>) -> usize {
 /// Which entries are live.
 #[derive(Default)]
 pub struct Layout {
-    /// Oldest first: the pages, and their cost in bytes. Each ends where an entry does.
+    /// Each segment's pages and their cost in bytes, oldest first. A segment ends where an entry does.
     segments: VecDeque<(Range<u64>, usize)>,
-    /// A key → the first page of its entry's segment, and the entry's size.
+    /// For each key, the first page of its entry's segment, and the entry's size.
     live: HashMap<Box<str>, (u64, usize)>,
     live_bytes: usize,
     all_bytes: usize,

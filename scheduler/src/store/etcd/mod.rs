@@ -24,7 +24,7 @@ use crate::config::EtcdConfig;
 use link::{Failure, Link};
 pub use term::Term;
 
-/// For one try of a small call.
+/// How long one try of a small call may take.
 const CALL: Duration = Duration::from_secs(1);
 
 pub struct Etcd {
@@ -44,7 +44,7 @@ impl Etcd {
         self.lease
     }
 
-    /// For one that does not lead: a snapshot that has only the cluster's own record.
+    /// A snapshot that has only the cluster's own record, for a scheduler that does not lead.
     pub fn glance(&self) -> Result<Snapshot, StoreError> {
         self.link.wait(term::glance(&self.link))
     }

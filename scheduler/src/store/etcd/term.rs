@@ -1,4 +1,4 @@
-//! One spell as the leader: its lease, and its reads and writes.
+//! One term as the leader: its lease, and its reads and writes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -134,7 +134,7 @@ pub struct Term {
     lease: i64,
     /// The lease is sure to last until then, by this host's monotonic clock.
     until: watch::Receiver<Instant>,
-    /// They end with the term.
+    /// The tasks that end with the term.
     tasks: JoinSet<()>,
     position: Position,
     layout: Layout,
