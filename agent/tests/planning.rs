@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use hostler_agent::plan::{Action, Fetch, History, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_agent::plan::{Action, DownloadState, History, Hypervisor, Observed, Plan, Setup, plan};
 use hostler_agent::stored::{Desired, Ignored};
 use hostler_agent::{AgentError, Folders};
 use hostler_api::wire::State;
@@ -497,7 +497,7 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
 
     node.observed
         .downloads
-        .insert(download.clone(), Fetch::Under { received: ByteSize::mib(1), length: None });
+        .insert(download.clone(), DownloadState::InProgress { received: ByteSize::mib(1), length: None });
     node.observed.cut_off_since = Some(node.now);
     assert!(node.plan().downloads.contains(&download));
     node.assignment().volumes[0].erase = true;

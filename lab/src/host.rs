@@ -34,7 +34,7 @@ pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 }
 
 /// What tells a process from a later one with the same id. `None` once it has ended.
-fn birthmark(pid: Pid) -> Option<String> {
+fn start_stamp(pid: Pid) -> Option<String> {
     let stat = Process::new(pid.as_raw()).ok()?.stat().ok()?;
     let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     // A first process becomes a zombie only when all others of its namespace have ended.
@@ -85,7 +85,7 @@ impl LabHost<'_> {
         let recorded = fs::read_to_string(self.path(file::INIT)).ok()?;
         let (pid, mark) = recorded.split_once(' ')?;
         let pid = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 1)?);
-        (birthmark(pid)? == mark).then_some(pid)
+        (start_stamp(pid)? == mark).then_some(pid)
     }
 
     pub fn namespace(&self, kind: &str) -> Result<File> {
@@ -146,7 +146,7 @@ impl LabHost<'_> {
         })?;
         let pid = Pid::from_raw(init.id().cast_signed());
         if let Err(error) =
-            fs::write(self.path(file::INIT), format!("{pid} {}", birthmark(pid).unwrap_or_default()))
+            fs::write(self.path(file::INIT), format!("{pid} {}", start_stamp(pid).unwrap_or_default()))
         {
             // Nothing could find it later.
             init.kill()?;

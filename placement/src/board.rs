@@ -9,7 +9,7 @@ use crate::demand::{Demand, Work};
 use crate::fleet::{Fleet, Nodes, Slot};
 use crate::snapshot::{Node, Snapshot};
 use crate::tally::Tally;
-use crate::ties::{self, Pull, Ties};
+use crate::ties::{self, Affinity, Ties};
 
 /// A class is the works that have equal demands. They are placed in the order given.
 pub(crate) struct Class<'a> {
@@ -123,22 +123,27 @@ impl<'a> Board<'a> {
     }
 
     /// Whether a work that is not placed yet could come to satisfy this affinity in some domain.
-    pub fn awaits(&self, pull: &Pull) -> bool {
-        let pending = |tally: &Tally<'_>| if pull.may_lead { tally.pending_outsiders } else { tally.pending };
-        !pull.is_met_inside && pull.tallies.iter().any(|tally| pending(&self.tallies[*tally]) > 0)
+    pub fn awaits(&self, affinity: &Affinity) -> bool {
+        let pending =
+            |tally: &Tally<'_>| if affinity.may_lead { tally.pending_outsiders } else { tally.pending };
+        !affinity.is_met_inside && affinity.tallies.iter().any(|tally| pending(&self.tallies[*tally]) > 0)
     }
 
     /// The class to place next. A VM follows those that it wants to be near; where they want each other, one leads.
     pub fn next(&self) -> Option<usize> {
         let mut best: Option<(bool, usize)> = None;
         for &number in self.order.iter().filter(|number| self.classes[**number].left() > 0) {
-            let mut awaiting =
-                self.classes[number].ties.pulls.iter().filter(|pull| self.awaits(pull)).peekable();
+            let mut awaiting = self.classes[number]
+                .ties
+                .affinities
+                .iter()
+                .filter(|affinity| self.awaits(affinity))
+                .peekable();
             if awaiting.peek().is_none() {
                 return Some(number);
             }
             let has_company =
-                awaiting.flat_map(|pull| &pull.tallies).all(|tally| !self.tallies[*tally].is_empty());
+                awaiting.flat_map(|affinity| &affinity.tallies).all(|tally| !self.tallies[*tally].is_empty());
             if best.is_none_or(|(had_company, _)| has_company && !had_company) {
                 best = Some((has_company, number));
             }
@@ -177,8 +182,12 @@ impl<'a> Board<'a> {
     }
 
     /// The first of the affinity's tallies that counts no VM in this node's domain.
-    pub fn unmet(&self, pull: &Pull, slot: Slot) -> Option<usize> {
-        pull.tallies.iter().copied().find(|tally| !pull.is_met_inside && !self.tallies[*tally].covers(slot))
+    pub fn unmet(&self, affinity: &Affinity, slot: Slot) -> Option<usize> {
+        affinity
+            .tallies
+            .iter()
+            .copied()
+            .find(|tally| !affinity.is_met_inside && !self.tallies[*tally].covers(slot))
     }
 
     /// A VM may go ahead of those that it wants to be near, on the promise that they follow. One that could lead
@@ -186,23 +195,23 @@ impl<'a> Board<'a> {
     #[inline]
     pub fn conflict(&self, Move { class, slot }: Move, is_hopeful: bool) -> Option<Conflict> {
         let ties = &self.classes[class].ties;
-        for bar in &ties.bars {
-            let tally = &self.tallies[bar.tally];
+        for exclusion in &ties.exclusions {
+            let tally = &self.tallies[exclusion.tally];
             if tally.covers(slot) {
-                return Some(Conflict::Barred(bar.tally));
+                return Some(Conflict::Barred(exclusion.tally));
             }
-            if bar.is_inner && tally.domain_of(slot).is_some() {
-                return Some(Conflict::BarredInside(bar.tally));
+            if exclusion.is_inner && tally.domain_of(slot).is_some() {
+                return Some(Conflict::BarredInside(exclusion.tally));
             }
         }
-        ties.pulls.iter().find_map(|pull| {
-            let mut tallies = pull.tallies.iter().map(|number| (*number, &self.tallies[*number]));
+        ties.affinities.iter().find_map(|affinity| {
+            let mut tallies = affinity.tallies.iter().map(|number| (*number, &self.tallies[*number]));
             if let Some((number, _)) = tallies.clone().find(|(_, tally)| tally.domain_of(slot).is_none()) {
                 return Some(Conflict::NoTopology(number));
             }
-            let unmet = self.unmet(pull, slot)?;
-            let leads = pull.may_lead && tallies.all(|(_, tally)| tally.is_empty());
-            let promises = (is_hopeful || !pull.may_lead) && self.awaits(pull);
+            let unmet = self.unmet(affinity, slot)?;
+            let leads = affinity.may_lead && tallies.all(|(_, tally)| tally.is_empty());
+            let promises = (is_hopeful || !affinity.may_lead) && self.awaits(affinity);
             (!leads && !promises).then_some(Conflict::Alone(unmet))
         })
     }
@@ -248,10 +257,12 @@ impl<'a> Board<'a> {
     }
 
     /// The class of a VM that was placed ahead of the VMs that it must be near, if none of those can join it any more.
-    pub fn broken_promise(&self) -> Option<usize> {
+    pub fn stranded_leader(&self) -> Option<usize> {
         let is_broken = |made: &&Move| {
-            let mut pulls = self.classes[made.class].ties.pulls.iter();
-            pulls.any(|pull| !pull.may_lead && !self.awaits(pull) && self.unmet(pull, made.slot).is_some())
+            let mut affinities = self.classes[made.class].ties.affinities.iter();
+            affinities.any(|affinity| {
+                !affinity.may_lead && !self.awaits(affinity) && self.unmet(affinity, made.slot).is_some()
+            })
         };
         self.moves.iter().find(is_broken).map(|made| made.class)
     }

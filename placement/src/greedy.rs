@@ -61,15 +61,15 @@ pub(crate) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usiz
         // The ranking holds for as long as a move changes no other node's score.
         let ties = &board.classes[class].ties;
         if (!board.is_cautious || ties.marks.is_empty())
-            && ties.pulls.is_empty()
+            && ties.affinities.is_empty()
             && ties.preferences.is_empty()
-            && ties.bars.iter().all(|bar| board.tallies[bar.tally].is_local(slot))
+            && ties.exclusions.iter().all(|exclusion| board.tallies[exclusion.tally].is_local(slot))
         {
             ranking.set(slot, ranking.scorer.of(board, slot));
             current = Some(ranking);
         }
     }
-    board.broken_promise().map_or(Ok(()), Err)
+    board.stranded_leader().map_or(Ok(()), Err)
 }
 
 /// The last resort for a request that is too large to search: tries once more, and then packs tightly. Each try

@@ -15,7 +15,7 @@ use hostler_model::value::Effect;
 
 use crate::board::{Board, Move};
 use crate::fleet::Slot;
-use crate::ties::Bar;
+use crate::ties::Exclusion;
 
 const USE_BITS: u32 = 31;
 const WEIGHT_BITS: u32 = 23;
@@ -67,13 +67,13 @@ impl Scorer {
         let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).collect();
         let node_preferences: Vec<_> =
             class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
-        let (preferences, pulls) = (&class.ties.preferences, &class.ties.pulls);
+        let (preferences, affinities) = (&class.ties.preferences, &class.ties.affinities);
         let inviting = board.inviting(number);
         if inviting.is_none()
             && tainted.is_empty()
             && node_preferences.is_empty()
             && preferences.is_empty()
-            && pulls.is_empty()
+            && affinities.is_empty()
         {
             return Self { class: number, strategy, upper: Vec::new() };
         }
@@ -95,7 +95,7 @@ impl Scorer {
                 .for_each(|(slot, count)| weights[slot] += i64::from(*weight) * i64::from(count));
         }
         let upper = (0..fleet.len()).map(|slot| {
-            let has_company = pulls.iter().all(|pull| board.unmet(pull, slot).is_none());
+            let has_company = affinities.iter().all(|affinity| board.unmet(affinity, slot).is_none());
             let untainted = ((1u64 << TAINT_BITS) - 1).saturating_sub(taints[slot]);
             let weight =
                 (weights[slot] + (1 << (WEIGHT_BITS - 1))).clamp(0, (1 << WEIGHT_BITS) - 1).cast_unsigned();
@@ -116,8 +116,9 @@ impl Scorer {
     pub fn score_all(&self, board: &Board<'_>, scores: &mut [u64]) {
         let class = &board.classes[self.class];
         let needs = class.demand.needs;
-        let is_unbarred = |bar: &Bar| !bar.is_inner && board.tallies[bar.tally].is_empty();
-        if !class.ties.pulls.is_empty() || !class.ties.bars.iter().all(is_unbarred) {
+        let is_unbarred =
+            |exclusion: &Exclusion| !exclusion.is_inner && board.tallies[exclusion.tally].is_empty();
+        if !class.ties.affinities.is_empty() || !class.ties.exclusions.iter().all(is_unbarred) {
             return class.shortlist.ones().for_each(|slot| scores[slot] = self.of(board, slot));
         }
         for slot in class.shortlist.ones().filter(|slot| board.free[*slot].holds(needs)) {

@@ -105,9 +105,11 @@ struct Search<'b, 'a> {
 
 /// Takes an empty board, and leaves it full or else empty.
 pub(crate) fn fill(board: &mut Board<'_>, strategy: Strategy, effort: &mut Effort) -> End {
-    let pulls = board.classes.iter().flat_map(|class| &class.ties.pulls);
-    let contested: HashSet<_> =
-        pulls.filter(|pull| pull.may_lead && board.awaits(pull)).flat_map(|pull| &pull.tallies).collect();
+    let affinities = board.classes.iter().flat_map(|class| &class.ties.affinities);
+    let contested: HashSet<_> = affinities
+        .filter(|affinity| affinity.may_lead && board.awaits(affinity))
+        .flat_map(|affinity| &affinity.tallies)
+        .collect();
     let is_order_sensitive = board
         .classes
         .iter()
@@ -172,7 +174,7 @@ impl Search<'_, '_> {
                 return Some(End::Paused);
             }
             let untried = match self.board.next() {
-                _ if self.board.broken_promise().is_some() => Vec::new(),
+                _ if self.board.stranded_leader().is_some() => Vec::new(),
                 None => return Some(End::Found),
                 Some(_) if self.is_hopeless()? => Vec::new(),
                 Some(class) => self.options(class)?,
@@ -217,12 +219,13 @@ impl Search<'_, '_> {
 
     fn are_twins(&self, a: Slot, b: Slot) -> bool {
         let board = &self.board;
-        let may_hold_a_promise =
-            |made: &Move| [a, b].contains(&made.slot) && !board.classes[made.class].ties.pulls.is_empty();
+        let may_hold_a_promise = |made: &Move| {
+            [a, b].contains(&made.slot) && !board.classes[made.class].ties.affinities.is_empty()
+        };
         let mut waiting = board.classes.iter().filter(|class| class.left() > 0);
         board.free[a] == board.free[b]
             && waiting.all(|class| class.shortlist.contains(a) == class.shortlist.contains(b))
-            && board.tallies.iter().all(|tally| tally.confuses(a, b))
+            && board.tallies.iter().all(|tally| tally.is_symmetric_in(a, b))
             && !board.moves.iter().any(may_hold_a_promise)
     }
 
@@ -312,7 +315,7 @@ impl Search<'_, '_> {
         let mut rivals: HashMap<usize, (usize, Nodes)> = HashMap::default();
         for (class, open) in waiting {
             let class = &self.board.classes[*class];
-            let mut barring: Vec<_> = class.ties.bars.iter().map(|bar| bar.tally).collect();
+            let mut barring: Vec<_> = class.ties.exclusions.iter().map(|exclusion| exclusion.tally).collect();
             barring.dedup();
             for tally in barring.into_iter().filter(|tally| class.ties.marks.contains(tally)) {
                 let (works, nodes) = rivals.entry(tally).or_default();

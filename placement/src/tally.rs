@@ -105,7 +105,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Whether swapping the two nodes would leave this tally as it is.
-    pub fn confuses(&self, a: Slot, b: Slot) -> bool {
+    pub fn is_symmetric_in(&self, a: Slot, b: Slot) -> bool {
         match (self.domain_of(a), self.domain_of(b)) {
             (Some(of_a), Some(of_b)) if of_a != of_b => {
                 self.is_local(a) && self.is_local(b) && self.covers(a) == self.covers(b)

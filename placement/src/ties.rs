@@ -19,15 +19,15 @@ pub(crate) const MOST: usize = 1_000_000;
 pub(crate) struct Ties {
     /// The tallies that count this demand. Each is listed once for each VM that it counts.
     pub marks: Vec<usize>,
-    pub bars: Vec<Bar>,
-    pub pulls: Vec<Pull>,
+    pub exclusions: Vec<Exclusion>,
+    pub affinities: Vec<Affinity>,
     /// The tallies that it prefers or avoids, each with the weight of one neighbour.
     pub preferences: Vec<(usize, i32)>,
 }
 
 /// A required anti-affinity: the work cannot be in a domain that the tally covers.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Bar {
+pub(crate) struct Exclusion {
     pub tally: usize,
     /// The work's own VMs exclude each other, so it fits in no domain.
     pub is_inner: bool,
@@ -35,7 +35,7 @@ pub(crate) struct Bar {
 
 /// One VM's required affinity: it must be in a domain that each of the tallies covers.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Pull {
+pub(crate) struct Affinity {
     pub tallies: Vec<usize>,
     /// It matches its own terms, and so may be the first of its group.
     pub may_lead: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Pull {
 
 impl Ties {
     pub fn is_drawn_to(&self, tally: usize) -> bool {
-        self.pulls.iter().any(|pull| !pull.is_met_inside && pull.tallies.contains(&tally))
+        self.affinities.iter().any(|affinity| !affinity.is_met_inside && affinity.tallies.contains(&tally))
     }
 }
 
@@ -59,7 +59,7 @@ struct Builder<'a, S> {
     numbers: HashMap<Counted<'a>, usize>,
     ties: Vec<Ties>,
     marks: Vec<(usize, Part)>,
-    bars: Vec<(usize, Part)>,
+    exclusions: Vec<(usize, Part)>,
 }
 
 /// Returns the tallies, and each demand's ties.
@@ -76,7 +76,7 @@ pub(crate) fn build<'a>(
         numbers: HashMap::default(),
         ties: demands.iter().map(|_| Ties::default()).collect(),
         marks: Vec::new(),
-        bars: Vec::new(),
+        exclusions: Vec::new(),
     };
     // A VM that is checked again where it stands is not its own neighbour.
     let revisited: HashSet<_> = works.iter().flat_map(|work| &work.placed).copied().collect();
@@ -122,7 +122,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
             for (member, port) in demand.ports.iter().enumerate() {
                 let (tally, is_new) = self.tally(Counted::Port(*port));
                 self.marks.push((tally, (number, member)));
-                self.bars.push((tally, (number, member)));
+                self.exclusions.push((tally, (number, member)));
                 for vm in self.snapshot.vms_with_port(*port).take_while(|_| is_new) {
                     self.count(tally, &vm, revisited);
                 }
@@ -140,7 +140,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
         for (part, network) in links() {
             for other in self.snapshot.overlapping_nat_networks(network.id) {
                 let (tally, is_new) = self.tally(Counted::Nat(other));
-                self.bars.push((tally, part));
+                self.exclusions.push((tally, part));
                 let nodes = self.snapshot.nodes_on_network(other.id).take_while(|_| is_new);
                 nodes
                     .filter_map(|node| self.fleet.slot(node))
@@ -156,7 +156,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
     fn heed(&mut self, tally: usize, part: Part, weight: Option<i32>) {
         match weight {
             Some(weight) => self.ties[part.0].preferences.push((tally, weight)),
-            None => self.bars.push((tally, part)),
+            None => self.exclusions.push((tally, part)),
         }
     }
 
@@ -195,7 +195,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
         let counted = terms(guest)
             .map(|term| Counted::Matching { selectors: selectors.clone(), key: &term.topology_key });
         let tallies = counted.map(|counted| self.tally(counted).0).collect();
-        self.ties[part.0].pulls.push(Pull { tallies, may_lead, is_met_inside });
+        self.ties[part.0].affinities.push(Affinity { tallies, may_lead, is_met_inside });
     }
 
     /// Counts the placed VMs whose terms may be about the guests.
@@ -265,15 +265,15 @@ impl<'a, S: Snapshot> Builder<'a, S> {
             *first = member.min(*first);
             *last = member.max(*last);
         }
-        for (tally, (number, member)) in self.bars {
+        for (tally, (number, member)) in self.exclusions {
             let is_inner = marked.get(&(tally, number)).is_some_and(|parts| *parts != (member, member));
-            self.ties[number].bars.push(Bar { tally, is_inner });
+            self.ties[number].exclusions.push(Exclusion { tally, is_inner });
         }
         for ties in &mut self.ties {
-            ties.bars.sort();
-            ties.bars.dedup();
-            ties.pulls.sort();
-            ties.pulls.dedup();
+            ties.exclusions.sort();
+            ties.exclusions.dedup();
+            ties.affinities.sort();
+            ties.affinities.dedup();
         }
         (self.tallies, self.ties)
     }

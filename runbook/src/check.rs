@@ -7,12 +7,12 @@ use hostler_model::document::{Path, Segment};
 use hostler_model::limits;
 use hostler_model::problem::{Problem, quote, suggest};
 
-use super::action::{Action, Apply, Foreseen};
+use super::action::{Action, Apply, PreviewedRequest};
 use super::value::{Scope, Text, if_known};
 use crate::steps::{Runbook, Step};
 
 /// By the index of the step: the request of an `apply`, if it can be read yet.
-pub type Requests = Vec<Option<Foreseen>>;
+pub type Requests = Vec<Option<PreviewedRequest>>;
 
 impl Step {
     fn texts(&self) -> Vec<&Text> {
@@ -136,12 +136,12 @@ fn reference(
 pub async fn plan(runbook: &Runbook, requests: &Requests, frontend: &dyn Frontend) -> Result<Option<Plan>> {
     let applies =
         runbook.steps.iter().zip(requests).filter(|(step, _)| matches!(step.action, Action::Apply(_)));
-    let mut foreseen = Vec::new();
+    let mut previewed = Vec::new();
     let mut is_guess = false;
     for (step, request) in applies {
         is_guess |= request.as_ref().is_none_or(|request| request.has_stand_ins);
         match request {
-            Some(request) => foreseen.push(request),
+            Some(request) => previewed.push(request),
             None => frontend.say(&format!(
                 "The request of step {} depends on earlier steps, so it is not planned.",
                 step.id
@@ -149,22 +149,22 @@ pub async fn plan(runbook: &Runbook, requests: &Requests, frontend: &dyn Fronten
         }
     }
     match paths::client_file() {
-        _ if foreseen.is_empty() => Ok(None),
+        _ if previewed.is_empty() => Ok(None),
         None => {
             frontend.say("No cluster is configured, so the requests are checked but not planned.");
             Ok(None)
         }
-        Some(file) => ask(&paths::client_from(&file)?, &foreseen, is_guess, frontend).await,
+        Some(file) => ask(&paths::client_from(&file)?, &previewed, is_guess, frontend).await,
     }
 }
 
 async fn ask(
     client: &Client,
-    foreseen: &[&Foreseen],
+    previewed: &[&PreviewedRequest],
     is_guess: bool,
     frontend: &dyn Frontend,
 ) -> Result<Option<Plan>> {
-    let all = foreseen.iter().flat_map(|own| {
+    let all = previewed.iter().flat_map(|own| {
         own.input.file.requests.iter().enumerate().map(move |(index, request)| (*own, index, request))
     });
     let mut all: Vec<_> = all.collect();
@@ -178,7 +178,7 @@ async fn ask(
     let body = hostler_model::request::to_json(
         &all.iter().map(|(_, _, request)| (*request).clone()).collect::<Vec<_>>(),
     );
-    let options = PlanOptions { prune: foreseen.iter().all(|request| request.prune), brief: true };
+    let options = PlanOptions { prune: previewed.iter().all(|request| request.prune), brief: true };
     let mut refusal = match client.plan(&body, options).await {
         Err(ClientError::Refused(refusal)) if !refusal.problems.is_empty() => refusal,
         answer => return Ok(Some(answer?)),

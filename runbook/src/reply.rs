@@ -23,14 +23,14 @@ pub struct Reply {
     pub errors: String,
 }
 
-pub struct Miss {
+pub struct TryFailure {
     pub why: String,
     pub reply: Option<Box<Reply>>,
     /// It may have taken effect, and there is no telling.
     pub is_unclear: bool,
 }
 
-impl Miss {
+impl TryFailure {
     pub fn clear(why: impl std::fmt::Display) -> Self {
         Self { why: why.to_string(), reply: None, is_unclear: false }
     }

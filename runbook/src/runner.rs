@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::action::{Action, Ready};
 use super::capture::Query;
 use super::journal::{Entry, Journal};
-use super::reply::{Miss, Reply};
+use super::reply::{Reply, TryFailure};
 use super::steps::{Runbook, Step};
 use super::value::{Scope, Setting, Tree};
 use hostler_client::error::bad_input;
@@ -183,7 +183,7 @@ impl<'a> Task<'a> {
                         Err(why) => (why, self.show(&reply, true), is_once),
                     }
                 }
-                Err(Miss { why, reply, is_unclear }) => {
+                Err(TryFailure { why, reply, is_unclear }) => {
                     let shown = reply
                         .map(|reply| self.show(&reply, self.ready.shows_itself() || reply.status < 300))
                         .unwrap_or_default();

@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 
 use super::download_policy::{Policy, own_addresses};
 use crate::notifier::Notifier;
-use crate::plan::Fetch;
+use crate::plan::DownloadState;
 use crate::stored::image_cache::{check_room, new_draft, tidy, unwritable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -36,7 +36,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(600);
 const SLOW_FACTOR: u32 = 20;
 
 struct Task {
-    state: watch::Receiver<Fetch>,
+    state: watch::Receiver<DownloadState>,
     /// Shared by the tasks of one checksum, which may have different URLs.
     turn: Arc<Mutex<()>>,
     handle: JoinHandle<()>,
@@ -67,7 +67,7 @@ impl Downloads {
         self.policy.send_replace(policy);
     }
 
-    pub fn states(&self) -> BTreeMap<Download, Fetch> {
+    pub fn states(&self) -> BTreeMap<Download, DownloadState> {
         self.tasks.iter().map(|(download, task)| (download.clone(), task.state.borrow().clone())).collect()
     }
 
@@ -84,7 +84,8 @@ impl Downloads {
             }
             let twin = self.tasks.iter().find(|(other, _)| other.checksum == download.checksum);
             let turn = twin.map(|(_, task)| task.turn.clone()).unwrap_or_default();
-            let (sender, state) = watch::channel(Fetch::Under { received: ByteSize(0), length: None });
+            let (sender, state) =
+                watch::channel(DownloadState::InProgress { received: ByteSize(0), length: None });
             let fetcher = Fetcher {
                 download: download.clone(),
                 cache: self.cache.clone(),
@@ -103,13 +104,13 @@ impl Downloads {
 struct Fetcher {
     download: Download,
     cache: PathBuf,
-    state: watch::Sender<Fetch>,
+    state: watch::Sender<DownloadState>,
     policy: watch::Receiver<Policy>,
     changed: Notifier<()>,
 }
 
 impl Fetcher {
-    fn tell(&self, state: Fetch) {
+    fn tell(&self, state: DownloadState) {
         if self.state.send_replace(state) != *self.state.borrow() {
             self.changed.send(());
         }
@@ -127,9 +128,9 @@ impl Fetcher {
             if self.download.is_upload() {
                 drop(held);
                 self.tell(if is_cached {
-                    Fetch::Cached
+                    DownloadState::Cached
                 } else {
-                    Fetch::Under { received: ByteSize(0), length: None }
+                    DownloadState::InProgress { received: ByteSize(0), length: None }
                 });
                 tokio::time::sleep(UPLOAD_POLL).await;
                 continue;
@@ -139,7 +140,7 @@ impl Fetcher {
             failures = if result.is_ok() { 0 } else { failures + 1 };
             let mut delay = Duration::from_secs(1 << failures.min(4));
             match result {
-                Ok(()) => self.tell(Fetch::Cached),
+                Ok(()) => self.tell(DownloadState::Cached),
                 Err(fault) => {
                     let lasting = fault.is_lasting() || failures >= TRIES;
                     if lasting {
@@ -149,7 +150,7 @@ impl Fetcher {
                     if failures <= TRIES {
                         tracing::warn!("{message}");
                     }
-                    self.tell(Fetch::Failed(Fault::lasting_if(lasting, message)));
+                    self.tell(DownloadState::Failed(Fault::lasting_if(lasting, message)));
                 }
             }
             tokio::time::sleep(delay).await;
@@ -197,7 +198,7 @@ impl Fetcher {
             if told.elapsed() >= PROGRESS_EVERY {
                 told = Instant::now();
                 check_room(&self.cache, ByteSize(0))?;
-                self.tell(Fetch::Under { received: ByteSize(received), length });
+                self.tell(DownloadState::InProgress { received: ByteSize(received), length });
             }
         }
         let found = hex::encode(sum.finish());

@@ -39,7 +39,7 @@ pub use action::{Action, Step};
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
 pub use history::History;
-pub use observed::{Fetch, Hypervisor, Observed};
+pub use observed::{DownloadState, Hypervisor, Observed};
 pub use snapshot::SnapshotWork;
 
 /// What is fixed for a run of the agent.

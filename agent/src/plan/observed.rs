@@ -23,7 +23,7 @@ pub struct Observed {
     pub pools: BTreeMap<PoolKey, Result<Survey, Fault>>,
     /// When each pool was first asked about.
     pub first_seen: BTreeMap<PoolKey, Instant>,
-    pub downloads: BTreeMap<Download, Fetch>,
+    pub downloads: BTreeMap<Download, DownloadState>,
     pub address: Option<IpAddr>,
     pub surroundings: Seen,
     /// The wiring that was last worked on, and how it fared.
@@ -61,8 +61,8 @@ pub struct Hypervisor {
 
 /// How far an image's download has come.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fetch {
-    Under { received: ByteSize, length: Option<ByteSize> },
+pub enum DownloadState {
+    InProgress { received: ByteSize, length: Option<ByteSize> },
     Cached,
     Failed(Fault),
 }

@@ -10,7 +10,7 @@ use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::kinds::{Download, Image};
 
-use super::{Action, Blocker, Fetch, Planner, reached};
+use super::{Action, Blocker, DownloadState, Planner, reached};
 
 /// The first node to call a new share blank makes its folder. A node where the path is no mount may only have
 /// forgotten to mount it, so it gives the others this long to speak first.
@@ -149,12 +149,12 @@ impl<'a> Planner<'a> {
     fn downloaded(&mut self, download: &Download) -> Result<(), Blocker> {
         self.plan.downloads.insert(download.clone());
         match self.observed.downloads.get(download).ok_or_else(Blocker::quietly)? {
-            Fetch::Cached => Ok(()),
-            Fetch::Failed(fault) => Err(fault.clone().into()),
-            Fetch::Under { .. } if download.is_upload() => {
+            DownloadState::Cached => Ok(()),
+            DownloadState::Failed(fault) => Err(fault.clone().into()),
+            DownloadState::InProgress { .. } if download.is_upload() => {
                 Err(Blocker::Waiting("waiting for `hostler volume import`".to_owned()))
             }
-            Fetch::Under { received, length } => {
+            DownloadState::InProgress { received, length } => {
                 let of = length.map(|length| format!(" of {}", length.human())).unwrap_or_default();
                 Err(Blocker::Waiting(format!("downloading {download}: {}{of}", received.human())))
             }

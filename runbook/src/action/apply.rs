@@ -52,7 +52,7 @@ pub struct Ready {
 }
 
 /// A step's request, as far as it can be read before any step has run.
-pub struct Foreseen {
+pub struct PreviewedRequest {
     pub input: Input,
     pub has_stand_ins: bool,
     pub prune: bool,
@@ -133,7 +133,7 @@ impl Apply {
         folder: &Path,
         scope: &Scope,
         written: &[PathBuf],
-    ) -> anyhow::Result<Option<Foreseen>> {
+    ) -> anyhow::Result<Option<PreviewedRequest>> {
         let refuse = |problem| {
             anyhow::Error::from(FileProblems {
                 file: runbook.to_owned(),
@@ -163,12 +163,12 @@ impl Apply {
         }
         let input = parsed.transpose().map(|parsed| Input::named(&path, parsed)).transpose()?;
         let has_stand_ins = settings.values().any(|given| *given == Given::Unknown);
-        Ok(input.map(|input| Foreseen { input, has_stand_ins, prune: self.prune }))
+        Ok(input.map(|input| PreviewedRequest { input, has_stand_ins, prune: self.prune }))
     }
 
     pub fn check_reference(
         path: &document::Path,
-        request: Option<&Foreseen>,
+        request: Option<&PreviewedRequest>,
     ) -> std::result::Result<(), Invalid> {
         let key = |depth: usize, choices: &[&str], what: &str| match path.rest.get(depth) {
             None => Ok(None),

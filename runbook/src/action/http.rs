@@ -12,7 +12,7 @@ use reqwest::{Certificate, Method, Url};
 
 use super::{Expected, file};
 use crate::capture::parse_xml;
-use crate::reply::{Miss, Reply};
+use crate::reply::{Reply, TryFailure};
 use crate::value::{LIMIT, Pairs, Result, Scope, Setting, Text, Tree, if_known};
 use hostler_client::{escape, parse_duration};
 
@@ -311,13 +311,13 @@ impl Ready {
         format!("{} {}{}", self.method, self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    pub async fn act(&self, left: Option<Duration>) -> std::result::Result<Reply, Miss> {
+    pub async fn act(&self, left: Option<Duration>) -> std::result::Result<Reply, TryFailure> {
         let timeout = left.map_or(self.timeout, |left| left.min(self.timeout));
         let failed = |error: reqwest::Error| {
             let error = error.without_url();
             let cause = if error.is_timeout() { "it timed out".to_owned() } else { root_cause(&error) };
             let why = format!("{} got no answer: {cause}", self.target());
-            if error.is_connect() { Miss::clear(why) } else { Miss::unclear(why) }
+            if error.is_connect() { TryFailure::clear(why) } else { TryFailure::unclear(why) }
         };
         let mut request = self
             .client
@@ -335,7 +335,7 @@ impl Ready {
             if body.len() > LIMIT {
                 let why =
                     format!("the response to {} is past the limit of {} MiB", self.target(), LIMIT >> 20);
-                return Err(Miss { is_unclear: status.is_success(), ..Miss::clear(why) });
+                return Err(TryFailure { is_unclear: status.is_success(), ..TryFailure::clear(why) });
             }
         }
         let header = |(name, value): (&HeaderName, &HeaderValue)| {
@@ -351,7 +351,10 @@ impl Ready {
         let hint = if status.is_redirection() { ", and redirects are not followed" } else { "" };
         // A gateway that has given up does not know either, and a success or a pointer to the result has made something.
         let is_unclear = matches!(status.as_u16(), 200..=299 | 302 | 303 | 504);
-        Err(Miss { is_unclear, ..Miss::clear(format!("{} was answered with {status}{hint}", self.target())) }
-            .with(reply))
+        Err(TryFailure {
+            is_unclear,
+            ..TryFailure::clear(format!("{} was answered with {status}{hint}", self.target()))
+        }
+        .with(reply))
     }
 }

@@ -14,9 +14,9 @@ use hostler_model::fields::{Fields, Table};
 use hostler_model::value::fold;
 use serde_json::{Map, Value};
 
-pub use apply::{Apply, Foreseen};
+pub use apply::{Apply, PreviewedRequest};
 
-use super::reply::{Miss, Reply};
+use super::reply::{Reply, TryFailure};
 use super::value::{Result, Scope, Text};
 
 pub const KINDS: &[&str] = &["apply", "http", "run", "file"];
@@ -144,7 +144,7 @@ impl Ready {
         left: Option<Duration>,
         is_quiet: bool,
         frontend: &dyn Frontend,
-    ) -> std::result::Result<Reply, Miss> {
+    ) -> std::result::Result<Reply, TryFailure> {
         let yielded = match self {
             Self::Http(http) => return http.act(left).await,
             Self::Program(program) => return program.act(left, (!is_quiet).then_some(frontend)).await,
@@ -153,7 +153,7 @@ impl Ready {
         };
         yielded
             .map(|yielded| Reply::new(0, yielded.to_string().into_bytes()))
-            .map_err(|error| Miss::clear(format!("{error:#}")))
+            .map_err(|error| TryFailure::clear(format!("{error:#}")))
     }
 
     /// What it yields without a capture.

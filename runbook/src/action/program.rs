@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 use tokio::process::Command;
 
 use super::{Expected, file};
-use crate::reply::{Miss, Reply};
+use crate::reply::{Reply, TryFailure};
 use crate::value::{LIMIT, Pairs, Result, Scope, Setting, Text, Tree, if_known};
 use hostler_client::{Frontend, parse_duration};
 
@@ -170,9 +170,9 @@ impl Ready {
         &self,
         left: Option<Duration>,
         shown_on: Option<&dyn Frontend>,
-    ) -> std::result::Result<Reply, Miss> {
+    ) -> std::result::Result<Reply, TryFailure> {
         let (name, arguments) =
-            self.command.split_first().ok_or_else(|| Miss::clear("there is no program"))?;
+            self.command.split_first().ok_or_else(|| TryFailure::clear("there is no program"))?;
         let mut command = Command::new(if name.contains('/') { self.folder.join(name) } else { name.into() });
         command.args(arguments).envs(self.env.iter().cloned()).current_dir(&self.folder).kill_on_drop(true);
         command
@@ -186,7 +186,7 @@ impl Ready {
             command.process_group(0);
         }
         let mut child =
-            command.spawn().map_err(|error| Miss::clear(format!("cannot run {name}: {error}")))?;
+            command.spawn().map_err(|error| TryFailure::clear(format!("cannot run {name}: {error}")))?;
         let input = child.stdin.take();
         let output = child.stdout.take();
         let errors = child.stderr.take();
@@ -224,19 +224,22 @@ impl Ready {
             Reply { errors: String::from_utf8_lossy(&complained).into_owned(), ..Reply::new(0, said) };
         let status = match ended {
             Ok(Ok(status)) => status,
-            Ok(Err(error)) => return Err(Miss::unclear(format!("cannot wait for {name}: {error}"))),
-            Err(_) => return Err(Miss::unclear(format!("{name} timed out, and was killed")).with(reply)),
+            Ok(Err(error)) => return Err(TryFailure::unclear(format!("cannot wait for {name}: {error}"))),
+            Err(_) => {
+                return Err(TryFailure::unclear(format!("{name} timed out, and was killed")).with(reply));
+            }
         };
         let Some(code) = status.code() else {
-            return Err(Miss::unclear(format!("{name} ended with {status}")).with(reply));
+            return Err(TryFailure::unclear(format!("{name} ended with {status}")).with(reply));
         };
         reply.status = code.into();
         match self.expected.allows(reply.status) {
             true if is_whole => Ok(reply),
-            true => {
-                Err(Miss::unclear(format!("the output of {name} is past the limit of {} MiB", LIMIT >> 20)))
-            }
-            false => Err(Miss::clear(format!("{name} exited with status {code}")).with(reply)),
+            true => Err(TryFailure::unclear(format!(
+                "the output of {name} is past the limit of {} MiB",
+                LIMIT >> 20
+            ))),
+            false => Err(TryFailure::clear(format!("{name} exited with status {code}")).with(reply)),
         }
     }
 }

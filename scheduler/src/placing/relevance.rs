@@ -8,29 +8,29 @@ use crate::records::{Node, Record, Records, Resource};
 
 /// Which waiting requests are meant. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Whom {
+enum Audience {
     #[default]
     Nobody,
     /// Requests with a VM that has to be near another, or that uses what another request owns.
-    Followers,
+    NearOthers,
     /// Requests with a rule that looks at labels.
-    Choosers,
+    SelectingByLabel,
     All,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Relevance {
-    helps: Whom,
+    helps: Audience,
     /// Any request may now wait for another reason.
     alters_reasons: bool,
 }
 
 impl Relevance {
-    pub const HELPS_ALL: Self = Self::helping(Whom::All);
+    pub const HELPS_ALL: Self = Self::helping(Audience::All);
     /// The relevance of a request that has just been placed.
-    pub const PLACED: Self = Self::helping(Whom::Followers);
+    pub const PLACED: Self = Self::helping(Audience::NearOthers);
 
-    const fn helping(helps: Whom) -> Self {
+    const fn helping(helps: Audience) -> Self {
         Self { helps, alters_reasons: false }
     }
 
@@ -64,28 +64,31 @@ fn offers_more(old: &Node, new: &Node) -> bool {
 
 pub fn relevance(records: &Records, old: Option<&Record>, new: Option<&Record>) -> Relevance {
     // A placed VM's anti-affinity can keep out any newcomer, by the labels of either or of their nodes.
-    let by_labels = if records.has_affinity_terms() { Whom::All } else { Whom::Choosers };
+    let by_labels = if records.has_affinity_terms() { Audience::All } else { Audience::SelectingByLabel };
     let helps = match (old, new) {
-        (Some(Record::Node(old)), Some(Record::Node(new))) if offers_more(old, new) => Whom::All,
+        (Some(Record::Node(old)), Some(Record::Node(new))) if offers_more(old, new) => Audience::All,
         (Some(Record::Node(old)), Some(Record::Node(new))) => {
             let is_relabelled = old.labels != new.labels;
             let alters_reasons = (&old.condition, old.unschedulable, &old.taints, &old.facts)
                 != (&new.condition, new.unschedulable, &new.taints, &new.facts);
-            return Relevance { helps: if is_relabelled { by_labels } else { Whom::Nobody }, alters_reasons };
+            return Relevance {
+                helps: if is_relabelled { by_labels } else { Audience::Nobody },
+                alters_reasons,
+            };
         }
-        (Some(Record::Node(_)), None) | (None, Some(Record::Node(_))) => Whom::All,
-        (_, Some(Record::Cluster(_) | Record::Restore(_))) => Whom::All,
+        (Some(Record::Node(_)), None) | (None, Some(Record::Node(_))) => Audience::All,
+        (_, Some(Record::Cluster(_) | Record::Restore(_))) => Audience::All,
         (Some(Record::Request(old)), Some(Record::Request(new)))
             if !new.annotations.has_same_rules(&old.annotations) =>
         {
-            Whom::All
+            Audience::All
         }
         (Some(Record::Resource(old)), Some(Record::Resource(new))) => of_edit(old, new, by_labels),
-        (Some(Record::Resource(old)), None) if old.node.is_some() || !old.is_local() => Whom::All,
+        (Some(Record::Resource(old)), None) if old.node.is_some() || !old.is_local() => Audience::All,
         // It frees no room, but its request may now fit without it.
-        (Some(Record::Resource(old)), None) if records.request(&old.owner).is_some() => Whom::All,
-        (None, Some(Record::Resource(new))) if new.node.is_some() => Whom::Followers,
-        _ => Whom::Nobody,
+        (Some(Record::Resource(old)), None) if records.request(&old.owner).is_some() => Audience::All,
+        (None, Some(Record::Resource(new))) if new.node.is_some() => Audience::NearOthers,
+        _ => Audience::Nobody,
     };
     Relevance::helping(helps)
 }
@@ -100,10 +103,10 @@ pub fn disturbs_search(records: &Records, old: Option<&Record>, new: Option<&Rec
 /// `None` if the change is nothing to the request, and `false` if it only alters why it waits.
 pub fn could_help(records: &Records, relevance: Relevance, id: &Name) -> Option<bool> {
     let helps = match relevance.helps {
-        Whom::Nobody => false,
-        Whom::Followers => is_follower(records, id),
-        Whom::Choosers => is_follower(records, id) || is_chooser(records, id),
-        Whom::All => true,
+        Audience::Nobody => false,
+        Audience::NearOthers => is_near_others(records, id),
+        Audience::SelectingByLabel => is_near_others(records, id) || selects_by_label(records, id),
+        Audience::All => true,
     };
     (helps || relevance.alters_reasons).then_some(helps)
 }
@@ -113,31 +116,31 @@ fn annotations_of<'a>(records: &'a Records, id: &Name) -> impl Iterator<Item = &
     records.request(id).map(|request| &request.annotations).into_iter().chain(own)
 }
 
-fn is_follower(records: &Records, id: &Name) -> bool {
+fn is_near_others(records: &Records, id: &Name) -> bool {
     let mut affinities = annotations_of(records, id).filter_map(|annotations| annotations.affinity.as_ref());
     let mut volumes =
         records.all(records.owned_by(id).filter_map(Resource::vm).flat_map(|vm| vm.volumes.iter().copied()));
     affinities.any(|affinity| !affinity.near.required.is_empty()) || volumes.any(|volume| volume.owner != *id)
 }
 
-fn is_chooser(records: &Records, id: &Name) -> bool {
+fn selects_by_label(records: &Records, id: &Name) -> bool {
     annotations_of(records, id)
         .any(|annotations| !annotations.node_selector.is_empty() || annotations.affinity.is_some())
         || records.owned_by(id).filter_map(Resource::volume).any(|volume| !volume.location.is_local())
 }
 
-fn of_edit(old: &Resource, new: &Resource, by_labels: Whom) -> Whom {
+fn of_edit(old: &Resource, new: &Resource, by_labels: Audience) -> Audience {
     let is_alike = is_alike_but_for_power(old, new)
         && (old.in_flight, &old.owner, old.deleting) == (new.in_flight, &new.owner, new.deleting)
         // A volume on a share that has been made needs its image no more.
         && (old.is_made() == new.is_made() || new.is_local());
     match (old.node, new.node) {
-        _ if !is_alike => Whom::All,
-        (Some(_), _) if old.node != new.node => Whom::All,
+        _ if !is_alike => Audience::All,
+        (Some(_), _) if old.node != new.node => Audience::All,
         _ if old.labels != new.labels => by_labels,
-        (None, Some(_)) => Whom::Followers,
+        (None, Some(_)) => Audience::NearOthers,
         // A volume that was busy with a snapshot can be attached now.
-        _ if old.task().is_some() && new.task().is_none() => Whom::Followers,
-        _ => Whom::Nobody,
+        _ if old.task().is_some() && new.task().is_none() => Audience::NearOthers,
+        _ => Audience::Nobody,
     }
 }

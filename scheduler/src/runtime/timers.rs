@@ -38,7 +38,7 @@ enum Timed {
     /// A drain's time, by its node and the revision that began it.
     Drain(Id, u64),
     /// The pause after a failed move, by its subject and the number of earlier failures.
-    LastMoveFailure(Id, u32),
+    RetryPause(Id, u32),
 }
 
 pub struct Timers {
@@ -140,7 +140,7 @@ impl Look<'_> {
     fn has_rested(&mut self, subject: &Resource) -> bool {
         let times = subject.last_move_failure().map_or(0, |last_move_failure| last_move_failure.times);
         let pause = (RETRY * (1 << times.saturating_sub(1).min(16))).min(LONGEST_RETRY);
-        (times == 0 || self.now - self.since(Timed::LastMoveFailure(subject.id, times)) >= pause)
+        (times == 0 || self.now - self.since(Timed::RetryPause(subject.id, times)) >= pause)
             && !self.timers.tried.contains_key(&subject.id)
     }
 

@@ -29,7 +29,7 @@ type Answer = Result<OnUpgrade, String>;
 pub(super) struct StreamBroker {
     next: AtomicU64,
     /// For each node, the calls that it has not answered.
-    ringing: Mutex<HashMap<Id, watch::Sender<Vec<Call>>>>,
+    unanswered: Mutex<HashMap<Id, watch::Sender<Vec<Call>>>>,
     waiting: Mutex<BTreeMap<(Id, u64), oneshot::Sender<Answer>>>,
 }
 
@@ -45,11 +45,15 @@ impl Drop for Ringing<'_> {
 
 impl StreamBroker {
     pub fn new(run: u32) -> Self {
-        Self { next: (u64::from(run) << 32 | 1).into(), ringing: Mutex::default(), waiting: Mutex::default() }
+        Self {
+            next: (u64::from(run) << 32 | 1).into(),
+            unanswered: Mutex::default(),
+            waiting: Mutex::default(),
+        }
     }
 
     fn line(&self, node: Id) -> watch::Sender<Vec<Call>> {
-        lock(&self.ringing).entry(node).or_default().clone()
+        lock(&self.unanswered).entry(node).or_default().clone()
     }
 
     /// Waits for calls that are later than `heard`. A number from another run of the scheduler counts as earlier than

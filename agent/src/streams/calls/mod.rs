@@ -24,13 +24,13 @@ pub struct Calls {
 }
 
 /// The way back to one caller.
-struct Line {
+struct Caller {
     client: Client,
     node: Id,
     number: u64,
 }
 
-impl Line {
+impl Caller {
     async fn open(&self) -> Result<Stream, Fault> {
         self.client.answer(self.node, self.number).await.map_err(Fault::passing)
     }
@@ -42,33 +42,33 @@ impl Calls {
     }
 
     pub async fn answer(self: Arc<Self>, Call { number, stream }: Call, client: Client) {
-        let line = Line { client, node: self.node, number };
+        let caller = Caller { client, node: self.node, number };
         let services = self.services.clone();
         let served = match stream {
             StreamKind::Console { vm, creation } => {
-                serial::console(&line, services, &self.consoles, vm, creation).await
+                serial::console(&caller, services, &self.consoles, vm, creation).await
             }
             StreamKind::Logs { vm, creation, options } => {
-                serial::logs(&line, services.setup.folders.of_creation(vm, creation), options).await
+                serial::logs(&caller, services.setup.folders.of_creation(vm, creation), options).await
             }
             StreamKind::Vnc { vm, creation } => {
-                vnc(&line, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
+                vnc(&caller, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
             }
-            StreamKind::Export { volume, share } => volume::export(&line, &services, *volume, share).await,
-            StreamKind::Import { checksum } => volume::import(&line, &services, &checksum).await,
+            StreamKind::Export { volume, share } => volume::export(&caller, &services, *volume, share).await,
+            StreamKind::Import { checksum } => volume::import(&caller, &services, &checksum).await,
             StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
         };
         // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.
         if let Err(fault) = served {
-            drop(line.client.decline(self.node, number, fault.message).await);
+            drop(caller.client.decline(self.node, number, fault.message).await);
         }
     }
 }
 
-async fn vnc(line: &Line, socket: Result<std::path::PathBuf, Fault>) -> Result<(), Fault> {
+async fn vnc(caller: &Caller, socket: Result<std::path::PathBuf, Fault>) -> Result<(), Fault> {
     let screen = UnixStream::connect(socket?)
         .await
         .map_err(|error| Fault::passing(format!("cannot reach its VNC server: {error}")))?;
-    hostler_api::splice(screen, line.open().await?).await;
+    hostler_api::splice(screen, caller.open().await?).await;
     Ok(())
 }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Line;
+use super::Caller;
 use crate::services::Services;
 use crate::stored::serial_log::Reader;
 use crate::threads::blocking;
@@ -38,7 +38,7 @@ impl Consoles {
 
 /// The latest caller gets the console, so that an abandoned session keeps nobody out.
 pub(super) async fn console(
-    line: &Line,
+    caller: &Caller,
     services: Arc<Services>,
     consoles: &Consoles,
     vm: Id,
@@ -50,7 +50,7 @@ pub(super) async fn console(
         Ok((pipe::Receiver::from_file_unchecked(twin)?, pipe::Sender::from_file_unchecked(port)?))
     });
     let (mut from_guest, mut to_guest) = halves.map_err(Fault::passing)?;
-    let (mut from_client, mut to_client) = tokio::io::split(line.open().await?);
+    let (mut from_client, mut to_client) = tokio::io::split(caller.open().await?);
     let ousted = consoles.take_over(vm);
     let (backlog, mut waiting) = mpsc::channel(BACKLOG);
     let read = async move {
@@ -81,7 +81,7 @@ pub(super) async fn console(
     Ok(())
 }
 
-pub(super) async fn logs(line: &Line, folder: PathBuf, options: LogOptions) -> Result<(), Fault> {
+pub(super) async fn logs(caller: &Caller, folder: PathBuf, options: LogOptions) -> Result<(), Fault> {
     let failed = |error| Fault::passing(format!("cannot read its log: {error}"));
     let mut bytes = Vec::new();
     let mut reader = Reader::open(&folder, &mut bytes).map_err(failed)?;
@@ -90,7 +90,7 @@ pub(super) async fn logs(line: &Line, folder: PathBuf, options: LogOptions) -> R
             bytes.split_inclusive(|byte| *byte == b'\n').rev().take(lines as usize).map(<[u8]>::len).sum();
         bytes.drain(..bytes.len() - kept);
     }
-    let (mut from_client, mut to_client) = tokio::io::split(line.open().await?);
+    let (mut from_client, mut to_client) = tokio::io::split(caller.open().await?);
     let send = async {
         let mut has_existed = false;
         loop {

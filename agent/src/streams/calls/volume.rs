@@ -11,7 +11,7 @@ use hostler_model::kinds::Checksum;
 use hostler_model::value::ByteSize;
 use tokio::io::AsyncWriteExt;
 
-use super::Line;
+use super::Caller;
 use crate::services::Services;
 use crate::stored::image_cache::{check_room, new_draft};
 use crate::threads::blocking;
@@ -19,7 +19,7 @@ use crate::threads::blocking;
 /// An export takes no lock, so that a slow client keeps no VM from starting. If a VM does start, the verdict says that
 /// the copy is void.
 pub(super) async fn export(
-    line: &Line,
+    caller: &Caller,
     services: &Services,
     volume: Volume,
     share: Option<Share>,
@@ -38,7 +38,7 @@ pub(super) async fn export(
     let (file, before) = look().await?;
     let (account, source) = (services.setup.account, pool.source_of(&volume));
     blocking(move || source.check_whole(account)).await?;
-    let mut stream = line.open().await?;
+    let mut stream = caller.open().await?;
     let send = async {
         parcel::say(&mut stream, &Header { length: before.0 }).await?;
         let sum = parcel::copy(
@@ -60,14 +60,14 @@ pub(super) async fn export(
 }
 
 /// The image lands in the cache only if it has the checksum that its volume states.
-pub(super) async fn import(line: &Line, services: &Services, checksum: &Checksum) -> Result<(), Fault> {
+pub(super) async fn import(caller: &Caller, services: &Services, checksum: &Checksum) -> Result<(), Fault> {
     let Checksum::Sha256(expected) = checksum else {
         return Err(Fault::lasting("an upload is checked by its `sha256`; state that"));
     };
     let cache = &services.images.cache;
     let path = services.images.cache.join(checksum.file_name());
     let (mut file, draft) = new_draft(cache, ByteSize(0), 0o600)?;
-    let mut stream = line.open().await?;
+    let mut stream = caller.open().await?;
     let receive = async {
         // `qemu-img` reads it as QEMU's user.
         std::os::unix::fs::chown(&draft, Some(services.setup.account.uid.as_raw()), None)?;

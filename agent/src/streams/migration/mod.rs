@@ -6,7 +6,7 @@
 //!              └── disks ───┘                        └─ its NBD server
 //! ```
 //!
-//! Each connection opens with a [`wire::Call`]. Disks that no QEMU has open go as files. Nothing here decides an outcome.
+//! Each connection opens with a [`wire::Hello`]. Disks that no QEMU has open go as files. Nothing here decides an outcome.
 
 mod receive;
 mod send;

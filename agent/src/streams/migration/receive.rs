@@ -21,7 +21,9 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::wire::{self, Answer, CHUNK, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::wire::{
+    self, Answer, CHUNK, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
+};
 use super::{MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
 use crate::plan::Arrival;
 use crate::services::Services;
@@ -117,8 +119,8 @@ async fn answer(
     mut wanted: watch::Receiver<Arrivals>,
 ) -> io::Result<()> {
     wire::tune(&stream)?;
-    let mut stream = in_time(PATIENCE, acceptor.accept(stream)).await?;
-    let Call { migration, purpose } = in_time(PATIENCE, wire::hear(&mut stream)).await?;
+    let mut stream = in_time(PEER_TIMEOUT, acceptor.accept(stream)).await?;
+    let Hello { migration, purpose } = in_time(PEER_TIMEOUT, wire::hear(&mut stream)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let key =
         certificate.and_then(|certificate| Identity::from_der(certificate)).map(|peer| peer.key.to_string());
@@ -164,8 +166,8 @@ async fn serve(
     wire::relay(UnixStream::connect(socket).await?, stream, &Throttle::new(None)).await
 }
 
-fn land(arrival: &Arrival, services: &Services) -> Result<Landing, Fault> {
-    let mut landing = Landing { disks: BTreeMap::new(), folder: PathBuf::new() };
+fn land(arrival: &Arrival, services: &Services) -> Result<DestinationPaths, Fault> {
+    let mut landing = DestinationPaths { disks: BTreeMap::new(), folder: PathBuf::new() };
     for (pool, volume) in &arrival.volumes {
         let source = pool.source_of(volume);
         let found = match pool.survey(std::slice::from_ref(&source))? {
@@ -186,11 +188,11 @@ fn land(arrival: &Arrival, services: &Services) -> Result<Landing, Fault> {
     Ok(landing)
 }
 
-fn open_target(cargo: Cargo, arrival: &Arrival, services: &Services) -> Result<File, Fault> {
+fn open_target(cargo: FileKind, arrival: &Arrival, services: &Services) -> Result<File, Fault> {
     let local = arrival
         .volumes
         .iter()
-        .find(|(_, known)| Cargo::Volume(known.id) == cargo && known.location.is_local());
+        .find(|(_, known)| FileKind::Volume(known.id) == cargo && known.location.is_local());
     match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
         (Some((pool, volume)), _) => pool.open(volume, true),
         (None, Some(((_, folder), name))) => {
@@ -209,7 +211,7 @@ fn open_target(cargo: Cargo, arrival: &Arrival, services: &Services) -> Result<F
 /// The blank volume is overwritten and never emptied, so that it looks like a volume to a survey meanwhile.
 async fn fill(
     stream: &mut TlsStream<TcpStream>,
-    cargo: Cargo,
+    cargo: FileKind,
     length: u64,
     arrival: Arrival,
     services: Arc<Services>,

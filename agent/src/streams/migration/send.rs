@@ -17,7 +17,9 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::wire::{self, Answer, Call, Cargo, Landing, PATIENCE, Purpose, Throttle, in_time};
+use super::wire::{
+    self, Answer, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
+};
 use super::{CONTROL_FOLDER, MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
 use crate::plan::{Peer, Transfer};
 use crate::threads::blocking;
@@ -25,12 +27,12 @@ use crate::threads::blocking;
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
-struct Line {
+struct PeerConnector {
     peer: Peer,
     connector: TlsConnector,
 }
 
-impl Line {
+impl PeerConnector {
     fn new(peer: &Peer, own: &Migrations) -> Result<Self, Fault> {
         let config =
             tls::peer::client_config(&own.certificate, &own.key, peer.key.parse().map_err(Fault::passing)?);
@@ -47,33 +49,33 @@ impl Line {
     }
 
     async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
-        in_time(PATIENCE, async {
+        in_time(PEER_TIMEOUT, async {
             let stream = TcpStream::connect(self.peer.address).await?;
             wire::tune(&stream)?;
             let mut stream =
                 self.connector.connect(SERVER_NAME.try_into().map_err(io::Error::other)?, stream).await?;
-            wire::say(&mut stream, &Call { migration: self.peer.migration, purpose }).await.map(|()| stream)
+            wire::say(&mut stream, &Hello { migration: self.peer.migration, purpose }).await.map(|()| stream)
         })
         .await
     }
 
     async fn ask<T: DeserializeOwned>(&self, purpose: Purpose) -> Result<T, Fault> {
         let asking = async { wire::hear::<Answer<T>>(&mut self.call(purpose).await?).await };
-        in_time(PATIENCE * 2, asking).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
+        in_time(PEER_TIMEOUT * 2, asking).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
     }
 }
 
 impl Migrations {
     /// Tells the destination that the move is handed over.
     pub async fn notify_handover(&self, peer: &Peer) -> Result<(), Fault> {
-        Line::new(peer, self)?.ask(Purpose::Handover).await
+        PeerConnector::new(peer, self)?.ask(Purpose::Handover).await
     }
 
     pub async fn send(&self, transfer: &Transfer) -> Result<(), Fault> {
         let sender = Sender {
             transfer,
             migrations: self,
-            line: Line::new(&transfer.peer, self)?,
+            line: PeerConnector::new(&transfer.peer, self)?,
             throttle: Arc::new(Throttle::new(transfer.bandwidth)),
         };
         let (landing, sent) = tokio::select! {
@@ -91,14 +93,14 @@ impl Migrations {
 struct Sender<'a> {
     transfer: &'a Transfer,
     migrations: &'a Migrations,
-    line: Line,
+    line: PeerConnector,
     throttle: Arc<Throttle>,
 }
 
 /// A listener whose socket is removed when it is dropped.
-struct Door(UnixListener, PathBuf);
+struct SocketListener(UnixListener, PathBuf);
 
-impl Drop for Door {
+impl Drop for SocketListener {
     fn drop(&mut self) {
         drop(fs::remove_file(&self.1));
     }
@@ -151,7 +153,7 @@ impl Sender<'_> {
         vm: Id,
         mark: Mark,
         folder: &Path,
-        landing: Landing,
+        landing: DestinationPaths,
         sent: u64,
     ) -> Result<(), Fault> {
         let (migration, epoch) = (self.line.peer.migration, self.transfer.epoch);
@@ -182,21 +184,21 @@ impl Sender<'_> {
             (disks, Purpose::Disks),
         ] {
             let open = || {
-                let door = Door(UnixListener::bind(&path)?, path.clone());
+                let listener = SocketListener(UnixListener::bind(&path)?, path.clone());
                 if purpose == Purpose::Libvirt {
-                    Ok(door)
+                    Ok(listener)
                 } else {
-                    give_to_qemu(&services, &path).map(|()| door)
+                    give_to_qemu(&services, &path).map(|()| listener)
                 }
             };
-            let door = open()
+            let listener = open()
                 .map_err(|error| Fault::passing(format!("cannot listen on {}: {error}", path.display())))?;
             let throttle = if purpose == Purpose::Libvirt {
                 Arc::new(Throttle::new(None))
             } else {
                 self.throttle.clone()
             };
-            relays.spawn(serve(door, purpose, self.line.clone(), throttle, broken.clone()));
+            relays.spawn(serve(listener, purpose, self.line.clone(), throttle, broken.clone()));
         }
         let events = self.migrations.events.clone();
         let mut migrating = std::pin::pin!(blocking(move || {
@@ -218,13 +220,13 @@ impl Sender<'_> {
 }
 
 /// Opens the files to send, and returns each with its length.
-fn open_files(transfer: &Transfer) -> Result<Vec<(Cargo, File, u64)>, Fault> {
+fn open_files(transfer: &Transfer) -> Result<Vec<(FileKind, File, u64)>, Fault> {
     let at_rest = transfer.volumes.iter().filter(|(_, volume)| transfer.at_rest.contains(&volume.id));
     let mut files = at_rest
-        .map(|(pool, volume)| Ok((Cargo::Volume(volume.id), pool.open(volume, false)?)))
+        .map(|(pool, volume)| Ok((FileKind::Volume(volume.id), pool.open(volume, false)?)))
         .collect::<Result<Vec<_>, Fault>>()?;
     let unreadable = |error| Fault::passing(format!("cannot read a file to send: {error}"));
-    for cargo in [Cargo::Variables, Cargo::Seed] {
+    for cargo in [FileKind::Variables, FileKind::Seed] {
         let Some(((_, folder), name)) = transfer.vm.as_ref().zip(cargo.file_name()) else { continue };
         let file = hostler_api::durable::ignore_missing(File::open(folder.join(name))).map_err(unreadable)?;
         files.extend(file.map(|file| (cargo, file)));
@@ -238,14 +240,14 @@ fn open_files(transfer: &Transfer) -> Result<Vec<(Cargo, File, u64)>, Fault> {
 }
 
 async fn serve(
-    door: Door,
+    listener: SocketListener,
     purpose: Purpose,
-    line: Line,
+    line: PeerConnector,
     throttle: Arc<Throttle>,
     broken: Arc<OnceLock<Fault>>,
 ) {
     let mut connections = JoinSet::new();
-    while let Ok((local, _)) = door.0.accept().await {
+    while let Ok((local, _)) = listener.0.accept().await {
         let line = line.clone();
         let throttle = throttle.clone();
         let broken = broken.clone();

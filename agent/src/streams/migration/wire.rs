@@ -18,11 +18,11 @@ use tokio::time::Instant;
 
 pub const CHUNK: usize = 256 << 10;
 /// A peer that acknowledges nothing for this long is taken for gone.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_MESSAGE: u32 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Call {
+pub struct Hello {
     #[serde(rename = "way")]
     pub migration: Id,
     pub purpose: Purpose,
@@ -31,14 +31,14 @@ pub struct Call {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    /// Answered with a [`Landing`].
+    /// Answered with a [`DestinationPaths`].
     Greeting,
     Libvirt,
     Memory,
     Disks,
     /// A file's bytes follow. It is answered when they are synced.
     File {
-        cargo: Cargo,
+        cargo: FileKind,
         length: u64,
     },
     Handover,
@@ -46,7 +46,7 @@ pub enum Purpose {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cargo {
+pub enum FileKind {
     Volume(Id),
     /// The UEFI variables. A running guest brings them along, but the destination could crash before it has written them.
     Variables,
@@ -54,7 +54,7 @@ pub enum Cargo {
     Seed,
 }
 
-impl Cargo {
+impl FileKind {
     /// Its name in the VM's folder. `None` for a volume.
     pub fn file_name(self) -> Option<&'static str> {
         match self {
@@ -70,7 +70,7 @@ pub type Answer<T> = Result<T, String>;
 
 /// Where the destination has things.
 #[derive(Serialize, Deserialize)]
-pub struct Landing {
+pub struct DestinationPaths {
     /// Each volume's source, and whether it takes direct I/O.
     pub disks: BTreeMap<Id, (DiskSource, bool)>,
     pub folder: PathBuf,
@@ -82,7 +82,7 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &3)?;
     setsockopt(stream, sockopt::TcpKeepInterval, &3)?;
-    Ok(setsockopt(stream, sockopt::TcpUserTimeout, &(PATIENCE.as_millis() as u32))?)
+    Ok(setsockopt(stream, sockopt::TcpUserTimeout, &(PEER_TIMEOUT.as_millis() as u32))?)
 }
 
 pub async fn in_time<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
@@ -133,7 +133,7 @@ impl Throttle {
     }
 }
 
-async fn pour(
+async fn copy_throttled(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     throttle: &Throttle,
@@ -158,5 +158,9 @@ pub async fn relay(
 ) -> io::Result<()> {
     let ((from_local, to_local), (from_peer, to_peer)) = (local.into_split(), tokio::io::split(peer));
     let free = Throttle::new(None);
-    tokio::try_join!(pour(from_local, to_peer, throttle), pour(from_peer, to_local, &free)).map(drop)
+    tokio::try_join!(
+        copy_throttled(from_local, to_peer, throttle),
+        copy_throttled(from_peer, to_local, &free)
+    )
+    .map(drop)
 }
