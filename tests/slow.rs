@@ -9,6 +9,7 @@ mod interruptions;
 #[path = "support/kills.rs"]
 mod kills;
 #[path = "support/lab.rs"]
+#[expect(dead_code, reason = "the other lab tests use the rest")]
 mod lab;
 #[expect(dead_code, reason = "nothing here is meant to fail")]
 mod support;
