@@ -5,6 +5,7 @@ mod access;
 mod api;
 mod backups;
 mod commands;
+mod docs;
 mod durability;
 mod edits;
 mod host;
