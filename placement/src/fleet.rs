@@ -12,7 +12,7 @@ use hostler_model::placement::{NodeTerm, Operator, Requirement};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
 use crate::demand::Demand;
-use crate::score::Scale;
+use crate::scale::Scale;
 use crate::snapshot::Node;
 
 /// A node's number.

@@ -26,6 +26,7 @@ mod explain;
 mod filter;
 mod fleet;
 mod greedy;
+mod scale;
 mod score;
 mod search;
 mod snapshot;

@@ -15,40 +15,11 @@ use hostler_model::value::Effect;
 
 use crate::board::{Board, Move};
 use crate::fleet::Slot;
+use crate::scale::USE_BITS;
 use crate::ties::Exclusion;
 
-const USE_BITS: u32 = 31;
 const WEIGHT_BITS: u32 = 23;
 const TAINT_BITS: u32 = 7;
-
-/// Turns amounts into shares of one node, without a division.
-#[derive(Clone, Copy)]
-pub(crate) struct Scale {
-    total: [u64; 3],
-    reciprocal: [u64; 3],
-}
-
-fn amounts(capacity: Capacity) -> [u64; 3] {
-    [capacity.cpus, capacity.memory.0, capacity.disk.0]
-}
-
-impl Scale {
-    pub fn new(capacity: Capacity) -> Self {
-        let total = amounts(capacity);
-        Self { total, reciprocal: total.map(|total| u64::MAX / total.max(1)) }
-    }
-
-    /// The shares of CPUs and memory that would be in use or, for a volume, of the disk. `free` holds `needs`.
-    #[inline]
-    fn in_use(&self, free: Capacity, needs: Capacity) -> u64 {
-        let (free, needs) = (amounts(free), amounts(needs));
-        let share = |of: usize| {
-            self.total[of].saturating_sub(free[of] - needs[of]).wrapping_mul(self.reciprocal[of])
-                >> (65 - USE_BITS)
-        };
-        if needs[0] == 0 { share(2) } else { share(0) + share(1) }
-    }
-}
 
 pub(crate) struct Scorer {
     pub class: usize,

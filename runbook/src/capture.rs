@@ -12,6 +12,7 @@ use uppsala::{Document, XPathEvaluator, XPathValue};
 use super::action::Action;
 use super::reply::Reply;
 use super::value::{Result, Scope, Text};
+use super::xml::parse_xml;
 use hostler_client::escape;
 
 const SOURCES: &[&str] = &["json", "xml", "header", "regex", "status", "stdout", "body"];
@@ -62,11 +63,6 @@ enum Expression {
     Regex(Regex),
     Status,
     Body,
-}
-
-/// Entities, external ones too, can be declared only in a DTD.
-pub fn parse_xml(text: &str) -> std::result::Result<Document<'_>, uppsala::XmlError> {
-    uppsala::Parser::new().with_forbid_entities(true).parse(text)
 }
 
 impl Capture {

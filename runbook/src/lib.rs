@@ -16,6 +16,7 @@ mod reply;
 mod runner;
 mod steps;
 mod value;
+mod xml;
 
 use std::path::{Path, PathBuf};
 

@@ -11,9 +11,9 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Method, Url};
 
 use super::{Expected, file};
-use crate::capture::parse_xml;
 use crate::reply::{Reply, TryFailure};
 use crate::value::{LIMIT, Pairs, Result, Scope, Setting, Text, Tree, if_known};
+use crate::xml::parse_xml;
 use hostler_client::{escape, parse_duration};
 
 pub const FIELDS: Table = &[
