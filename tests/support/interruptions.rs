@@ -86,10 +86,9 @@ pub fn interrupt_migrations(
         assert!(stage < Stage::HandedOver || home == to, "a handover was taken back");
         lab.until_empty(if home == from { to } else { from });
         until("the move is forgotten", || files(&lab.path(&format!("{home}/state/agent/moves"))).is_empty());
-        assert_eq!(
-            (lab.domains(&home), files(&lab.path(&format!("{home}/state/volumes"))).len()),
-            (vec!["running".to_owned()], 2)
-        );
+        // The scheduler may still show what a crashed node reported last, so ask the node itself.
+        until("it runs at home", || lab.domains(&home) == ["running"]);
+        assert_eq!(files(&lab.path(&format!("{home}/state/volumes"))).len(), 2);
         let has_lost_its_memory = match (whom, fault) {
             ("source", "crash") => stage <= Stage::Arrived,
             ("source", "kill") => stage == Stage::Arrived,
