@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, backup, console, events, inventory, look, moves, node, plan, power, run, snapshot, token, user,
-    validate, volume,
+    apply, backup, console, events, inventory, look, moves, node, plan, power, run, snapshot, token, trash,
+    user, validate, volume,
 };
 use crate::terminal::output;
 
@@ -32,6 +32,12 @@ pub enum Command {
     Plan(plan::Args),
     /// Delete what a request file lists, or resources by name
     Delete(apply::DeleteArgs),
+    /// Bring a deleted volume back from the trash
+    #[command(subcommand)]
+    Undelete(trash::Undelete),
+    /// List or erase the deleted volumes that are still kept
+    #[command(subcommand)]
+    Trash(trash::Command),
     /// List vms, volumes, nics, networks, shares, nodes or requests
     Get(look::GetArgs),
     /// Show one resource, node or request in full

@@ -19,7 +19,7 @@ use hostler_client::{block_on, paths};
 use cli::{Cli, Command, InternalCommand};
 use commands::{
     apply, backup, console, daemon, events, inventory, look, moves, node, plan, power, run, snapshot, token,
-    user, validate, volume,
+    trash, user, validate, volume,
 };
 #[cfg(feature = "agent")]
 use commands::{doctor, lab};
@@ -52,6 +52,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Apply(args) => block_on(apply::apply(&args)),
         Command::Plan(args) => block_on(plan::run(&args)),
         Command::Delete(args) => block_on(apply::delete(&args)),
+        Command::Undelete(command) => block_on(trash::undelete(&command)),
+        Command::Trash(command) => block_on(trash::run(&command)),
         Command::Get(args) => block_on(look::get(&args)),
         Command::Describe(args) => block_on(look::describe(&args)),
         Command::Migrate(args) => block_on(moves::migrate(&args)),

@@ -105,7 +105,12 @@ impl Node {
         );
         self.observed.pools.insert(
             pool.key(),
-            Ok(Survey::Found { disks: [found].into(), has_locks: true, room: ByteSize::gib(9) }),
+            Ok(Survey::Found {
+                disks: [found].into(),
+                has_locks: true,
+                room: ByteSize::gib(9),
+                is_nearly_full: false,
+            }),
         );
     }
 

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use hostler_model::value::ByteSize;
+
 /// The message names the action, the object and, where there is one, the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -18,6 +20,8 @@ pub enum FaultKind {
     Locked,
     /// Trying again will not help until someone changes the spec or the host.
     Lasting,
+    /// It is a lasting fault, which this much room in the pool would mend.
+    NeedsRoom(ByteSize),
 }
 
 impl Fault {
@@ -33,12 +37,16 @@ impl Fault {
         Self { message: message.to_string(), kind: FaultKind::Lasting }
     }
 
+    pub fn needs_room(room: ByteSize, message: impl Display) -> Self {
+        Self { message: message.to_string(), kind: FaultKind::NeedsRoom(room) }
+    }
+
     pub fn lasting_if(is_lasting: bool, message: impl Display) -> Self {
         if is_lasting { Self::lasting(message) } else { Self::passing(message) }
     }
 
     pub fn is_lasting(&self) -> bool {
-        self.kind == FaultKind::Lasting
+        matches!(self.kind, FaultKind::Lasting | FaultKind::NeedsRoom(_))
     }
 
     /// The same fault, with the name of what has failed before its message.

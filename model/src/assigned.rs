@@ -32,6 +32,8 @@ pub struct Assignment {
     pub shares: Vec<Share>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trash: Vec<Trashed>,
     /// The node's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
@@ -86,6 +88,7 @@ impl Assignment {
             networks: Vec::new(),
             shares: Vec::new(),
             moves: Vec::new(),
+            trash: Vec::new(),
             name: None,
             records: BTreeMap::new(),
             origins: BTreeMap::new(),
@@ -239,6 +242,12 @@ pub struct Volume {
     /// A node has made it, so that it may hold data and must never be made again.
     pub made: bool,
     pub erase: bool,
+    /// With `erase`, the node only waits until nothing has the file open, and leaves it for the trash.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub to_trash: bool,
+    /// The id in its file's name, if it has come back from the trash under another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filed_as: Option<Id>,
     /// Snapshots are inside the volume's file, so only a copy of the whole file keeps them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_snapshots: bool,
@@ -247,6 +256,15 @@ pub struct Volume {
     /// It may have been erased since the backup that it is known from, so a missing file is no fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_be_gone: bool,
+}
+
+/// A deleted volume whose file is still there. Only its creation tells it from a volume that has its id by now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trashed {
+    /// Its `erase` says that its time is up.
+    pub volume: Volume,
+    /// The scheduler's record of it, for a restore.
+    pub record: OpaqueRecord,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

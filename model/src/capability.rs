@@ -15,6 +15,8 @@ keyword! {
         Perimeter = "perimeter",
         /// It keeps the scheduler's records of its resources, for a restore.
         Records = "records",
+        /// It leaves a deleted volume in the trash, and erases it from there.
+        Trash = "trash",
     }
 }
 

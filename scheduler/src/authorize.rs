@@ -106,7 +106,7 @@ fn needs_admin(old: Option<&Record>, new: Option<&Record>) -> Option<String> {
         | Record::User(_)
         | Record::Restore(_)
         | Record::Departed(_) => Some("the cluster itself".to_owned()),
-        Record::Request(_) | Record::Move(_) | Record::Event(_) => None,
+        Record::Request(_) | Record::Move(_) | Record::Event(_) | Record::Trash(_) => None,
     }
 }
 

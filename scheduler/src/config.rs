@@ -32,6 +32,8 @@ pub struct Config {
     /// The most VMs that begin to fail over in any minute.
     pub failovers_per_minute: NonZeroU32,
     pub migration: MigrationLimits,
+    /// How long a deleted volume is kept in the trash. Zero turns the trash off.
+    pub trash_seconds: u32,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
     pub access: Access,
@@ -98,6 +100,10 @@ impl Default for MigrationLimits {
     }
 }
 
+pub fn default_trash_seconds() -> u32 {
+    24 * 60 * 60
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -111,6 +117,7 @@ impl Default for Config {
             placement: Strategy::default(),
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
+            trash_seconds: default_trash_seconds(),
             vlan_over_vxlan: None,
             access: Access::default(),
             etcd: None,

@@ -44,6 +44,9 @@ pub struct DeleteArgs {
     /// Delete those with these labels, such as `tier=web,zone in (a,b)`
     #[arg(short = 'l', long, group = "which", conflicts_with = "file")]
     selector: Option<Selector>,
+    /// Erase volumes at once, and keep none in the trash
+    #[arg(long)]
+    now: bool,
     #[command(flatten)]
     change: ChangeArgs,
 }
@@ -117,7 +120,7 @@ pub async fn delete(args: &DeleteArgs) -> Result<()> {
     };
     let client = paths::client()?;
     let outcome = with_consent(args.change.yes, async |erase| {
-        client.delete(&Deletion { targets: targets.clone(), erase }).await
+        client.delete(&Deletion { targets: targets.clone(), erase, now: args.now }).await
     })
     .await?;
     finish(&client, &outcome, &args.change).await

@@ -19,6 +19,7 @@ pub mod power;
 pub mod run;
 pub mod snapshot;
 pub mod token;
+pub mod trash;
 pub mod user;
 pub mod validate;
 pub mod volume;

@@ -129,7 +129,7 @@ pub fn print(plan: &Plan) -> Result<()> {
     let mut vms = plan.vms.iter();
     let rows = plan.outcome.changes.iter().map(|change| {
         let action = match change.action {
-            Action::Created => "create",
+            Action::Created | Action::Undeleted => "create",
             Action::Updated => "change",
             Action::Unchanged => "keep",
             Action::Reused => "reuse",

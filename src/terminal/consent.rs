@@ -37,7 +37,7 @@ fn ask(erasure: &Erasure) -> Result<()> {
             list(&erasure.volumes)
         )));
     }
-    note(format_args!("This erases, for good:\n  {}", erasure.volumes.join("\n  ")));
+    note(format_args!("This erases:\n  {}", erasure.volumes.join("\n  ")));
     write!(std::io::stderr(), "Erase? [y/N] ")?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;

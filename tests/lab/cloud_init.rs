@@ -34,6 +34,6 @@ fn the_seed_comes_after_the_volumes_and_follows_its_vm_through_migration_and_fai
         lab.field("vm", "db", "node") == "node1" && lab.get("vm", "db")["settled"] == true
     });
     assert_eq!(Guest::of(&lab, "db").sh(read), seed(2));
-    lab.run(&["delete", "request", "site", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "site", "--yes", "--now", "--wait"]).ok();
     lab.until_empty("node1");
 }

@@ -55,7 +55,7 @@ fn an_old_backup_is_restored_under_running_guests_and_the_differences_are_listed
     let moved = Writer::start(&lab, "moved", "vdb");
     lab.sh("scheduler", "hostler backup /run/lab/host/old.backup");
 
-    lab.run(&["delete", "request", "deleted", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "deleted", "--yes", "--now", "--wait"]).ok();
     let newer = request("created", &[&roaming_vm("created", 1, &["nfs"], "labels: {tier: web}")]);
     lab.realize(&newer);
     let created = Writer::start(&lab, "created", "vdb");

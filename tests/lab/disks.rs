@@ -166,7 +166,7 @@ fn a_stored_volume_that_was_cut_short_is_failed_and_its_vm_does_not_start() {
     lab.run(&["start", "db", "--wait"]).fails(1, "cut short");
     lab.until_phase("volume", "db-os", "Failed");
     assert!(lab.domains("node1").is_empty());
-    lab.run(&["delete", "request", "site", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "site", "--yes", "--now", "--wait"]).ok();
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn an_image_is_downloaded_once_for_all_its_volumes_and_boots() {
     let image = server.image("/latest");
     let parts = format!("count: 2, status: poweroff, volumes: [{{size: 64m, image: {image}}}]");
     lab.realize(&request("many", &[&idle_vm("many", "node1", &parts)]));
-    lab.run(&["delete", "request", "many", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "many", "--yes", "--now", "--wait"]).ok();
     lab.realize(&request("web", &[&guest_vm("web", "node1", "", "").replace("guest.qcow2", &image)]));
     assert_eq!(Guest::of(&lab, "web").sh("cat /sys/block/vda/size"), "131072");
     assert_eq!(*server.asked.lock().unwrap(), ["/latest", "/cloud.img"]);
@@ -103,7 +103,7 @@ fn a_bad_download_fails_clearly_and_leaves_nothing_and_a_slow_one_shows_progress
 
     lab.apply(&volume("/slow"), &[]).ok();
     until("progress shows", || lab.field("volume", "v", "message").contains("KiB of 1"));
-    lab.run(&["delete", "volume", "v", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "volume", "v", "--yes", "--now", "--wait"]).ok();
     until("the draft is gone", || left().is_empty());
 
     lab.sh("node1", "mount -t tmpfs -o size=4m small $HOSTLER_STATE_DIR/cache");
@@ -125,7 +125,7 @@ fn nothing_is_downloaded_from_the_node_or_the_cluster_unless_an_admin_allows_it(
         );
         let applied =
             lab.apply(&format!("{{annotations: {{nodeName: node1}}, spec: [{volume}]}}"), &["--wait"]);
-        drop(lab.run(&["delete", "volume", "v", "--yes", "--wait"]));
+        drop(lab.run(&["delete", "volume", "v", "--yes", "--now", "--wait"]));
         lab.sh("node1", "rm -rf $HOSTLER_STATE_DIR/cache");
         applied
     };
@@ -172,6 +172,6 @@ fn a_uefi_guest_boots_and_keeps_its_variables_until_it_is_deleted() {
     lab.realize(&with("poweroff"));
     lab.realize(&with("running"));
     assert_eq!(variables(), before);
-    lab.run(&["delete", "request", "web", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "web", "--yes", "--now", "--wait"]).ok();
     assert!(lab.vm_files().is_empty());
 }

@@ -243,10 +243,10 @@ fn every_state_is_deletable() {
     lab.apply(&request("Starting", &[&idle_vm("Starting", "node1", disk)]), &[]).ok();
     lab.run(&[
         "delete", "request", "Starting", "Pending", "Failed", "Stopped", "Paused", "Running", "--yes",
-        "--wait",
+        "--now", "--wait",
     ])
     .ok();
-    lab.run(&["delete", "request", "Unknown", "--yes"]).ok();
+    lab.run(&["delete", "request", "Unknown", "--yes", "--now"]).ok();
     assert_eq!(lab.field("vm", "Unknown", "phase"), "Deleting");
     lab.fault("node2", "heal");
     until("the last is gone", || lab.list("requests").len() == 1);

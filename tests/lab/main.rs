@@ -31,6 +31,7 @@ mod repair;
 #[path = "../support/mod.rs"]
 mod support;
 mod the_lab;
+mod trash;
 #[path = "../support/writer.rs"]
 mod writer;
 

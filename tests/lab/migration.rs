@@ -73,7 +73,7 @@ fn a_stopped_vm_and_a_volume_move_whole_and_a_thin_disk_stays_thin() {
     lab.until_empty("node2");
     assert_eq!((sums("node1"), lab.field("vm", "box", "phase")), (before, "Stopped".to_owned()));
     lab.realize(&request("box", &[&vm("running"), spare]));
-    lab.run(&["delete", "request", "box", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "box", "--yes", "--now", "--wait"]).ok();
     assert_eq!(lab.vm_files(), Vec::<std::path::PathBuf>::new());
 }
 

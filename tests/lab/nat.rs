@@ -109,7 +109,7 @@ fn a_nat_network_does_not_make_its_node_a_router() {
     lab.set("node1", "host_is_router", "true");
     lab.until_answers("operator", "10.7.0.2");
     lab.set("node1", "host_is_router", "false");
-    lab.run(&["delete", "request", "site", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "site", "--yes", "--now", "--wait"]).ok();
     until("forwarding is off again", || {
         lab.sh("node1", "cat /proc/sys/net/ipv4/ip_forward; nft list ruleset") == "0"
     });

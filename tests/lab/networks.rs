@@ -81,7 +81,7 @@ fn a_guest_on_a_flat_network_answers_on_the_hosts_own_bridge_which_stays_as_it_w
     lab.realize(&request("web", &[network, &guest_vm("web", "node1", "", "{network: lan}")]));
     lab.until_answers("node1", "10.7.0.2");
     assert_eq!(state(), before);
-    lab.run(&["delete", "request", "web", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "web", "--yes", "--now", "--wait"]).ok();
     assert_eq!(state(), before);
 }
 
@@ -143,7 +143,7 @@ fn a_new_vm_gets_a_deleted_ones_address_and_the_bridge_keeps_its_mac() {
         ));
         Guest::of(&lab, vm.trim_matches('\'')).until_it_has("10.0.0.9");
         assert_eq!(mac(), before);
-        lab.run(&["delete", "request", "web", "--yes", "--wait"]).ok();
+        lab.run(&["delete", "request", "web", "--yes", "--now", "--wait"]).ok();
     }
     assert_eq!(mac(), before);
 }

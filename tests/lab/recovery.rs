@@ -184,7 +184,7 @@ fn a_hung_share_holds_up_only_what_is_on_it() {
         "volumes: [{size: 1g}, {type: volume/nfs, share: lab, size: 1g}], nics: [{network: front}]",
     );
     lab.realize(&request("other", &[&vlan("front", 100, ""), &other]));
-    lab.run(&["delete", "request", "other", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "other", "--yes", "--now", "--wait"]).ok();
     assert_eq!(
         [lab.field("node", "node1", "phase"), lab.field("vm", "first", "phase")],
         ["Ready", "Running"]

@@ -64,7 +64,7 @@ fn what_is_foreign_is_never_touched_and_deleting_everything_leaves_nothing_else(
     // They race to be the last on each shared bridge.
     std::thread::scope(|scope| {
         for name in ["a", "b", "c", "d", "twin", "big"] {
-            scope.spawn(|| lab.run(&["delete", "request", name, "--yes", "--wait"]).ok());
+            scope.spawn(|| lab.run(&["delete", "request", name, "--yes", "--now", "--wait"]).ok());
         }
     });
     lab.run(&["delete", "request", "networks", "lab", "--wait"]).ok();

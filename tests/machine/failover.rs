@@ -25,7 +25,7 @@ fn a_vm_migrates_and_then_fails_over_and_its_old_qemu_writes_nothing_more() {
     let roamer = kept.id("vm", "roamer");
     assert!(kept.sh("hostler migrate roamer").contains("moved to hv2"));
     kept.sh(&format!("grep -e -incoming /var/log/libvirt/qemu/hostler-{roamer}.log; grep 'libvirt-.*(enforce)' /proc/{}/attr/current", kept.qemu_of(&roamer)));
-    kept.sh("hostler delete request roamer --yes --wait");
+    kept.sh("hostler delete request roamer --yes --now --wait");
 
     kept.realize(
         "{id: db, annotations: {tolerations: [{key: hostler.io/unreachable, effect: NoExecute, tolerationSeconds: 5}]}, spec: [

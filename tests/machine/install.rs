@@ -91,7 +91,7 @@ fn after_init_the_long_form_runs_confined_with_its_volume_on_nfs() {
     assert_eq!(unwell, ["kvm"], "{findings:#?}");
     assert!(findings.iter().any(|finding| finding["check"] == "share nas"));
 
-    hv1.sh("hostler delete request 7 nas --yes --wait");
+    hv1.sh("hostler delete request 7 nas --yes --now --wait");
     assert_eq!(nas.sh("ls -A /srv/vms"), "");
     hv1.until("test -z \"$(ls -A /run/hostler/shares)\"");
 }

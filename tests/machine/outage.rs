@@ -37,7 +37,7 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     for round in ["true", "systemctl restart hostler-agent"] {
         hv1.sh(round);
         hv1.realize(&idle_vm("local", "volumes: [{size: 64m, image: guest.qcow2}]"));
-        hv1.sh("hostler delete request local --yes --wait");
+        hv1.sh("hostler delete request local --yes --now --wait");
         assert_eq!(hv1.get("node", "hv1")["phase"], json!("Ready"));
     }
     hv1.sh("! journalctl -u 'hostler-*' | grep -E 'node is unreachable|Watchdog|State .* timed out'");

@@ -60,7 +60,7 @@ fn a_guests_frames_leave_a_bridged_bond_tagged_and_the_hosts_own_vlans_stay_its_
         ip link set br0 type bridge vlan_filtering 1; ip address add 10.1.0.1/24 dev br0");
     hv1.until("hostler get node hv1 -o json | grep -F '\"host_vlans\": \"1,10,20-22\"'");
     outside.until("ping -c 1 10.100.0.1");
-    hv1.sh("ip address delete 10.1.0.1/24 dev br0; hostler delete request web --yes --wait");
+    hv1.sh("ip address delete 10.1.0.1/24 dev br0; hostler delete request web --yes --now --wait");
     assert_eq!(tagged_on(hv1, 100), "");
     assert_eq!(hv1.sh(own_links), before);
     outside.until("ping -c 1 10.10.0.1");

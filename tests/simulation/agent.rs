@@ -249,6 +249,7 @@ impl Agent {
             statuses: plan.statuses,
             moves: plan.moves,
             tasks: plan.tasks,
+            ..Report::default()
         });
         if report != self.beat.report {
             self.beat.report = report;

@@ -189,7 +189,12 @@ impl Hosts {
                 })),
             )
         };
-        Ok(Survey::Found { disks: sources.map(look).collect(), has_locks: true, room: ByteSize::default() })
+        Ok(Survey::Found {
+            disks: sources.map(look).collect(),
+            has_locks: true,
+            room: ByteSize::default(),
+            is_nearly_full: false,
+        })
     }
 
     /// Whether the action would hang just now.

@@ -304,8 +304,11 @@ impl World {
                 self.hosts.deleted.extend(
                     self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id),
                 );
-                let deletion =
-                    Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()) };
+                let deletion = Deletion {
+                    targets: vec![Target::Request { id }],
+                    erase: Some(Erasure::ANY.to_owned()),
+                    now: true,
+                };
                 drop(self.execute(Command::Delete(&deletion)));
             }
             _ => {}
@@ -365,8 +368,11 @@ impl World {
             self.hosts
                 .deleted
                 .extend(self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id));
-            let deletion =
-                Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()) };
+            let deletion = Deletion {
+                targets: vec![Target::Request { id }],
+                erase: Some(Erasure::ANY.to_owned()),
+                now: true,
+            };
             self.execute(Command::Delete(&deletion)).unwrap();
         }
         if has_found_a_move {

@@ -86,7 +86,7 @@ pub fn interrupt_an_apply(lab: &Lab, resident: &str, victim: Victim, moment: Mom
         let may_relaunch = victim == Victim::Libvirtd && vm["id"] != resident;
         assert!(launches == 1 || may_relaunch, "{context}: {} was launched {launches} times", vm["name"]);
     }
-    lab.run(&["delete", "request", "work", "--yes", "--wait"]).ok();
+    lab.run(&["delete", "request", "work", "--yes", "--now", "--wait"]).ok();
     assert_eq!(lab.vm_files(), before, "{context}");
     assert_eq!(lab.sh("node1", "ip -brief link | grep -c ^hs"), "3", "{context}");
 }

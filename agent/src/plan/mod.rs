@@ -15,6 +15,7 @@ mod observed;
 mod snapshot;
 mod storage;
 pub mod surroundings;
+mod trash;
 mod vm;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -63,6 +64,12 @@ pub struct Plan {
     pub moves: BTreeMap<Id, MoveStatus>,
     /// By volume, the work on snapshots that has ended.
     pub tasks: BTreeMap<Id, TaskEnd>,
+    /// What has been erased from the trash.
+    pub erased: BTreeSet<Creation>,
+    /// Where the room that the trash takes is needed.
+    pub short_of_room: Vec<Location>,
+    /// The subjects of steps that are no resources, and so have no status.
+    pub other_subjects: BTreeSet<Id>,
     /// The VMs that have a domain.
     pub guests: Vec<Guest>,
     /// The moves whose transfer may go on. Any other is broken off.
@@ -151,6 +158,7 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     {
         planner.attempt(*migration, None, Action::DropLedgerEntry(*migration), "");
     }
+    planner.trash();
     planner.plan.unreserved_use = planner.unreserved_use();
     planner.plan.foreign_guests = planner.foreign_guests();
     planner.plan

@@ -17,7 +17,7 @@ use super::{Action, Blocker, DownloadState, Planner, reached};
 const HEAD_START: Duration = Duration::from_secs(3);
 
 impl<'a> Planner<'a> {
-    fn survey(&self, pool: &Pool) -> Result<&'a Survey, Blocker> {
+    pub(super) fn survey(&self, pool: &Pool) -> Result<&'a Survey, Blocker> {
         Ok(self
             .observed
             .pools
@@ -135,12 +135,16 @@ impl<'a> Planner<'a> {
                     self.downloaded(download)?;
                 }
                 let doing = volume.image.as_ref().map(|image| format!("copying {image}")).unwrap_or_default();
-                Err(self.attempt(
+                let blocker = self.attempt(
                     volume.id,
                     Some(&pool),
                     Action::Create(pool.clone(), volume.clone()),
                     &doing,
-                ))
+                );
+                Err(match self.room_in_reach(volume) {
+                    Some(_) => Blocker::Waiting("waiting for room that the trash takes".to_owned()),
+                    None => blocker,
+                })
             }
             Ok(Some(stored)) => self.keep(volume, &pool, stored),
         }
@@ -205,6 +209,9 @@ impl<'a> Planner<'a> {
         let source = pool.source_of(volume);
         if let Some(domain) = self.holder(&source)? {
             return Err(self.in_use(domain, Some(&source)));
+        }
+        if volume.to_trash && !is_absent {
+            return if self.is_busy(volume.id) { Err(Blocker::quietly()) } else { reached(State::Trashed) };
         }
         let action = Action::Erase(pool.clone(), volume.clone());
         if !is_absent {

@@ -139,7 +139,7 @@ impl Reconciler {
                 let volumes = self
                     .desired
                     .iter()
-                    .flat_map(Desired::volumes)
+                    .flat_map(Desired::files)
                     .filter(|volume| volume.location == *location);
                 Some(Query::Pool(pool.clone(), volumes.map(|volume| pool.source_of(volume)).collect()))
             }

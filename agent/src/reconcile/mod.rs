@@ -299,7 +299,11 @@ impl Reconciler {
         self.history.note_stopping(&plan.stopping, now);
         let ledger = &self.observed.ledger;
         self.history.forget_all_but(|id| {
-            id == node || plan.statuses.contains_key(&id) || desired.is_moving(id) || ledger.contains_key(&id)
+            id == node
+                || plan.statuses.contains_key(&id)
+                || plan.other_subjects.contains(&id)
+                || desired.is_moving(id)
+                || ledger.contains_key(&id)
         });
         let pause = WATCH + WATCH_PER_VOLUME * desired.assignment.volumes.len() as u32;
         for pool in std::mem::take(&mut plan.watched) {

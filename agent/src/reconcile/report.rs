@@ -17,6 +17,8 @@ impl Reconciler {
             statuses: plan.statuses,
             moves: plan.moves,
             tasks: plan.tasks,
+            erased: plan.erased,
+            short_of_room: plan.short_of_room,
         }
     }
 

@@ -113,6 +113,11 @@ impl Desired {
             .chain(self.assignment.moves.iter().flat_map(|migration| &migration.volumes))
     }
 
+    /// Every volume that may have a file here, those in the trash included.
+    pub fn files(&self) -> impl Iterator<Item = &Volume> {
+        self.volumes().chain(self.assignment.trash.iter().map(|trashed| &trashed.volume))
+    }
+
     /// The volumes that are to go back to a snapshot, each with its task.
     pub fn reverts(&self) -> BTreeMap<Id, Task> {
         let revert =

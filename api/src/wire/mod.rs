@@ -7,6 +7,7 @@ mod moves;
 mod node;
 mod operator;
 mod restore;
+mod trash;
 mod users;
 mod view;
 mod vm;
@@ -27,6 +28,7 @@ pub use operator::{
     TaintRemoval, Target, TokenView,
 };
 pub use restore::{Difference, RestoreView};
+pub use trash::{TrashView, Undeletion};
 pub use users::{IssuedUser, NewUser, Role, UserView};
 pub use view::{Collection, Detail, Phase, View};
 pub use vm::{NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};

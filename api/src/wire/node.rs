@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_model::assigned::{Assignment, Boot};
+use hostler_model::kinds::Location;
 use hostler_model::node::Facts;
 use hostler_model::value::{Creation, Id, Labels, Name, Taint};
 use serde::{Deserialize, Serialize};
@@ -151,6 +152,12 @@ pub struct Report {
     /// The work on snapshots that has ended, by volume.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<Id, TaskEnd>,
+    /// What the node has erased from the trash.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub erased: BTreeSet<Creation>,
+    /// Where the node needs the room that its trash takes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub short_of_room: Vec<Location>,
 }
 
 impl Report {
@@ -262,6 +269,8 @@ pub enum State {
     Blank,
     /// Nothing of it is left, as its deletion asked.
     Gone,
+    /// Nothing has a deleted volume open any more, and its file is left for the trash.
+    Trashed,
     /// The node cannot see it.
     #[serde(other)]
     Unknown,

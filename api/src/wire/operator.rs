@@ -139,6 +139,9 @@ pub struct Deletion {
     pub targets: Vec<Target>,
     #[serde(default)]
     pub erase: Option<String>,
+    /// Erases volumes at once, and keeps none in the trash.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub now: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -148,6 +151,11 @@ pub enum Target {
     Resource { kind: Kind, name: Reference },
     /// All that a request owns.
     Request { id: Name },
+    /// What the trash holds under this name or id, or else all of it.
+    Trash {
+        #[serde(default)]
+        name: Option<Name>,
+    },
     /// What a file lists. Those that are gone, or that another request owns, are left alone.
     Listed {
         request: Name,
@@ -200,6 +208,7 @@ pub enum Action {
     /// Another request owns it, and this one restates it.
     Reused,
     Deleted,
+    Undeleted,
     Absent,
 }
 
@@ -211,6 +220,7 @@ impl Action {
             Self::Unchanged => "unchanged",
             Self::Reused => "reused",
             Self::Deleted => "deleted",
+            Self::Undeleted => "undeleted",
             Self::Absent => "absent",
         }
     }

@@ -11,7 +11,7 @@ use hostler_api::wire::{
     ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, IssuedToken,
     IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewSnapshot, NewToken, NewUser, NodeEdit,
     Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery, RemovalOptions, RestoreView,
-    RevertOptions, SnapshotView, TokenView, UserView, View,
+    RevertOptions, SnapshotView, TokenView, TrashView, Undeletion, UserView, View,
 };
 
 const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -24,6 +24,14 @@ impl Client {
 
     pub async fn delete(&self, deletion: &Deletion) -> Result<Outcome, ClientError> {
         self.call(Method::POST, &["deletions"], |http| http.json(deletion)).await
+    }
+
+    pub async fn trash(&self) -> Result<Vec<TrashView>, ClientError> {
+        self.call(Method::GET, &["trash"], |http| http).await
+    }
+
+    pub async fn undelete(&self, order: &Undeletion) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["undeletions"], |http| http.json(order)).await
     }
 
     pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {

@@ -25,6 +25,8 @@ pub enum Survey {
         has_locks: bool,
         /// How much may still be written to the pool.
         room: ByteSize,
+        /// It has so little room left that guests could soon fill it.
+        is_nearly_full: bool,
     },
 }
 

@@ -17,7 +17,7 @@ pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
 use crate::kinds::Body;
-use crate::records::{Cause, Move, Node, Records, Resource, Stage};
+use crate::records::{Cause, Move, Node, Records, Resource, Stage, Trashed};
 
 pub fn assignment(records: &Records, node: &Node) -> Assignment {
     let shares = records.of_kind(Kind::Share).filter(|share| uses_share(records, node, share));
@@ -36,6 +36,7 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
             .moves_of(node.id)
             .filter_map(|migration| assigned_move(records, migration, node.id))
             .collect(),
+        trash: records.trash_of(node.id).filter_map(assigned_trash).collect(),
         name: Some(node.name.clone()),
         records: BTreeMap::new(),
         origins: BTreeMap::new(),
@@ -76,7 +77,16 @@ fn opaque(resource: &Resource) -> Option<OpaqueRecord> {
     if let Body::Vm(vm, _) = &mut resource.body {
         vm.annotations = Annotations::default();
     }
-    serde_json::value::to_raw_value(&resource).ok().map(|text| OpaqueRecord(text.into()))
+    encoded(&resource)
+}
+
+fn encoded(record: &impl serde::Serialize) -> Option<OpaqueRecord> {
+    serde_json::value::to_raw_value(record).ok().map(|text| OpaqueRecord(text.into()))
+}
+
+fn assigned_trash(trashed: &Trashed) -> Option<assigned::Trashed> {
+    let volume = assigned::Volume { erase: trashed.is_erasing, ..assigned_volume(&trashed.volume)? };
+    Some(assigned::Trashed { volume, record: encoded(trashed)? })
 }
 
 fn origin(resource: &Resource) -> Origin {
@@ -96,6 +106,7 @@ pub fn uses_share(records: &Records, node: &Node, share: &Resource) -> bool {
         || records
             .on_node(node.id)
             .any(|own| own.id == share.id || own.spec().targets().any(|used| used == share.id))
+        || records.trash_of(node.id).any(|trashed| trashed.volume.on_share() == Some(share.id))
 }
 
 pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::Vm> {
@@ -156,6 +167,8 @@ pub fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         copy: state.copy,
         made: state.is_made,
         erase: resource.deleting,
+        to_trash: state.goes_to_trash,
+        filed_as: state.filed_as,
         has_snapshots: state.snapshots.is_some(),
         task: resource.task(),
         may_be_gone: state.may_be_gone,
@@ -200,9 +213,7 @@ pub fn locate_volume(
 
 fn assigned_share(records: &Records, node: &Node, resource: &Resource) -> Option<assigned::Share> {
     let duty = match resource.node == Some(node.id) {
-        true if resource.deleting && records.users_of(resource.id).next().is_none() => {
-            ShareDuty::RemoveFolder
-        }
+        true if resource.deleting && !records.is_used(resource.id) => ShareDuty::RemoveFolder,
         true if !resource.deleting && !resource.is_made() => ShareDuty::MakeFolder,
         _ => ShareDuty::Use,
     };

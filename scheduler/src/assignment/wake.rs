@@ -40,6 +40,12 @@ pub fn affected_nodes(records: &Records) -> BTreeSet<Id> {
                     affected.nodes.extend(records.owned_by(id).filter_map(|owned| owned.node));
                 }
             }
+            Key::Trash(creation) => {
+                if let Some(Record::Trash(old)) = old {
+                    affected.nodes.insert(old.node);
+                }
+                affected.nodes.extend(records.trashed(*creation).map(|trashed| trashed.node));
+            }
             Key::Token(_) | Key::User(_) | Key::Event(_) | Key::Departed(_) => {}
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
     ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewSnapshot,
-    NewToken, NodeEdit, PowerChange, Report,
+    NewToken, NodeEdit, PowerChange, Report, Undeletion,
 };
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
@@ -34,6 +34,9 @@ pub enum Command<'a> {
         options: &'a ApplyOptions,
     },
     Delete(&'a Deletion),
+    Undelete(&'a Undeletion),
+    /// Begins to erase what has had its time in the trash.
+    ExpireTrash,
     EditNodes(&'a NodeEdit),
     Report {
         node: Id,
@@ -120,6 +123,7 @@ impl Command<'_> {
             self,
             Self::Apply { .. }
                 | Self::Delete(_)
+                | Self::Undelete(_)
                 | Self::Power { .. }
                 | Self::TakeSnapshot { .. }
                 | Self::Revert { .. }

@@ -147,6 +147,8 @@ impl Cluster {
             Command::EditNodes(edit) => return commands::edit_nodes(records, edit),
             Command::RemoveNode { name, force } => return commands::remove_node(records, name, force),
             Command::Delete(deletion) => return commands::delete(records, deletion),
+            Command::Undelete(order) => return commands::undelete(records, order, context),
+            Command::ExpireTrash => commands::expire_trash(records, context.now),
             Command::Power { vm, change } => return commands::power(records, vm, change),
             Command::TakeSnapshot { vm, options } => {
                 return commands::take_snapshot(records, vm, options, context.now);
@@ -181,7 +183,7 @@ impl Cluster {
             Command::Join { credential, request, key } => {
                 commands::join(records, credential, request, key, context)?
             }
-            Command::Report { node, report } => commands::observe(records, node, report),
+            Command::Report { node, report } => commands::observe(records, node, report, context.now),
             Command::Silent { node } => commands::mark_silent(records, node),
             Command::Readmit { node, key, holdings } => {
                 restore::readmit(records, node, key, holdings, context.now)

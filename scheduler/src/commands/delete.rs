@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hostler_api::wire::{Action, ApiError, Deletion, ErrorCode, Outcome, Target};
+use hostler_model::capability::Capability;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
 use hostler_model::problem::list;
@@ -10,6 +11,8 @@ use hostler_model::value::Id;
 
 use super::consent::PendingErasure;
 use super::marks::withdraw;
+use super::trash::{empty_trash, expire};
+use crate::clock::Timestamp;
 use crate::outcome::{absent, change};
 use crate::records::{Key, Records, Resource};
 
@@ -19,8 +22,17 @@ pub struct Blocked {
     pub why: String,
 }
 
+/// What becomes of a deleted volume's file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Disposal {
+    /// It is kept in the trash, if that is possible.
+    Trash,
+    Erase,
+}
+
 pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, ApiError> {
     let mut outcome = Outcome::default();
+    let mut erasure = PendingErasure::default();
     let mut doomed = BTreeSet::new();
     let missing = |kind: &str, name: &dyn std::fmt::Display| {
         ApiError::new(
@@ -41,6 +53,7 @@ pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, Api
                 outcome.changes.extend(withdrawn);
                 doomed.extend(records.owned_by(id).map(|resource| resource.id));
             }
+            Target::Trash { name } => empty_trash(records, name.as_ref(), &mut outcome, &mut erasure)?,
             Target::Listed { request, resources, nodes } => {
                 let nodes: BTreeSet<_> =
                     nodes.iter().filter_map(|node| records.find_node(node)).map(|node| node.id).collect();
@@ -60,8 +73,8 @@ pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, Api
             }
         }
     }
-    let mut erasure = PendingErasure::default();
-    mark_deleted(records, &doomed, &mut outcome, &mut erasure)
+    let disposal = if deletion.now { Disposal::Erase } else { Disposal::Trash };
+    mark_deleted(records, &doomed, disposal, &mut outcome, &mut erasure)
         .map_err(|blocked| ApiError::new(ErrorCode::Refused, blocked.why))?;
     erasure.check_consent(deletion.erase.as_deref())?;
     Ok(outcome)
@@ -70,6 +83,7 @@ pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, Api
 pub fn mark_deleted(
     records: &mut Records,
     doomed: &BTreeSet<Id>,
+    disposal: Disposal,
     outcome: &mut Outcome,
     erasure: &mut PendingErasure,
 ) -> Result<(), Blocked> {
@@ -87,7 +101,9 @@ pub fn mark_deleted(
             };
             return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
         }
-        if let Some(volume) = resource.volume().filter(|_| !resource.deleting) {
+        let is_hastened =
+            disposal == Disposal::Erase && resource.volume_state().is_some_and(|state| state.goes_to_trash);
+        if let Some(volume) = resource.volume().filter(|_| !resource.deleting || is_hastened) {
             if volume.protect {
                 return blocked(format!("{resource} is protected; apply it with `protect: false` first"));
             }
@@ -108,16 +124,52 @@ pub fn mark_deleted(
         outcome.changes.push(change(resource, Action::Deleted));
     }
 
-    let ordered: Vec<_> =
-        resources.iter().map(|resource| (resource.id, remover(records, resource))).collect();
-    for (id, node) in ordered {
+    let mut to_trash = Vec::new();
+    let mut ordered = Vec::new();
+    for resource in resources {
+        let node = remover(records, resource);
+        // A second deletion never takes back an erasure.
+        let may_be_kept =
+            !resource.deleting || resource.volume_state().is_some_and(|state| state.goes_to_trash);
+        let is_kept = disposal == Disposal::Trash
+            && may_be_kept
+            && resource.on_share().is_none_or(|share| !doomed.contains(&share))
+            && can_keep(records, resource, node);
+        to_trash.extend((is_kept && resource.is_made()).then_some(resource));
+        ordered.push((resource.id, node, is_kept));
+    }
+    outcome.notes.extend(trash_note(records, &to_trash));
+    for (id, node, is_kept) in ordered {
         records.edit(id, |resource| {
             resource.deleting = true;
             resource.node = node;
         });
+        records.edit_volume(id, |state| state.goes_to_trash = is_kept);
         remove_if_unused(records, id);
     }
     Ok(())
+}
+
+/// Whether the resource is a volume that `node` can leave in the trash.
+fn can_keep(records: &Records, resource: &Resource, node: Option<Id>) -> bool {
+    let node = node.and_then(|id| records.node(id));
+    resource.kind() == Kind::Volume
+        && records.settings().trash_seconds > 0
+        && node.is_some_and(|node| node.facts.capabilities.contains(Capability::Trash))
+}
+
+fn trash_note(records: &Records, volumes: &[&Resource]) -> Option<String> {
+    let seconds = records.settings().trash_seconds;
+    let time = humantime::format_duration(std::time::Duration::from_secs(seconds.into()));
+    let name = &volumes.first()?.name;
+    Some(format!("the trash keeps {} for up to {time}; see `hostler undelete volume {name}`", list(volumes)))
+}
+
+/// Begins to erase what has had its time in the trash.
+pub fn expire_trash(records: &mut Records, now: Timestamp) {
+    for share in expire(records, now) {
+        release(records, share);
+    }
 }
 
 /// The node that has to remove a resource. Any node that sees a share can remove what is on it.
@@ -144,7 +196,7 @@ pub fn remove_if_unused(records: &mut Records, id: Id) {
     let done = records.resource(id).is_some_and(|resource| {
         resource.deleting && (resource.node.is_none() || resource.kind() == Kind::Nic)
     });
-    if done && records.users_of(id).next().is_none() {
+    if done && !records.is_used(id) {
         remove_resource(records, id);
     }
 }
@@ -161,7 +213,7 @@ pub fn remove_resource(records: &mut Records, id: Id) {
 
 /// Tidies up a resource that one of its users has let go.
 pub fn release(records: &mut Records, id: Id) {
-    let is_idle = records.users_of(id).next().is_none();
+    let is_idle = !records.is_used(id);
     match records.resource(id).map(Resource::kind) {
         Some(Kind::Nic) if is_idle => records.edit(id, |nic| nic.node = None),
         // Its node hears of the deletion only now that the share is empty.

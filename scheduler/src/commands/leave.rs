@@ -9,7 +9,8 @@ use hostler_model::node::Condition;
 use hostler_model::problem::list;
 use hostler_model::value::{Id, Reference};
 
-use super::delete::{remove_if_unused, remove_resource};
+use super::delete::{release, remove_if_unused, remove_resource};
+use super::trash::bequeath_trash;
 use crate::moves::settle_moves_without;
 use crate::outcome::change;
 use crate::records::{Departed, Key, Node, Records, Resource};
@@ -37,6 +38,9 @@ pub fn remove_node(records: &mut Records, name: &Reference, force: bool) -> Resu
     changes.iter().filter_map(|change| change.id).for_each(|lost| remove_resource(records, lost));
     records.remove(Key::Node(id));
     records.put(Departed { id, key });
+    for share in bequeath_trash(records, id) {
+        release(records, share);
+    }
     let rest = records.on_node(id).map(|resource| (resource.id, resource.on_share()));
     for (resource, share) in rest.collect::<Vec<_>>() {
         match share {

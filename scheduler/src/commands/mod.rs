@@ -13,10 +13,11 @@ mod observe;
 mod plan;
 mod power;
 mod snapshots;
+mod trash;
 mod users;
 
 pub use apply::apply;
-pub use delete::delete;
+pub use delete::{delete, expire_trash};
 pub use diff::written_spec;
 pub use join::{Credential, create_token, join, recognize_token, revoke_token, set_host};
 pub use leave::{node_to_serve, remove_node, take_from_silent_nodes};
@@ -25,4 +26,5 @@ pub use observe::{mark_silent, observe};
 pub use plan::{OfflineError, plan, plan_loss, plan_offline};
 pub use power::power;
 pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};
+pub use trash::{due_in_trash, undelete};
 pub use users::{confirm_user, create_user, revoke_user};

@@ -8,15 +8,17 @@ use hostler_model::kinds::{Kind, Power};
 use hostler_model::node::Condition;
 use hostler_model::value::Id;
 
-use super::delete::remove_resource;
+use super::delete::{release, remove_resource};
 use super::leave::adopt;
 use super::snapshots::end_task;
+use super::trash::{follow_trash, put_in_trash};
 use crate::assignment::uses_share;
+use crate::clock::Timestamp;
 use crate::kinds::Body;
 use crate::moves::follow_moves;
 use crate::records::{Node, Records, Resource};
 
-pub fn observe(records: &mut Records, node: Id, report: &Report) {
+pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp) {
     if records.node(node).is_none_or(Node::is_awaited) {
         return;
     }
@@ -24,6 +26,10 @@ pub fn observe(records: &mut Records, node: Id, report: &Report) {
     follow_moves(records, node, report);
     for (volume, end) in &report.tasks {
         end_task(records, node, *volume, end);
+    }
+
+    for share in follow_trash(records, node, report, now) {
+        release(records, share);
     }
 
     let mut gone = Vec::new();
@@ -35,12 +41,14 @@ pub fn observe(records: &mut Records, node: Id, report: &Report) {
         };
         let is_current = report.revision >= resource.changed;
         let may_go = resource.deleting || (resource.may_be_gone() && is_current);
-        if status.state == State::Gone
-            && may_go
+        // A node that has not heard of a later `delete --now` has yet to erase the file.
+        let is_trashed = status.state == State::Trashed
+            && resource.volume_state().is_some_and(|state| state.goes_to_trash);
+        if (is_trashed || (status.state == State::Gone && may_go))
             && resource.node == Some(node)
             && resource.in_flight.is_none()
         {
-            gone.push((resource.kind(), id));
+            gone.push((resource.kind(), id, is_trashed));
             continue;
         }
         match resource.kind() {
@@ -53,10 +61,14 @@ pub fn observe(records: &mut Records, node: Id, report: &Report) {
     // What uses a resource is removed before it. A volume whose VM is not gone yet stays, and the node will report it
     // again.
     gone.sort();
-    for (_, id) in gone.into_iter().rev() {
-        if records.users_of(id).next().is_none() {
-            remove_resource(records, id);
+    for (_, id, is_trashed) in gone.into_iter().rev() {
+        if records.is_used(id) {
+            continue;
         }
+        if let Some(volume) = records.resource(id).filter(|_| is_trashed).cloned() {
+            put_in_trash(records, &volume, node, now);
+        }
+        remove_resource(records, id);
     }
 }
 

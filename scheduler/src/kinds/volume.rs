@@ -20,6 +20,10 @@ pub struct VolumeState {
     pub snapshots: Option<Box<Snapshots>>,
     /// It is known only from a restored backup, so it is forgotten if its file is missing.
     pub may_be_gone: bool,
+    /// It is being deleted, and its file is to stay in the trash.
+    pub goes_to_trash: bool,
+    /// The id in its file's name, if it has come back from the trash under another.
+    pub filed_as: Option<Id>,
     pub relocation: Relocation,
 }
 
@@ -51,9 +55,20 @@ impl VolumeState {
     }
 
     pub(super) fn impact_since(&self, old: &Self) -> NodeImpact {
-        let Self { is_made, is_unmakeable: _, copy, snapshots, may_be_gone, relocation } = self;
+        let Self {
+            is_made,
+            is_unmakeable: _,
+            copy,
+            snapshots,
+            may_be_gone,
+            goes_to_trash,
+            filed_as,
+            relocation,
+        } = self;
+        let differs = (copy, snapshots, may_be_gone) != (&old.copy, &old.snapshots, &old.may_be_gone)
+            || (goes_to_trash, filed_as) != (&old.goes_to_trash, &old.filed_as);
         NodeImpact::MustAct
-            .when((copy, snapshots, may_be_gone) != (&old.copy, &old.snapshots, &old.may_be_gone))
+            .when(differs)
             .max(NodeImpact::Informed.when(*is_made != old.is_made))
             .max(relocation.impact_since(&old.relocation))
     }

@@ -20,7 +20,7 @@ const WEIGHT_OF_AN_EVENT: usize = 19;
 /// That is 10,000 events of one object each.
 const WEIGHT_KEPT: usize = 200_000;
 
-const ERASING_ACTIONS: [&str; 5] = ["deleted", "revert", "delete-snapshot", "removed", "forgotten"];
+const ERASING_ACTIONS: [&str; 6] = ["deleted", "erased", "revert", "delete-snapshot", "removed", "forgotten"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -69,7 +69,11 @@ impl EventEntry {
             outcome.restated.iter().map(|id| format!("request/{id}")),
             "its annotations",
         );
-        [Action::Created, Action::Updated, Action::Deleted].map(of).into_iter().chain([restated]).collect()
+        [Action::Created, Action::Updated, Action::Deleted, Action::Undeleted]
+            .map(of)
+            .into_iter()
+            .chain([restated])
+            .collect()
     }
 }
 

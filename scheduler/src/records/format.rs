@@ -1,4 +1,4 @@
-//! How format 1 stores a resource: the state of every kind in one flat object, with defaults left out.
+//! How the store holds a resource: the state of every kind in one flat object, with defaults left out.
 
 use hostler_model::assigned::Ownership;
 use hostler_model::kinds::Spec;
@@ -45,6 +45,10 @@ pub(super) struct StoredResource {
     snapshots: Option<Box<Snapshots>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_doubted: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    goes_to_trash: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    filed_as: Option<Id>,
 }
 
 fn is_first(ownership: &Ownership) -> bool {
@@ -69,6 +73,8 @@ impl From<StoredResource> for Resource {
                     copy: stored.tenure.since,
                     snapshots: stored.snapshots,
                     may_be_gone: stored.is_doubted,
+                    goes_to_trash: stored.goes_to_trash,
+                    filed_as: stored.filed_as,
                     relocation,
                 };
                 Body::Volume(volume, state)
@@ -130,6 +136,8 @@ impl From<Resource> for StoredResource {
             halt,
             snapshots: None,
             is_doubted: false,
+            goes_to_trash: false,
+            filed_as: None,
         };
         match body {
             Body::Vm(vm, state) => Self {
@@ -140,13 +148,24 @@ impl From<Resource> for StoredResource {
             },
             Body::Volume(
                 volume,
-                VolumeState { is_made, is_unmakeable, copy, snapshots, may_be_gone, relocation: _ },
+                VolumeState {
+                    is_made,
+                    is_unmakeable,
+                    copy,
+                    snapshots,
+                    may_be_gone,
+                    goes_to_trash,
+                    filed_as,
+                    relocation: _,
+                },
             ) => Self {
                 made: is_made,
                 unmakeable: is_unmakeable,
                 tenure: Ownership::from(copy),
                 snapshots,
                 is_doubted: may_be_gone,
+                goes_to_trash,
+                filed_as,
                 ..with_spec(Spec::Volume(volume))
             },
             Body::Nic(nic, NicState { lease }) => Self { lease, ..with_spec(Spec::Nic(nic)) },

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use hostler_model::kinds::{HostPort, Kind, Segment};
 use hostler_model::node::Capacity;
 use hostler_model::placement::Annotations;
-use hostler_model::value::{Id, MacAddr, Name};
+use hostler_model::value::{Creation, Id, MacAddr, Name};
 
-use super::{Move, Node, Resource};
+use super::{Move, Node, Resource, Trashed};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
@@ -80,6 +80,8 @@ pub struct Index {
     pub on_node: Sets<Id, Id>,
     /// A node → the moves that it is an end of.
     pub moves: Sets<Id, Id>,
+    /// A node or a share → what it has in the trash.
+    pub trash: Sets<Id, Creation>,
     /// The resources with a halt or a setback.
     pub troubled: BTreeSet<Id>,
     pub reserved: HashMap<Id, Capacity>,
@@ -215,6 +217,12 @@ impl Index {
         [migration.from, migration.to]
             .into_iter()
             .for_each(|node| self.moves.set(node, migration.id, present));
+    }
+
+    pub fn update_trash(&mut self, trashed: &Trashed, present: bool) {
+        for holder in trashed.location().share().into_iter().chain([trashed.node]) {
+            self.trash.set(holder, trashed.volume.creation, present);
+        }
     }
 
     fn update_node(&mut self, resource: &Resource, node: Id, present: bool) {

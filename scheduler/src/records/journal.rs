@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 use hostler_model::assigned::{Epoch, Goal};
 use hostler_model::kinds::Vm;
+use hostler_model::placement::Annotations;
 use hostler_model::value::{Id, Name};
 
-use super::{Event, EventEntry, Key, Record, Records, Resource};
+use super::{Event, EventEntry, Key, Record, Records, Request, Resource};
 use crate::clock::Timestamp;
 use crate::kinds::{Body, NicState, NodeImpact, Relocation, VmState, VolumeState};
 
@@ -107,6 +108,19 @@ impl Records {
                 edit(relocation);
             }
         });
+    }
+
+    /// Makes a request without annotations, for a resource that comes back without its own.
+    pub fn ensure_request(&mut self, id: &Name, now: Timestamp) {
+        if self.request(id).is_none() {
+            self.put(Request {
+                id: id.clone(),
+                annotations: Annotations::default(),
+                created_at: now,
+                arrival: self.revision,
+                waiting: None,
+            });
+        }
     }
 
     /// A request exists only for as long as it owns a resource.

@@ -17,13 +17,14 @@ mod queries;
 mod record;
 mod resource;
 mod stored;
+mod trash;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::{Creation, Id, Name};
 use hostler_placement::Fleet;
 
 pub use events::{Event, EventEntry};
@@ -32,6 +33,7 @@ pub use migration::{Cause, InFlightMove, Move, Stage};
 pub use node::{Departed, Drain, Node, StatedMarks};
 pub use record::{Key, Record, Request, Restore, Settings, Token, User};
 pub use resource::Resource;
+pub use trash::Trashed;
 
 use events::EventLog;
 use index::{Holder, Index};
@@ -52,6 +54,7 @@ pub struct Records {
     restore: Option<Arc<Restore>>,
     /// The nodes that have been removed, by the fingerprints of their keys.
     departed: BTreeMap<String, Arc<Departed>>,
+    trash: BTreeMap<Creation, Arc<Trashed>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
@@ -97,6 +100,7 @@ impl Records {
             events: EventLog::default(),
             restore: None,
             departed: BTreeMap::new(),
+            trash: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
             index: Index::default(),
@@ -117,6 +121,7 @@ impl Records {
             Key::Event(number) => self.events.get(*number).cloned().map(Record::Event),
             Key::Restore => self.restore.clone().map(Record::Restore),
             Key::Departed(key) => self.departed.get(key).cloned().map(Record::Departed),
+            Key::Trash(creation) => self.trash.get(creation).cloned().map(Record::Trash),
         }
     }
 
@@ -165,6 +170,10 @@ impl Records {
             Record::Departed(departed) => {
                 self.departed.remove(&departed.key.to_string());
             }
+            Record::Trash(trashed) => {
+                self.trash.remove(&trashed.volume.creation);
+                self.index.update_trash(trashed, false);
+            }
         }
     }
 
@@ -199,6 +208,10 @@ impl Records {
             Record::Restore(restore) => self.restore = Some(restore),
             Record::Departed(departed) => {
                 self.departed.insert(departed.key.to_string(), departed);
+            }
+            Record::Trash(trashed) => {
+                self.index.update_trash(&trashed, true);
+                self.trash.insert(trashed.volume.creation, trashed);
             }
         }
     }

@@ -12,12 +12,12 @@ use hostler_api::wire::{Difference, Role};
 use hostler_model::assigned::Epoch;
 use hostler_model::perimeter::Access;
 use hostler_model::placement::{Annotations, Strategy};
-use hostler_model::value::{Id, Name, Secret};
+use hostler_model::value::{Creation, Id, Name, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Departed, Event, Move, Node, Resource};
+use super::{Departed, Event, Move, Node, Resource, Trashed};
 use crate::clock::Timestamp;
-use crate::config::{Config, MigrationLimits, VlanOverVxlan};
+use crate::config::{Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
@@ -31,6 +31,7 @@ pub enum Key {
     Event(u64),
     Restore,
     Departed(String),
+    Trash(Creation),
 }
 
 impl fmt::Display for Key {
@@ -46,6 +47,7 @@ impl fmt::Display for Key {
             Self::Event(number) => write!(f, "event/{number}"),
             Self::Restore => f.write_str("restore"),
             Self::Departed(key) => write!(f, "departed/{key}"),
+            Self::Trash(creation) => write!(f, "trash/{creation}"),
         }
     }
 }
@@ -63,6 +65,7 @@ pub enum Record {
     Event(Arc<Event>),
     Restore(Arc<Restore>),
     Departed(Arc<Departed>),
+    Trash(Arc<Trashed>),
 }
 
 impl Record {
@@ -86,6 +89,7 @@ impl Record {
             Self::Event(event) => Key::Event(event.number),
             Self::Restore(_) => Key::Restore,
             Self::Departed(departed) => Key::Departed(departed.key.to_string()),
+            Self::Trash(trashed) => Key::Trash(trashed.volume.creation),
         }
     }
 }
@@ -102,7 +106,7 @@ macro_rules! into_record {
 
 into_record!(
     Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move,
-    User => User, Event => Event, Restore => Restore, Departed => Departed
+    User => User, Event => Event, Restore => Restore, Departed => Departed, Trashed => Trash
 );
 
 /// What holds for the whole cluster.
@@ -117,6 +121,8 @@ pub struct Settings {
     pub strategy: Strategy,
     #[serde(default)]
     pub migration: MigrationLimits,
+    #[serde(default = "default_trash_seconds")]
+    pub trash_seconds: u32,
     #[serde(default)]
     pub access: Access,
     /// The hosts of the schedulers and of etcd, by name or by address.
@@ -137,6 +143,7 @@ impl Settings {
             vlan_over_vxlan: config.vlan_over_vxlan.clone(),
             strategy: config.placement,
             migration: config.migration,
+            trash_seconds: config.trash_seconds,
             access: config.access.clone(),
             control_plane: config.control_plane(),
             sole_scheduler: config.sole_scheduler(),
@@ -151,6 +158,7 @@ impl Settings {
             vlan_over_vxlan: None,
             strategy: Strategy::default(),
             migration: MigrationLimits::default(),
+            trash_seconds: default_trash_seconds(),
             access: Access::default(),
             control_plane: BTreeSet::new(),
             sole_scheduler: BTreeSet::new(),

@@ -188,7 +188,9 @@ impl Resource {
     /// What an agent must be able to do in order to hold the resource, and to make it if that is still to do.
     pub fn capabilities(&self) -> Capabilities {
         let to_make = if self.awaits_download() { Capability::Perimeter.into() } else { Capabilities::NONE };
-        self.spec().capabilities() | to_make
+        let is_refiled = self.volume_state().is_some_and(|state| state.filed_as.is_some());
+        let to_find = if is_refiled { Capability::Trash.into() } else { Capabilities::NONE };
+        self.spec().capabilities() | to_make | to_find
     }
 
     /// The epochs under which its node owns it. They are zero for what no one node owns.

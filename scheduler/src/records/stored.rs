@@ -66,6 +66,7 @@ impl Records {
             events,
             restore,
             departed,
+            trash,
             revision: _,
             stored_revision: _,
             node_names: _,
@@ -84,6 +85,7 @@ impl Records {
         all.extend(events.after(0).cloned().map(Record::Event));
         all.extend(restore.clone().map(Record::Restore));
         all.extend(departed.values().cloned().map(Record::Departed));
+        all.extend(trash.values().cloned().map(Record::Trash));
         all
     }
 

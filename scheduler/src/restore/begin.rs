@@ -24,6 +24,7 @@ pub fn begin_restore(records: &mut Records, taken_at: Timestamp, now: Timestamp)
     suspend_users(records, &mut differences);
     revoke_tokens(records, &mut differences);
     drop_moves_and_reverts(records, &mut differences);
+    forget_trash(records);
     records.put(Restore {
         taken_at,
         restored_at: now,
@@ -74,6 +75,13 @@ fn revoke_tokens(records: &mut Records, differences: &mut Vec<Difference>) {
     for id in records.tokens().map(|token| token.id.clone()).collect::<Vec<_>>() {
         differences.push(difference(format_args!("token/{id}"), "gone", "it may have been used or revoked"));
         records.remove(Key::Token(id));
+    }
+}
+
+/// A volume may have come back from the trash since. The nodes will say what it holds now.
+fn forget_trash(records: &mut Records) {
+    for creation in records.trash().map(|trashed| trashed.volume.creation).collect::<Vec<_>>() {
+        records.remove(Key::Trash(creation));
     }
 }
 

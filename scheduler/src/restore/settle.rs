@@ -6,7 +6,6 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use hostler_api::wire::{Difference, Holdings};
 use hostler_model::assigned::Assignment;
-use hostler_model::placement::Annotations;
 use hostler_model::value::Id;
 
 use super::claims::{Verdicts, decide};
@@ -21,7 +20,7 @@ use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::moves::{is_split_from_group, moves_on_its_own, summon_group};
 use crate::placing::INCARNATION;
-use crate::records::{Key, Node, Record, Records, Request, Resource, Restore};
+use crate::records::{Key, Node, Record, Records, Resource, Restore, Trashed};
 
 pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &mut Context<'_>) {
     let Some(mut restore) = records.restore().cloned() else { return };
@@ -45,6 +44,7 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
     for node in reports.by_node.keys().filter_map(|node| records.node(*node)).cloned().collect::<Vec<_>>() {
         records.put(Node { known_to: None, ..node });
     }
+    take_in_trash(records, &reports);
     doubts.extend(resume_moves(records, &reports, &verdicts));
     for id in &changed {
         if records
@@ -68,6 +68,25 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
     records.put(Restore { is_settled: true, floor: None, ..restore });
     let found = [without_assignment, differences(records, &before, &changed, &doubts)].concat();
     list_differences(records, found, context.now);
+}
+
+/// A file that any record calls a volume's is not in the trash, whatever a node says.
+fn take_in_trash(records: &mut Records, reports: &NodeReports<'_>) {
+    for report in reports.by_node.values() {
+        for held in &report.assignment.trash {
+            let Ok(trashed) = serde_json::from_str::<Trashed>(held.record.0.get()) else { continue };
+            let is_reachable =
+                trashed.location().share().is_none_or(|share| records.resource(share).is_some());
+            if is_reachable && records.trashed(trashed.volume.creation).is_none_or(|known| !known.is_erasing)
+            {
+                records.put(Trashed { node: report.node, ..trashed });
+            }
+        }
+    }
+    let live = records.resources().values().map(|resource| resource.creation);
+    for creation in live.filter(|creation| records.trashed(*creation).is_some()).collect::<Vec<_>>() {
+        records.remove(Key::Trash(creation));
+    }
 }
 
 /// Nodes ignore an assignment that is older than the one that they hold.
@@ -103,15 +122,7 @@ fn replace_resources(
         records.remove(Key::Resource(*id));
     }
     for resource in changed.iter().filter_map(|id| after.get(id)) {
-        if records.request(&resource.owner).is_none() {
-            records.put(Request {
-                id: resource.owner.clone(),
-                annotations: Annotations::default(),
-                created_at: now,
-                arrival: records.revision(),
-                waiting: None,
-            });
-        }
+        records.ensure_request(&resource.owner, now);
         records.put(Record::Resource(resource.clone()));
     }
     for old in changed.iter().filter_map(|id| before.get(id)) {

@@ -6,7 +6,7 @@ use axum::extract::Path;
 use axum::http::Uri;
 use hostler_api::wire::{
     ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, ErrorCode, Migration, NodeEdit, Outcome,
-    Plan, RemovalOptions,
+    Plan, RemovalOptions, TrashView, Undeletion,
 };
 use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
@@ -142,6 +142,18 @@ pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcom
             .run(move |core| who.act(core, Command::Delete(&deletion), EventEntry::of_changes))
             .await?,
     ))
+}
+
+pub(super) async fn trash(service: State, who: Who) -> Reply<Vec<TrashView>> {
+    Ok(Json(service.state_thread.run(move |core| Ok(core.viewer(&who).trash())).await?))
+}
+
+pub(super) async fn undelete(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let order: Undeletion = read_json(body).await?;
+    let job = service
+        .state_thread
+        .run(move |core| who.act(core, Command::Undelete(&order), EventEntry::of_changes));
+    Ok(Json(job.await?))
 }
 
 pub(super) async fn rehost(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {

@@ -100,6 +100,10 @@ pub(super) fn all() -> Vec<Route> {
             .query::<wire::LossOptions>().takes_file(false).gives::<wire::Plan>(),
         route("POST /v1/deletions", OPERATOR, operator::delete, "Delete resources or requests")
             .takes::<wire::Deletion>().gives::<Outcome>(),
+        route("GET /v1/trash", VIEWER, operator::trash, "List the deleted volumes that are still kept, oldest first")
+            .gives::<Vec<wire::TrashView>>(),
+        route("POST /v1/undeletions", OPERATOR, operator::undelete, "Bring a volume back from the trash")
+            .takes::<wire::Undeletion>().gives::<Outcome>(),
         route("POST /v1/migrations", OPERATOR, operator::migrate, "Move a VM or a file volume")
             .takes::<wire::Migration>().gives::<Outcome>(),
         route("POST /v1/cancellations", OPERATOR, operator::cancel, "Call off a migration")

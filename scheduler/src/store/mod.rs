@@ -9,7 +9,9 @@ pub use etcd::{Etcd, Term};
 pub use sqlite::Sqlite;
 
 /// The format of the stored records. A store with a higher one is refused and left untouched.
-pub const FORMAT: u32 = 1;
+///
+/// Format 2 only adds kinds of record and of resource, so every record of format 1 is one of format 2.
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {

@@ -60,6 +60,9 @@ impl Sqlite {
                  COMMIT;"
             ))?;
         }
+        if format < FORMAT {
+            connection.execute_batch(&format!("PRAGMA user_version = {FORMAT}"))?;
+        }
         Ok(Self { connection, rows: HashMap::default(), revision: 0 })
     }
 

@@ -50,6 +50,7 @@ pub struct Metrics {
     vms: Vec<VmRow>,
     failed: Vec<(Kind, usize)>,
     waiting: usize,
+    trashed: usize,
     moving: [(&'static str, usize); 2],
     is_paused: bool,
     tallies: Tallies,
@@ -98,6 +99,10 @@ impl Viewer<'_> {
             vms: vms.collect(),
             failed: counted.map(|kind| failed(*kind)).collect(),
             waiting: records.requests().filter(|request| request.waiting.is_some()).count(),
+            trashed: records
+                .trash()
+                .filter(|trashed| self.may_see(Object::Resource(&trashed.volume)))
+                .count(),
             moving: [
                 ("queued", queued),
                 ("active", records.moves().filter(|migration| migration.stage.is_open()).count() - queued),
@@ -206,6 +211,13 @@ impl Collector for Metrics {
             "requests_waiting",
             "The requests that do not fit.",
             [(Vec::new(), self.waiting as f64)],
+        )?;
+        family(
+            out,
+            Gauge,
+            "trash_volumes",
+            "The volumes in the trash.",
+            [(Vec::new(), self.trashed as f64)],
         )?;
         let moving = self.moving.map(|(state, count)| (vec![label("state", state)], count as f64));
         family(

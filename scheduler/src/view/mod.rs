@@ -5,6 +5,7 @@ mod metrics;
 mod moves;
 mod snapshots;
 mod summary;
+mod trash;
 
 use std::time::{Duration, SystemTime};
 

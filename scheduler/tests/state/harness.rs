@@ -25,6 +25,8 @@ pub struct Rig {
     pub woken: BTreeSet<Id>,
     /// How many slices of the backlog have been worked on.
     pub slices: usize,
+    /// Deletions are made as with `--now`.
+    pub skips_trash: bool,
     random: StdRng,
     stored: BTreeMap<String, String>,
 }
@@ -101,6 +103,7 @@ impl Rig {
             now: 1000,
             woken: BTreeSet::new(),
             slices: 0,
+            skips_trash: false,
             random: StdRng::seed_from_u64(1),
             stored: BTreeMap::new(),
         };
@@ -300,11 +303,13 @@ impl Rig {
     pub fn delete_with(&mut self, targets: &[&str], erase: Option<&str>) -> Result<Outcome, ApiError> {
         let target = |text: &&str| match text.split_once('/').unwrap() {
             ("request", id) => Target::Request { id: id.parse().unwrap() },
+            ("trash", name) => Target::Trash { name: name.parse().ok() },
             (kind, name) => Target::Resource { kind: kind.parse().unwrap(), name: name.parse().unwrap() },
         };
         self.execute(Command::Delete(&Deletion {
             targets: targets.iter().map(target).collect(),
             erase: erase.map(String::from),
+            now: self.skips_trash,
         }))
     }
 
@@ -353,7 +358,12 @@ impl Rig {
             say(vm.id, state, Some(vm.creation));
         }
         for volume in &assignment.volumes {
-            say(volume.id, if volume.erase { State::Gone } else { State::Ready }, Some(volume.creation));
+            let state = match (volume.erase, volume.to_trash && volume.made) {
+                (false, _) => State::Ready,
+                (true, false) => State::Gone,
+                (true, true) => State::Trashed,
+            };
+            say(volume.id, state, Some(volume.creation));
         }
         let mut usable = BTreeSet::new();
         for share in &assignment.shares {
@@ -366,6 +376,8 @@ impl Rig {
             say(share.id, state, None);
         }
         report.facts.shares = usable;
+        let trashed = assignment.trash.iter().map(|trashed| &trashed.volume);
+        report.erased = trashed.filter(|volume| volume.erase).map(|volume| volume.creation).collect();
         let obey = |duty: &Duty| match duty {
             Duty::Receive { .. } => MoveStatus::Listening,
             Duty::Send { .. } => MoveStatus::HandedOver,

@@ -18,4 +18,5 @@ mod search;
 mod sequences;
 mod stored;
 mod timers;
+mod trash;
 mod upkeep;

@@ -92,11 +92,14 @@ impl Folder {
     fn check_room(&self, needs: ByteSize) -> Result<(), Fault> {
         let room = self.account.act(|| room(&self.path)).map_err(failed("open", &self.path))?;
         if needs > room {
-            return Err(Fault::lasting(format!(
-                "the image needs {}, and {} has no room for it; free some space",
-                needs.human(),
-                self.path.display()
-            )));
+            return Err(Fault::needs_room(
+                needs,
+                format!(
+                    "the image needs {}, and {} has no room for it; free some space",
+                    needs.human(),
+                    self.path.display()
+                ),
+            ));
         }
         Ok(())
     }

@@ -122,7 +122,12 @@ impl Folder {
                 });
             };
             self.check_writable()?;
-            Ok(Survey::Found { disks, has_locks: mount.is_some_and(|mount| mount.has_locks()), room })
+            Ok(Survey::Found {
+                disks,
+                has_locks: mount.is_some_and(|mount| mount.has_locks()),
+                room,
+                is_nearly_full: reserve::is_nearly_full(&self.path),
+            })
         })
     }
 
@@ -182,7 +187,7 @@ impl Folder {
 /// The name of a volume's file, without its extension.
 fn stem(volume: &Volume) -> String {
     let copy = if volume.copy.is_zero() { String::new() } else { format!("-{}", volume.copy) };
-    format!("{}.{}{copy}", volume.id, volume.creation)
+    format!("{}.{}{copy}", volume.filed_as.unwrap_or(volume.id), volume.creation)
 }
 
 /// Removes a file that may not exist.

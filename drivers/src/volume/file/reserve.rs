@@ -20,6 +20,9 @@ const PROBE: usize = 1 << 20;
 /// Hostler's own copies stop this far from a full disk, or at a twentieth of it, since a full disk pauses guests.
 const KEEP_FREE: u64 = 1 << 30;
 
+/// A file system is nearly full with less than this much free, unless that is over a tenth of it.
+const NEARLY_FULL: u64 = 20 << 30;
+
 pub(super) fn path_of(volume: &Path) -> PathBuf {
     volume.with_file_name(format!(".{}.reserve", volume.file_stem().unwrap_or_default().display()))
 }
@@ -29,6 +32,13 @@ pub fn room(folder: &Path) -> io::Result<ByteSize> {
     let disk = nix::sys::statvfs::statvfs(folder)?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
     Ok(ByteSize(bytes(disk.blocks_available()).saturating_sub(KEEP_FREE.min(bytes(disk.blocks()) / 20))))
+}
+
+pub(super) fn is_nearly_full(folder: &Path) -> bool {
+    nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| {
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+        bytes(disk.blocks_available()) < NEARLY_FULL.min(bytes(disk.blocks()) / 10)
+    })
 }
 
 /// Writes bytes that no file system can compress, and leaves no file if they do not fit.

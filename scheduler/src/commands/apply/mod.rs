@@ -20,7 +20,7 @@ use hostler_model::value::{Id, Name};
 
 use super::addresses::lease_addresses;
 use super::consent::PendingErasure;
-use super::delete::{mark_deleted, release};
+use super::delete::{Disposal, mark_deleted, release};
 use super::marks::{imagine_node, state_node, withdraw};
 use crate::context::Context;
 use crate::outcome::{absent, change};
@@ -144,7 +144,7 @@ impl Application<'_> {
         }
         self.check_renames()?;
         self.handle_unlisted(prune, &mut doomed, outcome)?;
-        mark_deleted(self.records, &doomed, outcome, erasure)
+        mark_deleted(self.records, &doomed, Disposal::Trash, outcome, erasure)
             .map_err(|blocked| self.about(ErrorCode::Refused, blocked.resource, "status", blocked.why))?;
         self.release_old_targets();
 

@@ -21,6 +21,7 @@ use super::timers::Timers;
 use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::{Cluster, Command};
+use crate::commands::due_in_trash;
 use crate::config::Config;
 use crate::consequences::{consequences, settled_moves};
 use crate::context::Context;
@@ -213,6 +214,9 @@ impl Core {
         }
         let was_restoring = self.cluster.is_restoring();
         self.settle_if_due(at)?;
+        if !due_in_trash(&self.cluster, now()).is_empty() {
+            self.execute(Command::ExpireTrash)?;
+        }
         for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
             // Nothing is evicted from a node until it is known what that node holds.
             if self.cluster.node(node).is_some_and(Node::is_awaited) {

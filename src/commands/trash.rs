@@ -1,0 +1,119 @@
+//! `undelete`, `trash list` and `trash empty`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use hostler_api::wire::{Deletion, Target, TrashView, Undeletion};
+use hostler_client::workflows::{Watch, changes};
+use hostler_client::{parse_duration, paths};
+use hostler_model::value::Name;
+
+use crate::terminal::Terminal;
+use crate::terminal::consent::with_consent;
+use crate::terminal::output::{self, Format, note};
+
+#[derive(clap::Subcommand)]
+pub enum Undelete {
+    /// Bring a volume back. Its request attaches it again at the next apply
+    #[command(alias = "volumes")]
+    Volume {
+        /// The last volume that had this name, or an id from `hostler trash list`
+        name: Name,
+        /// Give it another name
+        #[arg(long = "as", value_name = "NAME")]
+        new_name: Option<Name>,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the deleted volumes that are still kept, oldest first
+    List {
+        #[arg(short, long, ignore_case = true)]
+        output: Option<Format>,
+    },
+    /// Erase volumes in the trash, for good
+    Empty {
+        /// Names or ids; without any, all are erased
+        #[arg(value_name = "NAME")]
+        names: Vec<Name>,
+        /// Erase them without asking
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Return once the scheduler has accepted it
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait; the work goes on afterwards
+    #[arg(long, default_value = "5m", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+pub async fn undelete(Undelete::Volume { name, new_name, waiting }: &Undelete) -> Result<()> {
+    let client = paths::client()?;
+    let outcome = client.undelete(&Undeletion { volume: name.clone(), new_name: new_name.clone() }).await?;
+    if !waiting.no_wait {
+        changes::until_done(&client, &outcome.changes, waiting.timeout, &Terminal).await?;
+    }
+    outcome
+        .changes
+        .iter()
+        .try_for_each(|change| output::line(format_args!("volume/{} undeleted", change.name)))
+}
+
+pub async fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::List { output: Some(format) } => {
+            output::formatted(*format, &paths::client()?.trash().await?)
+        }
+        Command::List { output: None } => list(paths::client()?.trash().await?),
+        Command::Empty { names, yes, waiting } => empty(names, *yes, waiting).await,
+    }
+}
+
+fn list(trash: Vec<TrashView>) -> Result<()> {
+    if trash.is_empty() {
+        note("The trash is empty.");
+        return Ok(());
+    }
+    let row = |volume: TrashView| {
+        let location = volume.node.or(volume.share).map(|name| name.to_string()).unwrap_or_default();
+        let expires = if volume.erasing { "erasing".to_owned() } else { volume.expires_at };
+        vec![
+            volume.name.to_string(),
+            volume.size.to_string(),
+            location,
+            volume.deleted_at,
+            expires,
+            volume.id,
+        ]
+    };
+    output::table(&["NAME", "SIZE", "LOCATION", "DELETED", "EXPIRES", "ID"], trash.into_iter().map(row))
+}
+
+async fn empty(names: &[Name], yes: bool, waiting: &Waiting) -> Result<()> {
+    let client = paths::client()?;
+    let mut targets: Vec<_> = names.iter().map(|name| Target::Trash { name: Some(name.clone()) }).collect();
+    if targets.is_empty() {
+        targets.push(Target::Trash { name: None });
+    }
+    let send = async |erase| client.delete(&Deletion { targets: targets.clone(), erase, now: false }).await;
+    let outcome = with_consent(yes, send).await?;
+    let is_left =
+        |volume: &TrashView| volume.erasing && outcome.changes.iter().any(|own| own.name == volume.name);
+    let mut watch = Watch::new(&client, Vec::new(), Some(waiting.timeout));
+    while !waiting.no_wait && client.trash().await?.iter().any(is_left) {
+        let changed = watch.next(|text| note(text)).await?;
+        anyhow::ensure!(changed.is_some(), "timed out, and the work goes on; see `hostler trash list`");
+    }
+    let done = if waiting.no_wait { "accepted" } else { "erased" };
+    outcome.changes.iter().try_for_each(|change| output::line(format_args!("volume/{} {done}", change.name)))
+}
