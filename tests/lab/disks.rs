@@ -50,6 +50,7 @@ fn a_running_guest_sees_its_new_devices_at_once_and_its_new_memory_after_a_resta
             .contains("ERASE    volume/db-own")
     );
     lab.apply(&shrunk, &["--prune", "--yes", "--wait"]).ok();
+    lab.run(&["trash", "empty", "db-own", "--yes"]).ok();
     sees(&mut guest, "64 64");
     assert_eq!(
         (guest.sh("ls /sys/class/net").as_str(), files(&lab.path("node1/state/volumes")).len()),

@@ -283,5 +283,7 @@ fn on_a_terminal_it_shows_progress_and_asks_before_erasing() {
     assert!(declined.stdout.contains("volume \"web-disk0\" (1 GiB)"), "{declined:?}");
     assert_eq!(lab.field("vm", "web", "phase"), "Running");
     on_terminal("delete -f web.yaml --wait", b"y\n").ok();
+    assert_eq!(lab.vm_files().len(), 1, "the disk is in the trash");
+    on_terminal("trash empty", b"y\n").ok();
     assert!(lab.vm_files().is_empty());
 }

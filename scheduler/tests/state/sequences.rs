@@ -165,6 +165,9 @@ proptest! {
         let requests: Vec<_> = rig.cluster.requests().map(|request| format!("request/{}", request.id)).collect();
         rig.delete(&requests.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
         rig.settle();
+        // A deleted share waits for this timer, which erases its trash.
+        rig.execute(Command::ExpireTrash).unwrap();
+        rig.settle();
         prop_assert_eq!(resources(&rig), Vec::<&Resource>::new());
     }
 }
