@@ -59,6 +59,14 @@ fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
     }
 }
 
+/// These are too rare for the default range. A change to the simulation's random choices gives them other stories.
+#[test]
+fn seeds_that_have_found_faults_in_restores_pass() {
+    for seed in [14473, 29638] {
+        scenario::run(seed, Sabotage::None, false).unwrap();
+    }
+}
+
 fn first_breach(sabotage: Sabotage) -> Breach {
     let breach = |seed| {
         scenario::run(seed, sabotage, false).err().filter(|breach| !matches!(breach, Breach::Stuck(_)))

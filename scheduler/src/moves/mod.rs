@@ -30,4 +30,4 @@ pub use group::{is_split_from_group, moves_on_its_own};
 pub use loss::{failover_outlook, loss_of};
 pub use lost_node::settle_moves_without;
 pub use migrate::{cancel, migrate};
-pub use stages::{move_id, open_move, set_stage, summon_group};
+pub use stages::{edit_members, move_id, open_move, set_stage, summon_group};

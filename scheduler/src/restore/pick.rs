@@ -83,7 +83,9 @@ fn pick_volume(draft: &mut Draft<'_, '_>, held: &assigned::Volume, claim: &Claim
 
 fn pick_vm(draft: &mut Draft<'_, '_>, held: &assigned::Vm, claim: &Claim, assignment: &Assignment) {
     let records = draft.records;
-    let (mut resource, nics) = match carried(assignment, held.id, Kind::Vm, Some(held.creation)) {
+    let record = carried(assignment, held.id, Kind::Vm, Some(held.creation));
+    let is_down = record.as_ref().map_or(Some(held.goal), Resource::goal) != Some(Goal::Run);
+    let (mut resource, nics) = match record {
         Some(vm) => {
             let nics =
                 vm.spec().targets().filter_map(|id| carried(assignment, id, Kind::Nic, None)).collect();
@@ -92,7 +94,6 @@ fn pick_vm(draft: &mut Draft<'_, '_>, held: &assigned::Vm, claim: &Claim, assign
         None => format_1::vm_and_nics(draft, held, assignment),
     };
     let known = records.resource(held.id).filter(|known| known.creation == held.creation);
-    let is_down = resource.goal() != Some(Goal::Run);
     let stays_as_known = known.filter(|known| is_down && known.goal() != Some(Goal::Run));
     if let Body::Vm(vm, state) = &mut resource.body {
         // No node is sent a VM's annotations, so only the backup can have them.
@@ -104,8 +105,11 @@ fn pick_vm(draft: &mut Draft<'_, '_>, held: &assigned::Vm, claim: &Claim, assign
             vm.status = Power::Poweroff;
         }
         state.relocation.halt = stays_as_known.and_then(Resource::halt);
+        // A move that has ended since the record was written has taken the doubted disks along.
+        let has_same_disks =
+            |known: &Resource| known.node == claim.node || held.ownership.since > known.ownership().epoch;
         state.is_doubted |= claim.doubt.is_some()
-            || stays_as_known.is_some_and(|known| known.is_doubted_vm() && known.node == claim.node);
+            || stays_as_known.is_some_and(|known| known.is_doubted_vm() && has_same_disks(known));
         // Another node may have claimed its disks with the epoch that the scheduler knows.
         let is_outdone = !held.ownership.epoch.is_zero()
             && known.is_some_and(|known| known.ownership().epoch > held.ownership.epoch);

@@ -4,7 +4,7 @@ use hostler_model::assigned::{self, Duty, Epoch};
 use hostler_model::value::Id;
 
 use super::reports::MoveEnds;
-use crate::moves::{move_id, open_move, set_stage};
+use crate::moves::{edit_members, move_id, open_move, set_stage};
 use crate::records::{Cause, InFlightMove, Move, Records, Resource, Stage};
 
 const WHY: &str = "the scheduler was restored";
@@ -144,6 +144,18 @@ pub fn close_overtaken_moves(records: &mut Records) {
             None => {
                 records.put(Move { stage: Stage::Discarding, volumes: Vec::new(), ..Move::clone(&migration) })
             }
+        }
+    }
+}
+
+/// A late node's record of a resource knows of no move. Without the mark, a second move could begin beside an open one.
+pub fn mark_open_moves(records: &mut Records) {
+    let open = records.moves().filter(|migration| migration.stage.is_open());
+    for (subject, in_flight) in
+        open.map(|own| (own.subject, InFlightMove { migration: own.id, to: own.to })).collect::<Vec<_>>()
+    {
+        if records.resource(subject).is_some_and(|subject| subject.in_flight.is_none()) {
+            edit_members(records, subject, |member| member.in_flight = Some(in_flight));
         }
     }
 }

@@ -15,7 +15,7 @@ use super::mend::mend;
 use super::pick::pick;
 use super::readmit::own_assignment;
 use super::reports::{NodeReport, NodeReports};
-use super::resume::{close_overtaken_moves, oust, resume_move};
+use super::resume::{close_overtaken_moves, mark_open_moves, oust, resume_move};
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::moves::{is_split_from_group, moves_on_its_own, summon_group};
@@ -137,6 +137,7 @@ fn resume_moves(records: &mut Records, reports: &NodeReports<'_>, verdicts: &Ver
         records.remove(Key::Move(*migration));
     }
     close_overtaken_moves(records);
+    mark_open_moves(records);
     let mut doubts = Vec::new();
     for ends in &reports.moves {
         if resume_move(records, ends) {
