@@ -38,7 +38,7 @@ pub enum Command {
     /// List or erase the deleted volumes that are still kept
     #[command(subcommand)]
     Trash(trash::Command),
-    /// List vms, volumes, nics, networks, shares, nodes or requests
+    /// List vms, volumes, nics, networks, shares, repositories, backup_policies, nodes or requests
     Get(look::GetArgs),
     /// Show one resource, node or request in full
     Describe(look::DescribeArgs),
@@ -94,9 +94,9 @@ pub enum Command {
     /// Check this host, and say how to mend what is wrong
     #[cfg(feature = "agent")]
     Doctor(crate::commands::doctor::Args),
-    /// Save all that the scheduler knows, its certificate authority included, while it runs
+    /// Back up and restore VMs or, given a file, save all that the scheduler knows
     Backup(backup::BackupArgs),
-    /// Put a backup into this host's store while no scheduler runs, and list what has changed since
+    /// Put the scheduler's backup into this host's store while no scheduler runs, and list what has changed since
     Restore(backup::RestoreArgs),
     /// Run the scheduler; an empty state folder becomes a new cluster
     Scheduler,
@@ -114,7 +114,7 @@ pub enum Command {
     },
 }
 
-/// The commands that only the package and the lab run. They have their own parser, so that no suggestion or
+/// The commands that only the package, the agent and the lab run. They have their own parser, so that no suggestion or
 /// completion names one.
 #[derive(Parser)]
 #[command(name = "hostler")]
@@ -124,6 +124,9 @@ pub enum InternalCommand {
     /// Shut down this node's guests, if the host is going down
     #[cfg(feature = "agent")]
     HostShutdown,
+    /// Do one job in a backup repository, for the agent
+    #[cfg(feature = "agent")]
+    AgentWorker,
     /// Be the first process of a lab's host
     #[cfg(feature = "agent")]
     LabInit {

@@ -39,6 +39,8 @@ fn run_internal(command: InternalCommand) -> Result<()> {
         #[cfg(feature = "agent")]
         InternalCommand::HostShutdown => daemon::host_shutdown(),
         #[cfg(feature = "agent")]
+        InternalCommand::AgentWorker => Ok(hostler_agent::work()?),
+        #[cfg(feature = "agent")]
         InternalCommand::LabInit { dir, host } => hostler_lab::run_host(&dir, &host),
         #[cfg(feature = "agent")]
         InternalCommand::LabGateway => lab::run_gateway(),

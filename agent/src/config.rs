@@ -170,6 +170,11 @@ impl Folders {
         self.0.join("images")
     }
 
+    /// Holds a folder for each job that is under way, with its scratch files.
+    pub fn jobs(&self) -> PathBuf {
+        self.0.join("jobs")
+    }
+
     /// Holds downloaded images.
     pub fn cache(&self) -> PathBuf {
         self.0.join("cache")

@@ -77,7 +77,8 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         meter::keep(&services, outputs.guests.subscribe(), measured),
         link.poll(Arc::new(Calls::new(services.clone(), node))),
         link.report(outputs.reports.subscribe(), usage),
-        Reconciler::new(services.clone(), executor, desired, is_second_host, &queue, outputs).run(events),
+        Reconciler::new(services.clone(), executor, node, desired, is_second_host, &queue, outputs)
+            .run(events),
     );
     Ok(())
 }

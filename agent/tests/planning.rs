@@ -3,18 +3,19 @@
 
 use std::time::{Duration, Instant};
 
-use hostler_agent::plan::{Action, DownloadState, History, Hypervisor, Observed, Plan, Setup, plan};
+use hostler_agent::plan::{Action, DownloadState, History, Hypervisor, Observed, Plan, Setup, Worker, plan};
 use hostler_agent::stored::{Desired, Ignored};
 use hostler_agent::{AgentError, Folders};
-use hostler_api::wire::State;
+use hostler_api::wire::{JobResult, JobStatus, State};
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, tap_name};
 use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
 use hostler_drivers::volume::{Account, DiskSource, Stored, Survey};
 use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
-use hostler_model::kinds::{Checksum, Download, Image, Location, ShareSource};
+use hostler_model::jobs::{Job, JobRepository, Stamp, VmBackup, Work};
+use hostler_model::kinds::{Checksum, Download, Image, Location, Place, Repository, ShareSource};
 use hostler_model::node::Virtualization;
-use hostler_model::value::{ByteSize, Creation, Id};
+use hostler_model::value::{ByteSize, Creation, Id, Secret};
 
 /// One VM with a volume and a NIC, as format 1 stores it.
 const STORED: &str = include_str!("fixtures/assignment-v1.json");
@@ -65,6 +66,7 @@ impl Node {
             domains: [(vm.id, domain)].into(),
             open_taps: [tap].into(),
             shut_down: Default::default(),
+            at_quota: Default::default(),
         };
         let observed = Observed {
             hypervisor: Some(Ok(hypervisor)),
@@ -377,6 +379,17 @@ fn format_1_keeps_all_that_a_restore_needs() {
 }
 
 #[test]
+fn format_1_keeps_the_schedulers_records_and_the_trash() {
+    // Never edit it.
+    let stored = include_str!("fixtures/assignment-v1-records.json");
+    let assignment = serde_json::from_str::<Desired>(stored).unwrap().assignment;
+    let written = serde_json::from_str::<serde_json::Value>(stored).unwrap();
+    assert_eq!(serde_json::to_value(&assignment.records).unwrap(), written["assignment"]["records"]);
+    assert!(assignment.records.contains_key(&assignment.vms[0].id));
+    assert_eq!(assignment.trash[0].volume.name.as_str(), "old-disk0");
+}
+
+#[test]
 fn no_volume_is_made_for_an_assignment_that_is_not_stored() {
     let mut node = Node::stopped();
     node.assignment().volumes[0].made = false;
@@ -528,4 +541,57 @@ fn a_device_for_which_the_guest_has_no_port_waits_for_a_restart() {
     node.domain().free_ports.clear();
     assert_eq!(node.steps(), "");
     assert!(node.vm_status().1.contains("a restart is needed"));
+}
+
+fn job(work: Work) -> Job {
+    let place = Place::Folder(ShareSource::Path("/mnt/backups".to_owned()));
+    let spec = Repository { place, password: Secret::new("sesame") };
+    let repository =
+        JobRepository { id: Id::from_random(1), name: "vault".parse().unwrap(), spec, restic_id: None };
+    Job { id: Id::from_random(2), repository, bandwidth: None, work }
+}
+
+#[test]
+fn a_backup_that_cannot_begin_fails_after_ten_minutes() {
+    let mut node = Node::at_rest();
+    let vm = node.assignment().vms[0].clone();
+    let stamp = Stamp { cluster: node.assignment().cluster, policy: None, assigned_at: 0, number: 1 };
+    let backup =
+        VmBackup { vm: vm.id, name: vm.name, request: Secret::new("{}"), stamp, repositories: Vec::new() };
+    node.desired.jobs = vec![job(Work::BackUp(Box::new(backup)))];
+    node.observed.pools.values_mut().for_each(|pool| *pool = Err(Fault::passing("it has not answered")));
+    let status = |plan: &Plan| plan.jobs.values().next().unwrap().clone();
+    let plan = node.plan();
+    assert!(matches!(status(&plan), JobStatus::Working(_)));
+    node.observed.blocked_jobs = plan.blocked_jobs;
+    node.now += Duration::from_secs(600);
+    assert!(matches!(status(&node.plan()), JobStatus::Failed(why) if why.contains("has not answered")));
+}
+
+#[test]
+fn a_restore_is_done_again_if_its_worker_has_made_the_files_of_an_earlier_try() {
+    let mut node = Node::at_rest();
+    let mut target = node.assignment().volumes[0].clone();
+    target.creation = Creation(8);
+    let job = job(Work::Restore { backup: String::new(), disks: vec![(target.name.clone(), target)] });
+    node.desired.jobs = vec![job.clone()];
+    for (made, is_done) in [(7, false), (8, true)] {
+        let result = Ok(Box::new(JobResult { made: vec![Creation(made)], ..JobResult::default() }));
+        node.observed.workers.insert(job.id, Worker::Ended { result, at: node.now });
+        let plan = node.plan();
+        assert_eq!(matches!(plan.jobs[&job.id], JobStatus::Succeeded(_)), is_done);
+        assert_eq!(plan.workers.contains_key(&job.id), is_done);
+    }
+}
+
+#[test]
+fn a_paused_guest_claims_the_room_of_the_trash_only_if_it_lacks_room() {
+    let mut node = Node::at_rest();
+    let with_trash: Desired =
+        serde_json::from_str(include_str!("fixtures/assignment-v1-records.json")).unwrap();
+    node.assignment().trash = with_trash.assignment.trash;
+    node.domain().state = RunState::PausedByDisk;
+    assert_eq!(node.plan().short_of_room, []);
+    node.hypervisor().at_quota = [node.domain().id].into();
+    assert_eq!(node.plan().short_of_room, [node.assignment().volumes[0].location]);
 }

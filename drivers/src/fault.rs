@@ -3,16 +3,17 @@
 use std::fmt::Display;
 
 use hostler_model::value::ByteSize;
+use serde::{Deserialize, Serialize};
 
 /// The message names the action, the object and, where there is one, the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
     pub message: String,
     pub kind: FaultKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// Trying again may work.
     Passing,

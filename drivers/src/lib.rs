@@ -3,11 +3,15 @@
 //! Each marks what it creates and touches nothing else, and each step can be repeated after a crash.
 //! The calls of [`vm`] and [`volume`] block; those of [`network`] do not.
 
+mod bitmap;
 mod digest;
 mod fault;
 pub mod heap;
+mod nbd;
 pub mod network;
 pub mod vm;
 pub mod volume;
 
+pub use bitmap::Bitmap;
 pub use fault::{Fault, FaultKind};
+pub use nbd::Nbd;

@@ -38,6 +38,8 @@ fn volume(image: Option<&str>) -> Volume {
         copy: Default::default(),
         made: false,
         erase: false,
+        to_trash: false,
+        filed_as: None,
         has_snapshots: false,
         task: None,
         may_be_gone: false,

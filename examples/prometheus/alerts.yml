@@ -38,6 +38,15 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A {{ $labels.kind }} has failed."}
+      - alert: HostlerBackupMissing
+        expr: hostler_vm_backup_overdue + hostler_vm_backup_failed > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The backup of {{ $labels.vm }} to {{ $labels.repository }} is overdue, or has failed."}
+      - alert: HostlerRepositoryInTrouble
+        expr: hostler_repository_damaged_backups + hostler_repository_upkeep_failed > 0
+        labels: {severity: warning}
+        annotations: {summary: "See `hostler describe repository {{ $labels.repository }}`."}
       - alert: HostlerRequestsWaiting
         expr: hostler_requests_waiting > 0
         for: 15m

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::jobs::Job;
 use crate::kinds::volume::as_share;
 use crate::kinds::{CloudInit, Hardware, Image, Location, PortForward, ShareSource, Subnet};
 use crate::perimeter::Perimeter;
@@ -34,6 +35,8 @@ pub struct Assignment {
     pub moves: Vec<Move>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trash: Vec<Trashed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<Job>,
     /// The node's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
@@ -89,6 +92,7 @@ impl Assignment {
             shares: Vec::new(),
             moves: Vec::new(),
             trash: Vec::new(),
+            jobs: Vec::new(),
             name: None,
             records: BTreeMap::new(),
             origins: BTreeMap::new(),

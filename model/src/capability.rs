@@ -17,6 +17,8 @@ keyword! {
         Records = "records",
         /// It leaves a deleted volume in the trash, and erases it from there.
         Trash = "trash",
+        /// It does the work in backup repositories, and knows the dirty bitmaps that backups leave in a volume.
+        Backups = "backups",
     }
 }
 

@@ -106,7 +106,7 @@ fn needs_admin(old: Option<&Record>, new: Option<&Record>) -> Option<String> {
         | Record::User(_)
         | Record::Restore(_)
         | Record::Departed(_) => Some("the cluster itself".to_owned()),
-        Record::Request(_) | Record::Move(_) | Record::Event(_) | Record::Trash(_) => None,
+        Record::Request(_) | Record::Move(_) | Record::Event(_) | Record::Trash(_) | Record::Job(_) => None,
     }
 }
 
@@ -115,7 +115,10 @@ fn guarded_resource(old: Option<&Resource>, new: Option<&Resource>) -> Option<St
     if old.is_some_and(|old| old.deleting) {
         return None;
     }
-    let guarded = old.into_iter().chain(new).find(|resource| is_admins(resource.spec().r#type()))?;
+    let guarded = old
+        .into_iter()
+        .chain(new)
+        .find(|resource| is_admins(resource.spec().r#type()) || holds_cluster_password(resource))?;
     let is_stated_alike = old.zip(new).is_some_and(|(old, new)| {
         (&old.name, &old.labels, &old.owner, old.spec(), old.deleting)
             == (&new.name, &new.labels, &new.owner, new.spec(), new.deleting)
@@ -123,11 +126,17 @@ fn guarded_resource(old: Option<&Resource>, new: Option<&Resource>) -> Option<St
     (!is_stated_alike).then(|| guarded.to_string())
 }
 
+/// Whoever knows that password and can read the repository has the cluster's keys.
+fn holds_cluster_password(resource: &Resource) -> bool {
+    resource.policy().is_some_and(|(policy, _)| policy.cluster_password.is_some())
+}
+
 fn is_admins(r#type: Type) -> bool {
     match r#type {
         // A flat network puts its guests on a bridge of the host's own, beside the node's address.
-        Type::Share | Type::Flat => true,
-        Type::Vm
+        Type::Share | Type::Flat | Type::Repository => true,
+        Type::BackupPolicy
+        | Type::Vm
         | Type::FileVolume
         | Type::SharedVolume
         | Type::Nic

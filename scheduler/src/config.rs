@@ -32,6 +32,7 @@ pub struct Config {
     /// The most VMs that begin to fail over in any minute.
     pub failovers_per_minute: NonZeroU32,
     pub migration: MigrationLimits,
+    pub backups: BackupLimits,
     /// How long a deleted volume is kept in the trash. Zero turns the trash off.
     pub trash_seconds: u32,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
@@ -100,6 +101,26 @@ impl Default for MigrationLimits {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BackupLimits {
+    /// How many backups, verifications and prunes run at once on one node.
+    pub per_node: NonZeroU32,
+    pub per_repository: NonZeroU32,
+    /// What one of those may send to its repository, or fetch from it, in a second. `None` and zero are no limit.
+    pub bandwidth: Option<ByteSize>,
+}
+
+impl Default for BackupLimits {
+    fn default() -> Self {
+        Self {
+            per_node: NonZeroU32::MIN.saturating_add(1),
+            per_repository: NonZeroU32::MIN.saturating_add(15),
+            bandwidth: None,
+        }
+    }
+}
+
 pub fn default_trash_seconds() -> u32 {
     24 * 60 * 60
 }
@@ -117,6 +138,7 @@ impl Default for Config {
             placement: Strategy::default(),
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
+            backups: BackupLimits::default(),
             trash_seconds: default_trash_seconds(),
             vlan_over_vxlan: None,
             access: Access::default(),

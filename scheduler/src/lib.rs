@@ -7,8 +7,8 @@
 //! | `renewal` | time | new certificates for the server and the admin |
 //! | the tick | time | a job that marks silent nodes and evicts, and then word to systemd's watchdog |
 //!
-//! Each folder imports only those before it: `kinds`, `records`, `assignment`, `placing`, `moves`, `commands`, `restore`,
-//! `cluster`, `reports`, `view`, `runtime`, `server`, `daemon`. Everything up to `cluster` is pure: the clock and
+//! Each folder imports only those before it: `kinds`, `records`, `assignment`, `placing`, `moves`, `commands`, `jobs`,
+//! `restore`, `cluster`, `reports`, `view`, `runtime`, `server`, `daemon`. Everything up to `cluster` is pure: the clock and
 //! randomness are arguments.
 
 mod assignment;
@@ -22,6 +22,7 @@ mod config;
 mod consequences;
 mod context;
 mod daemon;
+mod jobs;
 pub mod kinds;
 pub mod moves;
 mod outcome;
@@ -30,15 +31,17 @@ pub mod records;
 mod reports;
 mod restore;
 mod runtime;
+pub mod sealed;
 mod server;
 pub mod store;
 mod view;
 
 pub use cluster::{Cluster, Command};
 pub use commands::{Credential, OfflineError, plan_offline};
-pub use config::{Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
+pub use config::{BackupLimits, Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
 pub use context::Context;
 pub use daemon::{Scheduler, SchedulerError, restore};
+pub use jobs::{FoundBackup, JobCommand};
 pub use restore::may_readmit;
 pub use runtime::Core;
 pub use server::openapi;

@@ -35,7 +35,7 @@ pub struct DeleteArgs {
     /// Delete what this request file lists and its request owns
     #[arg(short, long, alias = "filename", conflicts_with = "kind")]
     file: Option<PathBuf>,
-    /// vm, volume, nic, network, share, or request for all that one owns
+    /// vm, volume, nic, network, share, repository, backup_policy, or request for all that one owns
     #[arg(required_unless_present = "file", requires = "which")]
     kind: Option<Collection>,
     /// Names or ids

@@ -1,4 +1,4 @@
-//! `backup` and `restore`.
+//! `backup FILE` and `restore`, which are about the scheduler's own state.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -7,21 +7,26 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use hostler_api::durable;
-use hostler_api::wire::RestoreView;
+use hostler_api::wire::{Collection, ErrorCode, RestoreView};
 use hostler_client::error::bad_input;
-use hostler_client::{block_on, parse_duration, paths};
+use hostler_client::{Client, block_on, parse_duration, paths};
+use hostler_model::kinds::Kind;
 use hostler_model::problem::list;
-use hostler_scheduler::backup;
+use hostler_scheduler::{backup, sealed};
 
-use super::daemon;
+use super::{daemon, vm_backup};
 use crate::terminal::output::{self, note};
 
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct BackupArgs {
-    /// Where to write it; `-` is standard output. It holds the cluster's keys
-    file: PathBuf,
+    #[command(subcommand)]
+    command: Option<vm_backup::Command>,
+    /// Where to write the scheduler's own backup; `-` is standard output. It holds the cluster's keys
+    #[arg(required = true)]
+    file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -29,6 +34,9 @@ pub struct RestoreArgs {
     /// What `hostler backup` wrote; `-` is standard input
     #[arg(required_unless_present_any = ["status", "proceed"], conflicts_with_all = ["status", "proceed"])]
     file: Option<PathBuf>,
+    /// A file that holds the `cluster_password`, for a backup that a policy has stored in a repository
+    #[arg(long, value_name = "FILE", requires = "file")]
+    password_file: Option<PathBuf>,
     /// Wait until the last restore has settled, and list how the cluster differs from its backup
     #[arg(long)]
     status: bool,
@@ -46,7 +54,44 @@ fn is_standard_stream(file: &Path) -> bool {
     file == Path::new("-")
 }
 
-pub async fn backup(BackupArgs { file }: &BackupArgs) -> Result<()> {
+pub async fn backup(args: &BackupArgs) -> Result<()> {
+    match (&args.command, &args.file) {
+        (Some(command), _) => vm_backup::run(command).await,
+        (None, Some(file)) => save(file).await,
+        (None, None) => Err(bad_input("give a file, or a command")),
+    }
+}
+
+/// Whoever names a VM means to back that up, and must not believe that they have.
+async fn refuse_name_of_vm(client: &Client, file: &Path) -> Result<()> {
+    let Some(name) =
+        file.to_str().filter(|text| !text.contains('/') && *text != "-").and_then(|text| text.parse().ok())
+    else {
+        return Ok(());
+    };
+    match client.get(Collection::Resources(Kind::Vm), &name).await {
+        Ok(_) => Err(bad_input(format!(
+            "\"{name}\" is a VM; back it up with `hostler backup create {name}`, or write the scheduler's own backup to ./{name}"
+        ))),
+        Err(error) if error.code() == Some(ErrorCode::NotFound) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn unsealed(bytes: Vec<u8>, password_file: Option<&Path>) -> Result<Vec<u8>> {
+    if !bytes.starts_with(sealed::MAGIC) {
+        return Ok(bytes);
+    }
+    let file = password_file.ok_or_else(|| {
+        bad_input("this backup is encrypted; give its policy's `cluster_password` with --password-file")
+    })?;
+    let password = fs::read_to_string(file)
+        .map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))?;
+    let password = password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    sealed::open(&bytes, password).ok_or_else(|| bad_input("the password is wrong, or the backup is damaged"))
+}
+
+async fn save(file: &Path) -> Result<()> {
     if !is_standard_stream(file) && file.exists() {
         let mut start = Vec::new();
         let read =
@@ -58,7 +103,9 @@ pub async fn backup(BackupArgs { file }: &BackupArgs) -> Result<()> {
             )));
         }
     }
-    let bytes = paths::client()?.backup().await?;
+    let client = paths::client()?;
+    refuse_name_of_vm(&client, file).await?;
+    let bytes = client.backup().await?;
     let (header, cluster) =
         backup::read(&bytes).context("the scheduler's answer is no good, so nothing was written")?;
     if is_standard_stream(file) {
@@ -84,6 +131,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         false => fs::read(file).map(|read| bytes = read),
     };
     read.map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))?;
+    let bytes = unsealed(bytes, args.password_file.as_deref())?;
     let (header, cluster) = backup::read(&bytes)
         .map_err(|why| bad_input(format!("{} was not restored: {why}", file.display())))?;
     drop(bytes);
@@ -104,7 +152,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     Ok(())
 }
 
-async fn status(args: &RestoreArgs, client: hostler_client::Client) -> Result<()> {
+async fn status(args: &RestoreArgs, client: Client) -> Result<()> {
     let deadline = Instant::now() + args.timeout;
     let mut said = None;
     let view = loop {
@@ -165,6 +213,9 @@ fn show(view: &RestoreView, format: Option<output::Format>) -> Result<()> {
     if view.unlisted > 0 {
         note(format_args!("There are {} more.", view.unlisted));
     }
+    note(
+        "The nodes' cordons, labels and taints are as in the backup; check them with `hostler get nodes --show-labels`.",
+    );
     if view.differences.iter().any(|one| one.change == "found") {
         note(
             "Nodes know no annotations. Apply the requests that are newer than the backup again, to bring theirs back.",

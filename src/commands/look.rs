@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use hostler_api::wire::{Collection, Detail, ErrorCode, EventOptions, Phase, View};
+use hostler_api::wire::{Collection, Detail, ErrorCode, EventOptions, Phase, View, VmBackups};
 use hostler_client::mask::printable;
 use hostler_client::workflows::Watch;
 use hostler_client::{Client, paths};
@@ -20,7 +20,7 @@ use crate::terminal::output::{self, Growing, note};
 enum Style {
     Json,
     Yaml,
-    /// The table, with ids and owners
+    /// The table, with ids, owners and last backups
     Wide,
 }
 
@@ -36,7 +36,7 @@ impl Style {
 
 #[derive(clap::Args)]
 pub struct GetArgs {
-    /// vm, volume, nic, network, share, node or request; singular or plural
+    /// vm, volume, nic, network, share, repository, backup_policy, node or request; singular or plural
     kind: Collection,
     /// A name or an id; without it, all are listed
     name: Option<Name>,
@@ -55,7 +55,7 @@ pub struct GetArgs {
 
 #[derive(clap::Args)]
 pub struct DescribeArgs {
-    /// vm, volume, nic, network, share, node or request
+    /// vm, volume, nic, network, share, repository, backup_policy, node or request
     kind: Collection,
     /// A name or an id
     name: Name,
@@ -114,6 +114,16 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
         Detail::Share { source, nodes } => {
             vec![("Source", source.clone()), ("Nodes", nodes.len().to_string())]
         }
+        Detail::Repository { location, verified_at, .. } => {
+            vec![("Location", location.clone()), ("Verified", joined(verified_at))]
+        }
+        Detail::BackupPolicy { repository, schedule, vms, last_run, next_run } => vec![
+            ("Repository", repository.to_string()),
+            ("Schedule", schedule.clone()),
+            ("VMs", vms.to_string()),
+            ("Last run", joined(last_run)),
+            ("Next run", joined(next_run)),
+        ],
         Detail::Node { taints, reserved, vms, facts, .. } => {
             let used = facts.used(*reserved, *vms);
             let of =
@@ -142,6 +152,7 @@ fn rows(views: &[View], wide: bool, show_labels: bool, will_grow: bool) -> (Vec<
         row.extend(columns(view));
         row.extend(pending(view).filter(|_| has_pending).map(|fields| ("Pending", joined(fields))));
         if wide {
+            row.extend(backups(view).map(|backups| ("Last backup", last_backup(backups))));
             row.extend(view.request.as_ref().map(|request| ("Request", request.to_string())));
             row.extend([("Id", view.id.clone()), ("Created", view.created_at.clone())]);
         }
@@ -155,6 +166,29 @@ fn rows(views: &[View], wide: bool, show_labels: bool, will_grow: bool) -> (Vec<
 
 fn pending(view: &View) -> Option<&[String]> {
     if let Detail::Vm { pending, .. } = &view.detail { Some(pending) } else { None }
+}
+
+fn backups(view: &View) -> Option<&[VmBackups]> {
+    if let Detail::Vm { backups, .. } = &view.detail { Some(backups) } else { None }
+}
+
+/// The time of the newest, and what is wrong in any repository.
+fn last_backup(backups: &[VmBackups]) -> String {
+    let newest = backups.iter().filter_map(|own| own.created_at.as_deref()).max();
+    let failed = backups.iter().any(|own| own.failure.is_some()).then_some("failed");
+    joined(newest.into_iter().chain(failed).chain(backups.iter().any(|own| own.overdue).then_some("overdue")))
+}
+
+fn backups_in_full(backups: &[VmBackups]) -> String {
+    let line = |VmBackups { repository, id, created_at, failure, overdue }: &VmBackups| {
+        let last = id
+            .as_ref()
+            .zip(created_at.as_ref())
+            .map_or_else(|| "none".to_owned(), |(id, at)| format!("{id:.8} of {at}"));
+        let failure = failure.as_ref().map(|why| format!("; failed: {why}")).unwrap_or_default();
+        format!("{last} in {repository}{}{failure}", if *overdue { "; overdue" } else { "" })
+    };
+    if backups.is_empty() { "-".to_owned() } else { Vec::from_iter(backups.iter().map(line)).join("\n") }
 }
 
 fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
@@ -240,6 +274,7 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     );
     fields.extend(pending(&view).filter(|own| !own.is_empty()).map(|own| ("At restart", joined(own))));
     fields.extend(view.last_move_failure.clone().map(|why| ("Last move", why)));
+    fields.extend(backups(&view).map(|backups| ("Last backup", backups_in_full(backups))));
     match &view.detail {
         Detail::Vm { failover: Some(failover), .. } => {
             fields.push((
@@ -262,6 +297,9 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
         ]),
         Detail::Volume { snapshots, .. } => fields.push(("Snapshots", joined(snapshots))),
         Detail::Share { nodes, .. } => fields.push(("Nodes", joined(nodes))),
+        Detail::Repository { damaged, .. } => {
+            fields.push(("Damaged", joined(damaged.iter().map(|id| format!("{id:.8}")))))
+        }
         Detail::Request { annotations, resources } => {
             fields.push(("Resources", resources.join("\n")));
             fields.extend(

@@ -22,4 +22,5 @@ pub mod token;
 pub mod trash;
 pub mod user;
 pub mod validate;
+pub mod vm_backup;
 pub mod volume;

@@ -167,7 +167,15 @@ mod tests {
         assert_eq!(agent, Config::default());
         let scheduler: hostler_scheduler::Config = uncommented(
             include_str!("../../packaging/scheduler.toml"),
-            &["access", "advertise", "etcd", "metrics_listen", "migration.bandwidth", "vlan_over_vxlan"],
+            &[
+                "access",
+                "advertise",
+                "backups.bandwidth",
+                "etcd",
+                "metrics_listen",
+                "migration.bandwidth",
+                "vlan_over_vxlan",
+            ],
         );
         assert_eq!(format!("{scheduler:?}"), format!("{:?}", hostler_scheduler::Config::default()));
     }

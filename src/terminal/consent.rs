@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Result, bail};
-use hostler_api::wire::{ApiError, Erasure, Outcome};
+use hostler_api::wire::{ApiError, Erasure};
 use hostler_client::ClientError;
 use hostler_client::error::bad_input;
 use hostler_model::problem::list;
@@ -11,10 +11,10 @@ use hostler_model::problem::list;
 use super::output::note;
 
 /// Sends a change. If it would erase data, asks, and sends it again with consent to just that data.
-pub async fn with_consent(
+pub async fn with_consent<T>(
     yes: bool,
-    send: impl AsyncFn(Option<String>) -> Result<Outcome, ClientError>,
-) -> Result<Outcome> {
+    send: impl AsyncFn(Option<String>) -> Result<T, ClientError>,
+) -> Result<T> {
     let mut consent = yes.then(|| Erasure::ANY.to_owned());
     loop {
         match send(consent).await {

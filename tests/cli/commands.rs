@@ -17,7 +17,13 @@ fn every_example_is_valid() {
     let requests: Vec<_> = files(folder).into_iter().filter(|file| file.parent() == Some(folder)).collect();
     assert!(!requests.is_empty());
     for example in requests {
-        run(Command::new(BINARY).args(["validate", "--self-contained", "-f"]).arg(example), b"").ok();
+        let secrets: &[&str] =
+            if example.ends_with("backups.yaml") { &["--set", "password=sesame"] } else { &[] };
+        run(
+            Command::new(BINARY).args(["validate", "--self-contained", "-f"]).arg(example).args(secrets),
+            b"",
+        )
+        .ok();
     }
     let (nowhere, mut check) = (tempfile::tempdir().unwrap(), Command::new(BINARY));
     check

@@ -17,6 +17,7 @@ mod params;
 mod pasted;
 mod perimeter;
 mod plans;
+mod repositories;
 mod roles;
 mod runbooks;
 mod scheduler;

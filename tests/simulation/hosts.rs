@@ -161,6 +161,7 @@ impl Hosts {
                 domains,
                 open_taps: BTreeSet::new(),
                 shut_down: BTreeMap::new(),
+                at_quota: BTreeSet::new(),
             }),
         }
     }

@@ -181,6 +181,7 @@ async fn look_at_hypervisor(
         Ok((described, asked.libvirt.domains_and_shutdowns()?))
     };
     let (described, (domains, shut_down)) = blocking(ask).await?;
+    let at_quota = domains.iter().filter(|domain| domain.is_at_quota()).map(|domain| domain.id).collect();
     // The links are listed after the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = services.netlink.links().await?;
     let open_taps = links
@@ -196,6 +197,7 @@ async fn look_at_hypervisor(
         domains: domains.into_iter().map(|domain| (domain.id, domain)).collect(),
         open_taps,
         shut_down,
+        at_quota,
     };
     Ok(Observation::Hypervisor(hypervisor, Box::new(machine)))
 }

@@ -26,6 +26,8 @@ pub(super) struct Lookup<'a> {
     pub stepping: HashSet<Id>,
     /// The VMs and volumes that a step is sending to another node.
     pub sending: HashSet<Id>,
+    /// The jobs whose workers have to give way.
+    pub cancelled: HashSet<Id>,
 }
 
 impl<'a> Lookup<'a> {

@@ -9,6 +9,7 @@ mod departure;
 mod devices;
 mod fence;
 mod history;
+mod jobs;
 mod lookup;
 mod network;
 mod observed;
@@ -22,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{MoveStatus, State, Status, TaskEnd};
+use hostler_api::wire::{JobStatus, MoveStatus, State, Status, TaskEnd};
 use hostler_drivers::Fault;
 use hostler_drivers::network::Wiring;
 use hostler_drivers::vm::Domain;
@@ -40,6 +41,7 @@ pub use action::{Action, Step};
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
 pub use history::History;
+pub use jobs::{Order, Worker};
 pub use observed::{DownloadState, Hypervisor, Observed};
 pub use snapshot::SnapshotWork;
 
@@ -64,6 +66,11 @@ pub struct Plan {
     pub moves: BTreeMap<Id, MoveStatus>,
     /// By volume, the work on snapshots that has ended.
     pub tasks: BTreeMap<Id, TaskEnd>,
+    pub jobs: BTreeMap<Id, JobStatus>,
+    /// The jobs that are to have a worker, with the order for each that is to be started. Any other worker is ended.
+    pub workers: BTreeMap<Id, Option<Order>>,
+    /// The backups that cannot begin, each with since when. The next plan is given these.
+    pub blocked_jobs: BTreeMap<Id, Instant>,
     /// What has been erased from the trash.
     pub erased: BTreeSet<Creation>,
     /// Where the room that the trash takes is needed.
@@ -159,6 +166,8 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
         planner.attempt(*migration, None, Action::DropLedgerEntry(*migration), "");
     }
     planner.trash();
+    // Jobs come last, since they give way to every other step.
+    planner.jobs();
     planner.plan.unreserved_use = planner.unreserved_use();
     planner.plan.foreign_guests = planner.foreign_guests();
     planner.plan
@@ -274,6 +283,11 @@ impl<'a> Planner<'a> {
         match past.map(|past| past.next_try()).filter(|time| *time > self.now) {
             _ if self.is_busy(subject) => {}
             Some(time) => self.wake_at(time),
+            None if self.must_await_worker(
+                subject,
+                &action,
+                past.is_some_and(|past| past.result.is_err()),
+            ) => {}
             None => {
                 self.lookup.stepping.insert(subject);
                 self.lookup.note_sending(&action);

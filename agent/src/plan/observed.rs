@@ -13,6 +13,7 @@ use hostler_model::kinds::Download;
 use hostler_model::node::Virtualization;
 use hostler_model::value::{ByteSize, Id};
 
+use super::Worker;
 use super::surroundings::Seen;
 use crate::stored::Entry;
 
@@ -46,6 +47,10 @@ pub struct Observed {
     pub handed_over: BTreeSet<Id>,
     /// The bytes that each move has sent, and its total.
     pub sent: BTreeMap<Id, (u64, u64)>,
+    /// The worker of each job.
+    pub workers: BTreeMap<Id, Worker>,
+    /// Since when each backup has been unable to begin.
+    pub blocked_jobs: BTreeMap<Id, Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +62,8 @@ pub struct Hypervisor {
     pub open_taps: BTreeSet<String>,
     /// The VMs whose guests have shut themselves down, each with the mark that its domain had.
     pub shut_down: BTreeMap<Id, Mark>,
+    /// The VMs that are kept paused because a share of theirs is out of room.
+    pub at_quota: BTreeSet<Id>,
 }
 
 /// How far an image's download has come.

@@ -9,6 +9,7 @@ use hostler_drivers::volume::{DiskSource, Pool, Stored, Survey, cut_short};
 use hostler_model::assigned::{Goal, Share, ShareDuty, Volume};
 
 use hostler_model::kinds::{Download, Image};
+use hostler_model::value::ByteSize;
 
 use super::{Action, Blocker, DownloadState, Planner, reached};
 
@@ -25,6 +26,24 @@ impl<'a> Planner<'a> {
             .ok_or_else(Blocker::quietly)?
             .as_ref()
             .map_err(Fault::clone)?)
+    }
+
+    /// Fails unless the volume's pool is there to be written to.
+    pub(super) fn check_pool_of(&self, volume: &Volume) -> Result<(), Blocker> {
+        let pool = self.pool_of(volume)?;
+        match self.survey(&pool)? {
+            Survey::Found { .. } => Ok(()),
+            Survey::Unmounted | Survey::NoFolder { .. } => Err(not_mounted(&pool).into()),
+        }
+    }
+
+    /// How much may still be written to the volume's pool.
+    pub(super) fn room_of(&self, volume: &Volume) -> Option<ByteSize> {
+        if let Survey::Found { room, .. } = self.survey(&self.pool_of(volume).ok()?).ok()? {
+            Some(*room)
+        } else {
+            None
+        }
     }
 
     pub(super) fn pools(&mut self) {
@@ -130,6 +149,9 @@ impl<'a> Planner<'a> {
             Ok(None) if !volume.location.is_local() && self.observed.cut_off_since.is_some() => {
                 Err(Blocker::Waiting("asking the scheduler".to_owned()))
             }
+            Ok(None) if let Some(Image::Backup(image)) = &volume.image => {
+                Err(self.await_restore(volume, &image.repository))
+            }
             Ok(None) => {
                 if let Some(Image::Url(download)) = &volume.image {
                     self.downloaded(download)?;
@@ -210,6 +232,7 @@ impl<'a> Planner<'a> {
         if let Some(domain) = self.holder(&source)? {
             return Err(self.in_use(domain, Some(&source)));
         }
+        self.await_worker(volume.id, true)?;
         if volume.to_trash && !is_absent {
             return if self.is_busy(volume.id) { Err(Blocker::quietly()) } else { reached(State::Trashed) };
         }

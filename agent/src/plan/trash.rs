@@ -3,12 +3,12 @@
 //! The node never erases such a volume on its own, since a user may be bringing it back at that moment.
 
 use hostler_drivers::FaultKind;
-use hostler_drivers::vm::RunState;
 use hostler_drivers::volume::{Pool, Survey};
 use hostler_model::assigned::Volume;
 use hostler_model::kinds::Location;
-use hostler_model::value::{ByteSize, Id};
+use hostler_model::value::ByteSize;
 
+use super::jobs::file_subject;
 use super::{Action, Blocker, Planner};
 
 impl Planner<'_> {
@@ -28,13 +28,12 @@ impl Planner<'_> {
     }
 
     fn erase_trashed(&mut self, volume: &Volume) -> Result<(), Blocker> {
-        // The volume's own id may be that of another volume by now.
-        let subject = Id::from_random(volume.creation.0.into());
+        let subject = file_subject(volume);
         self.plan.other_subjects.insert(subject);
         let pool = self.pool_of(volume)?;
         // An unmounted share would make the erasure look done.
-        let is_mounted = matches!(self.survey(&pool)?, Survey::Found { .. });
-        if !is_mounted || self.holder(&pool.source_of(volume))?.is_some() {
+        self.check_pool_of(volume)?;
+        if self.holder(&pool.source_of(volume))?.is_some() {
             return Err(Blocker::quietly());
         }
         self.clean_up(subject, Some(&pool), Action::Erase(pool.clone(), volume.clone()))?;
@@ -45,17 +44,20 @@ impl Planner<'_> {
     fn is_short_of_room(&self, location: Location) -> bool {
         let Ok(pool) = self.setup.pool(&self.desired.assignment, location) else { return false };
         let Ok(Survey::Found { room, is_nearly_full, .. }) = self.survey(&pool) else { return false };
-        let is_wanted = |volume: &&Volume| {
+        let is_wanted = |volume: &Volume| {
             volume.location == location && self.room_in_reach(volume).is_some_and(|needs| needs > *room)
         };
-        *is_nearly_full || self.has_paused_guest(&pool) || self.volumes.iter().any(is_wanted)
+        let restored = self.desired.jobs.iter().flat_map(|job| self.targets_of(job));
+        *is_nearly_full
+            || self.has_paused_guest(&pool)
+            || self.volumes.iter().copied().chain(restored).any(is_wanted)
     }
 
     /// The room for want of which a volume could not be made, if its pool has that much with the trash's included.
     pub(super) fn room_in_reach(&self, volume: &Volume) -> Option<ByteSize> {
-        let FaultKind::NeedsRoom(needs) = self.history.last_fault(volume.id)?.kind else { return None };
-        let pool = self.pool_of(volume).ok()?;
-        let Survey::Found { room, .. } = self.survey(&pool).ok()? else { return None };
+        let fault = self.restore_fault(volume).or(self.history.last_fault(volume.id))?;
+        let FaultKind::NeedsRoom(needs) = fault.kind else { return None };
+        let (pool, room) = (self.pool_of(volume).ok()?, self.room_of(volume)?);
         let trashed = self.desired.assignment.trash.iter().map(|trashed| &trashed.volume);
         let in_trash: u64 = trashed
             .filter(|other| other.location == volume.location)
@@ -64,11 +66,10 @@ impl Planner<'_> {
         (needs.0 <= room.0 + in_trash).then_some(needs)
     }
 
-    /// A quota can pause a guest while the file system still has room.
+    /// A quota can pause a guest while the file system still has room. A disk that only fails is no reason to erase anything.
     fn has_paused_guest(&self, pool: &Pool) -> bool {
-        let domains = self.hypervisor().into_iter().flat_map(|hypervisor| hypervisor.domains.values());
-        domains
-            .filter(|domain| domain.state == RunState::PausedByDisk)
-            .any(|domain| !domain.disks.is_empty() && domain.disks.iter().all(|disk| pool.holds(disk)))
+        let Ok(hypervisor) = self.hypervisor() else { return false };
+        let mut paused = hypervisor.at_quota.iter().filter_map(|vm| hypervisor.domains.get(vm));
+        paused.any(|domain| domain.disks.iter().all(|disk| pool.holds(disk)))
     }
 }

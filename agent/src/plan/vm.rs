@@ -200,6 +200,10 @@ impl<'a> Planner<'a> {
 
         let claims = self.claims(vm)?;
         if !self.is_starting(vm.id) {
+            // The lock that a backup holds would be waited for like any other.
+            let has_failed = self.history.last_fault(vm.id);
+            self.await_worker(vm.id, has_failed.is_none())
+                .map_err(|blocker| has_failed.cloned().map_or(blocker, Blocker::Fault))?;
             self.await_locks(vm)?;
         }
         let definition = Definition {

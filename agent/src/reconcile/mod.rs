@@ -21,6 +21,7 @@ use crate::execute::Executor;
 use crate::execute::download::Downloads;
 use crate::execute::download_policy::Policy;
 use crate::execute::wiring::WiringEvent;
+use crate::jobs::Workers;
 use crate::link::LinkEvent;
 use crate::notifier::Notifier;
 use crate::observe::{Look, Probes, Source, facts};
@@ -50,6 +51,7 @@ pub enum Event {
     Migration(MigrationEvent),
     Wiring(WiringEvent),
     DownloadsChanged,
+    WorkerChanged { has_ended: bool },
     StepEnded(Box<EndedStep>),
 }
 
@@ -89,6 +91,7 @@ pub struct Reconciler {
     disk_space: facts::DiskSpace,
     probes: Probes,
     downloads: Downloads,
+    workers: Workers,
     /// The hosts that the assignment gives by name.
     host_names: BTreeSet<String>,
     /// The number of the look that resolves `host_names`.
@@ -103,6 +106,7 @@ impl Reconciler {
     pub fn new(
         services: Arc<Services>,
         executor: Arc<Executor>,
+        node: Id,
         desired: Option<Desired>,
         is_second_host: bool,
         queue: &mpsc::UnboundedSender<Event>,
@@ -116,6 +120,11 @@ impl Reconciler {
             downloads: Downloads::new(
                 services.images.cache.clone(),
                 Notifier::new(queue, |()| Event::DownloadsChanged),
+            ),
+            workers: Workers::new(
+                services.clone(),
+                node,
+                Notifier::new(queue, |has_ended| Event::WorkerChanged { has_ended }),
             ),
             services,
             executor,
@@ -199,6 +208,9 @@ impl Reconciler {
                 self.probes.want(Source::Hypervisor);
             }
             Event::DownloadsChanged => self.observed.downloads = self.downloads.states(),
+            // A worker may have made a file, or have let go of a lock.
+            Event::WorkerChanged { has_ended: true } => self.want_pools(),
+            Event::WorkerChanged { has_ended: false } => {}
             Event::StepEnded(ended) => self.end_step(*ended),
         }
     }
@@ -287,6 +299,7 @@ impl Reconciler {
         let desired = self.desired.as_mut()?;
         self.observed.is_stored = self.is_stored;
         self.observed.ledger = self.services.ledger.entries();
+        self.observed.workers = self.workers.states();
         if self.is_stored {
             self.observed.stored_reverts = desired.reverts();
         }
@@ -319,6 +332,8 @@ impl Reconciler {
         for step in std::mem::take(&mut plan.steps) {
             self.begin_step(step);
         }
+        self.workers.keep(std::mem::take(&mut plan.workers));
+        self.observed.blocked_jobs = std::mem::take(&mut plan.blocked_jobs);
         // Rules and downloads wait until the hosts that they must keep away from have been looked up.
         if self.probes.has_answered(&Source::Address, self.host_names_look) {
             if let Some(desired) = self.desired.as_ref().filter(|_| !plan.downloads.is_empty()) {

@@ -17,6 +17,7 @@ impl Reconciler {
             statuses: plan.statuses,
             moves: plan.moves,
             tasks: plan.tasks,
+            jobs: plan.jobs,
             erased: plan.erased,
             short_of_room: plan.short_of_room,
         }

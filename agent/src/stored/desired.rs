@@ -6,6 +6,7 @@ use std::path::Path;
 use hostler_api::durable::{self, FileError};
 use hostler_api::wire::Holdings;
 use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
+use hostler_model::jobs::Job;
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,9 @@ pub struct Desired {
     /// VMs that left the assignment without a deletion. While they run, they keep their network.
     #[serde(default)]
     pub unclaimed: Vec<Unclaimed>,
+    /// The assignment's jobs. They are kept apart from it, so that their secrets reach neither the disk nor a restore.
+    #[serde(skip)]
+    pub jobs: Vec<Job>,
     /// The assignment is empty since the node has been removed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_disowned: bool,
@@ -62,8 +66,14 @@ pub fn holdings(desired: Option<&Desired>, ledger: &BTreeMap<Id, Entry>) -> Hold
 }
 
 impl Desired {
-    pub fn new(assignment: Assignment) -> Self {
-        Self { format: FORMAT, assignment, unclaimed: Vec::new(), is_disowned: false }
+    pub fn new(mut assignment: Assignment) -> Self {
+        Self {
+            format: FORMAT,
+            jobs: std::mem::take(&mut assignment.jobs),
+            assignment,
+            unclaimed: Vec::new(),
+            is_disowned: false,
+        }
     }
 
     /// The state of a node that has been removed. As with any empty assignment, what runs is left running, and nothing is started again.
@@ -95,7 +105,7 @@ impl Desired {
         });
         let unclaimed =
             self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
-        Ok(Self { format: FORMAT, assignment: new, unclaimed, is_disowned: false })
+        Ok(Self { unclaimed, ..Self::new(new) })
     }
 
     pub fn note_made(&mut self, volumes: &[Id]) {

@@ -2,6 +2,7 @@
 //! joins the two connections.
 
 use hostler_model::assigned::{Share, Volume};
+use hostler_model::jobs::Job;
 use hostler_model::kinds::Checksum;
 use hostler_model::value::{Creation, Id};
 use schemars::JsonSchema;
@@ -44,6 +45,10 @@ pub enum StreamKind {
     /// An image for the cache, as a parcel, which the node answers with its own verdict.
     Import {
         checksum: Checksum,
+    },
+    /// A job that only reads. The node answers with how it has ended, in JSON, and closes the stream.
+    Query {
+        job: Box<Job>,
     },
     #[serde(other)]
     Unknown,

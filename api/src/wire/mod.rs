@@ -1,5 +1,6 @@
 //! The messages of `/v1`.
 
+mod backups;
 mod calls;
 mod error;
 mod events;
@@ -12,6 +13,10 @@ mod users;
 mod view;
 mod vm;
 
+pub use backups::{
+    BackupQuery, BackupRestore, BackupView, InRepository, JobPhase, JobProgress, JobResult, JobStatus,
+    JobView, Manifest, ManifestDisk, NewBackups, RestoreBegun, Verification, VmBackups,
+};
 pub use calls::{Call, CallAnswer, LogOptions, STREAM_PROTOCOL, StreamKind};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};

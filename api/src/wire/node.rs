@@ -8,6 +8,8 @@ use hostler_model::node::Facts;
 use hostler_model::value::{Creation, Id, Labels, Name, Taint};
 use serde::{Deserialize, Serialize};
 
+use super::JobStatus;
+
 /// `POST /v1/join`, with `Authorization: Bearer <token id>.<secret>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JoinRequest {
@@ -152,6 +154,8 @@ pub struct Report {
     /// The work on snapshots that has ended, by volume.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<Id, TaskEnd>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<Id, JobStatus>,
     /// What the node has erased from the trash.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub erased: BTreeSet<Creation>,
@@ -170,9 +174,15 @@ impl Report {
             MoveStatus::Working(why) | MoveStatus::Failed(why) | MoveStatus::Aborted(why) => Some(why),
             _ => None,
         });
+        let of_jobs = self.jobs.values_mut().filter_map(|status| match status {
+            JobStatus::Working(progress) => Some(&mut progress.doing),
+            JobStatus::Failed(why) => Some(why),
+            JobStatus::Succeeded(result) => result.prune_failure.as_mut(),
+        });
         let messages = (self.statuses.values_mut().map(|status| &mut status.message))
             .chain(self.tasks.values_mut().filter_map(|end| end.failure.as_mut()))
             .chain(of_moves)
+            .chain(of_jobs)
             .chain(&mut self.problem);
         for message in messages.filter(|message| message.len() > Self::MESSAGE_BYTES) {
             let kept = Self::MESSAGE_BYTES / 2 - 2;

@@ -10,7 +10,7 @@ use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Collection, PlannedMove, View};
+use super::{Collection, JobView, PlannedMove, View};
 
 /// The query of `POST /v1/requests`, whose body is a request file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -188,6 +188,9 @@ pub struct Outcome {
     /// The moves of a migration or a drain.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<PlannedMove>,
+    /// The jobs in backup repositories that it has begun.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<Id>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -239,6 +242,9 @@ pub struct Progress {
     pub version: u64,
     /// The resources and nodes that were asked for, without those that do not exist.
     pub resources: Vec<View>,
+    /// Likewise the jobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobView>,
 }
 
 /// `POST /v1/tokens`.

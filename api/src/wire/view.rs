@@ -11,7 +11,7 @@ use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrainView, Failover, Transit};
+use super::{DrainView, Failover, Transit, VmBackups};
 
 /// Something that can be listed, at `GET /v1/<plural>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,10 @@ impl Collection {
     }
 
     pub fn plural(self) -> String {
-        format!("{}s", self.singular())
+        match self {
+            Self::Resources(kind) => kind.plural().to_owned(),
+            Self::Nodes | Self::Requests => format!("{}s", self.singular()),
+        }
     }
 }
 
@@ -162,6 +165,9 @@ pub enum Detail {
         /// This is given only when one VM is asked for by name.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failover: Option<Failover>,
+        /// There is an entry for each repository that the VM has been, or should have been, backed up to.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        backups: Vec<VmBackups>,
     },
     Volume {
         /// Where a file volume lives.
@@ -191,6 +197,21 @@ pub enum Detail {
         source: String,
         /// The nodes that can use it.
         nodes: Vec<Name>,
+    },
+    Repository {
+        location: String,
+        /// When all its backups were last read back.
+        verified_at: Option<String>,
+        /// The ids of the backups that are known to be damaged.
+        damaged: Vec<String>,
+    },
+    BackupPolicy {
+        repository: Name,
+        schedule: String,
+        /// How many VMs it selects.
+        vms: usize,
+        last_run: Option<String>,
+        next_run: Option<String>,
     },
     Node {
         taints: Vec<Taint>,

@@ -1,5 +1,6 @@
 //! The typed client of `/v1`.
 
+mod backups;
 mod endpoint;
 mod node;
 mod operator;

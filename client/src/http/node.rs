@@ -84,6 +84,14 @@ impl Client {
         self.call(Method::POST, &["nodes", &node.to_string(), "holdings"], |http| http.json(holdings)).await
     }
 
+    /// The scheduler's own backup, encrypted, for a job that is to store it.
+    pub async fn sealed_backup(&self, node: Id, job: Id) -> Result<Vec<u8>, ClientError> {
+        let path = ["nodes", &node.to_string(), "jobs", &job.to_string(), "backup"];
+        let (endpoint, response) =
+            self.send(Method::GET, &path, |http| http.timeout(super::operator::BACKUP_TIMEOUT)).await?;
+        response.bytes().await.map(Vec::from).map_err(|error| endpoint.failure(&error))
+    }
+
     pub async fn answer(&self, node: Id, call: u64) -> Result<Stream, ClientError> {
         self.stream(&["nodes", &node.to_string(), "calls", &call.to_string()], &()).await
     }

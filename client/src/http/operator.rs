@@ -14,7 +14,7 @@ use hostler_api::wire::{
     RevertOptions, SnapshotView, TokenView, TrashView, Undeletion, UserView, View,
 };
 
-const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub(super) const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 impl Client {
     /// Applies a request file.

@@ -4,6 +4,7 @@ pub mod changes;
 pub mod export;
 pub mod import;
 pub mod inventory;
+pub mod jobs;
 pub mod moves;
 pub mod snapshots;
 mod watch;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hostler_api::wire::{ProgressQuery, View};
+use hostler_api::wire::{JobView, ProgressQuery, View};
 use hostler_model::value::Id;
 
 use crate::{Client, ClientError};
@@ -19,12 +19,14 @@ pub struct Watch<'a> {
     deadline: Option<Instant>,
     /// Why the scheduler does not answer.
     pub outage: Option<String>,
+    /// The watched jobs, as of the last answer.
+    pub jobs: Vec<JobView>,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(client: &'a Client, ids: Vec<Id>, timeout: Option<Duration>) -> Self {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        Self { client, query: ProgressQuery { ids, seen: None }, deadline, outage: None }
+        Self { client, query: ProgressQuery { ids, seen: None }, deadline, outage: None, jobs: Vec::new() }
     }
 
     /// What `look` finds once anything may have changed, however long that takes.
@@ -62,6 +64,7 @@ impl<'a> Watch<'a> {
                 Ok(Ok(progress)) => {
                     self.query.seen = Some(progress.version);
                     self.outage = None;
+                    self.jobs = progress.jobs;
                     return Ok(Some(
                         progress
                             .resources

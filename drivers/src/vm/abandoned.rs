@@ -7,20 +7,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use hostler_model::value::Id;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
+use super::daemon::{self, DAEMON_FILE, STATUSES};
 use super::domain_name;
 use crate::Fault;
 
-/// Where the system's daemon keeps each domain's status.
-pub(super) const STATUSES: &str = "/run/libvirt/qemu";
-/// The daemon writes its process id here before it loads any status.
-const DAEMON_FILE: &str = "driver.pid";
-const DAEMONS: [&str; 2] = ["libvirtd", "virtqemud"];
 const NO_PROCESS: &str = " pid='0'";
 /// Linux gives out none above 2^22.
 const IMPOSSIBLE_PROCESS: &str = " pid='2147483647'";
@@ -53,36 +46,13 @@ impl Abandoned {
             "restarting libvirt, which cannot otherwise end the launch in {}",
             self.file.display()
         );
-        self.mend().and_then(|()| restart_daemon()).map_err(|error| {
+        self.mend().and_then(|()| daemon::restart()).map_err(|error| {
             Fault::passing(format!("cannot end a launch that libvirtd died in: {}", Fault::one_line(&error)))
         })
     }
 
     fn mend(&self) -> Result<(), String> {
-        // The copy keeps the mode, as a status holds the VNC password.
-        let draft = self.file.with_extension("draft");
-        fs::copy(&self.file, &draft)
-            .and_then(|_| fs::write(&draft, self.status.replacen(NO_PROCESS, IMPOSSIBLE_PROCESS, 1)))
-            .and_then(|()| fs::rename(&draft, &self.file))
-            .map_err(|error| format!("cannot write {}: {error}", self.file.display()))
-    }
-}
-
-fn restart_daemon() -> Result<(), String> {
-    let daemon = || {
-        let pid: i32 = fs::read_to_string(Path::new(STATUSES).join(DAEMON_FILE)).ok()?.trim().parse().ok()?;
-        let program = procfs::process::Process::new(pid).ok()?.stat().ok()?.comm;
-        Some((Pid::from_raw(pid), DAEMONS.into_iter().find(|name| *name == program)?))
-    };
-    let (pid, name) = daemon().ok_or("libvirt's daemon was not found; restart it")?;
-    if !Path::new("/run/systemd/system").exists() {
-        // Whatever started it again after it died does so once more.
-        return kill(pid, Signal::SIGTERM).map_err(|error| format!("cannot stop {name}: {error}"));
-    }
-    match Command::new("systemctl").args(["try-restart", &format!("{name}.service")]).output() {
-        Ok(ran) if ran.status.success() => Ok(()),
-        Ok(ran) => Err(String::from_utf8_lossy(&ran.stderr).into_owned()),
-        Err(error) => Err(format!("cannot run systemctl: {error}")),
+        daemon::rewrite_status(&self.file, &self.status.replacen(NO_PROCESS, IMPOSSIBLE_PROCESS, 1))
     }
 }
 

@@ -11,7 +11,7 @@ use virt::domain::Domain;
 use virt::error::Error;
 use virt::sys;
 
-use super::abandoned::STATUSES;
+use super::daemon::STATUSES;
 use super::domain::child;
 use super::{RunState, describe, is_gone, raw};
 

@@ -3,7 +3,10 @@
 //! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
 
 mod abandoned;
+mod backup;
+mod bitmaps;
 mod console;
+mod daemon;
 mod definition;
 mod domain;
 mod element;
@@ -11,6 +14,8 @@ mod events;
 mod host;
 mod listing;
 mod migration;
+mod monitor;
+mod orphaned_backup;
 mod pace;
 mod quota;
 mod raw;
@@ -28,11 +33,13 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
+pub use backup::BackupDisk;
 pub use definition::{Definition, DiskFile, Plug, SERIAL_LOG, UEFI_VARIABLES, domain_name};
 pub use domain::{Domain, Drive, Interface, Mark, RunState};
 pub use events::changed;
 pub use host::HostCapabilities;
 pub use migration::{Departure, Relocated, Sockets};
+pub use orphaned_backup::SCRATCH;
 pub use seed::{SEED_FILE, Seed};
 pub use usage::{Consumption, consumption};
 
@@ -249,12 +256,13 @@ impl Libvirt {
                 "unplug a disk",
                 handle.detach_device(&definition::drive(&drive.source, &drive.device).to_xml()).map(drop),
             ),
-            Operation::GrowDisk { source: DiskSource::File(path), size } => (
-                "grow it",
-                handle
-                    .block_resize(&path.to_string_lossy(), size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES)
-                    .map(drop),
-            ),
+            Operation::GrowDisk { source: source @ DiskSource::File(path), size } => {
+                // QEMU refuses to resize a file with an inconsistent bitmap.
+                bitmaps::remove(&handle, source, |bitmap| !bitmap.is_sound)?;
+                let grown =
+                    handle.block_resize(&path.to_string_lossy(), size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES);
+                ("grow it", grown.map(drop))
+            }
         };
         match (done, operation) {
             (Err(error), _) if current()?.is_some() => Err(fault(action, &error)),

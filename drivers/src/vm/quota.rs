@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use hostler_model::value::Id;
 
-use super::{Libvirt, Mark, Operation};
+use super::{Domain, Libvirt, Mark, Operation, RunState};
 use crate::Fault;
 use crate::volume::DiskSource;
 
@@ -22,6 +22,13 @@ fn note_of(vm: Id) -> PathBuf {
 /// Returns whether there was a note.
 pub(super) fn forget(vm: Id) -> bool {
     fs::remove_file(note_of(vm)).is_ok()
+}
+
+impl Domain {
+    /// Whether it is paused, and a share of its disks has been seen to be out of room since.
+    pub fn is_at_quota(&self) -> bool {
+        self.state == RunState::PausedByDisk && note_of(self.id).exists()
+    }
 }
 
 impl Libvirt {

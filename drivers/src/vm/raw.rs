@@ -1,12 +1,12 @@
 //! The calls on a domain that the bindings offer only as raw C.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::time::Duration;
 
 use virt::domain::Domain;
-use virt::error::Error;
+use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
 /// More than a domain of Hostler's has.
@@ -43,4 +43,77 @@ pub(super) fn busy_for(domain: &Domain) -> Option<Duration> {
 pub(super) fn abort_job(domain: &Domain) -> bool {
     // SAFETY: the domain is open.
     unsafe { sys::virDomainAbortJob(domain.as_ptr()) == 0 }
+}
+
+/// The XML that Hostler writes never holds a NUL.
+fn c_text(xml: &str) -> CString {
+    CString::new(xml).unwrap_or_default()
+}
+
+pub(super) fn begin_backup(domain: &Domain, job: &str, checkpoint: &str) -> Result<(), Error> {
+    let (job, checkpoint) = (c_text(job), c_text(checkpoint));
+    // SAFETY: the domain is open, and both strings outlive the call.
+    let status = unsafe { sys::virDomainBackupBegin(domain.as_ptr(), job.as_ptr(), checkpoint.as_ptr(), 0) };
+    if status == 0 { Ok(()) } else { Err(Error::last_error()) }
+}
+
+/// The description of the domain's backup job, if it has one.
+pub(super) fn backup_xml(domain: &Domain) -> Result<Option<String>, Error> {
+    // SAFETY: the domain is open.
+    let xml = unsafe { sys::virDomainBackupGetXMLDesc(domain.as_ptr(), 0) };
+    if xml.is_null() {
+        let error = Error::last_error();
+        return if error.code() == ErrorNumber::NoDomainBackup { Ok(None) } else { Err(error) };
+    }
+    // SAFETY: libvirt has returned a C string, for the caller to free once.
+    unsafe {
+        let text = CStr::from_ptr(xml).to_string_lossy().into_owned();
+        nix::libc::free(xml.cast());
+        Ok(Some(text))
+    }
+}
+
+/// Tells libvirt of a bitmap that exists.
+pub(super) fn redefine_checkpoint(domain: &Domain, xml: &str) -> Result<(), Error> {
+    let xml = c_text(xml);
+    // SAFETY: the domain is open, the string outlives the call, and the checkpoint that it returns is freed once.
+    unsafe {
+        let checkpoint = sys::virDomainCheckpointCreateXML(
+            domain.as_ptr(),
+            xml.as_ptr(),
+            sys::VIR_DOMAIN_CHECKPOINT_CREATE_REDEFINE,
+        );
+        if checkpoint.is_null() {
+            return Err(Error::last_error());
+        }
+        sys::virDomainCheckpointFree(checkpoint);
+    }
+    Ok(())
+}
+
+/// Makes libvirt forget the checkpoints with these names. Their bitmaps stay.
+pub(super) fn forget_checkpoints(domain: &Domain, is_meant: fn(&str) -> bool) -> Result<(), Error> {
+    let mut list = null_mut();
+    // SAFETY: the domain is open, and `list` is where the call puts its array.
+    let count = unsafe { sys::virDomainListAllCheckpoints(domain.as_ptr(), &raw mut list, 0) };
+    let count = usize::try_from(count).map_err(|_| Error::last_error())?;
+    let mut result = Ok(());
+    for index in 0..count {
+        // SAFETY: the array has `count` checkpoints, each for the caller to free once. A name lives as long as its checkpoint.
+        unsafe {
+            let checkpoint = *list.add(index);
+            let is_meant =
+                is_meant(&CStr::from_ptr(sys::virDomainCheckpointGetName(checkpoint)).to_string_lossy());
+            if is_meant
+                && sys::virDomainCheckpointDelete(checkpoint, sys::VIR_DOMAIN_CHECKPOINT_DELETE_METADATA_ONLY)
+                    < 0
+            {
+                result = Err(Error::last_error());
+            }
+            sys::virDomainCheckpointFree(checkpoint);
+        }
+    }
+    // SAFETY: the array is the caller's to free once.
+    unsafe { nix::libc::free(list.cast()) };
+    result
 }

@@ -1,26 +1,17 @@
 //! Snapshots inside the qcow2 files that a running QEMU has open.
 //!
 //! libvirt's own snapshots of a running domain hold its memory too, and end with a transient domain. So these go to
-//! QEMU's monitor. They change nothing of what libvirt knows.
+//! QEMU's monitor.
 
 use std::path::Path;
 
 use hostler_model::value::Id;
 use serde_json::{Value, json};
 
-use super::{Libvirt, Mark, fault};
+use super::monitor::ask;
+use super::{Libvirt, Mark};
 use crate::Fault;
 use crate::volume::DiskSource;
-
-fn ask(handle: &virt::domain::Domain, command: &str, arguments: &Value) -> Result<Value, Fault> {
-    let request = json!({"execute": command, "arguments": arguments}).to_string();
-    let answer = handle.qemu_monitor_command(&request, 0).map_err(|error| fault("ask QEMU", &error))?;
-    let mut answer: Value = serde_json::from_str(&answer).map_err(Fault::passing)?;
-    match answer["error"]["desc"].as_str() {
-        Some(why) => Err(Fault::passing(Fault::one_line(why))),
-        None => Ok(answer["return"].take()),
-    }
-}
 
 /// For each file, the arguments that name that snapshot of it, and whether it has the snapshot.
 fn find(

@@ -24,16 +24,17 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::{Epoch, Share, Verb, Volume};
+use hostler_model::value::ByteSize;
 
 pub use account::Account;
-pub use file::{cut_short, room};
+pub use file::{Served, cut_short, room};
 pub use image::ImageFolders;
-pub use mounts::nfs_servers;
-pub use nfs::{MOUNT_PROGRAM, mount_points, outclaimed, unmount};
+pub use mounts::{check_mounted, nfs_servers};
+pub use nfs::{MOUNT_PROGRAM, mount_points, mount_privately, outclaimed, unmount};
 pub use source::DiskSource;
 pub use survey::{Stored, Survey};
 
-use crate::Fault;
+use crate::{Bitmap, Fault, Nbd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool(Driver);
@@ -124,6 +125,42 @@ impl Pool {
     /// Makes a volume, empty or as a full copy of its image. A volume that exists is left as it is.
     pub fn create(&self, volume: &Volume, images: &ImageFolders) -> Result<(), Fault> {
         self.folder().create(volume, images)
+    }
+
+    /// Makes a volume with what `fill` writes, which is about `data` bytes. A volume that exists is left as it is.
+    /// `workspace` is a folder of the node that QEMU's user may write in.
+    pub fn create_by(
+        &self,
+        volume: &Volume,
+        data: ByteSize,
+        workspace: &Path,
+        fill: impl FnOnce(&Nbd) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.folder().create_by(volume, data, workspace, fill)
+    }
+
+    /// How much may still be written to the pool.
+    pub fn room(&self) -> Result<ByteSize, Fault> {
+        let folder = self.folder();
+        folder.account.act(|| room(&folder.path)).map_err(file::failed("open", &folder.path))
+    }
+
+    /// Serves a volume that no QEMU has open for reading, with one of its dirty bitmaps. No VM can start on it meanwhile.
+    pub fn serve(&self, volume: &Volume, bitmap: Option<&str>, workspace: &Path) -> Result<Served, Fault> {
+        self.folder().serve(volume, bitmap, workspace)
+    }
+
+    /// Hostler's dirty bitmaps in a volume that no QEMU has open.
+    pub fn bitmaps(&self, volume: &Volume) -> Result<Vec<Bitmap>, Fault> {
+        self.folder().bitmaps(volume)
+    }
+
+    pub fn add_bitmap(&self, volume: &Volume, name: &str) -> Result<(), Fault> {
+        self.folder().add_bitmap(volume, name)
+    }
+
+    pub fn remove_bitmaps(&self, volume: &Volume, is_meant: impl Fn(&Bitmap) -> bool) -> Result<(), Fault> {
+        self.folder().remove_bitmaps(volume, is_meant)
     }
 
     /// Grows a volume that no QEMU has open.

@@ -105,6 +105,26 @@ impl Mount {
     }
 }
 
+/// Fails if `/etc/fstab` has a file system for this path, or for a folder above it, that is not mounted.
+pub fn check_mounted(path: &Path) -> Result<(), Fault> {
+    let table = std::fs::read_to_string("/etc/fstab").unwrap_or_default();
+    let lines = table.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let points =
+        lines.filter_map(|line| Some(PathBuf::from(line.split_whitespace().nth(1)?.replace("\\040", " "))));
+    for point in points.filter(|point| path.starts_with(point)) {
+        // Looking into the folder lets an automounter mount it.
+        drop(std::fs::read_dir(&point));
+        let real = point.canonicalize().unwrap_or_else(|_| point.clone());
+        if Mount::holding(&real)?.is_none_or(|mount| mount.point != real) {
+            return Err(Fault::passing(format!(
+                "{} is in /etc/fstab, and is not mounted; mount it",
+                point.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

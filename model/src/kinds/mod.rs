@@ -4,8 +4,10 @@
 //! A spec is generic over how it names other resources. A request names them by [`Reference`], and the scheduler
 //! stores them by [`Id`]. The serde form of a spec is the stored one, and [`SpecRef::write`] gives the users' spelling.
 
+pub mod backup_policy;
 pub mod network;
 pub mod nic;
+pub mod repository;
 pub mod share;
 pub mod vm;
 pub mod volume;
@@ -15,13 +17,15 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use backup_policy::{BackupPolicy, Keep};
 pub use network::{AddressRange, Dhcp, Network, Segment, Subnet};
 pub use nic::{Nic, NicStatus};
+pub use repository::{Bucket, Place, Repository};
 pub use share::{Share, ShareSource};
 pub use vm::{CloudInit, Firmware, Hardware, HostPort, PortForward, Power, Protocol, Vm};
-pub use volume::{Checksum, Download, Image, Location, Volume};
+pub use volume::{BackupImage, Checksum, Download, Image, Location, Volume};
 
-use crate::capability::Capabilities;
+use crate::capability::{Capabilities, Capability};
 use crate::fields::Shape::{Either, Labels, List, Text};
 use crate::fields::{Object, Secrets, Table, Written, field};
 use crate::value::{Id, Reference, keyword};
@@ -30,6 +34,8 @@ keyword! {
     /// The family of a resource. Names are unique within a kind. What others depend on sorts first.
     Kind, "kind" {
         Share = "share" | "shares",
+        Repository = "repository" | "repositories" | "repo" | "repos",
+        BackupPolicy = "backup_policy" | "backup_policies",
         Network = "network" | "networks" | "net",
         Volume = "volume" | "volumes" | "vol",
         Nic = "nic" | "nics",
@@ -49,6 +55,8 @@ keyword! {
         Vxlan = "network/vxlan",
         Nat = "network/nat",
         Share = "share",
+        Repository = "repository",
+        BackupPolicy = "backup_policy",
     }
 }
 
@@ -60,6 +68,8 @@ impl Type {
             Self::Nic => Kind::Nic,
             Self::Vlan | Self::Flat | Self::Vxlan | Self::Nat => Kind::Network,
             Self::Share => Kind::Share,
+            Self::Repository => Kind::Repository,
+            Self::BackupPolicy => Kind::BackupPolicy,
         }
     }
 }
@@ -77,13 +87,25 @@ pub(crate) const IDENTITY: Table = &[
 ];
 
 impl Kind {
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Share => "shares",
+            Self::Repository => "repositories",
+            Self::BackupPolicy => "backup_policies",
+            Self::Network => "networks",
+            Self::Volume => "volumes",
+            Self::Nic => "nics",
+            Self::Vm => "vms",
+        }
+    }
+
     /// The values of `status` other than `deleted`. The first is the default.
     pub(crate) fn statuses(self) -> &'static [&'static str] {
         match self {
             Self::Vm => Power::WORDS,
             Self::Volume => &["allocated"],
             Self::Nic => NicStatus::WORDS,
-            Self::Network | Self::Share => &["applied"],
+            Self::Network | Self::Share | Self::Repository | Self::BackupPolicy => &["applied"],
         }
     }
 }
@@ -97,6 +119,8 @@ pub enum Spec<R = Id, S = R> {
     Nic(Nic<R>),
     Network(Network),
     Share(Share),
+    Repository(Box<Repository>),
+    BackupPolicy(Box<BackupPolicy<R>>),
 }
 
 /// A spec as a request states it. A volume need not name its share while the cluster has only one.
@@ -110,6 +134,8 @@ pub enum SpecRef<'a, R = Id, S = R> {
     Nic(&'a Nic<R>),
     Network(&'a Network),
     Share(&'a Share),
+    Repository(&'a Repository),
+    BackupPolicy(&'a BackupPolicy<R>),
 }
 
 /// One resource's use of another.
@@ -132,6 +158,8 @@ impl<R, S> Spec<R, S> {
             Self::Nic(nic) => SpecRef::Nic(nic),
             Self::Network(network) => SpecRef::Network(network),
             Self::Share(share) => SpecRef::Share(share),
+            Self::Repository(repository) => SpecRef::Repository(repository),
+            Self::BackupPolicy(policy) => SpecRef::BackupPolicy(policy),
         }
     }
 }
@@ -144,6 +172,8 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Nic(_) => Type::Nic,
             Self::Network(network) => network.segment.r#type(),
             Self::Share(_) => Type::Share,
+            Self::Repository(_) => Type::Repository,
+            Self::BackupPolicy(_) => Type::BackupPolicy,
         }
     }
 
@@ -162,6 +192,15 @@ impl<R, S> SpecRef<'_, R, S> {
             }
             Self::Network(network) => Spec::Network(Network::clone(network)),
             Self::Share(share) => Spec::Share(Share::clone(share)),
+            Self::Repository(repository) => Spec::Repository(Box::new(Repository::clone(repository))),
+            Self::BackupPolicy(policy) => {
+                let used = Use {
+                    target: &policy.repository,
+                    kind: Kind::Repository,
+                    field: "repository".to_owned(),
+                };
+                Spec::BackupPolicy(Box::new(policy.with_repository(resolve(used)?)))
+            }
         })
     }
 
@@ -178,6 +217,8 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Nic(nic) => nic.write(object),
             Self::Network(network) => network.write(object),
             Self::Share(share) => share.write(object),
+            Self::Repository(repository) => repository.write(object),
+            Self::BackupPolicy(policy) => policy.write(object),
         };
         object.entries
     }
@@ -190,7 +231,8 @@ impl<'a> SpecRef<'a> {
             Self::Vm(vm) => (&vm.volumes, &vm.nics),
             Self::Volume(volume) => (volume.location.as_slice(), &[]),
             Self::Nic(nic) => (std::slice::from_ref(&nic.network), &[]),
-            Self::Network(_) | Self::Share(_) => (&[], &[]),
+            Self::BackupPolicy(policy) => (std::slice::from_ref(&policy.repository), &[]),
+            Self::Network(_) | Self::Share(_) | Self::Repository(_) => (&[], &[]),
         };
         first.iter().chain(second).copied()
     }
@@ -200,12 +242,35 @@ impl<'a> SpecRef<'a> {
         match (self, new) {
             (Self::Vm(old), Self::Vm(new)) => old.check_edit(new, title),
             (Self::Volume(old), Self::Volume(new)) => old.check_edit(new, title),
-            (Self::Nic(_), Self::Nic(_)) => Ok(()),
+            (Self::Nic(_), Self::Nic(_))
+            | (Self::Repository(_), Self::Repository(_))
+            | (Self::BackupPolicy(_), Self::BackupPolicy(_)) => Ok(()),
             (Self::Network(old), Self::Network(new)) => old.check_edit(new, title),
             (Self::Share(old), Self::Share(new)) => old.check_edit(new, title),
-            (Self::Vm(_) | Self::Volume(_) | Self::Nic(_) | Self::Network(_) | Self::Share(_), _) => {
-                Err(("type", format!("{title} cannot become a {}", new.r#type().kind())))
-            }
+            (
+                Self::Vm(_)
+                | Self::Volume(_)
+                | Self::Nic(_)
+                | Self::Network(_)
+                | Self::Share(_)
+                | Self::Repository(_)
+                | Self::BackupPolicy(_),
+                _,
+            ) => Err(("type", format!("{title} cannot become a {}", new.r#type().kind()))),
+        }
+    }
+
+    /// The host and the port of the NFS server that nodes mount for this resource, if they mount one.
+    pub fn nfs_server(&self) -> Option<(&'a str, u16)> {
+        match *self {
+            Self::Share(Share { source, .. })
+            | Self::Repository(Repository { place: Place::Folder(source), .. }) => source.server(),
+            Self::Repository(_)
+            | Self::BackupPolicy(_)
+            | Self::Vm(_)
+            | Self::Volume(_)
+            | Self::Nic(_)
+            | Self::Network(_) => None,
         }
     }
 
@@ -217,6 +282,7 @@ impl<'a> SpecRef<'a> {
             Self::Nic(nic) => nic.capabilities(),
             Self::Network(network) => network.capabilities(),
             Self::Share(share) => share.capabilities(),
+            Self::Repository(_) | Self::BackupPolicy(_) => Capability::Backups.into(),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Annotations: what a request tells the scheduler. They never reach an agent.
+//! Annotations: what a request tells the scheduler. An agent sees them only as part of a VM's backup, and never
+//! sees those of other tools.
 
 mod affinity;
 mod keys;
@@ -15,6 +16,7 @@ pub use affinity::{
     Affinity, NodeAffinity, NodePreference, NodeTerm, NodeTerms, VmAffinity, VmPreference, VmTerm,
 };
 pub(crate) use keys::ANNOTATIONS;
+pub(crate) use read_affinity::selector as read_selector;
 pub(crate) use read_annotations::read as read_annotations;
 pub use selector::{Operator, Requirement, Selector};
 
@@ -91,6 +93,11 @@ impl Annotations {
                 &other.tolerations,
                 &other.affinity,
             )
+    }
+
+    /// Without other tools' annotations, which may hold secrets.
+    pub fn rules(&self) -> Self {
+        Self { foreign: BTreeMap::new(), ..self.clone() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -145,7 +145,7 @@ fn vm_term(node: &Node) -> Result<VmTerm> {
     Ok(term)
 }
 
-fn selector(node: &Node) -> Result<Selector> {
+pub(crate) fn selector(node: &Node) -> Result<Selector> {
     let fields = Fields::of(node, "selector", &[keys::SELECTOR])?;
     Ok(Selector {
         labels: fields.read("matchLabels", Node::labels)?.unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! Resolves the records of one node into its assignment, and works out whose assignment a commit changes.
 
+mod jobs;
 mod perimeter;
 mod tolerations;
 mod wake;
@@ -13,6 +14,7 @@ use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
 use hostler_model::placement::{Annotations, unmatched};
 use hostler_model::value::Id;
 
+pub use jobs::{being_restored, job_repository};
 pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
@@ -37,12 +39,14 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
             .filter_map(|migration| assigned_move(records, migration, node.id))
             .collect(),
         trash: records.trash_of(node.id).filter_map(assigned_trash).collect(),
+        jobs: Vec::new(),
         name: Some(node.name.clone()),
         records: BTreeMap::new(),
         origins: BTreeMap::new(),
         perimeter: perimeter::perimeter(records, node.id),
         vlan_over_vxlan: records.settings().vlan_over_vxlan.is_some(),
     };
+    assignment.jobs = jobs::assigned_jobs(records, &assignment);
     let named = named_resources(records, &assignment);
     if node.facts.capabilities.contains(Capability::Records) {
         assignment.records = named.filter_map(|resource| Some((resource.id, opaque(resource)?))).collect();

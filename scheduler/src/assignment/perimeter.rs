@@ -1,6 +1,6 @@
 //! The cluster's own hosts, which nodes keep NAT guests and downloads away from, and which nodes need to know them.
 
-use hostler_model::kinds::{HostPort, Kind, Segment};
+use hostler_model::kinds::{HostPort, Segment};
 use hostler_model::perimeter::Perimeter;
 use hostler_model::value::Id;
 
@@ -31,7 +31,7 @@ pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {
     if !needs_perimeter(records, node) {
         return None;
     }
-    let servers = records.of_kind(Kind::Share).filter_map(|share| share.share()?.source.server());
+    let servers = records.mounted().filter_map(|mounted| mounted.spec().nfs_server());
     let others = records.nodes().flat_map(|node| &node.facts.other_addresses);
     let needs_forwards = has_nat(records, node);
     let forwarding = needs_forwards.then(|| records.vms_with_ports()).into_iter().flatten();
@@ -48,7 +48,7 @@ pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {
     }))
 }
 
-/// The nodes whose perimeter the uncommitted records change. A change of the settings or of a share wakes all anyway.
+/// The nodes whose perimeter the uncommitted records change. A change of the settings, a share or a repository wakes all anyway.
 pub fn nodes_with_another_perimeter(records: &Records) -> Vec<Id> {
     let mut have_hosts_changed = false;
     let mut have_forwards_changed = false;

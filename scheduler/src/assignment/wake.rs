@@ -46,6 +46,12 @@ pub fn affected_nodes(records: &Records) -> BTreeSet<Id> {
                 }
                 affected.nodes.extend(records.trashed(*creation).map(|trashed| trashed.node));
             }
+            Key::Job(id) => {
+                if let Some(Record::Job(old)) = old {
+                    affected.nodes.extend(old.node.filter(|_| old.end.is_none()));
+                }
+                affected.nodes.extend(records.job(*id).and_then(|job| job.node));
+            }
             Key::Token(_) | Key::User(_) | Key::Event(_) | Key::Departed(_) => {}
         }
     }
@@ -97,7 +103,7 @@ impl Affected {
             let Some(resource) = resource else { continue };
             self.nodes.extend(resource.nodes());
             match resource.spec() {
-                SpecRef::Share(_) => self.is_everyone = true,
+                SpecRef::Share(_) | SpecRef::Repository(_) => self.is_everyone = true,
                 SpecRef::Network(_) => {
                     self.networks.insert(resource.id);
                 }
@@ -106,7 +112,8 @@ impl Affected {
                         *self.gained_nics.entry((nic.network, node)).or_default() += step;
                     }
                 }
-                SpecRef::Vm(_) | SpecRef::Volume(_) => {}
+                // A policy's jobs are taken back when it is edited.
+                SpecRef::Vm(_) | SpecRef::Volume(_) | SpecRef::BackupPolicy(_) => {}
             }
         }
     }

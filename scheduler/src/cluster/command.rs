@@ -12,6 +12,7 @@ use hostler_model::value::{Id, Name, Reference};
 
 use crate::commands::Credential;
 use crate::config::Config;
+use crate::jobs::JobCommand;
 use crate::records::User;
 
 pub enum Command<'a> {
@@ -37,6 +38,7 @@ pub enum Command<'a> {
     Undelete(&'a Undeletion),
     /// Begins to erase what has had its time in the trash.
     ExpireTrash,
+    Jobs(JobCommand<'a>),
     EditNodes(&'a NodeEdit),
     Report {
         node: Id,
@@ -117,6 +119,11 @@ impl Command<'_> {
         )
     }
 
+    /// Whether it applies a request, and so tries the waiting ones on its way.
+    pub(super) fn applies(&self) -> bool {
+        matches!(self, Self::Apply { .. } | Self::Jobs(JobCommand::Restore { .. }))
+    }
+
     /// Whether it is a user's command that changes resources.
     pub(super) fn edits_resources(&self) -> bool {
         matches!(
@@ -124,6 +131,7 @@ impl Command<'_> {
             Self::Apply { .. }
                 | Self::Delete(_)
                 | Self::Undelete(_)
+                | Self::Jobs(JobCommand::Restore { .. })
                 | Self::Power { .. }
                 | Self::TakeSnapshot { .. }
                 | Self::Revert { .. }

@@ -7,7 +7,7 @@
 //!             ApiError                     batch ─▶ store ─▶ committed (whom to wake), or roll_back
 //! ```
 //!
-//! [`Cluster`] makes each command whole or nothing. What a command does is in `commands`, `moves` and `restore`.
+//! [`Cluster`] makes each command whole or nothing. What a command does is in `commands`, `moves`, `jobs` and `restore`.
 
 mod command;
 
@@ -27,7 +27,7 @@ use crate::context::Context;
 use crate::placing::{Backlog, Placer, why_waiting};
 use crate::records::{Event, EventEntry, Node, Records, Settings};
 use crate::store::{Snapshot, StoreError};
-use crate::{assignment, commands, moves, restore};
+use crate::{assignment, commands, jobs, moves, restore};
 
 #[derive(Debug, PartialEq)]
 pub struct Cluster {
@@ -92,13 +92,12 @@ impl Cluster {
             return Err(ApiError::new(ErrorCode::Unavailable, why));
         }
         // Older requests get the room first.
-        if matches!(command, Command::Apply { .. } | Command::Migrate(_) | Command::Drain(_)) {
+        if command.applies() || matches!(command, Command::Migrate(_) | Command::Drain(_)) {
             self.follow_up();
         }
         let checkpoint = self.records.checkpoint();
         let mark = checkpoint.mark;
-        // Only an apply tries the waiting requests on its way.
-        let backlog = matches!(command, Command::Apply { .. }).then(|| self.backlog.clone());
+        let backlog = command.applies().then(|| self.backlog.clone());
 
         let outcome = self.dispatch(&command, context);
         let heard =
@@ -144,6 +143,7 @@ impl Cluster {
                     commands::apply(&mut self.placer(), requests, options.prune, context)?;
                 return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
             }
+            Command::Jobs(ref command) => return jobs::execute(&mut self.placer(), command, context),
             Command::EditNodes(edit) => return commands::edit_nodes(records, edit),
             Command::RemoveNode { name, force } => return commands::remove_node(records, name, force),
             Command::Delete(deletion) => return commands::delete(records, deletion),
@@ -183,7 +183,10 @@ impl Cluster {
             Command::Join { credential, request, key } => {
                 commands::join(records, credential, request, key, context)?
             }
-            Command::Report { node, report } => commands::observe(records, node, report, context.now),
+            Command::Report { node, report } => {
+                commands::observe(records, node, report, context.now);
+                jobs::follow_jobs(records, node, report, context);
+            }
             Command::Silent { node } => commands::mark_silent(records, node),
             Command::Readmit { node, key, holdings } => {
                 restore::readmit(records, node, key, holdings, context.now)
@@ -227,6 +230,7 @@ impl Cluster {
         let mark = self.records.mark();
         restore::close_restore(&mut self.records);
         moves::tend_moves(&mut self.records);
+        jobs::take_back_jobs(&mut self.records);
         self.backlog.note_changes_since(&self.records, mark);
         self.placer().retry();
         self.records.finish_change(mark);

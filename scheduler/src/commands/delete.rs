@@ -97,7 +97,9 @@ pub fn mark_deleted(
         if !users.is_empty() {
             let remedy = match resource.kind() {
                 Kind::Volume | Kind::Nic => "take it out of that VM's list, or delete the VM",
-                Kind::Vm | Kind::Network | Kind::Share => "delete those first",
+                Kind::Vm | Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy => {
+                    "delete those first"
+                }
             };
             return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
         }
@@ -120,6 +122,11 @@ pub fn mark_deleted(
         let kept: Vec<_> = records.all(resource.spec().targets()).filter(stays).collect();
         if resource.kind() == Kind::Vm && !kept.is_empty() {
             outcome.notes.push(format!("kept {}, which {resource} used; delete those by name", list(kept)));
+        }
+        if let Some((repository, _)) = resource.repository() {
+            outcome
+                .notes
+                .push(format!("kept the backups of {resource}, which are still at {}", repository.place));
         }
         outcome.changes.push(change(resource, Action::Deleted));
     }

@@ -1,26 +1,12 @@
 //! What an update changes, field by field, as a plan shows it.
 
-use std::convert::Infallible;
-
 use hostler_api::wire::FieldChange;
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::Power;
 use hostler_model::value::{Id, Name};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::records::{Key, Record, Records, Resource};
-
-/// A resource's spec as a request spells it, with names in place of ids.
-pub fn written_spec(
-    resource: &Resource,
-    name_of: impl Fn(Id) -> Name,
-    secrets: Secrets,
-) -> Map<String, Value> {
-    let Ok(spec) = resource
-        .spec()
-        .resolve(|used| Ok::<_, Infallible>(name_of(*used.target)), |share| Ok(name_of(*share)));
-    spec.as_ref().write(secrets)
-}
 
 /// The changes to the resources that existed at `mark`.
 pub fn diff(records: &Records, mark: usize) -> Vec<FieldChange> {
@@ -41,7 +27,7 @@ pub fn diff(records: &Records, mark: usize) -> Vec<FieldChange> {
 /// Secrets are compared as they are, and shown masked.
 fn changes(old: &Resource, new: &Resource, name_of: &impl Fn(Id) -> Name) -> Vec<FieldChange> {
     let fields = |resource: &Resource, secrets| {
-        let mut fields = written_spec(resource, name_of, secrets);
+        let mut fields = resource.written_spec(name_of, secrets);
         fields.insert("name".to_owned(), json!(resource.name));
         fields.insert("labels".to_owned(), json!(resource.labels));
         fields.insert("type".to_owned(), json!(resource.spec().r#type()));

@@ -17,8 +17,8 @@ mod trash;
 mod users;
 
 pub use apply::apply;
+pub use consent::PendingErasure;
 pub use delete::{delete, expire_trash};
-pub use diff::written_spec;
 pub use join::{Credential, create_token, join, recognize_token, revoke_token, set_host};
 pub use leave::{node_to_serve, remove_node, take_from_silent_nodes};
 pub use marks::{edit_nodes, label_stored_nodes};
@@ -26,5 +26,5 @@ pub use observe::{mark_silent, observe};
 pub use plan::{OfflineError, plan, plan_loss, plan_offline};
 pub use power::power;
 pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};
-pub use trash::{due_in_trash, undelete};
+pub use trash::{due_in_trash, put_in_trash, undelete};
 pub use users::{confirm_user, create_user, revoke_user};

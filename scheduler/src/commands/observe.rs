@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hostler_api::wire::{Report, State, Status};
 use hostler_model::assigned::Goal;
-use hostler_model::kinds::{Kind, Power};
+use hostler_model::kinds::{Image, Kind, Power};
 use hostler_model::node::Condition;
 use hostler_model::value::Id;
 
@@ -55,7 +55,7 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
             Kind::Vm => observe_vm(records, id, status, is_current),
             Kind::Volume => observe_volume(records, id, status.state, is_current),
             Kind::Share => observe_share(records, id, status.state, node),
-            Kind::Nic | Kind::Network => {}
+            Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy => {}
         }
     }
     // What uses a resource is removed before it. A volume whose VM is not gone yet stays, and the node will report it
@@ -98,7 +98,7 @@ fn is_about(records: &Records, resource: &Resource, node: Id, report: &Report, s
             report.revision >= resource.changed
                 && records.node(node).is_some_and(|node| uses_share(records, node, resource))
         }
-        Kind::Nic | Kind::Network => false,
+        Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy => false,
     }
 }
 
@@ -125,9 +125,12 @@ fn observe_volume(records: &mut Records, id: Id, reported: State, is_current: bo
     if reported == State::Ready && state.may_be_gone && is_current {
         records.edit_volume(id, |state| state.may_be_gone = false);
     } else if !state.is_made {
-        records.edit_volume(id, |state| {
+        records.edit(id, |resource| {
+            let Body::Volume(volume, state) = &mut resource.body else { return };
             state.is_made = reported == State::Ready;
             state.is_unmakeable = reported == State::Failed && is_current;
+            // An older agent cannot read such an image, and the volume may move to one.
+            volume.image.take_if(|image| state.is_made && matches!(image, Image::Backup(_)));
         });
     }
 }

@@ -1,15 +1,17 @@
 //! What the scheduler stores for each kind of resource: the spec that a request has stated, and the state that the
 //! scheduler has added to it. This module dispatches with no wildcard, so a new kind cannot be left out.
 
+mod backups;
 mod nic;
 mod relocation;
 mod share;
 mod vm;
 mod volume;
 
-use hostler_model::kinds::{Kind, Network, Nic, Share, Spec, SpecRef, Vm, Volume};
+use hostler_model::kinds::{BackupPolicy, Kind, Network, Nic, Repository, Share, Spec, SpecRef, Vm, Volume};
 use hostler_model::value::Id;
 
+pub use backups::{BackupState, LastBackup, PolicyState, RepositoryState};
 pub use nic::{Lease, NicState};
 pub use relocation::{Halt, LastMoveFailure, Relocation};
 pub use share::ShareState;
@@ -23,6 +25,8 @@ pub enum Body {
     Nic(Nic, NicState),
     Network(Network),
     Share(Share, ShareState),
+    Repository(Box<Repository>, Box<RepositoryState>),
+    BackupPolicy(Box<BackupPolicy>, PolicyState),
 }
 
 /// What an edit of a record means to the nodes that hold the resource.
@@ -53,6 +57,8 @@ impl Body {
             Spec::Nic(nic) => Self::Nic(nic, NicState::default()),
             Spec::Network(network) => Self::Network(network),
             Spec::Share(share) => Self::Share(share, ShareState::default()),
+            Spec::Repository(repository) => Self::Repository(repository, Box::default()),
+            Spec::BackupPolicy(policy) => Self::BackupPolicy(policy, PolicyState::default()),
         }
     }
 
@@ -67,6 +73,8 @@ impl Body {
             Self::Nic(nic, _) => SpecRef::Nic(nic),
             Self::Network(network) => SpecRef::Network(network),
             Self::Share(share, _) => SpecRef::Share(share),
+            Self::Repository(repository, _) => SpecRef::Repository(repository),
+            Self::BackupPolicy(policy, _) => SpecRef::BackupPolicy(policy),
         }
     }
 
@@ -81,7 +89,16 @@ impl Body {
             (Self::Volume(old, state), Spec::Volume(new)) => new
                 .keep_unstated(old, state.is_made)
                 .then_some("keeps its disk as it is, since `image` matters only when a volume is made"),
-            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => None,
+            (
+                Self::Vm(..)
+                | Self::Volume(..)
+                | Self::Nic(..)
+                | Self::Network(_)
+                | Self::Share(..)
+                | Self::Repository(..)
+                | Self::BackupPolicy(..),
+                _,
+            ) => None,
         }
     }
 
@@ -106,7 +123,24 @@ impl Body {
                 state.follow_edit(old, &new, node);
                 *old = new;
             }
-            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => {}
+            (Self::Repository(old, state), Spec::Repository(new)) => {
+                state.follow_edit(old, &new);
+                *old = new;
+            }
+            (Self::BackupPolicy(old, state), Spec::BackupPolicy(new)) => {
+                state.follow_edit(old, &new);
+                *old = new;
+            }
+            (
+                Self::Vm(..)
+                | Self::Volume(..)
+                | Self::Nic(..)
+                | Self::Network(_)
+                | Self::Share(..)
+                | Self::Repository(..)
+                | Self::BackupPolicy(..),
+                _,
+            ) => {}
         }
     }
 
@@ -115,11 +149,20 @@ impl Body {
             (Self::Vm(_, new), Self::Vm(_, old)) => new.impact_since(old),
             (Self::Volume(_, new), Self::Volume(_, old)) => new.impact_since(old),
             (Self::Nic(_, new), Self::Nic(_, old)) => new.impact_since(old),
-            (Self::Network(_), Self::Network(_)) => NodeImpact::None,
+            (Self::Network(_), Self::Network(_))
+            | (Self::Repository(..), Self::Repository(..))
+            | (Self::BackupPolicy(..), Self::BackupPolicy(..)) => NodeImpact::None,
             (Self::Share(_, new), Self::Share(_, old)) => new.impact_since(old),
-            (Self::Vm(..) | Self::Volume(..) | Self::Nic(..) | Self::Network(_) | Self::Share(..), _) => {
-                NodeImpact::MustAct
-            }
+            (
+                Self::Vm(..)
+                | Self::Volume(..)
+                | Self::Nic(..)
+                | Self::Network(_)
+                | Self::Share(..)
+                | Self::Repository(..)
+                | Self::BackupPolicy(..),
+                _,
+            ) => NodeImpact::MustAct,
         };
         of_state.max(NodeImpact::MustAct.when(self.spec() != old.spec()))
     }
@@ -129,7 +172,11 @@ impl Body {
         match self {
             Self::Vm(_, state) => Some(&state.relocation),
             Self::Volume(_, state) => Some(&state.relocation),
-            Self::Nic(..) | Self::Network(_) | Self::Share(..) => None,
+            Self::Nic(..)
+            | Self::Network(_)
+            | Self::Share(..)
+            | Self::Repository(..)
+            | Self::BackupPolicy(..) => None,
         }
     }
 
@@ -137,7 +184,11 @@ impl Body {
         match self {
             Self::Vm(_, state) => Some(&mut state.relocation),
             Self::Volume(_, state) => Some(&mut state.relocation),
-            Self::Nic(..) | Self::Network(_) | Self::Share(..) => None,
+            Self::Nic(..)
+            | Self::Network(_)
+            | Self::Share(..)
+            | Self::Repository(..)
+            | Self::BackupPolicy(..) => None,
         }
     }
 }

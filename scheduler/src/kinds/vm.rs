@@ -7,7 +7,7 @@ use hostler_model::kinds::Vm;
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeImpact, Relocation};
+use super::{BackupState, NodeImpact, Relocation};
 
 /// The PCIe ports that a VM can have.
 const SLOTS: u8 = 56;
@@ -30,6 +30,9 @@ pub struct VmState {
     /// reports that the domain has them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub locked: Option<Vec<Id>>,
+    /// For each repository that a backup of it has been tried in, how that stands.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub backups: BTreeMap<Id, BackupState>,
     #[serde(skip)]
     pub ownership: Ownership,
     /// A restore has found that its disks may be out of date, so it is kept down until it is started by force.
@@ -55,8 +58,18 @@ impl VmState {
     }
 
     pub(super) fn impact_since(&self, old: &Self) -> NodeImpact {
-        let Self { machine, slots, generation, changes, boot, locked, ownership, is_doubted, relocation } =
-            self;
+        let Self {
+            machine,
+            slots,
+            generation,
+            changes,
+            boot,
+            locked,
+            backups: _,
+            ownership,
+            is_doubted,
+            relocation,
+        } = self;
         let differs = (machine, slots, generation, changes)
             != (&old.machine, &old.slots, &old.generation, &old.changes)
             || (boot, locked, ownership, is_doubted)

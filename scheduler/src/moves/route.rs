@@ -133,6 +133,9 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
             "{vm} lists {subject}, and is waiting for a place beside it; take it out of that VM first"
         ));
     }
+    if !is_failover && records.is_being_restored(subject.id) {
+        return Some(format!("{subject} is being restored from a backup; wait for that, or cancel it"));
+    }
     for volume in records.members(subject) {
         let Some(Snapshots { all, task }) = volume.snapshots() else { continue };
         if task.is_some_and(|task| !is_failover || task.verb == Verb::Revert) {

@@ -99,7 +99,11 @@ pub fn commit_move(records: &mut Records, migration: &Move) {
                     state.copy = migration.epoch;
                 }
             }
-            Body::Nic(..) | Body::Network(_) | Body::Share(..) => {}
+            Body::Nic(..)
+            | Body::Network(_)
+            | Body::Share(..)
+            | Body::Repository(..)
+            | Body::BackupPolicy(..) => {}
         }
     });
     set_stage(records, migration, if is_failover { Stage::Clearing } else { Stage::Landed });

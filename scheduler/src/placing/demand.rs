@@ -56,7 +56,11 @@ impl<'a> DemandBuilder<'a, '_> {
                 Body::Vm(vm, state) => self.add_vm(&mut work, member, vm, state, rules),
                 Body::Volume(volume, _) if arrives => self.add_volume(&mut work.demand, member, volume),
                 Body::Nic(nic, _) => self.add_nic(&mut work.demand, member, nic, arrives),
-                Body::Volume(..) | Body::Network(_) | Body::Share(..) => {}
+                Body::Volume(..)
+                | Body::Network(_)
+                | Body::Share(..)
+                | Body::Repository(..)
+                | Body::BackupPolicy(..) => {}
             }
             self.add_capabilities(&mut work.demand, member, arrives);
         }

@@ -20,7 +20,8 @@ const WEIGHT_OF_AN_EVENT: usize = 19;
 /// That is 10,000 events of one object each.
 const WEIGHT_KEPT: usize = 200_000;
 
-const ERASING_ACTIONS: [&str; 6] = ["deleted", "erased", "revert", "delete-snapshot", "removed", "forgotten"];
+const ERASING_ACTIONS: [&str; 8] =
+    ["deleted", "erased", "restore", "delete-backup", "revert", "delete-snapshot", "removed", "forgotten"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {

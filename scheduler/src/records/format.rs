@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{InFlightMove, Resource};
 use crate::clock::Timestamp;
 use crate::kinds::{
-    Body, Halt, LastMoveFailure, Lease, NicState, Relocation, ShareState, Snapshots, VmState, VolumeState,
+    Body, Halt, LastMoveFailure, Lease, NicState, PolicyState, Relocation, RepositoryState, ShareState,
+    Snapshots, VmState, VolumeState,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +50,10 @@ pub(super) struct StoredResource {
     goes_to_trash: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     filed_as: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repository: Option<Box<RepositoryState>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    policy: Option<PolicyState>,
 }
 
 fn is_first(ownership: &Ownership) -> bool {
@@ -82,6 +87,10 @@ impl From<StoredResource> for Resource {
             Spec::Nic(nic) => Body::Nic(nic, NicState { lease: stored.lease }),
             Spec::Network(network) => Body::Network(network),
             Spec::Share(share) => Body::Share(share, ShareState { is_made: stored.made }),
+            Spec::Repository(repository) => {
+                Body::Repository(repository, stored.repository.unwrap_or_default())
+            }
+            Spec::BackupPolicy(policy) => Body::BackupPolicy(policy, stored.policy.unwrap_or_default()),
         };
         Self {
             id: stored.id,
@@ -138,6 +147,8 @@ impl From<Resource> for StoredResource {
             is_doubted: false,
             goes_to_trash: false,
             filed_as: None,
+            repository: None,
+            policy: None,
         };
         match body {
             Body::Vm(vm, state) => Self {
@@ -170,6 +181,12 @@ impl From<Resource> for StoredResource {
             },
             Body::Nic(nic, NicState { lease }) => Self { lease, ..with_spec(Spec::Nic(nic)) },
             Body::Network(network) => with_spec(Spec::Network(network)),
+            Body::Repository(repository, state) => {
+                Self { repository: Some(state), ..with_spec(Spec::Repository(repository)) }
+            }
+            Body::BackupPolicy(policy, state) => {
+                Self { policy: Some(state), ..with_spec(Spec::BackupPolicy(policy)) }
+            }
             Body::Share(share, ShareState { is_made }) => {
                 Self { made: is_made, ..with_spec(Spec::Share(share)) }
             }

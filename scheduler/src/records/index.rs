@@ -10,7 +10,7 @@ use hostler_model::node::Capacity;
 use hostler_model::placement::Annotations;
 use hostler_model::value::{Creation, Id, MacAddr, Name};
 
-use super::{Move, Node, Resource, Trashed};
+use super::{Job, Move, Node, Resource, Trashed};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
@@ -82,6 +82,12 @@ pub struct Index {
     pub moves: Sets<Id, Id>,
     /// A node or a share → what it has in the trash.
     pub trash: Sets<Id, Creation>,
+    pub job_queue: BTreeSet<(bool, u64, Id)>,
+    pub given_jobs: BTreeSet<Id>,
+    /// A node or a repository → the jobs that are under way there.
+    pub given_jobs_of: Sets<Id, Id>,
+    /// A VM or a repository → its jobs that have not ended.
+    pub open_jobs_of: Sets<Id, Id>,
     /// The resources with a halt or a setback.
     pub troubled: BTreeSet<Id>,
     pub reserved: HashMap<Id, Capacity>,
@@ -217,6 +223,23 @@ impl Index {
         [migration.from, migration.to]
             .into_iter()
             .for_each(|node| self.moves.set(node, migration.id, present));
+    }
+
+    pub fn update_job(&mut self, job: &Job, present: bool) {
+        if job.end.is_some() {
+            return;
+        }
+        self.open_jobs_of.set(job.subject(), job.id, present);
+        let place = (!job.is_by_hand, job.number, job.id);
+        match (job.node, present) {
+            (None, true) => self.job_queue.insert(place),
+            (None, false) => self.job_queue.remove(&place),
+            (Some(_), true) => self.given_jobs.insert(job.id),
+            (Some(_), false) => self.given_jobs.remove(&job.id),
+        };
+        for holder in job.node.into_iter().flat_map(|node| [node, job.repository]) {
+            self.given_jobs_of.set(holder, job.id, present);
+        }
     }
 
     pub fn update_trash(&mut self, trashed: &Trashed, present: bool) {

@@ -8,7 +8,9 @@ use hostler_model::value::{Id, Name};
 
 use super::{Event, EventEntry, Key, Record, Records, Request, Resource};
 use crate::clock::Timestamp;
-use crate::kinds::{Body, NicState, NodeImpact, Relocation, VmState, VolumeState};
+use crate::kinds::{
+    Body, NicState, NodeImpact, PolicyState, Relocation, RepositoryState, VmState, VolumeState,
+};
 
 /// Where to go back to if what follows is refused, or is only a dry run.
 #[derive(Clone, Copy)]
@@ -96,6 +98,24 @@ impl Records {
     pub fn edit_nic(&mut self, id: Id, edit: impl FnOnce(&mut NicState)) {
         self.edit(id, |resource| {
             if let Body::Nic(_, state) = &mut resource.body {
+                edit(state);
+            }
+        });
+    }
+
+    /// Edits a resource if it is a repository.
+    pub fn edit_repository(&mut self, id: Id, edit: impl FnOnce(&mut RepositoryState)) {
+        self.edit(id, |resource| {
+            if let Body::Repository(_, state) = &mut resource.body {
+                edit(state);
+            }
+        });
+    }
+
+    /// Edits a resource if it is a backup policy.
+    pub fn edit_policy(&mut self, id: Id, edit: impl FnOnce(&mut PolicyState)) {
+        self.edit(id, |resource| {
+            if let Body::BackupPolicy(_, state) = &mut resource.body {
                 edit(state);
             }
         });

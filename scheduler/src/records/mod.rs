@@ -9,6 +9,7 @@
 mod events;
 mod format;
 mod index;
+mod job;
 mod journal;
 mod migration;
 mod neighbours;
@@ -28,6 +29,7 @@ use hostler_model::value::{Creation, Id, Name};
 use hostler_placement::Fleet;
 
 pub use events::{Event, EventEntry};
+pub use job::{Job, JobEnd, JobWork, Machine, NewDisk, Replacement};
 pub use journal::Checkpoint;
 pub use migration::{Cause, InFlightMove, Move, Stage};
 pub use node::{Departed, Drain, Node, StatedMarks};
@@ -55,6 +57,7 @@ pub struct Records {
     /// The nodes that have been removed, by the fingerprints of their keys.
     departed: BTreeMap<String, Arc<Departed>>,
     trash: BTreeMap<Creation, Arc<Trashed>>,
+    jobs: BTreeMap<Id, Arc<Job>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
     queue: BTreeSet<(u64, Name)>,
@@ -101,6 +104,7 @@ impl Records {
             restore: None,
             departed: BTreeMap::new(),
             trash: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             node_names: HashMap::default(),
             queue: BTreeSet::new(),
             index: Index::default(),
@@ -122,6 +126,7 @@ impl Records {
             Key::Restore => self.restore.clone().map(Record::Restore),
             Key::Departed(key) => self.departed.get(key).cloned().map(Record::Departed),
             Key::Trash(creation) => self.trash.get(creation).cloned().map(Record::Trash),
+            Key::Job(id) => self.jobs.get(id).cloned().map(Record::Job),
         }
     }
 
@@ -174,6 +179,10 @@ impl Records {
                 self.trash.remove(&trashed.volume.creation);
                 self.index.update_trash(trashed, false);
             }
+            Record::Job(job) => {
+                self.jobs.remove(&job.id);
+                self.index.update_job(job, false);
+            }
         }
     }
 
@@ -212,6 +221,10 @@ impl Records {
             Record::Trash(trashed) => {
                 self.index.update_trash(&trashed, true);
                 self.trash.insert(trashed.volume.creation, trashed);
+            }
+            Record::Job(job) => {
+                self.index.update_job(&job, true);
+                self.jobs.insert(job.id, job);
             }
         }
     }

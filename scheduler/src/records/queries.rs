@@ -124,10 +124,15 @@ impl Records {
         let missing = || {
             ApiError::new(
                 ErrorCode::NotFound,
-                format!("there is no {kind} \"{name}\"; see `hostler get {kind}s`"),
+                format!("there is no {kind} \"{name}\"; see `hostler get {}`", kind.plural()),
             )
         };
         self.find(kind, name).ok_or_else(missing)
+    }
+
+    /// The shares and the repositories, which are what nodes may mount.
+    pub fn mounted(&self) -> impl Iterator<Item = &Resource> {
+        self.of_kind(Kind::Share).chain(self.of_kind(Kind::Repository))
     }
 
     /// The resources with these ids, without those that do not exist.

@@ -15,9 +15,9 @@ use hostler_model::placement::{Annotations, Strategy};
 use hostler_model::value::{Creation, Id, Name, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Departed, Event, Move, Node, Resource, Trashed};
+use super::{Departed, Event, Job, Move, Node, Resource, Trashed};
 use crate::clock::Timestamp;
-use crate::config::{Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
+use crate::config::{BackupLimits, Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
@@ -32,6 +32,7 @@ pub enum Key {
     Restore,
     Departed(String),
     Trash(Creation),
+    Job(Id),
 }
 
 impl fmt::Display for Key {
@@ -48,6 +49,7 @@ impl fmt::Display for Key {
             Self::Restore => f.write_str("restore"),
             Self::Departed(key) => write!(f, "departed/{key}"),
             Self::Trash(creation) => write!(f, "trash/{creation}"),
+            Self::Job(id) => write!(f, "job/{id}"),
         }
     }
 }
@@ -66,6 +68,7 @@ pub enum Record {
     Restore(Arc<Restore>),
     Departed(Arc<Departed>),
     Trash(Arc<Trashed>),
+    Job(Arc<Job>),
 }
 
 impl Record {
@@ -90,6 +93,7 @@ impl Record {
             Self::Restore(_) => Key::Restore,
             Self::Departed(departed) => Key::Departed(departed.key.to_string()),
             Self::Trash(trashed) => Key::Trash(trashed.volume.creation),
+            Self::Job(job) => Key::Job(job.id),
         }
     }
 }
@@ -106,7 +110,7 @@ macro_rules! into_record {
 
 into_record!(
     Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move,
-    User => User, Event => Event, Restore => Restore, Departed => Departed, Trashed => Trash
+    User => User, Event => Event, Restore => Restore, Departed => Departed, Trashed => Trash, Job => Job
 );
 
 /// What holds for the whole cluster.
@@ -121,6 +125,8 @@ pub struct Settings {
     pub strategy: Strategy,
     #[serde(default)]
     pub migration: MigrationLimits,
+    #[serde(default)]
+    pub backups: BackupLimits,
     #[serde(default = "default_trash_seconds")]
     pub trash_seconds: u32,
     #[serde(default)]
@@ -143,6 +149,7 @@ impl Settings {
             vlan_over_vxlan: config.vlan_over_vxlan.clone(),
             strategy: config.placement,
             migration: config.migration,
+            backups: config.backups,
             trash_seconds: config.trash_seconds,
             access: config.access.clone(),
             control_plane: config.control_plane(),
@@ -158,6 +165,7 @@ impl Settings {
             vlan_over_vxlan: None,
             strategy: Strategy::default(),
             migration: MigrationLimits::default(),
+            backups: BackupLimits::default(),
             trash_seconds: default_trash_seconds(),
             access: Access::default(),
             control_plane: BTreeSet::new(),

@@ -1,21 +1,27 @@
 //! The record of a resource: the metadata that all kinds have, and a [`Body`] for its kind.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::net::Ipv4Addr;
 
 use hostler_model::assigned::{Goal, Ownership, Task};
 use hostler_model::capability::{Capabilities, Capability};
-use hostler_model::kinds::{Kind, Network, Nic, Power, Share, Spec, SpecRef, Vm, Volume};
+use hostler_model::fields::Secrets;
+use hostler_model::kinds::{
+    BackupPolicy, Kind, Network, Nic, Power, Repository, Share, Spec, SpecRef, Vm, Volume,
+};
 use hostler_model::node::Capacity;
 use hostler_model::value::{Creation, Id, Labels, Name};
 use hostler_placement::Named;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::InFlightMove;
 use super::format::StoredResource;
 use crate::clock::Timestamp;
 use crate::kinds::{
-    Body, Halt, LastMoveFailure, Lease, NodeImpact, Snapshots, VmState, VolumeSnapshot, VolumeState,
+    Body, Halt, LastMoveFailure, Lease, NodeImpact, PolicyState, RepositoryState, Snapshots, VmState,
+    VolumeSnapshot, VolumeState,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,6 +139,22 @@ impl Resource {
         if let Body::Share(share, _) = &self.body { Some(share) } else { None }
     }
 
+    pub fn repository(&self) -> Option<(&Repository, &RepositoryState)> {
+        if let Body::Repository(repository, state) = &self.body { Some((repository, state)) } else { None }
+    }
+
+    pub fn policy(&self) -> Option<(&BackupPolicy, &PolicyState)> {
+        if let Body::BackupPolicy(policy, state) = &self.body { Some((policy, state)) } else { None }
+    }
+
+    /// Its spec as a request spells it, with names in place of ids.
+    pub fn written_spec(&self, name_of: impl Fn(Id) -> Name, secrets: Secrets) -> Map<String, Value> {
+        let Ok(spec) = self
+            .spec()
+            .resolve(|used| Ok::<_, Infallible>(name_of(*used.target)), |share| Ok(name_of(*share)));
+        spec.as_ref().write(secrets)
+    }
+
     pub fn lease(&self) -> Option<&Lease> {
         if let Body::Nic(_, state) = &self.body { state.lease.as_ref() } else { None }
     }
@@ -156,7 +178,11 @@ impl Resource {
         match &self.body {
             Body::Vm(..) => true,
             Body::Volume(volume, _) => volume.location.is_local(),
-            Body::Nic(..) | Body::Network(_) | Body::Share(..) => false,
+            Body::Nic(..)
+            | Body::Network(_)
+            | Body::Share(..)
+            | Body::Repository(..)
+            | Body::BackupPolicy(..) => false,
         }
     }
 
@@ -168,7 +194,12 @@ impl Resource {
                 Capacity { cpus: vm.hardware.vcpus.into(), memory: vm.hardware.memory, ..none }
             }
             Body::Volume(volume, _) if volume.location.is_local() => Capacity { disk: volume.size, ..none },
-            Body::Volume(..) | Body::Nic(..) | Body::Network(_) | Body::Share(..) => none,
+            Body::Volume(..)
+            | Body::Nic(..)
+            | Body::Network(_)
+            | Body::Share(..)
+            | Body::Repository(..)
+            | Body::BackupPolicy(..) => none,
         }
     }
 
@@ -177,7 +208,11 @@ impl Resource {
         match &self.body {
             Body::Volume(_, state) => state.is_made,
             Body::Share(_, state) => state.is_made,
-            Body::Vm(..) | Body::Nic(..) | Body::Network(_) => false,
+            Body::Vm(..)
+            | Body::Nic(..)
+            | Body::Network(_)
+            | Body::Repository(..)
+            | Body::BackupPolicy(..) => false,
         }
     }
 
@@ -190,7 +225,10 @@ impl Resource {
         let to_make = if self.awaits_download() { Capability::Perimeter.into() } else { Capabilities::NONE };
         let is_refiled = self.volume_state().is_some_and(|state| state.filed_as.is_some());
         let to_find = if is_refiled { Capability::Trash.into() } else { Capabilities::NONE };
-        self.spec().capabilities() | to_make | to_find
+        // An older agent could neither revert nor grow a disk that has a dirty bitmap.
+        let has_bitmaps = self.vm_state().is_some_and(|state| !state.backups.is_empty());
+        let to_change = if has_bitmaps { Capability::Backups.into() } else { Capabilities::NONE };
+        self.spec().capabilities() | to_make | to_find | to_change
     }
 
     /// The epochs under which its node owns it. They are zero for what no one node owns.
@@ -198,7 +236,11 @@ impl Resource {
         match &self.body {
             Body::Vm(_, state) => state.ownership,
             Body::Volume(_, state) => Ownership::from(state.copy),
-            Body::Nic(..) | Body::Network(_) | Body::Share(..) => Ownership::default(),
+            Body::Nic(..)
+            | Body::Network(_)
+            | Body::Share(..)
+            | Body::Repository(..)
+            | Body::BackupPolicy(..) => Ownership::default(),
         }
     }
 

@@ -67,6 +67,7 @@ impl Records {
             restore,
             departed,
             trash,
+            jobs,
             revision: _,
             stored_revision: _,
             node_names: _,
@@ -86,6 +87,7 @@ impl Records {
         all.extend(restore.clone().map(Record::Restore));
         all.extend(departed.values().cloned().map(Record::Departed));
         all.extend(trash.values().cloned().map(Record::Trash));
+        all.extend(jobs.values().cloned().map(Record::Job));
         all
     }
 

@@ -25,6 +25,7 @@ pub fn begin_restore(records: &mut Records, taken_at: Timestamp, now: Timestamp)
     revoke_tokens(records, &mut differences);
     drop_moves_and_reverts(records, &mut differences);
     forget_trash(records);
+    forget_jobs(records);
     records.put(Restore {
         taken_at,
         restored_at: now,
@@ -75,6 +76,13 @@ fn revoke_tokens(records: &mut Records, differences: &mut Vec<Difference>) {
     for id in records.tokens().map(|token| token.id.clone()).collect::<Vec<_>>() {
         differences.push(difference(format_args!("token/{id}"), "gone", "it may have been used or revoked"));
         records.remove(Key::Token(id));
+    }
+}
+
+/// Any of them may have been done or cancelled since.
+fn forget_jobs(records: &mut Records) {
+    for id in records.jobs().map(|job| job.id).collect::<Vec<_>>() {
+        records.remove(Key::Job(id));
     }
 }
 

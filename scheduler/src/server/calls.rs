@@ -14,6 +14,7 @@ use hostler_api::wire::{ApiError, Call, CallAnswer, ErrorCode, STREAM_PROTOCOL, 
 use hostler_model::value::{Id, Name};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncReadExt;
 use tokio::sync::{oneshot, watch};
 
 use super::access::Peer;
@@ -23,6 +24,9 @@ use super::{Refusal, State, read_query};
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 /// How soon a stream ends once its user has been revoked.
 const RECHECK: Duration = Duration::from_secs(2);
+
+/// That is about 150,000 backups in a list.
+const LONGEST_ANSWER: u64 = 64 << 20;
 
 type Answer = Result<OnUpgrade, String>;
 
@@ -135,6 +139,16 @@ pub(super) async fn connect(
         }
     });
     Ok(switching())
+}
+
+/// Calls a node on the scheduler's own behalf, and returns all that it sends.
+pub(super) async fn ask(service: &State, node: Id, stream: StreamKind) -> Result<Vec<u8>, String> {
+    let agent = service.streams.ring(node, stream).await.ok_or("its agent does not answer")??;
+    let agent = TokioIo::new(agent.await.map_err(|error| error.to_string())?);
+    let mut answer = Vec::new();
+    // The answer is JSON, which shows by itself whether it is whole.
+    drop(agent.take(LONGEST_ANSWER).read_to_end(&mut answer).await);
+    Ok(answer)
 }
 
 pub(super) async fn answer(

@@ -12,6 +12,7 @@ mod operator;
 mod people;
 mod routes;
 mod vm;
+mod vm_backups;
 
 use std::num::NonZeroU32;
 use std::str::FromStr;

@@ -65,7 +65,8 @@ pub(super) async fn progress(service: State, who: Who, body: Body) -> Reply<Prog
     }
     let job = service.state_thread.run(move |core| {
         let (viewer, version) = (core.viewer(&who), *core.watch_version().borrow());
-        Ok(Progress { version, resources: query.ids.iter().filter_map(|id| viewer.by_id(*id)).collect() })
+        let resources = query.ids.iter().filter_map(|id| viewer.by_id(*id)).collect();
+        Ok(Progress { version, resources, jobs: query.ids.iter().filter_map(|id| viewer.job(*id)).collect() })
     });
     Ok(Json(job.await?))
 }

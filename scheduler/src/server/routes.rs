@@ -12,7 +12,7 @@ use hostler_api::wire::{self, Collection, ErrorCode, Outcome, Role, View};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, guard_route};
-use super::{PROBLEM, Refusal, Service, backup, calls, node, observer, operator, people, vm};
+use super::{PROBLEM, Refusal, Service, backup, calls, node, observer, operator, people, vm, vm_backups};
 use crate::authorize::Caller;
 
 const VIEWER: Access = Access::Role(Role::Viewer);
@@ -92,7 +92,7 @@ impl Route {
 pub(super) fn all() -> Vec<Route> {
     let (text, metrics) = (Content::Text("text/plain"), Content::Text("application/openmetrics-text"));
     let mut routes = vec![
-        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node, a share or a flat network")
+        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node, a share, a repository or a flat network")
             .query::<wire::ApplyOptions>().takes_file(true).gives::<Outcome>(),
         route("POST /v1/plans", OPERATOR, operator::plan, "Say what applying a request file would do")
             .query::<wire::PlanOptions>().takes_file(true).gives::<wire::Plan>(),
@@ -134,6 +134,20 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /v1/volumes/{name}/export", OPERATOR, vm::export, "Fetch a volume's qcow2 file").answers(Content::Stream),
         route("GET /v1/volumes/{name}/import", OPERATOR, vm::import, "Send the image that a volume waits for").answers(Content::Stream),
 
+        route("GET /v1/backups", VIEWER, vm_backups::list, "List the backups of VMs, oldest first. A node reads them from each repository")
+            .query::<wire::BackupQuery>().gives::<Vec<wire::BackupView>>(),
+        route("POST /v1/backups", OPERATOR, vm_backups::create, "Begin to back up VMs").takes::<wire::NewBackups>().gives::<Outcome>(),
+        route("DELETE /v1/backups/{id}", OPERATOR, vm_backups::delete, "Begin to delete a backup")
+            .query::<wire::InRepository>().gives::<Outcome>(),
+        route("POST /v1/backup-restores", OPERATOR, vm_backups::restore, "Begin to restore a VM or a volume from a backup")
+            .takes::<wire::BackupRestore>().gives::<wire::RestoreBegun>(),
+        route("POST /v1/verifications", OPERATOR, vm_backups::verify, "Begin to read backups back")
+            .takes::<wire::Verification>().gives::<Outcome>(),
+        route("POST /v1/prunes", OPERATOR, vm_backups::prune, "Begin to free the room that no backup uses")
+            .takes::<wire::InRepository>().gives::<Outcome>(),
+        route("GET /v1/jobs", VIEWER, vm_backups::jobs, "List the jobs in repositories").gives::<Vec<wire::JobView>>(),
+        route("DELETE /v1/jobs/{id}", OPERATOR, vm_backups::cancel, "Cancel a job").gives::<Outcome>(),
+
         route("GET /v1/tokens", ADMIN, people::tokens, "List join tokens").query::<wire::PageOptions>().gives::<Vec<wire::TokenView>>(),
         route("POST /v1/tokens", ADMIN, people::create_token, "Create a join token").takes::<wire::NewToken>().gives::<wire::IssuedToken>(),
         route("DELETE /v1/tokens/{id}", ADMIN, people::revoke_token, "Revoke a join token").gives::<Outcome>(),
@@ -146,7 +160,7 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /v1/restore", VIEWER, backup::status, "Show how the last restore stands").gives::<wire::RestoreView>(),
         route("POST /v1/restore", ADMIN, backup::proceed, "Settle a restore without the nodes that have not reported").gives::<wire::RestoreView>(),
 
-        route("POST /v1/progress", VIEWER, observer::progress, "Wait up to 20 s for any change, and show these resources")
+        route("POST /v1/progress", VIEWER, observer::progress, "Wait up to 20 s for any change, and show these resources and jobs")
             .takes::<wire::ProgressQuery>().gives::<wire::Progress>(),
         route("GET /v1/events", VIEWER, observer::events, "List events, oldest first").query::<wire::EventOptions>().gives::<Vec<wire::EventView>>(),
         route("GET /v1/openapi.json", VIEWER, observer::openapi, "This document").gives::<serde_json::Value>(),
@@ -162,6 +176,7 @@ pub(super) fn all() -> Vec<Route> {
         route("POST /v1/nodes/{name}/holdings", Access::Node, node::holdings, ""),
         route("GET /v1/nodes/{name}/status", Access::Node, node::status, ""),
         route("GET /v1/nodes/{name}/calls/{number}", Access::Node, calls::answer, ""),
+        route("GET /v1/nodes/{name}/jobs/{id}/backup", Access::Node, vm_backups::sealed_backup, ""),
         route("POST /v1/nodes/{name}/certificate", Access::ExpiredNode, node::renew, ""),
     ];
     for kind in Collection::all() {

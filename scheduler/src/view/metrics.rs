@@ -44,8 +44,30 @@ struct VmRow {
     usage: Option<VmUsage>,
 }
 
+/// A VM's backups to one repository.
+#[derive(Debug)]
+struct BackupRow {
+    vm: Name,
+    repository: Name,
+    created_at: Option<u64>,
+    has_failed: bool,
+    is_overdue: bool,
+}
+
+#[derive(Debug)]
+struct RepositoryRow {
+    name: Name,
+    damaged: u64,
+    has_trouble: bool,
+    verified_at: Option<u64>,
+    running: u64,
+}
+
 #[derive(Debug)]
 pub struct Metrics {
+    backups: Vec<BackupRow>,
+    repositories: Vec<RepositoryRow>,
+    queued_jobs: usize,
     nodes: Vec<NodeRow>,
     vms: Vec<VmRow>,
     failed: Vec<(Kind, usize)>,
@@ -89,12 +111,35 @@ impl Viewer<'_> {
             (kind, visible(kind).filter(|resource| self.summary(resource).phase == Phase::Failed).count())
         };
         // Each VM has a series of its own, and a NIC fails only with its VM.
-        let counted = Kind::ALL.iter().rev().filter(|kind| !matches!(kind, Kind::Vm | Kind::Nic));
+        let counted =
+            Kind::ALL.iter().rev().filter(|kind| !matches!(kind, Kind::Vm | Kind::Nic | Kind::BackupPolicy));
         let queued = records.moves().filter(|migration| migration.stage == Stage::Queued).count();
         let of_nodes = records.nodes().filter_map(|node| {
             Some(("node", node.name.to_string(), self.liveness.certificate_expiry(node.id)?))
         });
+        let backups = visible(Kind::Vm).flat_map(|vm| {
+            self.backups_of(vm).into_iter().map(|standing| BackupRow {
+                vm: vm.name.clone(),
+                repository: standing.view.repository,
+                created_at: standing.created_at,
+                has_failed: standing.view.failure.is_some(),
+                is_overdue: standing.view.overdue,
+            })
+        });
+        let repositories = visible(Kind::Repository).filter_map(|resource| {
+            let (_, state) = resource.repository()?;
+            Some(RepositoryRow {
+                name: resource.name.clone(),
+                damaged: state.damaged.len() as u64,
+                has_trouble: state.trouble.is_some(),
+                verified_at: state.verified_at,
+                running: records.given_jobs_of(resource.id).count() as u64,
+            })
+        });
         Metrics {
+            backups: backups.collect(),
+            repositories: repositories.collect(),
+            queued_jobs: records.queued_jobs().count(),
             nodes: nodes.collect(),
             vms: vms.collect(),
             failed: counted.map(|kind| failed(*kind)).collect(),
@@ -170,6 +215,29 @@ const OF_VMS: &[Column<VmRow>] = &[
     (Counter, "vm_network_sent_bytes", "What the guest has sent.", |vm| Some(vm.usage?.sent)),
 ];
 
+const OF_BACKUPS: &[Column<BackupRow>] = &[
+    (Gauge, "vm_backup_timestamp_seconds", "When its last backup was made.", |row| row.created_at),
+    (Gauge, "vm_backup_failed", "1 if its last backup has failed, or is damaged.", |row| {
+        Some(row.has_failed.into())
+    }),
+    (Gauge, "vm_backup_overdue", "1 if a policy's backup of it is six hours late.", |row| {
+        Some(row.is_overdue.into())
+    }),
+];
+
+const OF_REPOSITORIES: &[Column<RepositoryRow>] = &[
+    (Gauge, "repository_damaged_backups", "The backups that have failed verification.", |row| {
+        Some(row.damaged)
+    }),
+    (Gauge, "repository_upkeep_failed", "1 if its last job that was not on a VM has failed.", |row| {
+        Some(row.has_trouble.into())
+    }),
+    (Gauge, "repository_verified_timestamp_seconds", "When all its backups were last read back.", |row| {
+        row.verified_at
+    }),
+    (Gauge, "repository_jobs_running", "The jobs that are under way in it.", |row| Some(row.running)),
+];
+
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
         let out = &mut encoder;
@@ -199,12 +267,36 @@ impl Collector for Metrics {
                 self.vms.iter().filter_map(|vm| Some((of_vm(vm), value(vm)? as f64))),
             )?;
         }
+        for (kind, name, help, value) in OF_BACKUPS {
+            let sample = |row: &BackupRow| {
+                Some((vec![label("vm", &row.vm), label("repository", &row.repository)], value(row)? as f64))
+            };
+            family(out, *kind, name, help, self.backups.iter().filter_map(sample))?;
+        }
+        for (kind, name, help, value) in OF_REPOSITORIES {
+            let sample =
+                |row: &RepositoryRow| Some((vec![label("repository", &row.name)], value(row)? as f64));
+            family(out, *kind, name, help, self.repositories.iter().filter_map(sample))?;
+        }
+        family(
+            out,
+            Gauge,
+            "jobs_queued",
+            "The jobs in repositories that wait for their turn.",
+            [(Vec::new(), self.queued_jobs as f64)],
+        )?;
         let times = self.vms.iter().filter_map(|vm| Some((of_vm(vm), vm.usage?.cpu_ms as f64 / 1000.0)));
         family(out, Counter, "vm_cpu_seconds", "The CPU time of its QEMU.", times)?;
         let phases = self.vms.iter().map(|vm| ([of_vm(vm), vec![label("phase", vm.phase)]].concat(), 1.0));
         family(out, Gauge, "vm_phase", "1 for the phase that it is in.", phases)?;
         let failed = self.failed.iter().map(|(kind, count)| (vec![label("kind", kind)], *count as f64));
-        family(out, Gauge, "resources_failed", "The volumes, networks and shares that are Failed.", failed)?;
+        family(
+            out,
+            Gauge,
+            "resources_failed",
+            "The volumes, networks, shares and repositories that are Failed.",
+            failed,
+        )?;
         family(
             out,
             Gauge,

@@ -1,6 +1,7 @@
 //! Builds what `get` shows, from the records and the nodes' latest reports. A view is always for one caller, and shows
 //! only what that caller may see.
 
+mod backups;
 mod metrics;
 mod moves;
 mod snapshots;
@@ -11,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use hostler_api::wire::{ApiError, Collection, Detail, Phase, TokenView, UserView, View};
 use hostler_model::fields::Secrets;
-use hostler_model::kinds::{Kind, SpecRef};
+use hostler_model::kinds::Kind;
 use hostler_model::node::{Condition, Facts};
 use hostler_model::placement::Selector;
 use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
@@ -21,7 +22,7 @@ pub use metrics::{Metrics, Tallies};
 
 use crate::authorize::{Attempt, Caller, Object, authorize};
 use crate::clock::Timestamp;
-use crate::commands::written_spec;
+use crate::kinds::Body;
 use crate::moves::failover_outlook;
 use crate::outcome::not_found;
 use crate::records::{Node, Records, Request, Resource, Token, User};
@@ -34,6 +35,8 @@ pub struct Viewer<'a> {
     pub second_hosts: &'a SecondHosts,
     /// Whether failover is paused, which takes a pass over the nodes.
     pub paused: std::cell::OnceCell<bool>,
+    /// When each backup policy should last have run.
+    pub deadlines: std::cell::OnceCell<Vec<(Id, Timestamp)>>,
 }
 
 pub fn rfc3339(time: Timestamp) -> String {
@@ -181,15 +184,17 @@ impl Viewer<'_> {
                 .last_move_failure()
                 .map(|last_move_failure| last_move_failure.why.clone()),
             detail: self.detail(resource),
-            spec: written_spec(resource, |id| self.name_of(id), Secrets::Omitted),
+            spec: resource.written_spec(|id| self.name_of(id), Secrets::Omitted),
         }
     }
 
     fn detail(&self, resource: &Resource) -> Detail {
         let node = resource.node.and_then(|id| self.records.node(id)).map(|node| node.name.clone());
         let vm = || self.records.users_of(resource.id).next().map(|vm| vm.name.clone());
-        match resource.spec() {
-            SpecRef::Vm(vm) => {
+        match &resource.body {
+            Body::Repository(repository, state) => self.repository_detail(repository, state),
+            Body::BackupPolicy(policy, state) => self.policy_detail(policy, state),
+            Body::Vm(vm, _) => {
                 let nics = vm.nics.iter().filter_map(|id| self.records.resource(*id));
                 let attached =
                     nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
@@ -201,9 +206,10 @@ impl Viewer<'_> {
                     memory: vm.hardware.memory,
                     pending: self.pending(resource),
                     failover: None,
+                    backups: self.backups_of(resource).into_iter().map(|standing| standing.view).collect(),
                 }
             }
-            SpecRef::Volume(volume) => Detail::Volume {
+            Body::Volume(volume, _) => Detail::Volume {
                 node: node.filter(|_| resource.is_local()),
                 share: volume.location.share().map(|share| self.name_of(share)),
                 vm: vm(),
@@ -215,20 +221,20 @@ impl Viewer<'_> {
                     .map(|one| one.name.clone())
                     .collect(),
             },
-            SpecRef::Nic(nic) => Detail::Nic {
+            Body::Nic(nic, _) => Detail::Nic {
                 node,
                 vm: vm(),
                 network: self.name_of(nic.network),
                 addresses: resource.addresses().to_vec(),
                 hw_addr: resource.lease().map_or(MacAddr([0; 6]), |lease| lease.mac),
             },
-            SpecRef::Network(network) => Detail::Network {
+            Body::Network(network) => Detail::Network {
                 segment: network.segment.to_string(),
                 subnets: network.subnets.iter().map(|subnet| subnet.cidr.to_string()).collect(),
                 mtu: self.records.mtu(network),
                 nics: self.records.users_of(resource.id).count(),
             },
-            SpecRef::Share(share) => {
+            Body::Share(share, _) => {
                 let able = self.records.nodes().filter(|node| node.facts.shares.contains(&resource.id));
                 let mut nodes: Vec<_> = able.map(|node| node.name.clone()).collect();
                 nodes.sort_by_cached_key(Name::natural_order);

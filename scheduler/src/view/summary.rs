@@ -2,11 +2,12 @@
 
 use hostler_api::wire::{Phase, State, Status};
 use hostler_model::assigned::Goal;
-use hostler_model::kinds::{NicStatus, Power, SpecRef};
+use hostler_model::kinds::{NicStatus, Power};
 use hostler_model::node::Condition;
 
 use super::Viewer;
 use crate::assignment::uses_share;
+use crate::kinds::Body;
 use crate::records::{Node, Resource};
 
 pub(super) struct Summary {
@@ -17,11 +18,11 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    fn new(phase: Phase, message: impl Into<String>) -> Self {
+    pub fn new(phase: Phase, message: impl Into<String>) -> Self {
         Self { phase, message: message.into(), settled: false, current: true }
     }
 
-    fn settled(phase: Phase) -> Self {
+    pub fn settled(phase: Phase) -> Self {
         Self { settled: true, ..Self::new(phase, "") }
     }
 }
@@ -65,16 +66,16 @@ impl Viewer<'_> {
     }
 
     pub(super) fn summary(&self, resource: &Resource) -> Summary {
-        let summary = match resource.spec() {
-            SpecRef::Vm(vm) => self.placed(resource, Phase::Starting, |state| match state {
+        let summary = match &resource.body {
+            Body::Vm(vm, _) => self.placed(resource, Phase::Starting, |state| match state {
                 State::Running => (Phase::Running, resource.goal() == Some(Goal::Run)),
                 State::Stopping => (Phase::Running, false),
                 State::Stopped => (Phase::Stopped, vm.status == Power::Poweroff),
                 State::Paused => (Phase::Paused, false),
                 _ => (Phase::Starting, false),
             }),
-            SpecRef::Volume(_) => self.volume(resource),
-            SpecRef::Nic(nic) => match self.records.users_of(resource.id).next() {
+            Body::Volume(..) => self.volume(resource),
+            Body::Nic(nic, _) => match self.records.users_of(resource.id).next() {
                 Some(_) if nic.status == NicStatus::Attached => {
                     self.placed(resource, Phase::Pending, |state| match state {
                         State::Ready => (Phase::Attached, true),
@@ -83,8 +84,10 @@ impl Viewer<'_> {
                 }
                 _ => Summary::settled(Phase::Detached),
             },
-            SpecRef::Network(_) => self.network(resource),
-            SpecRef::Share(_) => self.share(resource),
+            Body::Network(_) => self.network(resource),
+            Body::Share(..) => self.share(resource),
+            Body::Repository(_, state) => self.repository_summary(resource, state),
+            Body::BackupPolicy(..) => Summary::settled(Phase::Ready),
         };
         if resource.deleting {
             Summary { phase: Phase::Deleting, settled: false, ..summary }

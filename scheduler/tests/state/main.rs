@@ -7,6 +7,7 @@ mod capabilities;
 mod deletion;
 mod filters;
 mod harness;
+mod jobs;
 mod joining;
 mod marks;
 mod moves;

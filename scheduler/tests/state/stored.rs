@@ -1,8 +1,9 @@
 //! What an earlier release stored must go on opening.
 
+use hostler_model::jobs::Work;
 use hostler_model::kinds::Kind;
-use hostler_scheduler::Cluster;
 use hostler_scheduler::store::{Snapshot, StoreError};
+use hostler_scheduler::{Cluster, sealed};
 
 /// Format 1: a node that runs `tests/fixtures/long-form.yaml`, and a waiting request. Never edit it.
 const RECORDS: &str = include_str!("../fixtures/records-v1.jsonl");
@@ -31,6 +32,27 @@ fn format_1_opens_whole_even_with_fields_from_a_later_release() {
         load(&RECORDS.replace("\"created_at\"", "\"later\":1,\"created_at\"")).unwrap(),
         Some(cluster)
     );
+}
+
+#[test]
+fn format_2_opens_whole() {
+    // A repository, a policy, a backup that is under way, and a volume in the trash. Never edit it.
+    let cluster = load(include_str!("../fixtures/records-v2.jsonl")).unwrap().unwrap();
+    let assignment = cluster.assignment(cluster.nodes().find(|node| node.name.as_str() == "hv1").unwrap());
+    let ([job], [trashed]) = (&assignment.jobs[..], &assignment.trash[..]) else { panic!("{assignment:?}") };
+    assert!(matches!(&job.work, Work::BackUp(backup) if backup.name.as_str() == "web"));
+    assert_eq!(job.repository.restic_id.as_deref(), Some("known"));
+    assert_eq!((trashed.volume.name.as_str(), trashed.volume.erase), ("old-disk0", false));
+    let (policy, state) = cluster.of_kind(Kind::BackupPolicy).next().unwrap().policy().unwrap();
+    assert_eq!((policy.keep.unwrap().daily, state.next_run), (7, Some(90_000)));
+}
+
+#[test]
+fn an_encrypted_backup_of_format_1_opens_with_its_password_only() {
+    // Never edit it.
+    let file = include_bytes!("../fixtures/sealed-v1");
+    assert_eq!(sealed::open(file, "sesame").unwrap(), b"a backup");
+    assert_eq!(sealed::open(file, "sesamo"), None);
 }
 
 #[test]

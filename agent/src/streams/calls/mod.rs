@@ -7,20 +7,28 @@ mod volume;
 
 use std::sync::Arc;
 
-use hostler_api::wire::{Call, StreamKind};
+use hostler_api::wire::{Call, JobStatus, StreamKind};
 use hostler_client::{Client, Stream};
 use hostler_drivers::Fault;
+use hostler_model::jobs::Job;
 use hostler_model::value::Id;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::sync::Semaphore;
 
+use crate::jobs;
 use crate::services::Services;
 use crate::threads::blocking;
 use serial::Consoles;
+
+/// How many workers list or describe backups at once.
+const QUERIES: usize = 2;
 
 pub struct Calls {
     services: Arc<Services>,
     node: Id,
     consoles: Consoles,
+    queries: Semaphore,
 }
 
 /// The way back to one caller.
@@ -38,7 +46,27 @@ impl Caller {
 
 impl Calls {
     pub fn new(services: Arc<Services>, node: Id) -> Self {
-        Self { services, node, consoles: Consoles::default() }
+        Self { services, node, consoles: Consoles::default(), queries: Semaphore::new(QUERIES) }
+    }
+
+    /// The stream is opened first, since a repository may take longer to answer than a call may.
+    async fn query(&self, caller: &Caller, job: Job) -> Result<(), Fault> {
+        let (mut from_scheduler, mut to_scheduler) = tokio::io::split(caller.open().await?);
+        let answer = async {
+            let _turn = self.queries.acquire().await;
+            let status = match jobs::query(job, self.node, &self.services).await {
+                Ok(result) => JobStatus::Succeeded(Box::new(result)),
+                Err(fault) => JobStatus::Failed(fault.message),
+            };
+            to_scheduler.write_all(&serde_json::to_vec(&status)?).await?;
+            to_scheduler.shutdown().await
+        };
+        // The scheduler sends nothing, so a read ends only when it has hung up.
+        tokio::select! {
+            _ = answer => {}
+            _ = from_scheduler.read_u8() => {}
+        }
+        Ok(())
     }
 
     pub async fn answer(self: Arc<Self>, Call { number, stream }: Call, client: Client) {
@@ -56,6 +84,7 @@ impl Calls {
             }
             StreamKind::Export { volume, share } => volume::export(&caller, &services, *volume, share).await,
             StreamKind::Import { checksum } => volume::import(&caller, &services, &checksum).await,
+            StreamKind::Query { job } => self.query(&caller, *job).await,
             StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
         };
         // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.

@@ -3,15 +3,15 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::Volume;
 use hostler_model::value::ByteSize;
 
 use super::qemu_img::{INPUT, output_of};
 use super::{Folder, failed, remove, room, stem};
-use crate::Fault;
 use crate::volume::{ImageFolders, image};
+use crate::{Fault, Nbd};
 
 /// The exit status of `qemu-img check`.
 const CHECK_FOUND_CORRUPTION: i32 = 2;
@@ -32,12 +32,41 @@ impl Folder {
         built.and(self.remove_drafts(volume))
     }
 
-    fn build(&self, volume: &Volume, image: Option<image::Image>) -> Result<(), Fault> {
+    /// Makes a volume with what `fill` writes, which is about `data` bytes. One that exists is left as it is.
+    pub fn create_by(
+        &self,
+        volume: &Volume,
+        data: ByteSize,
+        workspace: &Path,
+        fill: impl FnOnce(&Nbd) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.remove_drafts(volume)?;
+        let path = self.path_of(volume);
+        if self.account.act(|| path.try_exists()).map_err(failed("read", &path))? {
+            return Ok(());
+        }
+        self.check_room(data)?;
+        let build = || {
+            let (draft, file) = self.blank_draft(volume)?;
+            let served = self.serve_file(&draft, &[], None, workspace)?;
+            fill(&served.nbd)?;
+            served.finish()?;
+            self.publish(volume, &draft, &file)
+        };
+        build().and(self.remove_drafts(volume))
+    }
+
+    fn blank_draft(&self, volume: &Volume) -> Result<(PathBuf, File), Fault> {
         let (draft, file) = self.new_draft(volume)?;
         self.run_on(
             &draft,
             self.qemu_img(["create", "-f", "qcow2"]).arg(&draft).arg(volume.size.0.to_string()),
         )?;
+        Ok((draft, file))
+    }
+
+    fn build(&self, volume: &Volume, image: Option<image::Image>) -> Result<(), Fault> {
+        let (draft, file) = self.blank_draft(volume)?;
         if let Some(image) = image {
             // The image goes in as an open file: the very one that was checked, wherever its folder is.
             let source = self.readable_by_account(image.file, volume)?;
@@ -54,13 +83,17 @@ impl Folder {
             ]);
             self.run_on(&draft, convert.arg(&draft).stdin(source))?;
         }
+        self.publish(volume, &draft, &file)
+    }
+
+    fn publish(&self, volume: &Volume, draft: &Path, file: &File) -> Result<(), Fault> {
         let path = self.path_of(volume);
         let publish = || {
             file.sync_all()?;
-            match fs::hard_link(&draft, &path) {
+            match fs::hard_link(draft, &path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 // Some file systems have no hard links.
-                Err(_) if !path.try_exists()? => fs::rename(&draft, &path)?,
+                Err(_) if !path.try_exists()? => fs::rename(draft, &path)?,
                 linked => linked?,
             }
             self.sync()

@@ -2,11 +2,13 @@
 //!
 //! A stored volume is always opened as qcow2, so nothing that a guest writes is ever read as a header.
 
+mod bitmaps;
 mod create;
 mod inspect;
 mod lock;
 mod qemu_img;
 mod reserve;
+mod serve;
 mod snapshot;
 
 use std::fs::{self, File, OpenOptions};
@@ -21,6 +23,7 @@ use nix::unistd::{AccessFlags, faccessat};
 pub use inspect::{check_whole, cut_short, has_boot_signature, inspect_local, inspect_shared};
 pub use lock::{is_being_written, is_locked};
 pub use reserve::{is_out_of_room, room};
+pub use serve::Served;
 
 use super::mounts::Mount;
 use super::{Account, DiskSource, Stored, Survey};
@@ -146,6 +149,8 @@ impl Folder {
     }
 
     pub fn grow(&self, volume: &Volume) -> Result<(), Fault> {
+        // QEMU refuses to resize a file with an inconsistent bitmap.
+        self.remove_bitmaps(volume, |bitmap| !bitmap.is_sound)?;
         let path = self.path_of(volume);
         let mut resize = self.qemu_img(["resize", "-f", "qcow2"]);
         resize.arg(&path).arg(volume.size.0.to_string());

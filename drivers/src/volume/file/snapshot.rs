@@ -22,6 +22,10 @@ impl Folder {
             Verb::Revert => "-a",
             Verb::Delete => "-d",
         };
+        // No bitmap would record what a revert changes, and qemu-img refuses to revert a file that has one.
+        if verb == Verb::Revert {
+            self.remove_bitmaps(volume, |_| true)?;
+        }
         let path = self.path_of(volume);
         // This command has no other way to be told the format.
         let image = format!(

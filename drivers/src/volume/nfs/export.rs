@@ -13,7 +13,8 @@ use hostler_model::kinds::share::nfs::NFS_PORT;
 use hostler_model::value::Id;
 use ipnet::{IpNet, Ipv4Net};
 use nix::errno::Errno;
-use nix::mount::{MntFlags, umount2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
 
 use crate::Fault;
 use crate::digest::digest;
@@ -22,6 +23,7 @@ use crate::volume::mounts::Mount;
 
 /// Outside the state folder, so that nobody who clears that away reaches into a share.
 const MOUNTS: &str = "/run/hostler/shares";
+const PRIVATE_MOUNT: &str = "/run/hostler/private";
 pub const MOUNT_PROGRAM: &str = "/sbin/mount.nfs";
 const MOUNT_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -153,6 +155,23 @@ fn refusal(said: &str) -> Fault {
         Some((_, remedy)) => Fault::lasting(format!("{said}; {remedy}")),
         None => Fault::passing(format!("{said}; check the server, and the way to it")),
     }
+}
+
+/// Mounts an export where only this process sees it, so that the mount ends with the process, however that ends. Call
+/// it before any other thread is started. Returns the mount point.
+pub fn mount_privately(server: &str, path: &str, options: &[String]) -> Result<PathBuf, Fault> {
+    let fault = |error| Fault::passing(format!("cannot make a mount namespace: {error}"));
+    unshare(CloneFlags::CLONE_NEWNS).map_err(fault)?;
+    // A share that the agent unmounts must go from this namespace too.
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
+        .map_err(fault)?;
+    let export = Export {
+        point: PRIVATE_MOUNT.into(),
+        server: server.to_owned(),
+        path: path.to_owned(),
+        options: options.to_vec(),
+    };
+    export.mount().map(|()| export.point)
 }
 
 /// Every place where Hostler has mounted a share, or begun to. This touches no share.

@@ -13,7 +13,7 @@ use hostler_model::assigned::{Epoch, Share, Volume};
 use hostler_model::kinds::ShareSource;
 
 pub use claim::outclaimed;
-pub use export::{MOUNT_PROGRAM, mount_points, unmount};
+pub use export::{MOUNT_PROGRAM, mount_points, mount_privately, unmount};
 
 use super::file::{Folder, failed, inspect_shared};
 use super::mounts::Mount;

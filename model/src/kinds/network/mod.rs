@@ -91,7 +91,13 @@ impl Segment {
                 fields.read("parameters", |node| Fields::of(node, "set of parameters", &[]))?;
                 Self::Nat
             }
-            Type::Vm | Type::FileVolume | Type::SharedVolume | Type::Nic | Type::Share => {
+            Type::Vm
+            | Type::FileVolume
+            | Type::SharedVolume
+            | Type::Nic
+            | Type::Share
+            | Type::Repository
+            | Type::BackupPolicy => {
                 return Err(Problem::at(fields.at, format!("a {type} is not a network")));
             }
         })

@@ -34,28 +34,13 @@ pub(crate) const KEYS: Table = keys_of!(Share {
 
 impl Share {
     pub(crate) fn read(fields: &Fields<'_>) -> Result<Self> {
-        let source = match (fields.get("path"), fields.get("url"), fields.get("options")) {
-            (Some(path), None, None) => ShareSource::Path(absolute_path(path, path.text()?.trim())?),
-            (Some(_), None, Some(options)) => {
-                return Err(
-                    options.problem("a `path` share is already mounted; remove `options`, or use `url`")
-                );
-            }
-            (None, Some(url), _) => export(url, fields)?,
-            _ => return Err(Problem::at(fields.at, "a share needs one source; give `path` or `url`")),
-        };
+        let source = ShareSource::read(fields, "share")?;
         Ok(Self { source, node_selector: fields.read("nodeSelector", Node::labels)?.unwrap_or_default() })
     }
 
     pub(super) fn write(&self, object: Object) -> Object {
         let Self { source, node_selector } = self;
-        let object = match source {
-            ShareSource::Path(path) => object.with("path", path),
-            ShareSource::Nfs { server: _, export: _, options } => {
-                object.with("url", &source.to_string()).with("options", options)
-            }
-        };
-        object.with("nodeSelector", node_selector)
+        source.write(object).with("nodeSelector", node_selector)
     }
 
     pub(super) fn check_edit(&self, new: &Self, title: &dyn Display) -> std::result::Result<(), Objection> {
@@ -92,6 +77,26 @@ impl fmt::Display for ShareSource {
 }
 
 impl ShareSource {
+    /// Reads `path`, or `url` and `options`. `kind` is what messages call the resource.
+    pub(super) fn read(fields: &Fields<'_>, kind: &str) -> Result<Self> {
+        match (fields.get("path"), fields.get("url"), fields.get("options")) {
+            (Some(path), None, None) => Ok(Self::Path(absolute_path(path, path.text()?.trim())?)),
+            (Some(_), None, Some(options)) => Err(options
+                .problem(format!("a `path` {kind} is already mounted; remove `options`, or use `url`"))),
+            (None, Some(url), _) => export(url, fields),
+            _ => Err(Problem::at(fields.at, format!("a {kind} needs one source; give `path` or `url`"))),
+        }
+    }
+
+    pub(super) fn write(&self, object: Object) -> Object {
+        match self {
+            Self::Path(path) => object.with("path", path),
+            Self::Nfs { server: _, export: _, options } => {
+                object.with("url", &self.to_string()).with("options", options)
+            }
+        }
+    }
+
     /// Whether both lead to the same files, whatever their mount options.
     pub fn is_same_folder(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use crate::document::Node;
 use crate::fields::Shape::Text;
 use crate::fields::{Fields, Result, Secrets, Table, Written, field, keys_of};
+use crate::jobs::parse_backup_id;
 use crate::limits;
 use crate::problem::quote;
-use crate::value::plain;
+use crate::value::{Name, fold, plain};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -18,7 +19,24 @@ pub enum Image {
     /// A file name in one of the node's image folders.
     Named(String),
     Url(Download),
+    Backup(Box<BackupImage>),
 }
+
+/// One disk of a VM's backup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackupImage {
+    pub repository: Name,
+    /// The backup's id, or the start of that.
+    pub backup: String,
+    /// The name that the disk's volume had at the backup.
+    pub volume: Name,
+}
+
+pub(super) const BACKUP_KEYS: Table = keys_of!(BackupImage {
+    repository: [field("repository", Text, "The repository's name.").required()],
+    backup: [field("backup", Text, "The backup's id.").required()],
+    volume: [field("volume", Text, "The name that the disk's volume had at the backup.").required()],
+});
 
 impl Image {
     /// Whether both give the same disk. A checksum does, from wherever it is fetched.
@@ -42,6 +60,7 @@ impl fmt::Display for Image {
         match self {
             Self::Named(name) => f.write_str(name),
             Self::Url(download) => download.fmt(f),
+            Self::Backup(image) => write!(f, "backup {:.8}", image.backup),
         }
     }
 }
@@ -52,7 +71,7 @@ impl Written for Image {
             Self::Url(download) if secrets != Secrets::Shown => {
                 json!(Download { url: download.public_url(), checksum: download.checksum.clone() })
             }
-            Self::Url(_) | Self::Named(_) => json!(self),
+            Self::Url(_) | Self::Named(_) | Self::Backup(_) => json!(self),
         }
     }
 }
@@ -121,6 +140,15 @@ pub(super) fn read(node: &Node) -> Result<Image> {
             return Err(node.problem(format!("{} is not a file name; {remedy}", quote(&name))));
         }
         return Ok(Image::Named(name));
+    }
+    if node.entries()?.iter().any(|entry| fold(&entry.key) == "backup") {
+        let fields = Fields::of(node, "image", &[BACKUP_KEYS])?;
+        let backup = fields.need("backup")?;
+        return Ok(Image::Backup(Box::new(BackupImage {
+            repository: fields.need("repository")?.parse()?,
+            backup: parse_backup_id(backup.text()?).map_err(|invalid| backup.problem(invalid))?,
+            volume: fields.need("volume")?.parse()?,
+        })));
     }
     let fields = Fields::of(node, "image", &[KEYS])?;
     let checksum = match (fields.get("sha256"), fields.get("sha512")) {

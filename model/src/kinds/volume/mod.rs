@@ -8,12 +8,12 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-pub use image::{Checksum, Download, Image};
+pub use image::{BackupImage, Checksum, Download, Image};
 pub use location::Location;
 pub(crate) use location::as_share;
 
 use super::{IDENTITY, Objection, Type};
-use crate::capability::Capabilities;
+use crate::capability::{Capabilities, Capability};
 use crate::document::Node;
 use crate::fields::Shape::{Either, Flag, Map, Size, Text, Word};
 use crate::fields::{self, Fields, Object, Origin, Table, Written, field, keys_of};
@@ -38,8 +38,8 @@ pub(crate) const KEYS: Table = keys_of!(Volume {
     size: [field("size", Size, "What the guest sees. The file grows as it is written.").required()],
     image: [field(
         "image",
-        Either(&[Text, Map(&[image::KEYS])]),
-        "A file name in the node's image folders, or a URL and its checksum.",
+        Either(&[Text, Map(&[image::KEYS]), Map(&[image::BACKUP_KEYS])]),
+        "A file name in the node's image folders, a URL and its checksum, or a disk of a backup.",
     )],
     protect: [field("protect", Flag, "Refuses deletion, and a revert to a snapshot.")],
 });
@@ -107,15 +107,18 @@ impl Volume {
     pub fn download(&self) -> Option<&Download> {
         match &self.image {
             Some(Image::Url(download)) if !download.is_upload() => Some(download),
-            Some(Image::Url(_) | Image::Named(_)) | None => None,
+            Some(Image::Url(_) | Image::Named(_) | Image::Backup(_)) | None => None,
         }
     }
 
-    /// `image` matters only when a volume is made, so a volume that has been made, or that waits for an import, keeps
-    /// the image that it has. Returns whether the request named another.
+    /// `image` matters only when a volume is made, so a volume that has been made, or that waits for an import or a
+    /// restore, keeps the image that it has. Returns whether the request named another.
     pub fn keep_unstated(&mut self, old: &Self, is_made: bool) -> bool {
         let is_import = matches!(&old.image, Some(Image::Url(image)) if image.is_upload());
-        let keeps_image = is_made || (is_import && self.image.is_none());
+        let is_restore = |image: &Option<Image>| matches!(image, Some(Image::Backup(_)));
+        let keeps_image = is_made
+            || (is_import && self.image.is_none())
+            || (is_restore(&old.image) && !is_restore(&self.image));
         if !keeps_image || Image::is_same(old.image.as_ref(), self.image.as_ref()) {
             return false;
         }
@@ -139,7 +142,10 @@ impl Volume {
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        let Self { location: Location::Local | Location::Share(_), size: _, image: _, protect: _ } = self;
-        Capabilities::NONE
+        let Self { location: Location::Local | Location::Share(_), size: _, image, protect: _ } = self;
+        match image {
+            Some(Image::Backup(_)) => Capability::Backups.into(),
+            Some(Image::Url(_) | Image::Named(_)) | None => Capabilities::NONE,
+        }
     }
 }

@@ -7,7 +7,9 @@ mod vm;
 use super::{Request, Resource, StatedNode, canonical, keys};
 use crate::document::{self, Node, Value};
 use crate::fields::{Fields, Origin, Result};
-use crate::kinds::{Kind, Network, Nic, Power, Share, Spec, StatedSpec, Type, Volume};
+use crate::kinds::{
+    BackupPolicy, Kind, Network, Nic, Power, Repository, Share, Spec, StatedSpec, Type, Volume,
+};
 use crate::limits;
 use crate::placement::read_annotations;
 use crate::problem::{Invalid, Position, Problem, quote, suggest};
@@ -276,7 +278,7 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
         _ if item.deleted => None,
         Kind::Volume => Some(read_volume(fields, resource.r#type, dependencies, &mut origin)?),
         Kind::Nic => Some(read_nic(fields, dependencies, &mut origin)?),
-        Kind::Network | Kind::Share if !dependencies.is_empty() => {
+        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy if !dependencies.is_empty() => {
             let kind = resource.kind();
             return Err(fields
                 .need("dependencies")?
@@ -284,6 +286,8 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
         }
         Kind::Network => Some(Spec::Network(Network::read(fields, resource.r#type)?)),
         Kind::Share => Some(Spec::Share(Share::read(fields)?)),
+        Kind::Repository => Some(Spec::Repository(Box::new(Repository::read(fields)?))),
+        Kind::BackupPolicy => Some(Spec::BackupPolicy(Box::new(BackupPolicy::read(fields)?))),
     };
     expansion.push(Resource { spec, ..resource.clone() }, origin)
 }

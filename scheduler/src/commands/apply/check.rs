@@ -64,7 +64,7 @@ impl Application<'_> {
     /// A node would reach a guest in the server's place. A server that is given by name is checked on each node.
     pub(super) fn check_nat_against_shares(&self) -> Result<()> {
         let clash = |network: &Resource, share: &Resource| {
-            let server = share.share()?.source.server()?.0.parse().ok()?;
+            let server = share.spec().nfs_server()?.0.parse().ok()?;
             let subnet =
                 network.network().filter(|network| network.segment == Segment::Nat)?.subnet_of(server)?;
             Some(format!(
@@ -74,19 +74,47 @@ impl Application<'_> {
         };
         for resource in self.edited() {
             let found = match resource.kind() {
-                Kind::Network => self
-                    .records
-                    .of_kind(Kind::Share)
-                    .find_map(|share| Some(("subnets", clash(resource, share)?))),
-                Kind::Share => {
+                Kind::Network => {
+                    self.records.mounted().find_map(|share| Some(("subnets", clash(resource, share)?)))
+                }
+                Kind::Share | Kind::Repository => {
                     let mut networks = self.records.networks_with(&Segment::Nat);
                     networks.find_map(|network| Some(("url", clash(network, resource)?)))
                 }
-                Kind::Vm | Kind::Volume | Kind::Nic => None,
+                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy => None,
             };
             if let Some((field, message)) = found {
                 return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
             }
+        }
+        Ok(())
+    }
+
+    /// Nodes are given a repository's password, and must not be able to read the scheduler's backups with it.
+    pub(super) fn check_cluster_passwords(&self) -> Result<()> {
+        let is_same = |repository: &Resource, policy: &Resource| {
+            let both = repository.repository().zip(policy.policy());
+            both.is_some_and(|((repository, _), (policy, _))| {
+                policy.cluster_password.as_ref() == Some(&repository.password)
+            })
+        };
+        for resource in self.edited() {
+            let field = match resource.kind() {
+                Kind::Repository
+                    if self.records.of_kind(Kind::BackupPolicy).any(|policy| is_same(resource, policy)) =>
+                {
+                    "password"
+                }
+                Kind::BackupPolicy
+                    if self.records.of_kind(Kind::Repository).any(|other| is_same(other, resource)) =>
+                {
+                    "cluster_password"
+                }
+                _ => continue,
+            };
+            let message =
+                "a `cluster_password` must differ from every repository's password, which nodes are given";
+            return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
         }
         Ok(())
     }

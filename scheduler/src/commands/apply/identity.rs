@@ -64,7 +64,8 @@ impl Application<'_> {
         }
         if stated.spec.is_some() && found.deleting {
             let message = format!(
-                "{found} is still being deleted; apply again when `hostler get {kind}s` no longer shows it"
+                "{found} is still being deleted; apply again when `hostler get {}` no longer shows it",
+                kind.plural()
             );
             return Err(self.error(ErrorCode::Refused, Some(position), "", message));
         }

@@ -39,6 +39,7 @@ fn likenesses<'a>(volume: &'a Resource, vm: Option<&Resource>) -> Vec<Likeness<'
     let image = spec.image.as_ref().map(|image| match image {
         Image::Named(name) => name.clone(),
         Image::Url(download) => download.checksum.file_name(),
+        Image::Backup(image) => format!("{} {}", image.backup, image.volume),
     });
     let Some((vm, part)) = vm.and_then(|vm| Some((vm, part_name(volume, vm)?))) else {
         return vec![Likeness::SizeAndImage(None, spec.location.r#type(), spec.size, image)];

@@ -171,6 +171,7 @@ impl Application<'_> {
         self.check_ports()?;
         self.check_nat_against_shares()?;
         self.check_image_sources()?;
+        self.check_cluster_passwords()?;
         self.check_cpu_models()?;
 
         let annotations = request.annotations.clone();

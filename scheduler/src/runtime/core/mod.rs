@@ -19,12 +19,13 @@ use tokio::sync::watch;
 
 use super::timers::Timers;
 use crate::authorize::Caller;
-use crate::clock::now;
+use crate::clock::{Timestamp, now};
 use crate::cluster::{Cluster, Command};
 use crate::commands::due_in_trash;
 use crate::config::Config;
 use crate::consequences::{consequences, settled_moves};
 use crate::context::Context;
+use crate::jobs::JobCommand;
 use crate::moves::is_failover_paused;
 use crate::records::{EventEntry, Node};
 use crate::reports::{Beat, Liveness, SecondHosts};
@@ -43,6 +44,7 @@ pub struct Core {
     survey: Survey,
     second_hosts: SecondHosts,
     timers: Timers,
+    last_second: Timestamp,
     random: StdRng,
     /// The first event that has not been stored yet.
     unlogged: Option<u64>,
@@ -61,6 +63,7 @@ impl Core {
             survey: Survey::new(at),
             second_hosts: SecondHosts::default(),
             timers: Timers::new(config, at),
+            last_second: 0,
             tallies: Tallies::default(),
             has_last_commit_failed: false,
             unlogged: None,
@@ -131,6 +134,7 @@ impl Core {
             liveness: &self.liveness,
             second_hosts: &self.second_hosts,
             paused: Default::default(),
+            deadlines: Default::default(),
         }
     }
 
@@ -214,9 +218,7 @@ impl Core {
         }
         let was_restoring = self.cluster.is_restoring();
         self.settle_if_due(at)?;
-        if !due_in_trash(&self.cluster, now()).is_empty() {
-            self.execute(Command::ExpireTrash)?;
-        }
+        self.follow_the_clock()?;
         for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
             // Nothing is evicted from a node until it is known what that node holds.
             if self.cluster.node(node).is_some_and(Node::is_awaited) {
@@ -239,6 +241,21 @@ impl Core {
                     at,
                 )?;
             }
+        }
+        Ok(())
+    }
+
+    /// Carries out what the wall clock has made due. It looks once a second.
+    fn follow_the_clock(&mut self) -> Result<(), ApiError> {
+        let second = now();
+        if std::mem::replace(&mut self.last_second, second) == second || self.cluster.is_restoring() {
+            return Ok(());
+        }
+        if !due_in_trash(&self.cluster, second).is_empty() {
+            self.execute(Command::ExpireTrash)?;
+        }
+        if self.cluster.of_kind(Kind::Repository).next().is_some() || self.cluster.jobs().next().is_some() {
+            self.execute(Command::Jobs(JobCommand::Tend))?;
         }
         Ok(())
     }
