@@ -1,6 +1,12 @@
 //! Lab tests that take too long for every change. `scripts/test --full` runs them.
 #![cfg(test)]
 
+#[path = "support/backup_faults.rs"]
+mod backup_faults;
+#[path = "support/backups.rs"]
+mod backups;
+#[path = "support/chain.rs"]
+mod chain;
 #[path = "support/console.rs"]
 #[expect(dead_code, reason = "the guests here only write")]
 mod console;
@@ -11,7 +17,6 @@ mod kills;
 #[path = "support/lab.rs"]
 #[expect(dead_code, reason = "the other lab tests use the rest")]
 mod lab;
-#[expect(dead_code, reason = "nothing here is meant to fail")]
 mod support;
 #[path = "support/writer.rs"]
 mod writer;
@@ -115,4 +120,70 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     );
     assert!(status.contains("status: done"), "{status}");
     assert!(status.contains(" 10.20.0."), "{status}");
+}
+
+#[test]
+fn backups_of_a_writing_guest_hold_their_instants_in_any_order_of_events() {
+    for (kind, seed) in [("file", 2), ("nfs", 3), ("file", 4)] {
+        chain::run(&Lab::up_with(BINARY.as_ref(), &[]), kind, seed);
+    }
+}
+
+#[test]
+fn backups_survive_every_fault_at_every_stage() {
+    backup_faults::at_every_stage(&Lab::up_with(BINARY.as_ref(), &["--nodes", "1"]));
+}
+
+#[test]
+fn backups_survive_the_death_of_libvirtd_while_it_begins_one() {
+    backup_faults::while_libvirt_begins_the_job(&Lab::up_with(BINARY.as_ref(), &["--nodes", "1"]));
+}
+
+#[test]
+fn s3_holds_backups_that_restic_can_read() {
+    let weed =
+        std::env::var("HOSTLER_TEST_WEED").expect("there is no S3 server; run this test with scripts/test");
+    let lab = Lab::up_with(BINARY.as_ref(), &["--nodes", "1"]);
+    let identity = r#"{"identities": [{"name": "test", "credentials": [{"accessKey": "KEY", "secretKey": "SECRET"}], "actions": ["Admin", "Read", "Write", "List"]}]}"#;
+    std::fs::write(lab.path("operator/s3.json"), identity).unwrap();
+    let server = lab.sh(
+        "operator",
+        &format!("cd /run/lab/host; mkdir weed; setsid {weed} server -dir=weed -ip=198.18.0.3 -volume.max=20 -master.volumeSizeLimitMB=100 -s3 -s3.config=s3.json >weed.log 2>&1 & echo $!"),
+    );
+    let s3 = "curl -fsS -m 10 --aws-sigv4 aws:amz:us-east-1:s3 -u KEY:SECRET -H x-amz-content-sha256:UNSIGNED-PAYLOAD -X PUT";
+    until("the bucket takes files", || {
+        lab.holds(
+            "operator",
+            &format!("{s3} http://198.18.0.3:8333/vms || :; {s3} -d x http://198.18.0.3:8333/vms/probe"),
+        )
+    });
+    let stated = |secret: &str| {
+        let place = "url: 's3://vms/site', endpoint: 'http://198.18.0.3:8333', access_key_id: KEY";
+        request(
+            "vault",
+            &[&format!(
+                "{{type: repository, name: vault, {place}, secret_access_key: {secret}, password: {}}}",
+                backups::PASSWORD
+            )],
+        )
+    };
+    lab.apply(&stated("WRONG"), &["--wait"]).fails(1, "403");
+    lab.realize(&stated("SECRET"));
+
+    let vault = backups::Vault { lab: &lab, folder: lab.path("unseen") };
+    lab.realize(&request("box", &[&lab::idle_vm("box", "node1", "volumes: [{size: 64m}]")]));
+    let mut noise = backups::write_noise(&lab, "box", 40);
+    let first = vault.back_up("box");
+    noise[..8 << 20].copy_from_slice(&backups::write_noise(&lab, "box", 8));
+    let second = vault.back_up("box");
+    assert_eq!(second["read_bytes"], 8 << 20);
+    lab.run(&["backup", "delete", first["id"].as_str().unwrap()]).ok();
+    lab.run(&["backup", "verify"]).ok();
+    assert!(vault.disk_by_hostler(&second, "box-disk0").starts_with(&noise));
+    let environment =
+        format!("AWS_ACCESS_KEY_ID=KEY AWS_SECRET_ACCESS_KEY=SECRET RESTIC_PASSWORD={}", backups::PASSWORD);
+    lab.sh("operator", &format!("{environment} restic --no-cache -o s3.region=us-east-1 -r s3:http://198.18.0.3:8333/vms/site check --read-data"));
+
+    lab.sh("operator", &format!("kill -KILL {server}"));
+    lab.run(&["backup", "create", "box"]).fails(1, "Connection refused");
 }

@@ -2,6 +2,10 @@
 #![cfg(test)]
 
 mod access;
+#[path = "../support/backups.rs"]
+mod backups;
+#[path = "../support/chain.rs"]
+mod chain;
 mod clocks;
 mod clones;
 mod cloud_init;
@@ -32,6 +36,7 @@ mod repair;
 mod support;
 mod the_lab;
 mod trash;
+mod vm_backups;
 #[path = "../support/writer.rs"]
 mod writer;
 

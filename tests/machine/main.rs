@@ -3,6 +3,7 @@
 //! The hosts are emulated, and their guests doubly so. `scripts/test --full` runs each module as a part.
 #![cfg(test)]
 
+mod backups;
 mod failover;
 mod guests;
 mod host;
