@@ -4,7 +4,7 @@ use crate::site::{Cpu, SHARE, Site, idle_vm};
 
 #[test]
 fn a_confined_vm_is_backed_up_to_nfs_and_restored() {
-    let site = Site::with_cluster(Cpu::Plain, "--allow-emulation");
+    let site = Site::with_cluster(Cpu::Plain, "");
     let (node, server) = (&site.hv1, &site.hv2);
     site.serve_nfs();
     server.sh("install -d -o nobody -m 700 /srv/vms/vault");
