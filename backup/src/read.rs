@@ -16,6 +16,9 @@ use crate::lock::Lock;
 use crate::repository::Repository;
 use crate::seal::sha256;
 
+/// A copy has so many more threads than CPUs, since some are always waiting for the repository or for the new file.
+const WAITING_THREADS: usize = 4;
+
 /// It holds a shared lock, so nothing that it reads is pruned meanwhile.
 pub struct Reader<'a> {
     pub(crate) repository: &'a Repository,
@@ -177,6 +180,11 @@ impl Reader<'_> {
         // The blocks are handed out in order, so that they also lie in order in the new file.
         let copy_group =
             |group: &TreeId| self.blocks(*group)?.into_iter().par_bridge().try_for_each(copy_block);
-        disk.groups.iter().try_for_each(copy_group).map_err(within(&disk.title))
+        let threads = rayon::ThreadPoolBuilder::new()
+            .num_threads(rayon::current_num_threads() + WAITING_THREADS)
+            .build();
+        let threads =
+            threads.map_err(|error| Error::Stopped(format!("cannot start its threads: {error}")))?;
+        threads.install(|| disk.groups.iter().try_for_each(copy_group)).map_err(within(&disk.title))
     }
 }

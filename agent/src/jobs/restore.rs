@@ -1,6 +1,7 @@
 //! Makes volumes from the disks of a backup. A volume's file gets its name only once every block has been checked.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hostler_backup::Repository;
@@ -13,6 +14,23 @@ use super::worker::Context;
 
 /// How many blocks are written between two looks at the pool's room.
 const BLOCKS_PER_LOOK: u64 = 64;
+
+/// The unit in which a qcow2 file grows.
+const CLUSTER: usize = 64 << 10;
+
+/// The parts of a block that are not whole clusters of zeros. A new volume reads as zeros, and stays thin if those are left out.
+fn runs_of_data(block: &[u8]) -> Vec<Range<usize>> {
+    static ZEROS: [u8; CLUSTER] = [0; CLUSTER];
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for (start, cluster) in (0..).step_by(CLUSTER).zip(block.chunks(CLUSTER)) {
+        match runs.last_mut() {
+            _ if *cluster == ZEROS[..cluster.len()] => {}
+            Some(last) if last.end == start => last.end += cluster.len(),
+            _ => runs.push(start..start + cluster.len()),
+        }
+    }
+    runs
+}
 
 pub(super) fn restore(
     context: &Context,
@@ -45,11 +63,28 @@ pub(super) fn restore(
                 {
                     return Err(io::ErrorKind::StorageFull.into());
                 }
-                nbd.write_at(data, offset)
+                runs_of_data(data)
+                    .into_iter()
+                    .try_for_each(|run| nbd.write_at(&data[run.clone()], offset + run.start as u64))
             };
             reader.copy(disk, &write).map_err(fault_of)
         };
         pool.create_by(volume, disk.data, &context.workspace.path, fill)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_clusters_of_zeros_are_left_out() {
+        let mut block = vec![0; 4 * CLUSTER + 512];
+        assert!(runs_of_data(&block).is_empty());
+        for place in [2 * CLUSTER - 1, 2 * CLUSTER, 4 * CLUSTER + 511] {
+            block[place] = 1;
+        }
+        assert_eq!(runs_of_data(&block), [CLUSTER..3 * CLUSTER, 4 * CLUSTER..4 * CLUSTER + 512]);
+    }
 }

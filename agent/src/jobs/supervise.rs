@@ -24,6 +24,10 @@ const STARTS: u32 = 3;
 /// How long a worker has to end by itself.
 const GRACE: Duration = Duration::from_secs(20);
 const CLEAR_AGAIN: Duration = Duration::from_secs(1);
+/// Without these, glibc gives each block's buffers back to the kernel, in the worker and in its `qemu-nbd`. Faulting them in
+/// again then takes a third of a restore's CPU time.
+const ALLOCATOR: [(&str, &str); 2] =
+    [("MALLOC_MMAP_THRESHOLD_", "2097152"), ("MALLOC_TRIM_THRESHOLD_", "8388608")];
 
 struct Followed {
     /// It is `None` once the worker has been told to end.
@@ -163,6 +167,7 @@ async fn run(
         .arg0("hostler")
         .arg("agent-worker")
         .env_remove("NOTIFY_SOCKET")
+        .envs(ALLOCATOR)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn().map_err(fault)?;

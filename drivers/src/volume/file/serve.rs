@@ -10,11 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_model::assigned::Volume;
+use nix::sys::socket::{setsockopt, sockopt};
 
 use super::{Folder, failed};
 use crate::{Fault, Nbd};
 
 const POLL: Duration = Duration::from_millis(2);
+const SOCKET_BUFFER: usize = 2 << 20;
 
 /// Dropping it ends the server. So does the end of the thread that has started it.
 pub struct Served {
@@ -90,6 +92,8 @@ impl Folder {
                 Err(_) => std::thread::sleep(POLL),
             }
         };
+        // A whole block then fits in the socket, and the server is woken less often. Only root may ask for this much.
+        let _ = setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER);
         match Nbd::open(socket, "", bitmap) {
             Ok(nbd) => Ok(Served { nbd: Arc::new(nbd), server }),
             Err(error) => {
