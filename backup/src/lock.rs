@@ -132,8 +132,8 @@ impl Held {
                 let path = format!("locks/{}", lock.name);
                 // Its holder has replaced it, by a file that the listing may lack.
                 let Some(file) = self.backend.read(&path, None)? else { continue 'listing };
-                let unreadable = || LockFile { exclusive: !file.is_empty(), ..LockFile::default() };
-                let other = self.seal.open(&file).unwrap_or_else(unreadable);
+                let unreadable = LockFile { exclusive: !file.is_empty(), ..LockFile::default() };
+                let other = self.seal.open(file).unwrap_or(unreadable);
                 if other.is_of_an_ended_process(node) {
                     self.backend.call("delete from", |storage| {
                         storage.remove_drafts(&writer_name(node, other.pid))

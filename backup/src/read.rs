@@ -7,7 +7,9 @@ use hostler_api::wire::{BackupView, Manifest};
 use hostler_model::value::{ByteSize, Name};
 use rayon::prelude::*;
 use rustic_core::repofile::{BlobType, Node, Tree};
-use rustic_core::{Id, IndexedFullStatus, TreeId};
+use rustic_core::{DataId, FileType, Id, IndexedFullStatus, TreeId};
+
+use crate::backend::path_of;
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
@@ -63,11 +65,29 @@ fn within(title: &str) -> impl Fn(Error) -> Error {
 }
 
 impl Reader<'_> {
+    /// The library's own call copies a blob four times on the way, which makes a restore a fifth slower.
+    fn unpack(&self, kind: BlobType, id: Id) -> Option<Bytes> {
+        let entry = match kind {
+            BlobType::Tree => self.indexed.get_index_entry(&TreeId::from(id)),
+            BlobType::Data => self.indexed.get_index_entry(&DataId::from(id)),
+        };
+        let (pack, location) = entry.map(|entry| (entry.pack, entry.location)).ok()?;
+        let start = u64::from(location.offset);
+        let range = start..start + u64::from(location.length);
+        let sealed = self.repository.backend.read(&path_of(FileType::Pack, &pack), Some(range)).ok()??;
+        let plain = self.repository.seal.decrypt(sealed)?;
+        match location.uncompressed_length {
+            Some(length) => zstd::bulk::decompress(&plain, length.get() as usize).ok().map(Bytes::from),
+            None => Some(plain),
+        }
+    }
+
     pub(crate) fn blob(&self, kind: BlobType, id: &Id) -> Result<Bytes> {
+        let unpacked = self.unpack(kind, *id);
         let id = id.to_hex();
         let id = id.as_str();
-        match self.indexed.cat_blob(kind, id) {
-            Ok(bytes) if sha256(&bytes) == id => Ok(bytes),
+        match unpacked {
+            Some(bytes) if sha256(&bytes) == id => Ok(bytes),
             _ => {
                 self.repository.monitor().check()?;
                 Err(Error::Damaged(format!(

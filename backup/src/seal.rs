@@ -1,6 +1,6 @@
-//! Encrypts and decrypts the small files that `rustic_core` has no call for: locks, and an index that has been mended.
+//! Encrypts and decrypts what `rustic_core` has no call for: locks, an index that has been mended, and blocks in place.
 
-use aes256ctr_poly1305aes::aead::Aead;
+use aes256ctr_poly1305aes::aead::{Aead, AeadInPlace};
 use aes256ctr_poly1305aes::{Aes256CtrPoly1305Aes, Key};
 use bytes::Bytes;
 use rustic_core::repofile::MasterKey;
@@ -8,6 +8,7 @@ use rustic_core::repofile::MasterKey;
 use crate::error::{Error, Result};
 
 const NONCE_BYTES: usize = 16;
+const TAG_BYTES: usize = 16;
 /// The first byte of a file whose JSON is compressed.
 const COMPRESSED: u8 = 2;
 
@@ -33,9 +34,18 @@ impl Seal {
         Ok((sha256(&file), file.into()))
     }
 
-    pub fn open<T: serde::de::DeserializeOwned>(&self, file: &[u8]) -> Option<T> {
-        let (nonce, sealed) = file.split_first_chunk::<NONCE_BYTES>()?;
-        let plain = self.0.decrypt(&(*nonce).into(), sealed).ok()?;
+    /// `None` if it has been altered, or was sealed with another key.
+    pub fn decrypt(&self, sealed: Bytes) -> Option<Bytes> {
+        let mut sealed = Vec::from(sealed);
+        let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE_BYTES>()?;
+        let (content, tag) = rest.split_last_chunk_mut::<TAG_BYTES>()?;
+        self.0.decrypt_in_place_detached(&(*nonce).into(), &[], content, &(*tag).into()).ok()?;
+        let plain = NONCE_BYTES..sealed.len() - TAG_BYTES;
+        Some(Bytes::from(sealed).slice(plain))
+    }
+
+    pub fn open<T: serde::de::DeserializeOwned>(&self, file: Bytes) -> Option<T> {
+        let plain = self.decrypt(file)?;
         match plain.split_first()? {
             (&COMPRESSED, packed) => serde_json::from_slice(&zstd::decode_all(packed).ok()?).ok(),
             _ => serde_json::from_slice(&plain).ok(),

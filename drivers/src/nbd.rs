@@ -1,5 +1,5 @@
-//! A client of QEMU's NBD server, through which backups read disks and restores write them. It has one request under
-//! way at a time. A guest may have taken its QEMU over, so no length that the server states is trusted.
+//! A client of QEMU's NBD server, through which backups read disks and restores write them. Only writes are under way
+//! several at a time. A guest may have taken its QEMU over, so no length that the server states is trusted.
 
 use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
@@ -12,6 +12,8 @@ const LONGEST_OPTION_REPLY: u32 = 8 << 10;
 /// QEMU sends at most 1 MiB of extents in one reply.
 const LONGEST_STATUS_REPLY: u32 = 2 << 20;
 const LONGEST_STATUS_REQUEST: u64 = 1 << 31;
+/// These keep the server busy while the next block is being unpacked.
+const WRITES_UNDER_WAY: usize = 8;
 
 const ALLOCATION: &str = "base:allocation";
 const READS_AS_ZEROS: u32 = 2;
@@ -94,8 +96,33 @@ fn negotiate(stream: &mut Stream, option: u32, data: &[u8]) -> io::Result<Vec<(u
     Err(garbled())
 }
 
+struct Connection {
+    stream: Stream,
+    unanswered_writes: usize,
+}
+
+impl Connection {
+    fn send(&mut self, (flags, command): (u16, u16), range: Range<u64>, data: &[u8]) -> io::Result<()> {
+        let length = u32::try_from(range.end - range.start).map_err(io::Error::other)?;
+        // The offset also serves as the request's cookie.
+        let offset = range.start.to_be_bytes();
+        let (flags, command, length) = (flags.to_be_bytes(), command.to_be_bytes(), length.to_be_bytes());
+        let header = [&command::MAGIC.to_be_bytes()[..], &flags, &command, &offset, &offset, &length];
+        self.stream.get_mut().write_all(&header.concat())?;
+        self.stream.get_mut().write_all(data)
+    }
+
+    fn await_writes(&mut self, down_to: usize) -> io::Result<()> {
+        while self.unanswered_writes > down_to {
+            read_reply(&mut self.stream, &mut |_, _, _| Err(garbled()))?;
+            self.unanswered_writes -= 1;
+        }
+        Ok(())
+    }
+}
+
 pub struct Nbd {
-    stream: Mutex<Stream>,
+    connection: Mutex<Connection>,
     size: u64,
     /// The ids that the server has given to the two kinds of block status.
     allocation: u32,
@@ -135,7 +162,8 @@ impl Nbd {
             .filter(|(kind, _)| *kind == option::INFO)
             .filter_map(|(_, data)| data.strip_prefix(&[0, 0]));
         let size = u64::from_be_bytes(take(&mut of_export.next().ok_or_else(garbled)?)?);
-        Ok(Self { stream: Mutex::new(stream), size, allocation, bitmap })
+        let connection = Mutex::new(Connection { stream, unanswered_writes: 0 });
+        Ok(Self { connection, size, allocation, bitmap })
     }
 
     pub fn size(&self) -> u64 {
@@ -145,26 +173,22 @@ impl Nbd {
     /// Sends a request, and gives `chunk` the type and the length of each chunk of the reply that carries something.
     fn ask(
         &self,
-        (flags, command): (u16, u16),
+        request: (u16, u16),
         range: Range<u64>,
-        data: &[u8],
         mut chunk: impl FnMut(&mut Stream, u16, u32) -> io::Result<()>,
     ) -> io::Result<()> {
-        let stream = &mut *self.stream.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut exchange = || {
-            let length = u32::try_from(range.end - range.start).map_err(io::Error::other)?;
-            let header =
-                [&command::MAGIC.to_be_bytes()[..], &flags.to_be_bytes(), &command.to_be_bytes(), &[0; 8]];
-            stream.get_mut().write_all(
-                &[&header.concat()[..], &range.start.to_be_bytes(), &length.to_be_bytes()].concat(),
-            )?;
-            stream.get_mut().write_all(data)?;
-            if command == command::DISCONNECT { Ok(()) } else { read_reply(stream, &mut chunk) }
-        };
-        let result = exchange();
+        self.exchange(|connection| {
+            connection.await_writes(0)?;
+            connection.send(request, range, &[])?;
+            read_reply(&mut connection.stream, &mut chunk)
+        })
+    }
+
+    fn exchange(&self, steps: impl FnOnce(&mut Connection) -> io::Result<()>) -> io::Result<()> {
+        let connection = &mut *self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         // The rest of a failed reply must not be taken for the next one.
-        result.map_err(|error| {
-            drop(stream.get_ref().shutdown(std::net::Shutdown::Both));
+        steps(connection).map_err(|error| {
+            drop(connection.stream.get_ref().shutdown(std::net::Shutdown::Both));
             match error.kind() {
                 io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
                     io::Error::other("its QEMU has ended")
@@ -177,7 +201,7 @@ impl Nbd {
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let mut is_filled = false;
         let range = offset..offset + buffer.len() as u64;
-        self.ask((command::DO_NOT_FRAGMENT, command::READ), range, &[], |stream, kind, length| {
+        self.ask((command::DO_NOT_FRAGMENT, command::READ), range, |stream, kind, length| {
             if kind != reply::DATA
                 || length as usize != buffer.len() + 8
                 || take(stream)? != offset.to_be_bytes()
@@ -190,14 +214,19 @@ impl Nbd {
         if is_filled { Ok(()) } else { Err(garbled()) }
     }
 
+    /// It does not wait for the server's answer, so a later call may fail in its place. Writes must not overlap.
     pub fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
-        self.ask((0, command::WRITE), offset..offset + data.len() as u64, data, |_, _, _| Err(garbled()))
+        self.exchange(|connection| {
+            connection.await_writes(WRITES_UNDER_WAY - 1)?;
+            connection.unanswered_writes += 1;
+            connection.send((0, command::WRITE), offset..offset + data.len() as u64, data)
+        })
     }
 
-    /// Flushes what has been written, and hangs up.
+    /// Waits for every write, flushes, and hangs up.
     pub fn finish(&self) -> io::Result<()> {
-        self.ask((0, command::FLUSH), 0..0, &[], |_, _, _| Err(garbled()))?;
-        self.ask((0, command::DISCONNECT), 0..0, &[], |_, _, _| Ok(()))
+        self.ask((0, command::FLUSH), 0..0, |_, _, _| Err(garbled()))?;
+        self.exchange(|connection| connection.send((0, command::DISCONNECT), 0..0, &[]))
     }
 
     /// Where the disk may hold anything but zeros, widened to multiples of `unit`.
@@ -225,7 +254,7 @@ impl Nbd {
         while offset < self.size {
             let asked = offset..self.size.min(offset + LONGEST_STATUS_REQUEST);
             let mut extents = Vec::new();
-            self.ask((0, command::BLOCK_STATUS), asked.clone(), &[], |stream, kind, length| {
+            self.ask((0, command::BLOCK_STATUS), asked.clone(), |stream, kind, length| {
                 let data = take_up_to(stream, length, LONGEST_STATUS_REPLY)?;
                 let (id, rest) =
                     data.split_first_chunk().filter(|_| kind == reply::BLOCK_STATUS).ok_or_else(garbled)?;
