@@ -24,3 +24,4 @@ pub mod user;
 pub mod validate;
 pub mod vm_backup;
 pub mod volume;
+mod waiting;

@@ -1,15 +1,14 @@
 //! `snapshot create`, `list`, `revert` and `delete`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use hostler_api::wire::{NewSnapshot, RevertOptions, SnapshotView};
 use hostler_client::workflows::snapshots;
-use hostler_client::{Client, parse_duration, paths};
+use hostler_client::{Client, paths};
 use hostler_model::assigned::Verb;
 use hostler_model::problem::list;
 use hostler_model::value::Name;
 
+use super::waiting::Waiting;
 use crate::terminal::Terminal;
 use crate::terminal::consent::with_consent;
 use crate::terminal::output::{self, Format, note};
@@ -50,16 +49,6 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Waiting {
-    /// Return once the scheduler has accepted it
-    #[arg(long)]
-    no_wait: bool,
-    /// How long to wait; the work goes on afterwards
-    #[arg(long, default_value = "10m", value_parser = parse_duration)]
-    timeout: Duration,
 }
 
 impl Waiting {

@@ -1,13 +1,12 @@
 //! `undelete`, `trash list` and `trash empty`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use hostler_api::wire::{Deletion, Target, TrashView, Undeletion};
+use hostler_client::paths;
 use hostler_client::workflows::{Watch, changes};
-use hostler_client::{parse_duration, paths};
 use hostler_model::value::Name;
 
+use super::waiting::Waiting;
 use crate::terminal::Terminal;
 use crate::terminal::consent::with_consent;
 use crate::terminal::output::{self, Format, note};
@@ -45,16 +44,6 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Waiting {
-    /// Return once the scheduler has accepted it
-    #[arg(long)]
-    no_wait: bool,
-    /// How long to wait; the work goes on afterwards
-    #[arg(long, default_value = "5m", value_parser = parse_duration)]
-    timeout: Duration,
 }
 
 pub async fn undelete(Undelete::Volume { name, new_name, waiting }: &Undelete) -> Result<()> {
