@@ -30,7 +30,7 @@ impl Abandoned {
     }
 
     fn find_in(folder: &Path, vm: Id) -> Option<Self> {
-        let file = folder.join(format!("{}.xml", domain_name(vm)));
+        let file = daemon::status_file(folder, &domain_name(vm));
         let status = fs::read_to_string(&file).ok()?;
         let written = |file: &Path| fs::metadata(file).and_then(|file| file.modified()).ok();
         let was_loaded = written(&file)? < written(&folder.join(DAEMON_FILE))?;
@@ -66,7 +66,7 @@ mod tests {
     fn only_a_launch_from_before_the_daemon_is_abandoned_and_it_causes_one_restart() {
         let folder = tempfile::tempdir().unwrap();
         let vm = Id(uuid::Uuid::from_u128(1));
-        let file = folder.path().join(format!("{}.xml", domain_name(vm)));
+        let file = daemon::status_file(&folder, &domain_name(vm));
         let launch = |pid| {
             let status = format!("<domstatus state='paused' pid='{pid}'>\n  <vcpu id='0' pid='0'/>\n");
             fs::write(&file, status).unwrap();

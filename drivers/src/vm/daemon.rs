@@ -2,7 +2,7 @@
 //! the restart. This is the last resort, for states that the daemon is left in when it dies and that no call ends.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -13,6 +13,10 @@ pub(super) const STATUSES: &str = "/run/libvirt/qemu";
 /// The daemon writes its process id here before it loads any status.
 pub(super) const DAEMON_FILE: &str = "driver.pid";
 const DAEMONS: [&str; 2] = ["libvirtd", "virtqemud"];
+
+pub(super) fn status_file(statuses: impl AsRef<Path>, domain: &str) -> PathBuf {
+    statuses.as_ref().join(format!("{domain}.xml"))
+}
 
 pub(super) fn rewrite_status(file: &Path, status: &str) -> Result<(), String> {
     // The copy keeps the mode, as a status holds the VNC password.

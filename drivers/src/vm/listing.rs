@@ -11,7 +11,7 @@ use virt::domain::Domain;
 use virt::error::Error;
 use virt::sys;
 
-use super::daemon::STATUSES;
+use super::daemon::{STATUSES, status_file};
 use super::domain::child;
 use super::{RunState, describe, is_gone, raw};
 
@@ -39,7 +39,7 @@ pub(super) fn describe_all(
 
 /// `None` if libvirtd keeps no status that can be read.
 fn from_status(handle: &Domain) -> Option<Described> {
-    let status = std::fs::read_to_string(format!("{STATUSES}/{}.xml", handle.get_name().ok()?)).ok()?;
+    let status = std::fs::read_to_string(status_file(STATUSES, &handle.get_name().ok()?)).ok()?;
     let xml = domain_in(&status)?.to_owned();
     Some(match handle.get_state() {
         Ok((state, reason)) => Ok(RunState::new(state, reason).map(|state| (xml, state))),

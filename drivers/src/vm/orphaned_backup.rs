@@ -4,7 +4,7 @@
 //! the other cannot abort the job, and refuses every later backup and migration of the domain. QEMU may also have begun to
 //! copy into scratch files that libvirt knows nothing of.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hostler_model::value::Id;
@@ -23,7 +23,7 @@ const BEGINNING: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(50);
 
 fn status_file(vm: Id) -> PathBuf {
-    Path::new(daemon::STATUSES).join(format!("{}.xml", domain_name(vm)))
+    daemon::status_file(daemon::STATUSES, &domain_name(vm))
 }
 
 /// The domain's status, if that has a backup job and no description of it.
