@@ -8,6 +8,7 @@ mod failover;
 mod guests;
 mod host;
 mod install;
+mod kvm;
 mod outage;
 mod site;
 #[path = "../support/mod.rs"]

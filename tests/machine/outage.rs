@@ -1,4 +1,4 @@
-//! NFS servers that refuse, and one that goes away. The guests here run under KVM.
+//! NFS servers that refuse, and one that goes away.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::site::{Cpu, NFS_SERVER, SHARE, Site, idle_vm};
 
 #[test]
 fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
-    let site = Site::with_cluster(Cpu::WithKvm, "");
+    let site = Site::with_cluster(Cpu::Plain, "");
     let (hv1, nas) = (&site.hv1, &site.hv2);
     site.serve_nfs();
     for (export, cause) in [("/srv/none", "correct `url`"), ("/srv/roots", "give its folder to uid")] {
@@ -22,7 +22,6 @@ fn a_stopped_nfs_server_holds_up_only_what_is_on_it() {
     hv1.realize("spec: [{type: vm, name: db, vcpus: 1, memory: 192m, volumes: [{type: volume/nfs, size: 64m, image: guest.qcow2}]}]");
     let vm = hv1.id("vm", "db");
     let qemu = hv1.qemu_of(&vm);
-    hv1.sh(&format!("ls -l /proc/{qemu}/fd | grep kvm-vcpu"));
     // The guest is still booting, so its QEMU is left with a read that never ends.
     // nfsdcld would spin on the pipe that the server has closed.
     nas.sh("systemctl stop nfs-server nfsdcld");

@@ -131,7 +131,9 @@ fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> BootedHost 
         "-accel",
         "tcg",
     ]);
-    qemu.args(["-smp", "2", "-m", "6G", "-kernel"])
+    // With two CPUs, a kernel on emulated AMD-V now and then panics in a vCPU's thread.
+    let cpus = if matches!(cpu, Cpu::WithKvm) { "1" } else { "2" };
+    qemu.args(["-smp", cpus, "-m", "6G", "-kernel"])
         .arg(image.join("kernel"))
         .arg("-initrd")
         .arg(image.join("initrd"));
