@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, backup, console, events, inventory, look, moves, node, plan, power, run, snapshot, token, trash,
-    user, validate, volume,
+    apply, backup, console, events, exec, inventory, look, moves, node, plan, power, run, snapshot, token,
+    trash, upgrade, user, validate, volume,
 };
 use crate::terminal::output;
 
@@ -52,6 +52,11 @@ pub enum Command {
     Stop(power::Args),
     /// Shut VMs down and start them again, which applies their pending changes
     Restart(power::Args),
+    /// Move VMs to the newest virtual hardware
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Run a command in a VM through its guest agent, and exit as that does
+    Exec(exec::Args),
     /// Type at a VM's serial port; Ctrl-] leaves
     Console(console::ConsoleArgs),
     /// Print what a VM has written to its serial port
@@ -127,6 +132,13 @@ pub enum InternalCommand {
     /// Do one job in a backup repository, for the agent
     #[cfg(feature = "agent")]
     AgentWorker,
+    /// Freeze a guest's file systems until the input closes, for the agent
+    #[cfg(feature = "agent")]
+    GuestFreezer {
+        libvirt_uri: String,
+        vm: hostler_model::value::Id,
+        creation: hostler_model::value::Creation,
+    },
     /// Be the first process of a lab's host
     #[cfg(feature = "agent")]
     LabInit {

@@ -18,8 +18,8 @@ use hostler_client::{block_on, paths};
 
 use cli::{Cli, Command, InternalCommand};
 use commands::{
-    apply, backup, console, daemon, events, inventory, look, moves, node, plan, power, run, snapshot, token,
-    trash, user, validate, volume,
+    apply, backup, console, daemon, events, exec, inventory, look, moves, node, plan, power, run, snapshot,
+    token, trash, upgrade, user, validate, volume,
 };
 #[cfg(feature = "agent")]
 use commands::{doctor, lab};
@@ -40,6 +40,10 @@ fn run_internal(command: InternalCommand) -> Result<()> {
         InternalCommand::HostShutdown => daemon::host_shutdown(),
         #[cfg(feature = "agent")]
         InternalCommand::AgentWorker => Ok(hostler_agent::work()?),
+        #[cfg(feature = "agent")]
+        InternalCommand::GuestFreezer { libvirt_uri, vm, creation } => {
+            Ok(hostler_agent::run_freezer(&libvirt_uri, vm, creation)?)
+        }
         #[cfg(feature = "agent")]
         InternalCommand::LabInit { dir, host } => hostler_lab::run_host(&dir, &host),
         #[cfg(feature = "agent")]
@@ -64,6 +68,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Start(args) => block_on(power::run(Switch::Start, &args)),
         Command::Stop(args) => block_on(power::run(Switch::Stop, &args)),
         Command::Restart(args) => block_on(power::run(Switch::Restart, &args)),
+        Command::Upgrade(command) => block_on(upgrade::run(&command)),
+        Command::Exec(args) => return block_on(exec::run(&args)),
         Command::Console(args) => block_on(console::console(&args)),
         Command::Logs(args) => block_on(console::logs(&args)),
         Command::Vnc(args) => block_on(console::vnc(&args)),

@@ -46,16 +46,17 @@ impl Site {
         let requests = vec![
             request("local", &[&vlan("front", 100, ""), &roaming_vm("local", 50, &["file"], extras)]),
             request("shared", &[&roaming_vm("shared", 51, &["nfs"], "")]),
+            request("uefi", &[&roaming_vm("uefi", 52, &["nfs"], "firmware: uefi").replace("192m", "256m")]),
             request("behind", &[NAT, &idle_vm("behind", "node2", forwarded)]),
             request(
                 "off",
                 &[&idle_vm("off", "node2", "status: poweroff, volumes: [{size: 8m, protect: true}]")],
             ),
         ];
-        for on_node1 in &requests[..2] {
+        for on_node1 in &requests[..3] {
             lab.realize_on_node1(on_node1);
         }
-        for on_node2 in &requests[2..] {
+        for on_node2 in &requests[3..] {
             lab.realize(on_node2);
         }
         let writers = ["local", "shared"].map(|vm| Writer::start(&lab, vm, "vdb"));
@@ -171,6 +172,30 @@ fn upgrade_in_order(hosts: [&str; 3]) {
         Guest::of(lab, "local").sh("dd if=/dev/vdb bs=1M skip=8 count=1 status=none | head -c 6"),
         "before"
     );
+    check_hardware_is_kept_until_asked(lab, new);
+}
+
+/// A UEFI guest keeps its variables when they move beside its volume, and its devices until it is upgraded.
+fn check_hardware_is_kept_until_asked(lab: &Lab, new: &Terminal) {
+    let devices = || Guest::of(lab, "uefi").sh("cat /sys/bus/pci/devices/*/device | xargs");
+    let restart = || new.run(&["restart", "uefi", "--wait"]).ok();
+    let before = devices();
+    assert_eq!(new.get("vm", "uefi")["failover"]["possible"], false);
+    // The firmware leaves the end of its file alone.
+    lab.sh("node1", "printf kept | dd of=$(echo $HOSTLER_STATE_DIR/vms/*/uefi-variables.fd) bs=1 seek=262144 conv=notrunc");
+    restart();
+    assert_eq!(devices(), before);
+    lab.sh("node1", "grep -aq kept /run/lab/share/*/*.firmware/uefi-variables.fd");
+    until("it could fail over", || new.get("vm", "uefi")["failover"]["possible"] == true);
+
+    new.run(&["upgrade", "vm", "uefi"]).ok();
+    until("its hardware is pending", || {
+        new.get("vm", "uefi")["pending"] == serde_json::json!(["cpu_model", "hardware"])
+    });
+    assert_eq!(devices(), before);
+    restart();
+    assert_ne!(devices(), before);
+    lab.until_answers("operator", "10.0.0.52");
 }
 
 #[test]

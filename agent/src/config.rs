@@ -1,9 +1,11 @@
 //! The agent's settings, `agent.toml`, and where it keeps things.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
+use hostler_drivers::pci;
 use hostler_model::assigned::Vm;
 use hostler_model::node::Capacity;
 use hostler_model::value::{ByteSize, Creation, Id, VlanSet};
@@ -36,6 +38,8 @@ pub struct Config {
     pub capacity: CapacityOverride,
     pub reserve: Reserve,
     pub overcommit: Overcommit,
+    /// The PCI devices that guests may be given, by class.
+    pub devices: BTreeMap<String, Vec<pci::Selector>>,
 }
 
 /// What is kept for the host itself.
@@ -128,6 +132,7 @@ impl Default for Config {
             capacity: CapacityOverride::default(),
             reserve: Reserve::default(),
             overcommit: Overcommit::default(),
+            devices: BTreeMap::new(),
         }
     }
 }
@@ -180,7 +185,7 @@ impl Folders {
         self.0.join("cache")
     }
 
-    /// Holds the VM's serial log and its UEFI variables.
+    /// Holds the VM's serial log and its cloud-init seed, and any firmware state that is beside no volume.
     pub fn of_vm(&self, vm: &Vm) -> PathBuf {
         self.of_creation(vm.id, vm.creation)
     }

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use crate::execute::{self, Executor};
 use crate::link::SchedulerLink;
 use crate::notifier::Notifier;
-use crate::observe::{facts, meter};
+use crate::observe::{facts, guest_agents, meter};
 use crate::plan::Setup;
 use crate::reconcile::{Event, Outputs, Reconciler};
 use crate::services::Services;
@@ -48,6 +48,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         netlink: Netlink::open()?,
         images: facts::image_folders(&config, &folders),
         failures: AtomicU64::default(),
+        quiesced: Default::default(),
         setup: Setup {
             account: Account::named(&config.qemu_user)?,
             shutdown_timeout: Duration::from_secs(config.shutdown_timeout_seconds.into()),
@@ -75,6 +76,11 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         execute::wiring::keep(networks, outputs.wiring.subscribe(), Notifier::new(&queue, Event::Wiring)),
         execute::mounts::sweep(outputs.mounts.subscribe()),
         meter::keep(&services, outputs.guests.subscribe(), measured),
+        guest_agents::watch(
+            services.clone(),
+            outputs.guests.subscribe(),
+            Notifier::new(&queue, Event::GuestAddresses)
+        ),
         link.poll(Arc::new(Calls::new(services.clone(), node))),
         link.report(outputs.reports.subscribe(), usage),
         Reconciler::new(services.clone(), executor, node, desired, is_second_host, &queue, outputs)

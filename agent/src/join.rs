@@ -24,6 +24,8 @@ pub struct JoinOptions {
 /// This host's place in a cluster.
 pub struct Member {
     pub id: Id,
+    /// What the scheduler has warned of, if the host has joined just now.
+    pub warnings: Vec<String>,
     client: Client,
 }
 
@@ -34,7 +36,7 @@ impl Member {
         if Fingerprint::of_certificate(&credentials.ca)? != ca {
             return Err(AgentError::OtherCluster(folders.private()));
         }
-        let member = Self { id, client: Client::new(&credentials)? };
+        let member = Self { id, warnings: Vec::new(), client: Client::new(&credentials)? };
         match member.status().await {
             Err(error) if error.code() == Some(ErrorCode::Unauthenticated) => Ok(None),
             // Its agent renews a certificate that has expired.
@@ -86,7 +88,7 @@ pub async fn join(
         ClientConfig { servers: token.servers.clone(), ca: reply.ca, certificate: reply.certificate, key };
     credentials.save(&folders.identity())?;
     remove(&pending)?;
-    Ok(Member { id: reply.id, client: Client::new(&credentials)? })
+    Ok(Member { id: reply.id, warnings: reply.warnings, client: Client::new(&credentials)? })
 }
 
 /// Why this host cannot run guests until someone changes it, if that can be told without its agent.

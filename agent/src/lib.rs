@@ -8,8 +8,8 @@
 //! | [`stored`] | keeps what must survive a reboot: the assignment, the ledger of moves, the node's identity | |
 //! | [`plan`] | decides the next steps from desired and observed state. It is pure | |
 //! | `jobs` | does the work in backup repositories | a child process for each job, and a task that follows it |
-//! | `observe` | looks at the host | a thread for each probe, and the meter |
-//! | `streams` | carries bytes: consoles, logs, imports, exports and migrations | one for each stream, and the migration listener |
+//! | `observe` | looks at the host | a thread for each probe, the meter, and one for each guest agent |
+//! | `streams` | carries bytes: consoles, logs, commands in guests, imports, exports and migrations | one for each stream, and the migration listener |
 //! | `execute` | carries out the plan through the drivers | one for each action and each download, the wiring, and the mounts |
 //! | `link` | talks to the scheduler | the long poll, and the heartbeat |
 //!
@@ -21,6 +21,7 @@ mod daemon;
 pub mod doctor;
 mod error;
 mod execute;
+mod freeze;
 mod jobs;
 mod join;
 mod link;
@@ -37,6 +38,7 @@ mod threads;
 pub use config::{CapacityOverride, Config, Folders, Reserve};
 pub use daemon::run;
 pub use error::AgentError;
+pub use freeze::run_freezer;
 pub use jobs::work;
 pub use join::{JoinOptions, Member, join, lasting_fault};
 pub use shutdown::stop_guests;

@@ -1,6 +1,8 @@
 //! What every task of a running agent shares.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hostler_api::Address;
 use hostler_drivers::network::Netlink;
@@ -23,4 +25,16 @@ pub struct Services {
     pub ledger: Ledger,
     /// How many steps have failed.
     pub failures: AtomicU64,
+    pub quiesced: QuiescedTasks,
+}
+
+/// The numbers of the tasks whose snapshot was taken of a frozen guest. A restart of the agent forgets them, and such a
+/// snapshot then counts as not quiesced.
+#[derive(Default)]
+pub struct QuiescedTasks(Mutex<BTreeSet<u64>>);
+
+impl QuiescedTasks {
+    pub fn lock(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }

@@ -25,7 +25,7 @@ pub fn stop_guests(config: &Config) -> Result<(), Fault> {
             .map(|all| all.into_iter().filter(|domain| domain.mark.is_some()).collect::<Vec<_>>())
     };
     let operate = |domain: &Domain, operation| {
-        domain.mark.map_or(Ok(()), |mark| libvirt.operate(domain.id, mark, &operation))
+        domain.mark.map_or(Ok(()), |mark| libvirt.operate(domain.id, mark, &operation, None))
     };
     let (guests, is_over) = (ours()?, AtomicBool::new(false));
     let deadline = Instant::now() + Duration::from_secs(config.shutdown_timeout_seconds.into());
@@ -41,6 +41,7 @@ pub fn stop_guests(config: &Config) -> Result<(), Fault> {
                     RunState::PausedByDisk => {
                         operate(guest, Operation::Recover { shared: guest.disks.clone() })
                     }
+                    RunState::Panicked => operate(guest, Operation::Destroy),
                     // Only the agent could tell whether another node has it.
                     _ if guest.is_held || guest.state == RunState::Migrating => {
                         operate(guest, Operation::Destroy)

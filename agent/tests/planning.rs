@@ -49,6 +49,7 @@ impl Node {
             }),
             name: String::new(),
             free_ports: (0..8).collect(),
+            hardware: Default::default(),
             state: RunState::Running,
             is_held: false,
             vcpus: vm.hardware.vcpus,
@@ -67,6 +68,8 @@ impl Node {
             open_taps: [tap].into(),
             shut_down: Default::default(),
             at_quota: Default::default(),
+            panics: Default::default(),
+            devices: Vec::new(),
         };
         let observed = Observed {
             hypervisor: Some(Ok(hypervisor)),

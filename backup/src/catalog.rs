@@ -27,6 +27,7 @@ pub mod tag {
     pub const SIZE: &str = "size";
     pub const READ: &str = "read";
     pub const STORED: &str = "stored";
+    pub const QUIESCED: &str = "quiesced";
 }
 
 /// A damaged backup's id, and the cause.
@@ -105,6 +106,7 @@ impl Repository {
             size_bytes: tag_of(&snapshot, tag::SIZE)?,
             read_bytes: tag_of(&snapshot, tag::READ)?,
             stored_bytes: tag_of(&snapshot, tag::STORED)?,
+            quiesced: tag_of(&snapshot, tag::QUIESCED).unwrap_or_default(),
             damaged: false,
         };
         snapshot.tags.contains(OURS).then_some(Backup { snapshot, view })

@@ -4,6 +4,7 @@
 //! README                          how to get a disk out with restic alone
 //! disks/NAME/GROUP/BLOCK          one block of a disk, named by its number; a block that is left out is zeros
 //! disks/NAME/size                 the disk's size in bytes
+//! firmware/FILE                   the UEFI variables and the TPM state, if the VM has any
 //! vm.json                         the manifest, with the VM as a request file
 //! ```
 //!
@@ -18,6 +19,7 @@ pub const BLOCKS_PER_GROUP: u64 = 1024;
 
 pub const DISKS: &str = "disks";
 pub const SIZE: &str = "size";
+pub const FIRMWARE: &str = "firmware";
 pub const MANIFEST: &str = "vm.json";
 pub const CLUSTER: &str = "cluster.backup";
 pub const README: &str = "README";

@@ -32,4 +32,4 @@ pub use monitor::Monitor;
 pub use prune::Spared;
 pub use read::{Reader, StoredDisk};
 pub use repository::Repository;
-pub use write::{Disk, DiskToBackUp, Origin, Parent, Writer};
+pub use write::{Disk, DiskToBackUp, Origin, Parent, VmToBackUp, Writer};

@@ -36,6 +36,8 @@ pub struct StoredDisk {
     pub size: ByteSize,
     /// How much of it is not zeros.
     pub data: ByteSize,
+    /// The files of the VM's firmware state that belong beside it, each with its name.
+    pub firmware: Vec<(String, Bytes)>,
     groups: Vec<TreeId>,
     /// What messages call it.
     title: String,
@@ -152,7 +154,12 @@ impl Reader<'_> {
         let disk = manifest.disks.iter().find(|disk| disk.volume == *volume).ok_or_else(missing)?;
         let title = format!("volume \"{volume}\" of backup {:.8}", view.id);
         let look = || {
-            let disks = self.child(Some(self.catalog.find(&view.id)?.snapshot.tree), layout::DISKS)?;
+            let root = Some(self.catalog.find(&view.id)?.snapshot.tree);
+            let firmware_file = |name: &String| {
+                let node = self.child(self.child(root, layout::FIRMWARE)?.subtree, name)?;
+                Ok((name.clone(), self.file(&node)?))
+            };
+            let disks = self.child(root, layout::DISKS)?;
             let folder = self.child(disks.subtree, &disk.folder)?.subtree;
             let folder = folder.ok_or_else(|| Error::Damaged("it is no folder".to_owned()))?;
             let groups: Vec<_> = self.tree(folder)?.iter().filter_map(|node| node.subtree).collect();
@@ -162,6 +169,7 @@ impl Reader<'_> {
             Ok(StoredDisk {
                 size: disk.size,
                 data: ByteSize(data.sum::<Result<u64>>()?),
+                firmware: disk.firmware.iter().map(firmware_file).collect::<Result<_>>()?,
                 groups,
                 title: title.clone(),
             })

@@ -119,13 +119,21 @@ impl Site {
                 volume: disk.name.parse().unwrap(),
                 creation: Creation(disk.creation),
                 disk: Arc::new(disk.clone()),
+                has_firmware: false,
             };
             disk.dirty.clear();
             taken
         };
         let disks: Vec<_> = disks.iter_mut().map(take).collect();
-        let vm = (Id::from_random(4), &"web".parse().unwrap());
-        writer.write_vm(&origin, vm, serde_json::json!({}), &disks, parent.as_ref(), &self.count.to_string())
+        let vm = hostler_backup::VmToBackUp {
+            id: Id::from_random(4),
+            name: &"web".parse().unwrap(),
+            request: serde_json::json!({}),
+            disks,
+            firmware: Default::default(),
+            is_quiesced: false,
+        };
+        writer.write_vm(&origin, vm, parent.as_ref(), &self.count.to_string())
     }
 
     fn restore(&self, backup: &BackupView, volume: &str) -> Result<Vec<u8>, Error> {

@@ -6,9 +6,11 @@
 mod bitmap;
 mod digest;
 mod fault;
+pub mod firmware;
 pub mod heap;
 mod nbd;
 pub mod network;
+pub mod pci;
 pub mod vm;
 pub mod volume;
 

@@ -1,13 +1,24 @@
 //! The XML that libvirt is given. The lab's tests boot it.
 #![cfg(test)]
 
-use hostler_drivers::vm::{Definition, DiskFile, Plug};
-use hostler_model::assigned::{Disk, Goal, Nic, Vm};
+use std::process::Command;
+
+use hostler_drivers::firmware::FirmwareState;
+use hostler_drivers::pci;
+use hostler_drivers::vm::{Definition, DiskFile, Found, Plug, Seed};
+use hostler_drivers::volume::{Account, Pool};
+use hostler_model::assigned::{Disk, Goal, HardwareVersion, Nic, Vm};
+use hostler_model::kinds::Spec;
 use hostler_model::node::Virtualization;
+use hostler_model::request::RequestFile;
 use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 
+fn account() -> Account {
+    Account::named("root").unwrap()
+}
+
 fn definition(text: &str) -> Definition {
-    let disk = Disk { volume: Id::from_random(2), slot: 1 };
+    let disk = Disk { volume: Id::from_random(2), slot: 1, iops: None };
     let mac = MacAddr([0x52, 0, 0, 0, 0, 1]);
     let nic = Nic {
         id: Id::from_random(3),
@@ -16,12 +27,16 @@ fn definition(text: &str) -> Definition {
         mac,
         addresses: vec![[10, 0, 0, 1].into()],
         anti_spoofing: true,
+        bandwidth: None,
     };
     let hardware =
         serde_json::json!({"vcpus": 2, "memory": ByteSize::gib(4), "firmware": "bios", "vnc_password": text});
     Definition {
         is_held: false,
-        boot_disk: 0,
+        firmware_state: FirmwareState::in_vm_folder("/logs".into(), account()),
+        pci_groups: Vec::new(),
+        restored_firmware: None,
+        is_urgent: false,
         seed: None,
         vm: Vm {
             is_kept_running: None,
@@ -35,6 +50,9 @@ fn definition(text: &str) -> Definition {
             boot: Default::default(),
             hardware: serde_json::from_value(hardware).unwrap(),
             machine: "pc-q35-7.2".into(),
+            hardware_version: HardwareVersion::FIRST,
+            cpu_features: Vec::new(),
+            firmware_volume: None,
             ports: Vec::new(),
             cloud_init: None,
             disks: vec![disk],
@@ -55,13 +73,106 @@ fn definition(text: &str) -> Definition {
 /// A change here changes the hardware of VMs that exist.
 #[test]
 fn the_hardware_is_fixed() {
-    insta::assert_snapshot!(definition("web").to_xml());
+    insta::assert_snapshot!(definition("web").to_xml(&Found::default()));
+}
+
+/// The XML of a VM with these fields, as a node with KVM would start it.
+fn profile(version: HardwareVersion, fields: &str, edit: fn(&mut Definition)) -> String {
+    let file = format!("spec: [{{type: vm, name: web, vcpus: 2, memory: 4GiB, {fields}}}]");
+    let Some(Spec::Vm(spec)) =
+        RequestFile::parse(file.as_bytes()).unwrap().requests[0].resources[0].spec.clone()
+    else {
+        panic!("{file} states no VM")
+    };
+    let mut definition = definition("web");
+    definition.vm.hardware_version = version;
+    definition.vm.hardware = spec.hardware;
+    definition.vm.cloud_init = spec.cloud_init;
+    definition.seed = Seed::of(&definition.vm, |_| None);
+    edit(&mut definition);
+    let hardware = &definition.vm.hardware;
+    definition.to_xml(&Found {
+        boot_disk: 0,
+        uefi_code: (hardware.firmware.as_str() == "uefi").then(|| "/firmware/code.fd".into()),
+        cdroms: hardware.cdroms.iter().map(|image| Some(format!("/images/{image}").into())).collect(),
+    })
+}
+
+fn keep_firmware_beside_the_disk(definition: &mut Definition) {
+    let volume = serde_json::json!({
+        "id": Id::from_random(2), "creation": Creation(7), "name": "disk", "size": ByteSize::gib(1), "made": true, "erase": false
+    });
+    let pool = Pool::local("/pool".into(), account());
+    definition.firmware_state = pool.firmware_state(&serde_json::from_value(volume).unwrap());
+}
+
+fn linux() -> String {
+    profile(HardwareVersion::SECOND, "cpu_model: EPYC-Rome", |definition| {
+        definition.vm.machine = "pc-q35-9.0".into();
+        definition.vm.cpu_features.push("ibpb".into())
+    })
+}
+
+fn windows() -> String {
+    profile(
+        HardwareVersion::SECOND,
+        "os: windows, cdroms: [windows.iso], cloud_init: {}",
+        keep_firmware_beside_the_disk,
+    )
+}
+
+fn with_a_gpu_and_room_to_grow(definition: &mut Definition) {
+    let functions = ["3b:00.0", "3b:00.1"].map(|address| address.parse().unwrap()).into();
+    definition.pci_groups.push(pci::Group { functions });
+    definition.disks[0].disk.iops = Some(500);
+}
+
+#[test]
+fn the_second_version_of_the_hardware_is_fixed() {
+    insta::assert_snapshot!(linux());
+}
+
+#[test]
+fn the_hardware_of_windows_is_fixed() {
+    insta::assert_snapshot!(windows());
+}
+
+#[test]
+fn no_disk_has_an_io_thread_where_a_backup_would_crash_qemu() {
+    for machine in ["pc-q35-7.2", "pc-q35-8.2", "pc-q35-noble"] {
+        let xml = profile(HardwareVersion::SECOND, "", |definition| definition.vm.machine = machine.into());
+        assert!(!xml.contains("iothread"), "{xml}");
+    }
+}
+
+#[test]
+fn each_profile_passes_libvirts_schema() {
+    let (first, second) = (HardwareVersion::FIRST, HardwareVersion::SECOND);
+    let emulate = |definition: &mut Definition| definition.virtualization = Virtualization::Emulation;
+    let profiles = [
+        linux(),
+        windows(),
+        profile(first, "", |_| ()),
+        profile(first, "firmware: uefi, cdroms: [a.iso], cloud_init: {}", |_| ()),
+        profile(second, "cpu_model: x86-64-v3", emulate),
+        profile(second, "os: windows, cpu_model: host-passthrough", emulate),
+        profile(second, "os: windows, firmware: bios, disk_bus: virtio, nic_model: virtio", |_| ()),
+        profile(second, "tpm: true, cpu_model: x86-64-v4, cdroms: [a.iso, b.iso, c.iso, d.iso]", |_| ()),
+        profile(second, "max_vcpus: 8, max_memory: 16GiB, cloud_init: {}", with_a_gpu_and_room_to_grow),
+    ];
+    for xml in profiles {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &xml).unwrap();
+        let checked = Command::new("virt-xml-validate").arg(file.path()).arg("domain").output();
+        let checked = checked.expect("virt-xml-validate is not installed; run these tests with scripts/test");
+        assert!(checked.status.success(), "{}\n{xml}", String::from_utf8_lossy(&checked.stderr));
+    }
 }
 
 #[test]
 fn users_text_stays_text() {
     let text = "\"'/><x a='&amp;]]>名";
-    let xml = definition(text).to_xml();
+    let xml = definition(text).to_xml(&Found::default());
     let document = roxmltree::Document::parse(&xml).unwrap();
     let find = |name| document.descendants().find(|node| node.has_tag_name(name));
     assert_eq!(find("title").unwrap().text(), Some(text));

@@ -33,6 +33,10 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "VM {{ $labels.vm }} is {{ $labels.phase }}."}
+      - alert: HostlerGuestPanicked
+        expr: increase(hostler_vm_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The guest of VM {{ $labels.vm }} has panicked, and was restarted."}
       - alert: HostlerResourceFailed
         expr: hostler_resources_failed > 0
         for: 5m

@@ -14,7 +14,7 @@ use crate::jobs::Job;
 use crate::kinds::volume::as_share;
 use crate::kinds::{CloudInit, Hardware, Image, Location, PortForward, ShareSource, Subnet};
 use crate::perimeter::Perimeter;
-use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name};
+use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, is_default};
 
 /// Everything that one node should hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +134,14 @@ pub struct Vm {
     #[serde(flatten)]
     pub hardware: Hardware,
     pub machine: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hardware_version: HardwareVersion,
+    /// The features that its CPU has beyond those of its model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_features: Vec<String>,
+    /// The volume beside which its UEFI variables and TPM state are kept. Without one, they are in the VM's own folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware_volume: Option<Id>,
     /// The disks are in boot order.
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,
@@ -142,6 +150,24 @@ pub struct Vm {
     pub ports: Vec<PortForward>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_init: Option<CloudInit>,
+}
+
+/// Numbers the set of devices that a VM has without asking for them. A VM keeps its version until it is upgraded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct HardwareVersion(pub u8);
+
+impl HardwareVersion {
+    pub const FIRST: Self = Self(1);
+    /// It adds the guest agent's port, a tablet, CD-ROM drives, timers, an I/O thread, several queues for each NIC, free page
+    /// reporting, a panic device and a watchdog.
+    pub const SECOND: Self = Self(2);
+}
+
+impl Default for HardwareVersion {
+    fn default() -> Self {
+        Self::FIRST
+    }
 }
 
 /// Restarts are counted, so that each happens once however often it is heard of.
@@ -217,6 +243,8 @@ pub struct Disk {
     pub volume: Id,
     /// The PCIe port, counted from 0, that the device keeps for as long as it is attached.
     pub slot: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iops: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,6 +255,9 @@ pub struct Nic {
     pub mac: MacAddr,
     pub addresses: Vec<Ipv4Addr>,
     pub anti_spoofing: bool,
+    /// The most that may pass in a second, in each direction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth: Option<ByteSize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

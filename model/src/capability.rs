@@ -19,6 +19,16 @@ keyword! {
         Trash = "trash",
         /// It does the work in backup repositories, and knows the dirty bitmaps that backups leave in a volume.
         Backups = "backups",
+        /// It knows the second version of the virtual hardware, CD-ROMs, PCI devices, CPU levels, and limits on disks and NICs.
+        Guests = "guests",
+        /// It keeps a VM's UEFI variables and TPM state beside a volume. That needs libvirt 9.0.
+        FirmwareState = "firmware_state",
+    }
+}
+
+impl Capability {
+    pub fn when(self, is_needed: bool) -> Capabilities {
+        if is_needed { self.into() } else { Capabilities::NONE }
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod assigned;
 pub mod capability;
+pub mod cpu;
 pub mod disk;
 pub mod document;
 pub mod fields;

@@ -12,6 +12,12 @@ pub const NAME_CHARS: usize = 253;
 pub const VM_VOLUMES: usize = 24;
 /// NICs on one VM.
 pub const VM_NICS: usize = 16;
+/// The `max_memory` of one VM. With the room for its slots and for PCI devices, it fits in 40 bits of address.
+pub const MAX_MEMORY: crate::value::ByteSize = crate::value::ByteSize::gib(768);
+/// CD-ROMs in one VM.
+pub const VM_CDROMS: usize = 4;
+/// PCI devices that are passed through to one VM.
+pub const VM_DEVICES: u32 = 8;
 /// Virtual CPUs of one VM: the most that a q35 machine addresses without an IOMMU.
 pub const VCPUS: u32 = 255;
 /// Addresses on one NIC.

@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::capability::Capabilities;
+use crate::cpu::Cpu;
 use crate::kinds::HostPort;
-use crate::kinds::vm::PORTABLE_CPU;
+use crate::kinds::vm::DeviceCounts;
 use crate::value::{Arch, ByteSize, Id, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
@@ -73,34 +74,6 @@ pub struct Mtus {
     pub flat: BTreeMap<String, u32>,
 }
 
-/// What a node's processor offers guests, as libvirt names it. Each list is of words, in one string since a
-/// scheduler keeps thousands.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Cpu {
-    pub vendor: String,
-    /// Empty under emulation, where the host's own have no say.
-    pub features: String,
-    /// The named models that it can run.
-    pub models: String,
-}
-
-impl Cpu {
-    pub fn has(&self, feature: &str) -> bool {
-        self.features.split(' ').any(|own| own == feature)
-    }
-
-    /// Whether this CPU is known to be unable to run a VM's `cpu_model`.
-    pub fn cannot_run(&self, model: &str) -> bool {
-        let is_named = !matches!(model, "host-model" | "host-passthrough" | PORTABLE_CPU);
-        is_named && !self.models.is_empty() && !self.runs(model)
-    }
-
-    pub fn runs(&self, model: &str) -> bool {
-        self.models.split(' ').any(|own| own == model)
-    }
-}
-
 keyword! {
     /// How a node runs guests.
     Virtualization, "virtualization" {
@@ -148,6 +121,12 @@ pub struct Facts {
     pub migration_port: Option<u16>,
     /// It has UEFI firmware for guests.
     pub uefi: bool,
+    /// It has such firmware with Secure Boot, and with Microsoft's certificates.
+    pub secure_boot: bool,
+    /// It can give a guest a TPM.
+    pub tpm: bool,
+    /// The PCI devices that it offers to guests, whether or not one has them now.
+    pub devices: DeviceCounts,
     /// The link that VLANs are tagged on.
     pub uplink: Option<String>,
     pub allowed_vlans: VlanSet,
@@ -190,6 +169,9 @@ impl Default for Facts {
             cpu: Cpu::default(),
             migration_port: None,
             uefi: false,
+            secure_boot: false,
+            tpm: false,
+            devices: DeviceCounts::new(),
             uplink: None,
             allowed_vlans: VlanSet::all(),
             host_vlans: VlanSet::default(),

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use hostler_model::node::Capacity;
 
 use crate::demand::{Demand, Work};
+use crate::devices::FreeDevices;
 use crate::fleet::{Fleet, Nodes, Slot};
 use crate::snapshot::{Node, Snapshot};
 use crate::tally::Tally;
@@ -50,6 +51,7 @@ pub(crate) struct Board<'a> {
     pub order: Vec<usize>,
     pub tallies: Vec<Tally<'a>>,
     pub free: Vec<Capacity>,
+    pub devices: FreeDevices<'a>,
     pub moves: Vec<Move>,
     /// The best nodes have led to a dead end, so a VM now goes only where the VMs that must be near it fit too.
     pub is_cautious: bool,
@@ -89,6 +91,7 @@ impl<'a> Board<'a> {
             order,
             tallies,
             free: fleet.free.clone(),
+            devices: FreeDevices::new(fleet, snapshot, works),
             moves: Vec::new(),
             is_cautious: false,
         };
@@ -175,6 +178,7 @@ impl<'a> Board<'a> {
     }
 
     fn mark(&mut self, Move { class, slot }: Move, is_added: bool) {
+        self.devices.reserve(self.classes[class].demand, slot, is_added);
         for tally in self.classes[class].ties.marks.iter() {
             self.tallies[*tally].count(slot, is_added);
         }
@@ -216,10 +220,11 @@ impl<'a> Board<'a> {
         })
     }
 
-    /// Whether the node has the room, and the right neighbours.
+    /// Whether the node has the room, the devices, and the right neighbours.
     #[inline]
     pub fn allows(&self, next: Move, is_hopeful: bool) -> bool {
         self.free[next.slot].holds(self.classes[next.class].demand.needs)
+            && self.devices.lacking(self.classes[next.class].demand, next.slot).is_none()
             && self.conflict(next, is_hopeful).is_none()
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hostler_model::kinds::vm::{PORTABLE_CPU, PORTABLE_FEATURES};
+use hostler_model::cpu;
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::problem::list;
 
@@ -18,7 +18,7 @@ pub(crate) enum Unlike<'a> {
 }
 
 /// Splits `pc-q35-7.2` or `pc-q35-rhel9.4.0` into its prefix and the numbers of its version.
-fn version(machine: &str) -> (&str, Vec<u32>) {
+pub(crate) fn version(machine: &str) -> (&str, Vec<u32>) {
     let family = machine.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     (family, machine[family.len()..].split('.').filter_map(|part| part.parse().ok()).collect())
 }
@@ -38,16 +38,23 @@ pub(crate) fn compare<'a>(needs: Processor<'a>, to: &Facts) -> Option<Unlike<'a>
     if needs.is_live && virtualization == Some(Virtualization::Kvm) && cpu.vendor != to.cpu.vendor {
         return Some(Unlike::Vendor(&cpu.vendor));
     }
-    let features = match needs.model {
-        PORTABLE_CPU => PORTABLE_FEATURES.to_vec(),
+    let mut features = match needs.model {
+        model if let Some(features) = cpu::level(model) => {
+            if to.cpu.features.is_empty() && to.cpu.cannot_run(model) {
+                return Some(Unlike::Model(model));
+            }
+            features
+        }
         "host-model" | "host-passthrough" if !needs.is_live => Vec::new(),
         "host-model" | "host-passthrough" if cpu.vendor != to.cpu.vendor => {
             return Some(Unlike::Vendor(&cpu.vendor));
         }
         "host-model" | "host-passthrough" => cpu.features.split_whitespace().collect(),
         // The source may run a model that it does not list, and then the lists say nothing.
-        model => return (cpu.runs(model) && !to.cpu.runs(model)).then_some(Unlike::Model(model)),
+        model if cpu.runs(model) && !to.cpu.runs(model) => return Some(Unlike::Model(model)),
+        _ => Vec::new(),
     };
+    features.extend(needs.features.iter().map(String::as_str));
     let is_lacking = |feature: &&str| !to.cpu.features.is_empty() && !to.cpu.has(feature);
     let lacking: Vec<_> = features.into_iter().filter(is_lacking).collect();
     (!lacking.is_empty()).then_some(Unlike::Features(lacking))

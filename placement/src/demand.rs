@@ -1,8 +1,11 @@
 //! What placement is asked to place.
 
+use std::collections::BTreeMap;
+
 use hostler_model::capability::Capabilities;
+use hostler_model::cpu::Cpu;
 use hostler_model::kinds::{HostPort, Segment};
-use hostler_model::node::{Capacity, Cpu, Virtualization};
+use hostler_model::node::{Capacity, Virtualization};
 use hostler_model::placement::{Affinity, Annotations};
 use hostler_model::value::{Arch, Id, Labels, Name, Taint};
 
@@ -32,6 +35,10 @@ pub struct Demand<'a> {
     pub capabilities: Capabilities,
     pub arches: Vec<Arch>,
     pub needs_uefi: bool,
+    pub needs_secure_boot: bool,
+    pub needs_tpm: bool,
+    /// How many PCI devices it needs of each class.
+    pub devices: BTreeMap<&'a str, u32>,
     /// The CPU models that its VMs are to be started with.
     pub cpu_models: Vec<&'a str>,
     pub rules: Vec<Rules<'a>>,
@@ -63,6 +70,8 @@ pub struct Departure {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Processor<'a> {
     pub model: &'a str,
+    /// The features that it has beyond those of its model.
+    pub features: &'a [String],
     pub machine: Option<&'a str>,
     /// The guest is running, and has seen the features of the source's CPU.
     pub is_live: bool,
@@ -159,6 +168,9 @@ impl<'a> Work<'a> {
             capabilities,
             arches,
             needs_uefi,
+            needs_secure_boot,
+            needs_tpm,
+            devices,
             cpu_models,
             rules,
             guests,
@@ -173,6 +185,11 @@ impl<'a> Work<'a> {
         let joined = &mut self.demand;
         joined.is_new |= is_new;
         joined.needs_uefi |= needs_uefi;
+        joined.needs_secure_boot |= needs_secure_boot;
+        joined.needs_tpm |= needs_tpm;
+        for (class, count) in devices {
+            *joined.devices.entry(class).or_default() += count;
+        }
         joined.needs = joined.needs + needs;
         joined.capabilities = joined.capabilities | capabilities;
         joined.guests.extend(guests);

@@ -24,6 +24,7 @@ enum Reason<'a> {
     Node(Rejection<'a>),
     Neighbours(Conflict),
     Room(Shortage),
+    Devices { class: &'a str, needs: u32, free: u32, is_offered: bool },
 }
 
 impl<'a> Reason<'a> {
@@ -31,6 +32,12 @@ impl<'a> Reason<'a> {
         let demand = board.classes[class].demand;
         (filter::rejection(demand, &board.fleet.nodes[slot]).map(Self::Node))
             .or_else(|| board.conflict(Move { class, slot }, false).map(Self::Neighbours))
+            .or_else(|| {
+                let class = board.devices.lacking(demand, slot)?;
+                let (needs, free) = (demand.devices[class], board.devices.free(class, slot));
+                let is_offered = board.fleet.nodes[slot].facts.devices.contains_key(class);
+                Some(Self::Devices { class, needs, free, is_offered })
+            })
             .or_else(|| filter::shortage(demand.needs, board.free[slot]).map(Self::Room))
     }
 
@@ -39,6 +46,10 @@ impl<'a> Reason<'a> {
             (Self::Node(a), Self::Node(b)) => a == b,
             (Self::Neighbours(a), Self::Neighbours(b)) => a == b,
             (Self::Room(a), Self::Room(b)) => a.what == b.what,
+            (
+                Self::Devices { class, free, is_offered, .. },
+                Self::Devices { class: other, free: as_free, is_offered: as_offered, .. },
+            ) => (class, free, is_offered) == (other, as_free, as_offered),
             _ => false,
         }
     }
@@ -59,6 +70,12 @@ impl<'a> Reason<'a> {
             }
             (Self::Node(rejection), _) => rejection.to_string(),
             (Self::Neighbours(conflict), _) => conflict_text(board, *conflict),
+            (Self::Devices { class, is_offered: false, .. }, _) => {
+                format!("it offers no device of the class {class}; see `[devices]` in agent.toml")
+            }
+            (Self::Devices { class, needs, free, .. }, _) => {
+                format!("not enough devices of the class {class} (needs {needs}; {free} is free)")
+            }
             (Self::Room(shortage), node) => {
                 let (what, [needs, free]) = (shortage.what, shortage.amounts());
                 match node {

@@ -57,6 +57,8 @@ pub(crate) enum Rejection<'a> {
     Capability(Capability),
     Architecture(Arch),
     NoUefi,
+    NoSecureBoot,
+    NoTpm,
     Selector(&'a str, &'a str),
     NodeAffinity(&'a NodeTerms),
     Taint(&'a Taint),
@@ -116,7 +118,10 @@ fn architecture<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>
 }
 
 fn firmware<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
-    (demand.needs_uefi && !node.facts.uefi).then_some(Rejection::NoUefi)
+    (demand.needs_uefi && !node.facts.uefi)
+        .then_some(Rejection::NoUefi)
+        .or((demand.needs_secure_boot && !node.facts.secure_boot).then_some(Rejection::NoSecureBoot))
+        .or((demand.needs_tpm && !node.facts.tpm).then_some(Rejection::NoTpm))
 }
 
 fn cpu_model<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
@@ -227,11 +232,18 @@ impl fmt::Display for Rejection<'_> {
             Self::NotReady(why) => write!(f, "not ready: {why}"),
             Self::Unreachable => f.write_str("unreachable"),
             Self::Cordoned => f.write_str("cordoned"),
+            Self::Capability(capability @ Capability::FirmwareState) => {
+                write!(f, "it lacks the capability `{capability}`; upgrade its agent, and its libvirt to 9.0")
+            }
             Self::Capability(capability) => {
                 write!(f, "its agent is too old, and lacks the capability `{capability}`; upgrade it")
             }
             Self::Architecture(arch) => write!(f, "architecture is not {arch}"),
             Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
+            Self::NoSecureBoot => {
+                f.write_str("no firmware with Secure Boot (install ovmf, and restart the agent)")
+            }
+            Self::NoTpm => f.write_str("no TPM emulator (install swtpm-tools, and restart the agent)"),
             Self::Selector(key, value) => write!(f, "nodeSelector {key}={value} does not match"),
             Self::NodeAffinity(NodeTerms { terms }) => match terms.as_slice() {
                 [only] if only.is_empty() => {

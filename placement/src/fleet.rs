@@ -3,14 +3,18 @@
 //! The scheduler builds it when placement first asks, keeps it current as room and facts change, and drops it when a
 //! node comes, goes, or gets other labels or taints.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
-use hostler_model::node::{Capacity, Condition};
+use hostler_model::cpu::DefaultCpu;
+use hostler_model::node::{Capacity, Condition, Facts};
 use hostler_model::placement::{NodeTerm, Operator, Requirement};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
+use crate::common::{self, CommonCpus};
 use crate::demand::Demand;
 use crate::scale::Scale;
 use crate::snapshot::Node;
@@ -33,6 +37,7 @@ pub struct Fleet {
     labels: HashMap<String, Label>,
     by_id: HashMap<Id, Slot>,
     by_name: HashMap<Name, Slot>,
+    common_cpus: OnceCell<CommonCpus>,
 }
 
 /// One key's values. The nodes with one value are a domain.
@@ -88,6 +93,7 @@ impl Fleet {
             taints,
             open,
             labels,
+            common_cpus: OnceCell::new(),
         }
     }
 
@@ -97,11 +103,24 @@ impl Fleet {
         let old = &self.nodes[slot];
         let is_indexed_alike = (&old.name, &old.labels, &old.taints, old.facts.vm_overhead)
             == (&node.name, &node.labels, &node.taints, node.facts.vm_overhead);
+        if (old.facts.virtualization, &old.facts.cpu) != (node.facts.virtualization, &node.facts.cpu) {
+            self.common_cpus.take();
+        }
         self.free[slot] = free;
         self.scales[slot] = Scale::new(node.facts.capacity);
         self.open.set(slot, is_open(&node));
         self.nodes[slot] = node;
         is_indexed_alike
+    }
+
+    /// The CPU for a VM on this node: the newest that all nodes of its vendor can run.
+    pub fn common_cpu(&self, node: &Facts) -> Option<Arc<DefaultCpu>> {
+        self.common_cpus.get_or_init(|| CommonCpus::of(&self.nodes)).on(node)
+    }
+
+    /// The newest machine type that all nodes have, if that is newer than `own`.
+    pub fn newer_machine(&self, own: &str) -> Option<&str> {
+        common::newer_machine(&self.nodes, own)
     }
 
     pub fn set_free(&mut self, node: Id, free: Capacity) {

@@ -20,8 +20,10 @@
 //! ```
 
 mod board;
+mod common;
 mod cpu;
 mod demand;
+mod devices;
 mod explain;
 mod filter;
 mod fleet;

@@ -89,7 +89,10 @@ impl Scorer {
         let needs = class.demand.needs;
         let is_unbarred =
             |exclusion: &Exclusion| !exclusion.is_inner && board.tallies[exclusion.tally].is_empty();
-        if !class.ties.affinities.is_empty() || !class.ties.exclusions.iter().all(is_unbarred) {
+        if !class.demand.devices.is_empty()
+            || !class.ties.affinities.is_empty()
+            || !class.ties.exclusions.iter().all(is_unbarred)
+        {
             return class.shortlist.ones().for_each(|slot| scores[slot] = self.of(board, slot));
         }
         for slot in class.shortlist.ones().filter(|slot| board.free[*slot].holds(needs)) {

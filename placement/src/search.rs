@@ -224,6 +224,7 @@ impl Search<'_, '_> {
         };
         let mut waiting = board.classes.iter().filter(|class| class.left() > 0);
         board.free[a] == board.free[b]
+            && board.devices.are_alike_on(a, b)
             && waiting.all(|class| class.shortlist.contains(a) == class.shortlist.contains(b))
             && board.tallies.iter().all(|tally| tally.is_symmetric_in(a, b))
             && !board.moves.iter().any(may_hold_a_promise)

@@ -14,6 +14,9 @@ use hostler_model::value::{Id, Labels, Name, Taint};
 pub trait Snapshot {
     fn vms_with_port(&self, port: HostPort) -> impl Iterator<Item = Resident<'_>>;
 
+    /// The VMs that have PCI devices of this class, each with how many.
+    fn vms_with_devices(&self, class: &str) -> impl Iterator<Item = (Resident<'_>, u32)>;
+
     /// Returns at least the VMs that have one of the labels, which share a key. Without labels, it returns all VMs.
     fn vms_with_any_label(&self, labels: Option<&[(&str, &str)]>) -> impl Iterator<Item = Resident<'_>>;
 

@@ -29,6 +29,9 @@ pub struct Config {
     /// How long the certificates of nodes and of the scheduler last. Each is renewed by half-time.
     pub certificate_lifetime_seconds: NonZeroU32,
     pub placement: Strategy,
+    /// The CPU model of new VMs that name none. The default is the newest that all nodes of a vendor can run.
+    #[serde(deserialize_with = "cpu_model")]
+    pub default_cpu_model: Option<String>,
     /// The most VMs that begin to fail over in any minute.
     pub failovers_per_minute: NonZeroU32,
     pub migration: MigrationLimits,
@@ -121,6 +124,11 @@ impl Default for BackupLimits {
     }
 }
 
+fn cpu_model<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.map(|text| hostler_model::cpu::parse_model(&text).map_err(serde::de::Error::custom)).transpose()
+}
+
 pub fn default_trash_seconds() -> u32 {
     24 * 60 * 60
 }
@@ -136,6 +144,7 @@ impl Default for Config {
             unreachable_after_seconds: NonZeroU32::MIN.saturating_add(39),
             certificate_lifetime_seconds: NonZeroU32::MIN.saturating_add(365 * 24 * 60 * 60 - 1),
             placement: Strategy::default(),
+            default_cpu_model: None,
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
             backups: BackupLimits::default(),

@@ -37,7 +37,7 @@ pub mod store;
 mod view;
 
 pub use cluster::{Cluster, Command};
-pub use commands::{Credential, OfflineError, plan_offline};
+pub use commands::{Credential, OfflineError, cpu_warning, plan_offline};
 pub use config::{BackupLimits, Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
 pub use context::Context;
 pub use daemon::{Scheduler, SchedulerError, restore};

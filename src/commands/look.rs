@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use hostler_api::wire::{Collection, Detail, ErrorCode, EventOptions, Phase, View, VmBackups};
+use hostler_api::wire::{
+    Collection, Detail, ErrorCode, EventOptions, Failover, GivenHardware, Phase, View, VmBackups,
+};
 use hostler_client::mask::printable;
 use hostler_client::workflows::Watch;
 use hostler_client::{Client, paths};
 use hostler_model::kinds::Kind;
+use hostler_model::node::Facts;
 use hostler_model::placement::Selector;
 use hostler_model::value::{ByteSize, Labels, Name};
 
@@ -66,6 +70,12 @@ fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     if text.is_empty() { "-".to_owned() } else { text }
 }
 
+/// Those that Hostler has allocated, and then any others that the guest reports.
+fn all_addresses(allocated: &[Ipv4Addr], reported: &[IpAddr]) -> String {
+    let allocated: Vec<_> = allocated.iter().copied().map(IpAddr::V4).collect();
+    joined(allocated.iter().chain(reported.iter().filter(|address| !allocated.contains(address))))
+}
+
 fn labels(labels: &Labels) -> String {
     joined(labels.iter().map(|(key, value)| format!("{key}={value}")))
 }
@@ -79,12 +89,12 @@ fn phase(view: &View) -> String {
 fn columns(view: &View) -> Vec<(&'static str, String)> {
     let r#type = ("Type", view.r#type.clone());
     match &view.detail {
-        Detail::Vm { node, addresses, vcpus, memory, .. } => {
+        Detail::Vm { node, addresses, guest_addresses, vcpus, memory, .. } => {
             vec![
                 ("Node", joined(node)),
                 ("vCPUs", vcpus.to_string()),
                 ("Memory", memory.to_string()),
-                ("Addresses", joined(addresses)),
+                ("Addresses", all_addresses(addresses, guest_addresses)),
             ]
         }
         Detail::Volume { node, share, vm, size, .. } => {
@@ -95,10 +105,10 @@ fn columns(view: &View) -> Vec<(&'static str, String)> {
                 ("VM", joined(vm)),
             ]
         }
-        Detail::Nic { vm, network, addresses, hw_addr, .. } => {
+        Detail::Nic { vm, network, addresses, guest_addresses, hw_addr, .. } => {
             vec![
                 ("Network", network.to_string()),
-                ("Addresses", joined(addresses)),
+                ("Addresses", all_addresses(addresses, guest_addresses)),
                 ("MAC", hw_addr.to_string()),
                 ("VM", joined(vm)),
             ]
@@ -191,6 +201,12 @@ fn backups_in_full(backups: &[VmBackups]) -> String {
     if backups.is_empty() { "-".to_owned() } else { Vec::from_iter(backups.iter().map(line)).join("\n") }
 }
 
+fn firmware(facts: &Facts) -> String {
+    let kinds =
+        [("bios", true), ("uefi", facts.uefi), ("secure_boot", facts.secure_boot), ("tpm", facts.tpm)];
+    joined(kinds.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name))
+}
+
 fn table(views: &[View], wide: bool, show_labels: bool) -> Result<()> {
     let (header, rows) = rows(views, wide, show_labels, false);
     output::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows)
@@ -276,11 +292,21 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
     fields.extend(view.last_move_failure.clone().map(|why| ("Last move", why)));
     fields.extend(backups(&view).map(|backups| ("Last backup", backups_in_full(backups))));
     match &view.detail {
-        Detail::Vm { failover: Some(failover), .. } => {
-            fields.push((
-                "Failover",
-                format!("{}: {}", if failover.possible { "yes" } else { "no" }, failover.message),
-            ));
+        Detail::Vm { failover, hardware, guest_agent, .. } => {
+            let outlook =
+                |own: &Failover| format!("{}: {}", if own.possible { "yes" } else { "no" }, own.message);
+            fields.extend(failover.as_ref().map(|failover| ("Failover", outlook(failover))));
+            if let Some(GivenHardware { version, machine, cpu_model, cpu_features }) = hardware {
+                fields.push((
+                    "Hardware",
+                    format!("version {version}, on the machine type {}", joined(machine)),
+                ));
+                fields.push(("CPU model", joined(std::iter::once(cpu_model).chain(cpu_features))));
+                fields.push((
+                    "Guest agent",
+                    if *guest_agent { "connected" } else { "not connected" }.to_owned(),
+                ));
+            }
         }
         Detail::Node { facts, .. } => fields.extend([
             ("Address", joined(facts.address)),
@@ -292,7 +318,8 @@ pub async fn describe(args: &DescribeArgs) -> Result<()> {
             ("Images", joined(&facts.images)),
             ("Foreign guests", joined(&facts.foreign_guests)),
             ("Machine", joined(&facts.machine)),
-            ("Firmware", if facts.uefi { "bios,uefi" } else { "bios" }.to_owned()),
+            ("Firmware", firmware(facts)),
+            ("Devices", joined(facts.devices.iter().map(|(class, count)| format!("{class}={count}")))),
             ("Capabilities", joined(facts.capabilities.iter())),
         ]),
         Detail::Volume { snapshots, .. } => fields.push(("Snapshots", joined(snapshots))),

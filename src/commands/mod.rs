@@ -7,6 +7,7 @@ pub mod daemon;
 #[cfg(feature = "agent")]
 pub mod doctor;
 pub mod events;
+pub mod exec;
 pub mod inventory;
 #[cfg(feature = "agent")]
 pub mod lab;
@@ -20,8 +21,10 @@ pub mod run;
 pub mod snapshot;
 pub mod token;
 pub mod trash;
+pub mod upgrade;
 pub mod user;
 pub mod validate;
 pub mod vm_backup;
+mod vm_choice;
 pub mod volume;
 mod waiting;

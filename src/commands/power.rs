@@ -3,24 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hostler_api::wire::{Action, Collection, Outcome, PowerChange, Switch};
+use hostler_api::wire::{Action, Outcome, PowerChange, Switch};
 use hostler_client::workflows::changes;
 use hostler_client::{parse_duration, paths};
-use hostler_model::kinds::Kind;
-use hostler_model::placement::Selector;
-use hostler_model::value::Name;
+
+use super::vm_choice::VmChoice;
 
 use crate::terminal::Terminal;
-use crate::terminal::output::{self, Format, note};
+use crate::terminal::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Names or ids
-    #[arg(value_name = "VM", required_unless_present = "selector")]
-    names: Vec<Name>,
-    /// Choose the VMs with these labels, such as `tier=web,zone in (a,b)`
-    #[arg(short = 'l', long, conflicts_with = "names")]
-    selector: Option<Selector>,
+    #[command(flatten)]
+    vms: VmChoice,
     /// Cut the guest's power, in place of pressing its button; with `start`, boot a VM that a restore has doubted
     #[arg(long)]
     force: bool,
@@ -35,17 +30,8 @@ pub struct Args {
 }
 
 pub async fn run(action: Switch, args: &Args) -> Result<()> {
-    let (client, kind) = (paths::client()?, Collection::Resources(Kind::Vm));
-    // All are found first, so that a slip in one name changes none.
-    let mut vms =
-        if args.selector.is_some() { client.select(kind, args.selector.as_ref()).await? } else { Vec::new() };
-    for name in &args.names {
-        let vm = client.get(kind, name).await?;
-        vms.extend(vms.iter().all(|other| other.id != vm.id).then_some(vm));
-    }
-    if vms.is_empty() {
-        note("No vms match.");
-    }
+    let client = paths::client()?;
+    let vms = args.vms.find(&client).await?;
     let mut outcome = Outcome::default();
     let mut printed = Ok(());
     for vm in vms {

@@ -92,13 +92,14 @@ pub async fn run(command: &Command) -> Result<()> {
                     own.name.to_string(),
                     own.phase.to_string(),
                     own.created_at,
+                    output::yes_or_no(own.quiesced),
                     list(own.volumes),
                     own.description,
                     own.message,
                 ]
             };
             output::table(
-                &["NAME", "PHASE", "CREATED", "VOLUMES", "DESCRIPTION", "MESSAGE"],
+                &["NAME", "PHASE", "CREATED", "QUIESCED", "VOLUMES", "DESCRIPTION", "MESSAGE"],
                 client.snapshots(vm).await?.into_iter().map(row),
             )
         }

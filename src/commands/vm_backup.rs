@@ -254,13 +254,14 @@ fn list(backups: &[BackupView]) -> Result<()> {
             size,
             read,
             stored,
+            output::yes_or_no(backup.quiesced),
             backup.repository.to_string(),
             or_dash(backup.policy.as_ref()),
             if backup.damaged { "damaged" } else { "" }.to_owned(),
         ]
     };
     output::table(
-        &["ID", "VM", "CREATED", "SIZE", "READ", "STORED", "REPOSITORY", "POLICY", "MESSAGE"],
+        &["ID", "VM", "CREATED", "SIZE", "READ", "STORED", "QUIESCED", "REPOSITORY", "POLICY", "MESSAGE"],
         backups.iter().map(row),
     )
 }

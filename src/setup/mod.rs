@@ -184,6 +184,9 @@ impl Node {
         let name = view.as_ref().map_or(&self.options.name, |view| &view.name);
         let verb = if is_new { "joined" } else { "has already joined" };
         output::line(format_args!("node/{name} {verb}, with the id {}", member.id))?;
+        for warning in &member.warnings {
+            note(format_args!("warning: {warning}."));
+        }
         if view.as_ref().is_some_and(|view| !is_new && self.differs_from(view)) {
             note("Its name, id, labels and taints were set when it joined, and stay as they are.");
         }

@@ -43,6 +43,10 @@ pub fn note(text: impl Display) {
     drop(writeln!(io::stderr(), "{}", printable(&text.to_string())));
 }
 
+pub fn yes_or_no(holds: bool) -> String {
+    if holds { "yes" } else { "no" }.to_owned()
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
     formatted(Format::Json, value)
 }

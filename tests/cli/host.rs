@@ -108,7 +108,10 @@ impl ScriptedNode {
         }
         report.facts.shares = assignment.shares.iter().map(|share| share.id).collect();
         for (volume, task) in assignment.volumes.iter().filter_map(|volume| Some((volume.id, volume.task?))) {
-            report.tasks.insert(volume, hostler_api::wire::TaskEnd { number: task.number, failure: None });
+            report.tasks.insert(
+                volume,
+                hostler_api::wire::TaskEnd { number: task.number, failure: None, is_quiesced: false },
+            );
         }
         edit(&mut report);
         self.sequence += 1;

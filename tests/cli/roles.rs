@@ -36,6 +36,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("DELETE /v1/vms/{name}/snapshots/{snapshot}", "", "operator", 404),
     ("GET /v1/vms/{name}/console", "", "operator", 404),
     ("GET /v1/vms/{name}/vnc", "", "operator", 404),
+    ("POST /v1/vms/{name}/exec", r#"{"command": ["true"]}"#, "operator", 404),
+    ("POST /v1/vms/{name}/upgrade", "", "operator", 404),
     ("GET /v1/vms/{name}/logs", "", "operator", 404),
     ("GET /v1/volumes/{name}/export", "", "operator", 404),
     ("GET /v1/volumes/{name}/import", "", "operator", 404),

@@ -84,7 +84,7 @@ fn a_cpu_model_that_no_node_runs_is_refused_with_those_that_can() {
         node
     });
     put_on_hv1(&scheduler, &vm("web", ""));
-    terminal.apply(&vm("web", "cpu_model: x86-64-v3"), &[]).fails(2, "Haswell, Nehalem");
+    terminal.apply(&vm("web", "cpu_model: Skylake-Server"), &[]).fails(2, "Haswell, Nehalem");
     terminal.apply(&vm("web", "cpu_model: Haswell"), &[]).fails(1, "cannot run the model Haswell");
     terminal.run(&["node", "cordon", "hv1"]).ok();
     terminal.apply(&vm("db", "cpu_model: Haswell"), &[]).ok();

@@ -1,16 +1,9 @@
 //! Nodes that die, are cut off, or only seem so.
 
-use crate::lab::{Lab, request, roaming_vm, vlan};
+use crate::lab::{request, roaming_vm, vlan};
 use crate::support::{holds_text, until};
 use crate::writer::Writer;
-use crate::{mount_nas, up};
-
-const HASTY: &str = "annotations: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]}";
-
-fn is_settled_on(lab: &Lab, vm: &str, node: &str) -> bool {
-    let view = lab.get("vm", vm);
-    view["node"] == node && view["settled"] == true
-}
+use crate::{HASTY, is_settled_on, mount_nas, up};
 
 #[test]
 fn after_a_crash_or_a_cut_a_shared_vm_runs_elsewhere_and_a_local_one_waits() {

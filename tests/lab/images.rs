@@ -12,7 +12,7 @@ use crate::support::{files, until};
 use crate::up;
 
 /// Serves the test guest on the lab's operator, in several ways. It ends when this is dropped.
-struct Server {
+pub struct Server {
     sha256: String,
     asked: Arc<Mutex<Vec<String>>>,
     _stop: mpsc::Sender<()>,
@@ -20,7 +20,11 @@ struct Server {
 
 impl Server {
     fn start(lab: &Lab) -> Self {
-        let image: Arc<[u8]> = std::fs::read(lab.path("images/guest.qcow2")).unwrap().into();
+        Self::of(lab, "guest.qcow2")
+    }
+
+    pub fn of(lab: &Lab, image: &str) -> Self {
+        let image: Arc<[u8]> = std::fs::read(lab.path("images").join(image)).unwrap().into();
         let listener = lab.in_network_of("operator", || TcpListener::bind("198.18.0.3:80")).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (stop, stopped) = mpsc::channel();
@@ -39,7 +43,7 @@ impl Server {
         server
     }
 
-    fn image(&self, path: &str) -> String {
+    pub fn image(&self, path: &str) -> String {
         format!("{{url: 'http://operator{path}', sha256: {}}}", self.sha256)
     }
 }
@@ -167,7 +171,8 @@ fn a_uefi_guest_boots_and_keeps_its_variables_until_it_is_deleted() {
     };
     lab.realize(&with("running"));
     assert!(Guest::of(&lab, "web").holds("test -d /sys/firmware/efi"));
-    let variables = || lab.sh("node1", "stat -c '%i %W' $HOSTLER_STATE_DIR/vms/*/uefi-variables.fd");
+    let variables =
+        || lab.sh("node1", "stat -c '%i %W' $HOSTLER_STATE_DIR/volumes/*.firmware/uefi-variables.fd");
     let before = variables();
     lab.realize(&with("poweroff"));
     lab.realize(&with("running"));

@@ -4,6 +4,7 @@
 mod access;
 #[path = "../support/backups.rs"]
 mod backups;
+mod cdroms;
 #[path = "../support/chain.rs"]
 mod chain;
 mod clocks;
@@ -15,7 +16,10 @@ mod control_plane;
 mod disks;
 mod drain;
 mod failover;
+mod firmware;
 mod full_disks;
+mod guest_agent;
+mod hardware;
 mod images;
 #[path = "../support/interruptions.rs"]
 mod interruptions;
@@ -42,6 +46,19 @@ mod writer;
 
 fn up(flags: &[&str]) -> lab::Lab {
     lab::Lab::up_with(support::BINARY.as_ref(), flags)
+}
+
+/// A lab whose nodes have `install.iso`, and the disk that it installs as `system.raw`.
+fn up_with_installer(flags: &[&str]) -> lab::Lab {
+    lab::Lab::up_with_images(support::BINARY.as_ref(), flags, &["install.iso", "system.raw"])
+}
+
+/// A VM's annotation that makes it fail over as soon as its node is unreachable.
+const HASTY: &str = "annotations: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]}";
+
+fn is_settled_on(lab: &lab::Lab, vm: &str, node: &str) -> bool {
+    let view = lab.get("vm", vm);
+    view["node"] == node && view["settled"] == true
 }
 
 /// Mounts `/run/nas` on node1. Returns the id of the process that serves it, which hangs the mount when stopped.

@@ -53,7 +53,10 @@ fn a_stopped_vm_and_a_volume_move_whole_and_a_thin_disk_stays_thin() {
     lab.realize_on_node1(&request("box", &[&vm("running"), spare]));
     lab.run(&["migrate", "box-disk0", "--volume"]).fails(1, "goes where vm \"box\" goes");
     lab.run(&["migrate", "box"]).ok();
-    let disk = files(&lab.path("node2/state/volumes")).remove(0);
+    let disk = files(&lab.path("node2/state/volumes"))
+        .pop()
+        .filter(|file| file.extension().is_some_and(|own| own == "qcow2"))
+        .unwrap();
     assert!(std::fs::metadata(disk).unwrap().len() < 8 << 20, "the copy is not thin");
 
     lab.apply(&request("box", &[&vm("poweroff"), spare]), &[]).ok();
@@ -63,7 +66,10 @@ fn a_stopped_vm_and_a_volume_move_whole_and_a_thin_disk_stays_thin() {
     );
     lab.until_phase("vm", "box", "Stopped");
     let sums = |node| {
-        lab.sh(node, "cd /run/lab/host/state; md5sum volumes/* vms/*/*.fd 2>/dev/null | cut -c -32 | sort")
+        lab.sh(
+            node,
+            "cd /run/lab/host/state; md5sum volumes/*.qcow2 volumes/*/*.fd 2>/dev/null | cut -c -32 | sort",
+        )
     };
     lab.run(&["migrate", "spare", "--volume", "--to", "node2"]).ok();
     lab.until_empty("node1");

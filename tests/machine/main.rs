@@ -10,9 +10,11 @@ mod host;
 mod install;
 mod kvm;
 mod outage;
+mod passthrough;
 mod site;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "the binary runs inside the hosts here")]
 mod support;
+mod tpm;
 mod upkeep;
 mod vlans;

@@ -16,13 +16,18 @@ pub const SHARE: &str = "{id: nas, spec: [{type: share, name: nas, url: 'nfs://1
 /// Where each host finds the packages, the bare binary and the test guest.
 pub const FILES: &str = "/media/files";
 
-/// The CPU of `hv1`.
+/// The CPU of `hv1`, and what comes with it.
 #[derive(Clone, Copy)]
 pub enum Cpu {
     Plain,
     /// QEMU emulates AMD-V too, under which guests boot more slowly still.
     WithKvm,
+    /// The host also has the card `eth3`, which is on no network, in an IOMMU group of its own.
+    WithIommu,
 }
+
+/// The address of `eth3`, and its MAC.
+pub const SPARE_CARD: (&str, &str) = ("0000:01:00.0", "02:00:00:00:01:03");
 
 pub struct Site {
     pub hv1: BootedHost,
@@ -54,12 +59,12 @@ impl Site {
             folder.path(),
             r#"mkdir files
             cp "$HOSTLER_TEST_PACKAGE" files/hostler.deb
-            cp "$HOSTLER_TEST_IMAGES/guest.qcow2" files
+cp "$HOSTLER_TEST_IMAGES/guest.qcow2" "$HOSTLER_TEST_IMAGES/install.iso" files
             dpkg-deb -R files/hostler.deb later
             cp later/usr/bin/hostler files
             sed -i 's/^Version: .*/&.1/' later/DEBIAN/control
             dpkg-deb -Znone -b later files/later.deb
-            mke2fs -q -t ext2 -d files files.raw 256M"#,
+            mke2fs -q -t ext2 -d files files.raw 384M"#,
         );
         unshare(CloneFlags::CLONE_NEWNET).expect("the machine tier needs root");
         outside(folder.path(), "ip link add switch up type bridge mcast_snooping 0");
@@ -77,7 +82,7 @@ impl Site {
             "apt-get install -y {FILES}/hostler.deb; cp {FILES}/guest.qcow2 /var/lib/hostler/images"
         ));
         site.hv1.sh(&match cpu {
-            Cpu::Plain => format!("hostler init --allow-emulation {flags}"),
+            Cpu::Plain | Cpu::WithIommu => format!("hostler init --allow-emulation {flags}"),
             Cpu::WithKvm => format!("modprobe kvm_amd; hostler init {flags}"),
         });
         site
@@ -140,14 +145,23 @@ fn start(folder: &Path, name: &'static str, number: u8, cpu: Cpu) -> BootedHost 
     // Emulated, the self-tests of the crypto modules can hold up udev for minutes.
     let kernel = format!(
         "root=/dev/vda rw console=ttyS0 quiet no_timer_check net.ifnames=0 systemd.hostname={name} \
-         modprobe.blacklist=aesni_intel cryptomgr.notests \
+modprobe.blacklist=aesni_intel cryptomgr.notests intel_iommu=on \
          systemd.wants=systemd-network-generator.service ip=198.18.1.{number}:::255.255.255.0:{name}:eth0:off"
     );
     qemu.arg("-cpu").arg(match cpu {
-        Cpu::Plain => "qemu64,-svm",
+        Cpu::Plain | Cpu::WithIommu => "qemu64,-svm",
         Cpu::WithKvm => "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+svm,+npt",
     });
     qemu.args(["-append", &kernel]);
+    if matches!(cpu, Cpu::WithIommu) {
+        // The IOMMU has to come before the devices that it guards.
+        qemu.args(["-M", "q35", "-device", "intel-iommu,intremap=on,caching-mode=on"]);
+        qemu.args(["-device", "pcie-root-port,id=spare,chassis=1,addr=0x10", "-device"]);
+        qemu.arg(format!(
+            "virtio-net-pci,bus=spare,iommu_platform=on,disable-legacy=on,romfile=,mac={}",
+            SPARE_CARD.1
+        ));
+    }
     let mut options = format!(
         "-serial file:{name}.console -device virtio-rng-pci \
          -drive file={name}.qcow2,format=qcow2,if=virtio,cache=unsafe -drive file=files.raw,format=raw,if=virtio,readonly=on \

@@ -162,6 +162,8 @@ impl Hosts {
                 open_taps: BTreeSet::new(),
                 shut_down: BTreeMap::new(),
                 at_quota: BTreeSet::new(),
+                panics: BTreeMap::new(),
+                devices: Vec::new(),
             }),
         }
     }
@@ -323,6 +325,7 @@ impl Hosts {
             disks,
             drives: Vec::new(),
             interfaces: Vec::new(),
+            hardware: Default::default(),
         };
         self.all[host].qemus.insert(
             vm.id,

@@ -55,17 +55,22 @@ pub fn request(id: &str, resources: &[&str]) -> String {
 
 impl Lab {
     pub fn up_with(binary: &Path, flags: &[&str]) -> Self {
-        let built =
-            std::env::var_os("HOSTLER_TEST_IMAGES").map(|images| Path::new(&images).join("guest.qcow2"));
-        let guest = built
-            .filter(|guest| guest.exists())
-            .expect("the test guest is not built; run these tests with scripts/test");
+        Self::up_with_images(binary, flags, &["guest.qcow2"])
+    }
+
+    /// Its nodes have these of the images that the scripts have built.
+    pub fn up_with_images(binary: &Path, flags: &[&str], names: &[&str]) -> Self {
+        let built = PathBuf::from(std::env::var_os("HOSTLER_TEST_IMAGES").unwrap_or_default());
         // QEMU's user cannot enter this folder, and its path is too long for a socket's address.
         let folder =
             tempfile::Builder::new().prefix(&format!("hostler test {}", "x".repeat(100))).tempdir().unwrap();
         let images = folder.path().join("images");
         std::fs::create_dir(&images).unwrap();
-        std::fs::copy(guest, images.join("guest.qcow2")).unwrap();
+        for name in names {
+            std::fs::copy(built.join(name), images.join(name)).unwrap_or_else(|error| {
+                panic!("{name} is not built ({error}); run these tests with scripts/test")
+            });
+        }
         let lab = Self {
             terminal: Terminal { binary: binary.to_owned(), config: folder.path().join("client.toml") },
             folder,

@@ -38,8 +38,7 @@ pub fn hypervisor(config: &Config) -> Vec<Finding> {
         findings.push(
             Finding::new("kvm", kvm, "turn on VT-x or AMD-V, and load the kvm module").failing_if(matters),
         );
-        let uefi = require(machine.host.uefi, "guests can boot by UEFI", "no UEFI firmware for guests");
-        findings.push(Finding::new("uefi", uefi, "install ovmf, and restart the agent").failing_if(false));
+        findings.extend(super::guests::firmware(&machine.host));
     }
     let search = std::env::var_os("PATH").unwrap_or_default();
     let has_tool = std::env::split_paths(&search).any(|folder| folder.join("qemu-img").exists());

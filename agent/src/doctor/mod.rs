@@ -1,6 +1,7 @@
 //! Checks a host as a node. Nothing is changed, no check can hang the rest, and each failure has a remedy.
 
 mod cluster;
+mod guests;
 mod host;
 
 use hostler_drivers::Fault;
@@ -59,6 +60,7 @@ pub async fn examine(config: &Config, folders: &Folders, vlan_over_vxlan: bool) 
     let vlan_over_vxlan =
         vlan_over_vxlan || assignment.as_ref().is_some_and(|assignment| assignment.vlan_over_vxlan);
     let mut findings = host::hypervisor(config);
+    findings.extend(guests::devices(config));
     findings.extend(host::kernel(config, vlan_over_vxlan));
     findings.push(host::firewall(assignment.as_ref()).await);
     findings.extend(host::links(config).await);

@@ -27,6 +27,8 @@ use crate::stored::image_cache::{check_room, new_draft, tidy, unwritable};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+/// How often a file that has been fetched is looked for. That also keeps a CD-ROM from being removed as unused.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 const UPLOAD_POLL: Duration = Duration::from_millis(250);
 /// After this many failures in a row a download has failed for good, though it is still tried.
 const TRIES: u32 = 3;
@@ -140,7 +142,10 @@ impl Fetcher {
             failures = if result.is_ok() { 0 } else { failures + 1 };
             let mut delay = Duration::from_secs(1 << failures.min(4));
             match result {
-                Ok(()) => self.tell(DownloadState::Cached),
+                Ok(()) => {
+                    delay = LOOK_AGAIN;
+                    self.tell(DownloadState::Cached);
+                }
                 Err(fault) => {
                     let lasting = fault.is_lasting() || failures >= TRIES;
                     if lasting {

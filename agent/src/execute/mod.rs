@@ -4,6 +4,7 @@ pub mod download;
 pub mod download_policy;
 pub mod mounts;
 mod snapshot;
+mod start;
 pub mod wiring;
 
 use std::fs;
@@ -12,14 +13,11 @@ use std::time::{Duration, Instant};
 
 use hostler_api::durable::ignore_missing;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{self, Definition, Operation};
-use hostler_drivers::volume::Account;
-use hostler_model::kinds::Firmware;
+use hostler_drivers::vm::{self, Operation};
 use tokio::sync::Semaphore;
 
 use crate::plan::Action;
 use crate::services::Services;
-use crate::stored::make_vm_folder;
 use crate::streams::Migrations;
 use crate::threads::blocking;
 
@@ -104,15 +102,24 @@ fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
         Action::Claim(pool, volume, epoch) => pool.claim(volume, *epoch),
         Action::Record(migration, entry) => ledger.record(*migration, entry),
         Action::DropLedgerEntry(migration) => ledger.remove(*migration),
-        Action::Start(definition) => start(definition, services),
+        Action::CommitTpm(state, epoch) => state.commit_tpm(*epoch),
+        Action::Start(definition) => start::start(definition, services),
+        Action::Operate {
+            vm,
+            mark,
+            operation: operation @ Operation::ChangeCdrom { image: Some(image), .. },
+        } => {
+            let (file, _) = images.cdrom(image, setup.account)?;
+            libvirt.operate(*vm, *mark, operation, Some(&file))
+        }
         Action::Operate { vm, mark, operation: operation @ Operation::Attach(disk) } => {
             disk.source.check_whole(setup.account)?;
-            libvirt.operate(*vm, *mark, operation)
+            libvirt.operate(*vm, *mark, operation, None)
         }
         Action::Operate { vm, mark, operation: Operation::Recover { shared } } => {
             libvirt.recover(*vm, *mark, shared, shared.iter().any(|disk| disk.is_out_of_room(setup.account)))
         }
-        Action::Operate { vm, mark, operation } => libvirt.operate(*vm, *mark, operation),
+        Action::Operate { vm, mark, operation } => libvirt.operate(*vm, *mark, operation, None),
         Action::Forget { vm, folder } => {
             vm::remove_traces(*vm);
             let removed = ignore_missing(fs::remove_dir_all(folder));
@@ -123,37 +130,10 @@ fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
         Action::Create(pool, volume) => pool.create(volume, images),
         Action::Grow(pool, volume) => pool.grow(volume),
         Action::Erase(pool, volume) => pool.erase(volume),
-        Action::Snapshot(work) => snapshot::perform(work, libvirt),
+        Action::Snapshot(work) => snapshot::perform(work, services),
         Action::Reserve(pool, volume) => pool.make_reserve(volume),
         Action::Mount(pool) => pool.mount(),
         Action::MakeFolder(pool) => pool.make_folder(),
         Action::RemoveFolder(pool) => pool.remove_folder(),
     }
-}
-
-fn start(definition: &Definition, services: &Services) -> Result<(), Fault> {
-    let account = services.setup.account;
-    make_vm_folder(&definition.folder)?;
-    if let Some(seed) = &definition.seed {
-        seed.write(&definition.folder, account)?;
-    }
-    for disk in &definition.disks {
-        disk.source.check_whole(account)?;
-    }
-    let started = services
-        .libvirt
-        .start(&Definition { boot_disk: boot_disk(definition, account), ..definition.clone() });
-    // libvirt has no error code for a disk whose lock another QEMU holds, so the disks are asked.
-    started.map_err(|fault| {
-        let is_locked = || definition.disks.iter().any(|disk| disk.source.is_locked(account));
-        if !fault.is_lasting() && is_locked() { Fault::locked(fault) } else { fault }
-    })
-}
-
-/// SeaBIOS tries one disk only, so it is given the first that it could boot. UEFI tries each in turn.
-fn boot_disk(definition: &Definition, account: Account) -> usize {
-    if definition.vm.hardware.firmware != Firmware::Bios || definition.disks.len() < 2 {
-        return 0;
-    }
-    definition.disks.iter().position(|disk| disk.source.has_boot_signature(account)).unwrap_or(0)
 }

@@ -5,16 +5,23 @@ use hostler_drivers::vm::Libvirt;
 use hostler_drivers::volume::{DiskSource, Pool};
 use hostler_model::assigned::{Verb, Volume};
 
+use crate::freeze::Freeze;
 use crate::plan::SnapshotWork;
+use crate::services::Services;
 
 /// A lasting fault of a revert means that nothing was changed.
-pub fn perform(work: &SnapshotWork, libvirt: &Libvirt) -> Result<(), Fault> {
+pub fn perform(work: &SnapshotWork, services: &Services) -> Result<(), Fault> {
     let name = format!("hostler-{}", work.task.tag);
     match work.task.verb {
-        Verb::Take => take(work, &name, libvirt),
+        Verb::Take => take(work, &name, services),
         Verb::Revert => revert(work, &name),
-        Verb::Delete => delete(work, &name, libvirt),
+        Verb::Delete => delete(work, &name, &services.libvirt),
     }
+}
+
+/// Does the same to the UEFI variables and the TPM state that any of the volumes has beside it.
+fn with_firmware(work: &SnapshotWork, verb: Verb) -> Result<(), Fault> {
+    all_volumes(work).try_for_each(|(pool, volume)| pool.firmware_state(volume).snapshot(verb, work.task.tag))
 }
 
 fn sources(volumes: &[(Pool, Volume)]) -> Vec<DiskSource> {
@@ -39,7 +46,8 @@ fn having<'a>(
     Ok(having)
 }
 
-fn take(work: &SnapshotWork, name: &str, libvirt: &Libvirt) -> Result<(), Fault> {
+fn take(work: &SnapshotWork, name: &str, services: &Services) -> Result<(), Fault> {
+    let libvirt = &services.libvirt;
     let is_in_open = match &work.open {
         Some((domain, volumes)) => libvirt.has_snapshot(*domain, &sources(volumes), name)?,
         None => true,
@@ -53,8 +61,18 @@ fn take(work: &SnapshotWork, name: &str, libvirt: &Libvirt) -> Result<(), Fault>
         pool.make_reserve(volume)?;
         pool.check_room_for_table(volume)?;
     }
+    services.quiesced.lock().remove(&work.task.number);
+    let freeze = work.open.as_ref().and_then(|((vm, mark), _)| Freeze::begin(libvirt, *vm, mark.creation));
+    // This comes first, so that a snapshot which all the volumes have is whole.
+    with_firmware(work, Verb::Take)?;
+    if let Some((unmoved, beside)) = &work.unmoved_firmware {
+        beside.snapshot_unmoved(unmoved, work.task.tag)?;
+    }
     if let Some((domain, volumes)) = &work.open {
         libvirt.take_snapshot(*domain, &sources(volumes), name)?;
+    }
+    if freeze.is_some_and(Freeze::end) {
+        services.quiesced.lock().insert(work.task.number);
     }
     work.closed.iter().try_for_each(|(pool, volume)| pool.snapshot(volume, Verb::Take, name))
 }
@@ -70,6 +88,7 @@ fn revert(work: &SnapshotWork, name: &str) -> Result<(), Fault> {
     work.closed
         .iter()
         .try_for_each(|(pool, volume)| pool.snapshot(volume, Verb::Revert, name))
+        .and_then(|()| with_firmware(work, Verb::Revert))
         .map_err(Fault::passing)
 }
 
@@ -90,6 +109,6 @@ fn delete(work: &SnapshotWork, name: &str, libvirt: &Libvirt) -> Result<(), Faul
             "QEMU could not remove it from the file of volume \"{}\"; free some space, stop the VM, and delete it again",
             volume.name
         ))),
-        None => Ok(()),
+        None => with_firmware(work, Verb::Delete),
     }
 }

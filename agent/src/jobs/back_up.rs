@@ -3,12 +3,14 @@
 //! Each disk gets a new dirty bitmap at the backup's instant, and loses the one that it had for this repository. So the
 //! backup after one that has failed reads the whole disk.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use hostler_api::wire::BackupView;
-use hostler_backup::{BLOCK, Disk, DiskToBackUp, Repository};
+use hostler_backup::{BLOCK, Disk, DiskToBackUp, Repository, VmToBackUp};
+use hostler_drivers::firmware::{FirmwareState, Part};
 use hostler_drivers::vm::{BackupDisk, Mark};
 use hostler_drivers::volume::{Pool, Served};
 use hostler_drivers::{Bitmap, Fault, Nbd};
@@ -18,6 +20,7 @@ use hostler_model::value::Id;
 
 use super::fault_of;
 use super::worker::Context;
+use crate::freeze::Freeze;
 
 struct Exported(Arc<Nbd>);
 
@@ -104,12 +107,17 @@ pub(super) fn back_up(
 
     context.workspace.make(context.account)?;
     let (open, closed): (Vec<_>, Vec<_>) = sources.iter().partition(|source| source.domain.is_some());
+    let first = sources.first().map(|source| source.volume.id);
+    let keeper = order.firmware.as_ref().and_then(|(_, keeper)| *keeper);
     let copy = || {
         let served = closed
             .iter()
             .map(|source| serve(context, source, since, &bitmap))
             .collect::<Result<Vec<_>, _>>()?;
+        let freeze = domain.and_then(|(vm, mark)| Freeze::begin(&context.libvirt, vm, mark.creation));
+        let firmware = firmware_files(context, &sources)?;
         let exported = export(context, &open, since, &bitmap)?;
+        let is_quiesced = freeze.is_some_and(Freeze::end);
         let origin = context.origin(&backup.stamp);
         open.iter().try_for_each(|source| source.remove_bitmaps(context, is_outdated))?;
         let connections =
@@ -122,11 +130,12 @@ pub(super) fn back_up(
                 volume: source.volume.name.clone(),
                 creation: source.volume.creation,
                 disk: Arc::new(Exported(nbd)),
+                // A VM that is made from the backup looks beside its first volume, and this one beside its own.
+                has_firmware: [first, keeper].contains(&Some(source.volume.id)),
             })
             .collect();
-        writer
-            .write_vm(&origin, (backup.vm, &backup.name), request, &disks, parent.as_ref(), &bitmap)
-            .map_err(fault_of)
+        let vm = VmToBackUp { id: backup.vm, name: &backup.name, request, disks, firmware, is_quiesced };
+        writer.write_vm(&origin, vm, parent.as_ref(), &bitmap).map_err(fault_of)
     };
     let copied = copy();
     // If these fail, the agent clears the workspace, and the next backup removes the bitmaps.
@@ -135,6 +144,21 @@ pub(super) fn back_up(
         drop(source.remove_bitmaps(context, is_outdated));
     }
     copied
+}
+
+/// The VM's UEFI variables and TPM state, by their names. They are in the VM's folder until it has started with them beside
+/// a volume.
+fn firmware_files(context: &Context, sources: &[Source<'_>]) -> Result<BTreeMap<String, Vec<u8>>, Fault> {
+    let mut files = BTreeMap::new();
+    let Some((folder, keeper)) = &context.brief.order.firmware else { return Ok(files) };
+    let keeper = sources.iter().find(|source| Some(source.volume.id) == *keeper);
+    let beside = keeper.map(|source| source.pool.firmware_state(source.volume));
+    for state in [FirmwareState::in_vm_folder(folder.clone(), context.account)].into_iter().chain(beside) {
+        for part in Part::ALL {
+            files.extend(state.read(part.into())?.map(|bytes| (part.name().to_owned(), bytes)));
+        }
+    }
+    Ok(files)
 }
 
 /// The new bitmap comes first. If a QEMU of another node writes before the disk is served, the bitmap only holds too much.

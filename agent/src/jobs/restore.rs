@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hostler_backup::Repository;
+use hostler_drivers::firmware::Part;
 use hostler_drivers::{Fault, Nbd};
 use hostler_model::assigned::Volume;
 use hostler_model::value::Name;
@@ -67,7 +68,17 @@ pub(super) fn restore(
                     .into_iter()
                     .try_for_each(|run| nbd.write_at(&data[run.clone()], offset + run.start as u64))
             };
-            reader.copy(disk, &write).map_err(fault_of)
+            reader.copy(disk, &write).map_err(fault_of)?;
+            disk.firmware.iter().try_for_each(|(name, bytes)| {
+                let unknown =
+                    || Fault::lasting(format!("the backup has firmware state {name:?} of a newer release"));
+                pool.firmware_state(volume).write(Part::named(name).ok_or_else(unknown)?.into(), bytes)
+            })?;
+            // As in a revert, a TPM that the VM has been given since keeps what it holds.
+            let mut replaced = context.brief.order.replaced.iter().filter(|old| old.id == volume.id);
+            replaced.try_for_each(|old| {
+                pool.firmware_state(volume).fill_from(&context.pool_of(old)?.firmware_state(old))
+            })
         };
         pool.create_by(volume, disk.data, &context.workspace.path, fill)?;
     }

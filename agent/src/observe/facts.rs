@@ -8,7 +8,7 @@ use hostler_drivers::Fault;
 use hostler_drivers::network::{Links, Trunk, mtus};
 use hostler_drivers::vm::{HostCapabilities, Libvirt};
 use hostler_drivers::volume::{ImageFolders, Survey, room};
-use hostler_model::capability::Capabilities;
+use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::value::{Arch, ByteSize};
 
@@ -29,7 +29,7 @@ pub fn fixed(config: &Config) -> Facts {
         uplink: config.uplink.clone(),
         migration_port: Some(config.migration_port.get()),
         allowed_vlans: config.allowed_vlans.clone(),
-        capabilities: Capabilities::all(),
+        capabilities: Capabilities::all() - Capability::FirmwareState.into(),
         ..Facts::default()
     }
 }
@@ -80,6 +80,10 @@ impl Machine {
         facts.virtualization = self.virtualization(config).ok();
         facts.machine.clone_from(&self.host.machine);
         facts.uefi = self.host.uefi;
+        facts.secure_boot = self.host.secure_boot.is_some();
+        facts.tpm = self.host.has_swtpm;
+        facts.capabilities =
+            Capabilities::all() - Capability::FirmwareState.when(!self.host.has_firmware_state);
         facts.cpu.clone_from(&self.host.cpu);
         let trunk = Trunk::of(config.uplink.as_deref(), &self.links);
         facts.host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Looks at the host. Each source is read on its own thread, one look at a time, and a look can be given up on.
 
 pub mod facts;
+pub mod guest_agents;
 pub mod meter;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use hostler_drivers::network::Resolver;
 use hostler_drivers::volume::{self, DiskSource, Pool, PoolKey, Survey};
-use hostler_drivers::{Fault, network, vm};
+use hostler_drivers::{Fault, network, pci, vm};
 use hostler_model::kinds::HostPort;
 
 use crate::notifier::Notifier;
@@ -178,9 +179,14 @@ async fn look_at_hypervisor(
     let asked = services.clone();
     let ask = move || {
         let described = known.map_or_else(|| asked.libvirt.host(), Ok)?;
-        Ok((described, asked.libvirt.domains_and_shutdowns()?))
+        let domains = asked.libvirt.domains_and_shutdowns()?;
+        Ok((described, domains, vm::panics(), pci::survey(&asked.config.devices)))
     };
-    let (described, (domains, shut_down)) = blocking(ask).await?;
+    let (described, (domains, shut_down), panics, offers) = blocking(ask).await?;
+    let foreign = domains.iter().filter(|domain| domain.mark.is_none());
+    let taken: Vec<_> = foreign.flat_map(|domain| &domain.hardware.pci).copied().collect();
+    let offered = offers.into_iter().filter_map(|offer| Some((offer.class, offer.group.ok()?)));
+    let devices = offered.filter(|(_, group)| !group.overlaps(&taken)).collect();
     let at_quota = domains.iter().filter(|domain| domain.is_at_quota()).map(|domain| domain.id).collect();
     // The links are listed after the domains, so that the tap of a domain that was just started is not seen as closed.
     let links = services.netlink.links().await?;
@@ -198,6 +204,8 @@ async fn look_at_hypervisor(
         open_taps,
         shut_down,
         at_quota,
+        panics,
+        devices,
     };
     Ok(Observation::Hypervisor(hypervisor, Box::new(machine)))
 }

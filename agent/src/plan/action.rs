@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use hostler_drivers::firmware::FirmwareState;
 use hostler_drivers::vm::{Definition, Mark, Operation};
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Epoch, Volume};
@@ -44,6 +45,8 @@ pub enum Action {
     RemoveFolder(Pool),
     /// Fails if a later epoch has claimed the volume.
     Claim(Pool, Volume, Epoch),
+    /// Makes the TPM of the domain with this epoch the one whose state counts.
+    CommitTpm(FirmwareState, Epoch),
     /// Fails if the move has another outcome.
     Record(Id, Entry),
     /// Drops the entry of a move that is over.
@@ -88,12 +91,20 @@ impl fmt::Display for Action {
                 Operation::Attach(disk) => write!(f, "plug {} into vm {vm}", disk.source),
                 Operation::Detach(drive) => write!(f, "unplug {} from vm {vm}", drive.source),
                 Operation::GrowDisk { source, size } => write!(f, "grow {source} to {size}"),
+                Operation::LimitDisk { device, .. } => write!(f, "set the limit of {device} of vm {vm}"),
+                Operation::ChangeCdrom { drive, image: None } => write!(f, "empty drive {drive} of vm {vm}"),
+                Operation::ChangeCdrom { drive, image: Some(image) } => {
+                    write!(f, "put {image} into drive {drive} of vm {vm}")
+                }
+                Operation::AddVcpus(vcpus) => write!(f, "raise vm {vm} to {vcpus} vCPUs"),
+                Operation::AddMemory(memory) => write!(f, "raise vm {vm} to {memory}"),
             },
             Self::Forget { vm, .. } => write!(f, "remove the logs of vm {vm}"),
             Self::Create(_, volume) => write!(f, "create volume \"{}\"", volume.name),
             Self::Grow(_, volume) => write!(f, "grow volume \"{}\" to {}", volume.name, volume.size),
             Self::Erase(_, volume) => write!(f, "erase volume \"{}\"", volume.name),
             Self::Claim(_, volume, epoch) => write!(f, "claim volume \"{}\" for epoch {epoch}", volume.name),
+            Self::CommitTpm(_, epoch) => write!(f, "commit the TPM state of epoch {epoch}"),
             Self::Snapshot(work) => {
                 write!(f, "{} snapshot {}", format!("{:?}", work.task.verb).to_lowercase(), work.task.tag)
             }

@@ -7,6 +7,7 @@ use hostler_drivers::Fault;
 use hostler_drivers::vm::RunState;
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Duty, Epoch, Goal, Move, Vm, Volume};
+use hostler_model::kinds::Image;
 use hostler_model::value::Id;
 
 use super::departure::unreadable;
@@ -23,6 +24,8 @@ pub struct Arrival {
     /// The VM's id and folder. `None` for a volume that moves on its own.
     pub vm: Option<(Id, PathBuf)>,
     pub volumes: Vec<(Pool, Volume)>,
+    pub firmware_volume: Option<Id>,
+    pub cdroms: Vec<Image>,
 }
 
 /// Whether the move lets this node run what it brings.
@@ -95,6 +98,9 @@ impl<'a> Planner<'a> {
                 return Err(Blocker::Waiting("waiting for an earlier domain of it to end".to_owned()));
             }
             blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
+            if vm.goal == Goal::Run {
+                blockers.extend(self.await_cdroms(vm));
+            }
         }
         for volume in &migration.volumes {
             let pool = self.pool_of(volume)?;
@@ -123,6 +129,8 @@ impl<'a> Planner<'a> {
         if self.observed.handed_over.contains(&migration.id) {
             return Err(self.record(migration, Entry::Received));
         }
+        let running = migration.vm.as_ref().filter(|vm| vm.goal == Goal::Run);
+        self.plan.downloads.extend(running.into_iter().flat_map(|vm| vm.hardware.downloads()).cloned());
         let with_pool = |volume: &Volume| Ok((self.pool_of(volume)?, volume.clone()));
         let arrival = Arrival {
             key: key.to_owned(),
@@ -130,6 +138,8 @@ impl<'a> Planner<'a> {
             source_epoch: migration.source_epoch,
             vm: migration.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm))),
             volumes: migration.volumes.iter().map(with_pool).collect::<Result<_, Fault>>()?,
+            firmware_volume: migration.vm.as_ref().and_then(|vm| vm.firmware_volume),
+            cdroms: running.map(|vm| vm.hardware.cdroms.clone()).unwrap_or_default(),
         };
         self.plan.arrivals.insert(migration.id, arrival);
         let domain = migration.vm.as_ref().and_then(|vm| self.own_domain(self.hypervisor().ok()?, vm));

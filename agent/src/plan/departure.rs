@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use hostler_api::wire::MoveStatus;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Mark, Operation, RunState};
+use hostler_drivers::vm::{DeviceModels, Mark, Operation, RunState};
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Duty, Epoch, Goal, Move, Volume};
 use hostler_model::value::{ByteSize, Id};
@@ -104,7 +104,22 @@ impl Planner<'_> {
             }
             Some((vm, (domain, mark))) => match domain.state {
                 _ if domain.is_held || mark.epoch < vm.ownership.since => return Err(Blocker::quietly()),
+                RunState::Running if !domain.hardware.pci.is_empty() => {
+                    return Err(
+                        Fault::lasting("it still has PCI devices of its node; restart it first").into()
+                    );
+                }
+                // The destination has made the kind of tap that the spec calls for.
+                RunState::Running
+                    if !vm.nics.is_empty()
+                        && domain.hardware.models.is_multiqueue() != DeviceModels::of(vm).is_multiqueue() =>
+                {
+                    return Err(
+                        Fault::lasting("its new NICs are waiting for a restart; restart it first").into()
+                    );
+                }
                 RunState::Running => Some(mark),
+                RunState::Panicked => return Err(Fault::passing("its guest has panicked").into()),
                 RunState::Paused | RunState::PausedByDisk => {
                     return Err(Fault::passing("it is paused").into());
                 }

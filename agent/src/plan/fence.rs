@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use hostler_drivers::firmware::FirmwareState;
 use hostler_drivers::vm::{Domain, Mark, Operation, RunState};
 use hostler_drivers::volume::{DiskSource, Pool, Stored, outclaimed};
 use hostler_model::assigned::{Duty, Epoch, Vm, Volume};
@@ -81,6 +82,9 @@ impl<'a> Planner<'a> {
         if domain.state == RunState::Abandoned {
             return Some("ending a launch that libvirtd died in");
         }
+        if domain.state == RunState::Panicked {
+            return Some("its guest has panicked");
+        }
         if mark.epoch < vm.ownership.since {
             return Some("ending a domain from before another node had it");
         }
@@ -153,6 +157,8 @@ impl<'a> Planner<'a> {
         let mut actions = self.claims(vm)?;
         let failover = self.migration(vm.id, |duty| *duty == Duty::TakeOver);
         actions.extend(failover.map(|migration| Action::Record(migration.id, Entry::Received)));
+        let firmware = Some(self.firmware_state(vm)?).filter(FirmwareState::is_shared);
+        actions.extend(firmware.map(|state| Action::CommitTpm(state, mark.epoch)));
         actions.push(Action::Operate { vm: vm.id, mark, operation: Operation::Release });
         Ok(actions)
     }

@@ -3,6 +3,7 @@
 //! A step that cannot be taken beside a worker waits for it. A backup gives way to such a step: it is cancelled, and
 //! begins anew once the VM is at rest. It does not give way to a step that has failed before, or it might never end.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hostler_api::wire::{JobProgress, JobResult, JobStatus, State};
@@ -10,7 +11,7 @@ use hostler_drivers::vm::{Mark, Operation, RunState};
 use hostler_drivers::{Fault, FaultKind};
 use hostler_model::assigned::{Share, Volume};
 use hostler_model::jobs::{Job, VmBackup, Work};
-use hostler_model::kinds::Image;
+use hostler_model::kinds::{Firmware, Image};
 use hostler_model::value::{ByteSize, Id, Name};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,10 @@ pub struct Order {
     pub volumes: Vec<(Volume, bool)>,
     /// The mark of that domain.
     pub mark: Option<Mark>,
+    /// The VM's folder, and the volume beside which it keeps its firmware state, if it is a UEFI guest.
+    pub firmware: Option<(PathBuf, Option<Id>)>,
+    /// The volumes whose places those of a restore will take.
+    pub replaced: Vec<Volume>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +60,14 @@ pub(super) fn file_subject(volume: &Volume) -> Id {
 
 impl Order {
     pub fn of(job: Job) -> Self {
-        Self { job, shares: Vec::new(), volumes: Vec::new(), mark: None }
+        Self {
+            job,
+            shares: Vec::new(),
+            volumes: Vec::new(),
+            mark: None,
+            firmware: None,
+            replaced: Vec::new(),
+        }
     }
 
     pub fn holds(&self) -> Vec<Id> {
@@ -91,7 +103,14 @@ fn clash(action: &Action) -> Clash {
     match action {
         Action::Operate { operation, .. } => match operation {
             Operation::PressPower | Operation::Destroy => Clash::Cancels,
-            Operation::Resume | Operation::Release | Operation::Plug(_) | Operation::Unplug(_) => Clash::None,
+            Operation::Resume
+            | Operation::Release
+            | Operation::Plug(_)
+            | Operation::Unplug(_)
+            | Operation::LimitDisk { .. }
+            | Operation::ChangeCdrom { .. }
+            | Operation::AddVcpus(_)
+            | Operation::AddMemory(_) => Clash::None,
             Operation::Recover { .. }
             | Operation::Attach(_)
             | Operation::Detach(_)
@@ -109,6 +128,7 @@ fn clash(action: &Action) -> Clash {
         | Action::MakeFolder(_)
         | Action::RemoveFolder(_)
         | Action::Claim(..)
+        | Action::CommitTpm(..)
         | Action::Record(..)
         | Action::DropLedgerEntry(_)
         | Action::NotifyHandover(_) => Clash::None,
@@ -297,6 +317,8 @@ impl<'a> Planner<'a> {
         }
         for volume in self.targets_of(job) {
             self.check_pool_of(volume)?;
+            let old = self.lookup.volumes.get(&volume.id).filter(|old| old.creation != volume.creation);
+            order.replaced.extend(old.copied().cloned());
             // After a crash, the node would not know that it has the file.
             if !self.observed.is_stored {
                 return Err(Blocker::unstored());
@@ -337,6 +359,8 @@ impl<'a> Planner<'a> {
             order.volumes.push(((*volume).clone(), holder.is_some()));
         }
         order.mark = domain.map(|(_, mark)| mark);
+        order.firmware = (vm.hardware.firmware == Firmware::Uefi)
+            .then(|| (self.setup.folders.of_vm(vm), vm.firmware_volume));
         if is_at_rest { Ok(()) } else { Err(unsettled()) }
     }
 }

@@ -8,6 +8,8 @@ mod arrival;
 mod departure;
 mod devices;
 mod fence;
+mod guest;
+mod hardware;
 mod history;
 mod jobs;
 mod lookup;
@@ -40,6 +42,7 @@ use lookup::Lookup;
 pub use action::{Action, Step};
 pub use arrival::Arrival;
 pub use departure::{Peer, Transfer};
+pub use guest::{Guest, GuestAgent};
 pub use history::History;
 pub use jobs::{Order, Worker};
 pub use observed::{DownloadState, Hypervisor, Observed};
@@ -58,7 +61,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// `None` until the domains have been asked for.
     pub wiring: Option<Wiring>,
-    /// The images that volumes are waiting for.
+    /// The images that volumes are waiting for, and the CD-ROMs of the VMs that run or should.
     pub downloads: BTreeSet<Download>,
     /// Where shares are to stay mounted. `None` until the scheduler has had its say.
     pub mounts: Option<BTreeSet<PathBuf>>,
@@ -95,13 +98,6 @@ pub struct Plan {
     pub foreign_guests: BTreeSet<String>,
     /// When to plan again, even if nothing has happened.
     pub wake_at: Option<Instant>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Guest {
-    pub vm: Id,
-    pub folder: PathBuf,
-    pub taps: Vec<String>,
 }
 
 impl Setup {

@@ -50,7 +50,13 @@ impl<'a> Planner<'a> {
                     } else {
                         Vec::new()
                     };
-                    wiring.ports.push(Port { nic: nic.clone(), vm_name: vm.name.clone(), forwards });
+                    let is_multiqueue = self.models_of(vm).is_multiqueue();
+                    wiring.ports.push(Port {
+                        nic: nic.clone(),
+                        vm_name: vm.name.clone(),
+                        forwards,
+                        is_multiqueue,
+                    });
                 }
             }
         }
@@ -111,8 +117,12 @@ impl<'a> Planner<'a> {
             .as_ref()
             .and_then(|wanted| port_of(wanted, nic.id))
             .filter(|port| port.nic == *nic);
-        let is_current =
-            |port: &Port| port.nic == *nic && wanted.is_none_or(|wanted| wanted.forwards == port.forwards);
+        let is_current = |port: &Port| {
+            let is_alike = |wanted: &Port| {
+                (&wanted.forwards, wanted.is_multiqueue) == (&port.forwards, port.is_multiqueue)
+            };
+            port.nic == *nic && wanted.is_none_or(is_alike)
+        };
         if !wiring.networks.contains(network) || !port_of(wiring, nic.id).is_some_and(is_current) {
             return Err(Blocker::quietly());
         }

@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, Wiring};
-use hostler_drivers::vm::{Domain, Mark};
+use hostler_drivers::pci;
+use hostler_drivers::vm::{Domain, Mark, Panics};
 use hostler_drivers::volume::{PoolKey, Survey};
 use hostler_model::assigned::Task;
 use hostler_model::kinds::Download;
 use hostler_model::node::Virtualization;
-use hostler_model::value::{ByteSize, Id};
+use hostler_model::value::{ByteSize, Id, MacAddr};
 
 use super::Worker;
 use super::surroundings::Seen;
@@ -51,6 +52,8 @@ pub struct Observed {
     pub workers: BTreeMap<Id, Worker>,
     /// Since when each backup has been unable to begin.
     pub blocked_jobs: BTreeMap<Id, Instant>,
+    /// What each guest's agent has last said of its addresses.
+    pub guest_addresses: BTreeMap<Id, Vec<(MacAddr, IpAddr)>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +67,9 @@ pub struct Hypervisor {
     pub shut_down: BTreeMap<Id, Mark>,
     /// The VMs that are kept paused because a share of theirs is out of room.
     pub at_quota: BTreeSet<Id>,
+    pub panics: BTreeMap<Id, Panics>,
+    /// The PCI devices that the node offers, each with its class, whether or not one of its VMs has it.
+    pub devices: Vec<(String, pci::Group)>,
 }
 
 /// How far an image's download has come.

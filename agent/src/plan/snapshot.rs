@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hostler_api::wire::TaskEnd;
 use hostler_drivers::Fault;
+use hostler_drivers::firmware::FirmwareState;
 use hostler_drivers::vm::{Domain, Mark, RunState};
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Task, Verb, Volume};
@@ -22,6 +23,8 @@ pub struct SnapshotWork {
     /// A domain, and the volumes that it has open.
     pub open: Option<((Id, Mark), Volumes)>,
     pub closed: Volumes,
+    /// The firmware state in the VM's own folder, and the one beside a volume that is to have the snapshot's copy of it.
+    pub unmoved_firmware: Option<(FirmwareState, FirmwareState)>,
 }
 
 impl<'a> Planner<'a> {
@@ -67,11 +70,9 @@ impl<'a> Planner<'a> {
                     continue;
                 }
             };
-            self.plan.tasks.extend(
-                volumes
-                    .iter()
-                    .map(|volume| (volume.id, TaskEnd { number: task.number, failure: failure.clone() })),
-            );
+            self.plan.tasks.extend(volumes.iter().map(|volume| {
+                (volume.id, TaskEnd { number: task.number, failure: failure.clone(), is_quiesced: false })
+            }));
         }
     }
 
@@ -137,7 +138,8 @@ impl<'a> Planner<'a> {
         }
         let mut actions =
             user.filter(|_| open.is_none()).map(|vm| self.claims(vm)).transpose()?.unwrap_or_default();
-        actions.push(Action::Snapshot(Box::new(SnapshotWork { task, open, closed })));
+        let unmoved_firmware = user.and_then(|vm| self.unmoved_firmware(vm));
+        actions.push(Action::Snapshot(Box::new(SnapshotWork { task, open, closed, unmoved_firmware })));
         let action = Action::InOrder(actions);
         if self.history.past(subject, &action).is_some_and(|past| past.result.is_ok()) {
             return Ok(());

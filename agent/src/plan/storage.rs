@@ -172,7 +172,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn downloaded(&mut self, download: &Download) -> Result<(), Blocker> {
+    pub(super) fn downloaded(&mut self, download: &Download) -> Result<(), Blocker> {
         self.plan.downloads.insert(download.clone());
         match self.observed.downloads.get(download).ok_or_else(Blocker::quietly)? {
             DownloadState::Cached => Ok(()),
@@ -247,7 +247,8 @@ impl<'a> Planner<'a> {
     /// Why a disk that `holder` has open cannot be used. It is a lasting fault, unless the holder is stopping or is
     /// letting go of the disk.
     pub(super) fn in_use(&self, holder: &Domain, disk: Option<&DiskSource>) -> Blocker {
-        let drive = holder.drives.iter().find(|drive| Some(&drive.source) == disk && !drive.is_first);
+        let drive =
+            holder.drives.iter().find(|drive| Some(&drive.source) == disk && !holder.is_stuck_with(drive));
         match self.lookup.vms.get(&holder.id) {
             Some(vm) if vm.goal != Goal::Run => {
                 Blocker::Waiting(format!("waiting for vm \"{}\" to stop", vm.name))

@@ -6,10 +6,10 @@ use hostler_api::wire::State;
 use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunState, Seed};
 use hostler_drivers::volume::DiskSource;
 use hostler_drivers::{Fault, FaultKind};
-use hostler_model::assigned::{Goal, Nic, Vm};
+use hostler_model::assigned::{Duty, Goal, Nic, Vm};
 use hostler_model::node::Capacity;
 
-use super::{Action, Blocker, Guest, Hypervisor, Planner, reached};
+use super::{Action, Blocker, Hypervisor, Planner, reached};
 
 /// After this many failed starts in a row a VM is `Failed`, though it is still tried.
 const STARTS_BEFORE_FAILED: u32 = 4;
@@ -41,14 +41,15 @@ impl<'a> Planner<'a> {
         if self.stays_shut_down(vm) {
             self.plan.statuses.entry(vm.id).and_modify(|status| status.shut_down = Some(vm.boot));
         }
-        if let Some((domain, mark)) =
-            self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm))
-        {
+        if vm.goal == Goal::Run {
+            self.plan.downloads.extend(vm.hardware.downloads().cloned());
+        }
+        let own = self.hypervisor().ok().and_then(|hypervisor| self.own_domain(hypervisor, vm));
+        if let Some((domain, mark)) = own {
             let lag = self.lag(vm, domain, mark, is_changing);
             self.plan.statuses.entry(vm.id).and_modify(|status| status.lag = lag);
-            let taps = domain.interfaces.iter().map(|interface| interface.tap.clone()).collect();
-            self.plan.guests.push(Guest { vm: vm.id, folder: self.setup.folders.of_vm(vm), taps });
         }
+        self.describe_guest(vm, own.map(|(domain, _)| domain));
     }
 
     /// Whether the guest has shut itself down, and nobody has started or restarted the VM since its launch.
@@ -189,6 +190,9 @@ impl<'a> Planner<'a> {
             }
         }
         blockers.extend(vm.nics.iter().filter_map(|nic| self.wired(nic).err()));
+        // A failover waits for no download.
+        let is_urgent = self.migration(vm.id, |duty| *duty == Duty::TakeOver).is_some();
+        blockers.extend(self.await_cdroms(vm).into_iter().filter(|_| !is_urgent));
         blockers.extend(self.may_run(vm).err());
         // A lasting fault is reported before a passing one, and any fault before a wait.
         let weight = |blocker: &Blocker| {
@@ -198,6 +202,7 @@ impl<'a> Planner<'a> {
             return Err(blocker);
         }
 
+        let pci_groups = self.choose_devices(vm, hypervisor)?;
         let claims = self.claims(vm)?;
         if !self.is_starting(vm.id) {
             // The lock that a backup holds would be waited for like any other.
@@ -215,7 +220,10 @@ impl<'a> Planner<'a> {
             folder: self.setup.folders.of_vm(vm),
             seed: Seed::of(vm, |id| self.network(id)),
             is_held: !claims.is_empty(),
-            boot_disk: 0,
+            firmware_state: self.firmware_state(vm)?,
+            pci_groups,
+            restored_firmware: self.restored_firmware(vm),
+            is_urgent,
         };
         let release = if definition.is_held { self.release(vm, definition.mark())? } else { Vec::new() };
         let start = Action::Start(Box::new(definition));
@@ -267,6 +275,12 @@ impl<'a> Planner<'a> {
         if message.is_empty() && mark.generation != vm.generation {
             return Ok((State::Running, "its latest changes take effect when it is next started".to_owned()));
         }
+        if message.is_empty() && self.has_panicked(vm) {
+            return Ok((
+                State::Running,
+                "it was restarted after its guest had panicked; see `hostler logs`".to_owned(),
+            ));
+        }
         Ok((State::Running, message))
     }
 
@@ -304,7 +318,7 @@ impl<'a> Planner<'a> {
         self.wake_at(deadline);
         // A guest that is still booting misses the button, so it is pressed again and again.
         let cause = match domain.state {
-            RunState::Launching | RunState::Abandoned => None,
+            RunState::Launching | RunState::Abandoned | RunState::Panicked => None,
             RunState::Running => self.operate(vm, mark, Operation::PressPower),
             RunState::Paused | RunState::PausedByDisk | RunState::Stalled | RunState::Migrating => {
                 self.resume(vm, domain, mark)

@@ -24,6 +24,7 @@ use crate::execute::wiring::WiringEvent;
 use crate::jobs::Workers;
 use crate::link::LinkEvent;
 use crate::notifier::Notifier;
+use crate::observe::guest_agents::GuestAddresses;
 use crate::observe::{Look, Probes, Source, facts};
 use crate::plan::{self, History, Observed, Step};
 use crate::services::Services;
@@ -34,6 +35,8 @@ use looks::{LOOK_AGAIN, LOOK_SOON};
 
 /// How long a starting agent waits for the scheduler before it trusts its stored assignment.
 const ASK_FIRST: Duration = Duration::from_secs(5);
+/// A guest can connect its agent again and again, so the host is not looked at each time.
+const GUEST_AGENT_DELAY: Duration = Duration::from_millis(500);
 /// How soon a pool is looked at again while its claims or locks are waited on.
 const WATCH: Duration = Duration::from_millis(250);
 /// A look costs more with each volume, so the pause is longer by this much for each.
@@ -50,6 +53,7 @@ pub enum Event {
     Look(Look),
     Migration(MigrationEvent),
     Wiring(WiringEvent),
+    GuestAddresses(GuestAddresses),
     DownloadsChanged,
     WorkerChanged { has_ended: bool },
     StepEnded(Box<EndedStep>),
@@ -179,6 +183,10 @@ impl Reconciler {
                 () = vm::changed() => {
                     self.probes.want(Source::Hypervisor);
                 }
+                () = vm::guest_agent_changed() => {
+                    let soon = Instant::now() + GUEST_AGENT_DELAY;
+                    self.due.entry(Source::Hypervisor).and_modify(|due| *due = soon.min(*due)).or_insert(soon);
+                }
                 () = tokio::time::sleep_until(wake_at.into()) => {}
             }
             while let Ok(event) = events.try_recv() {
@@ -206,6 +214,9 @@ impl Reconciler {
             }
             Event::Wiring(WiringEvent::LinksChanged) => {
                 self.probes.want(Source::Hypervisor);
+            }
+            Event::GuestAddresses(GuestAddresses { vm, addresses }) => {
+                self.observed.guest_addresses.insert(vm, addresses);
             }
             Event::DownloadsChanged => self.observed.downloads = self.downloads.states(),
             // A worker may have made a file, or have let go of a lock.
@@ -344,6 +355,9 @@ impl Reconciler {
             self.doubt_unwanted_ports();
         }
         self.observed.downloads.retain(|download, _| plan.downloads.contains(download));
+        let with_agents: BTreeSet<_> =
+            plan.guests.iter().filter(|guest| guest.agent.is_some()).map(|guest| guest.vm).collect();
+        self.observed.guest_addresses.retain(|vm, _| with_agents.contains(vm));
         publish(&self.outputs.guests, std::mem::take(&mut plan.guests));
         publish(&self.outputs.mounts, plan.mounts.take());
         let wake_at = plan.wake_at;

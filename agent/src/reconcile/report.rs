@@ -8,8 +8,9 @@ use super::Reconciler;
 use crate::plan::Plan;
 
 impl Reconciler {
-    pub(super) fn report(&mut self, plan: Plan, revision: u64) -> Report {
+    pub(super) fn report(&mut self, mut plan: Plan, revision: u64) -> Report {
         self.update_facts(&plan);
+        self.note_quiesced(&mut plan);
         Report {
             revision,
             facts: self.facts.clone(),
@@ -23,10 +24,24 @@ impl Reconciler {
         }
     }
 
+    fn note_quiesced(&self, plan: &mut Plan) {
+        let mut quiesced = self.services.quiesced.lock();
+        let volumes = || self.desired.iter().flat_map(|desired| &desired.assignment.volumes);
+        quiesced
+            .retain(|number| volumes().any(|volume| volume.task.is_some_and(|task| task.number == *number)));
+        for end in plan.tasks.values_mut() {
+            end.is_quiesced = end.failure.is_none() && quiesced.contains(&end.number);
+        }
+    }
+
     fn update_facts(&mut self, plan: &Plan) {
-        if self.observed.hypervisor.as_ref().is_some_and(Result::is_ok) {
+        if let Some(Ok(hypervisor)) = &self.observed.hypervisor {
             self.facts.unreserved_use = plan.unreserved_use;
             self.facts.foreign_guests.clone_from(&plan.foreign_guests);
+            self.facts.devices.clear();
+            for (class, _) in &hypervisor.devices {
+                *self.facts.devices.entry(class.clone()).or_default() += 1;
+            }
         }
         let pools = self.pools();
         let shares = || pools.iter().filter_map(|(location, pool)| Some((location.share()?, pool)));

@@ -26,6 +26,9 @@ pub struct BackupView {
     pub read_bytes: u64,
     /// How much it added to the repository.
     pub stored_bytes: u64,
+    /// The guest's agent had frozen its file systems for it.
+    #[serde(default)]
+    pub quiesced: bool,
     /// This cluster's last verification of it has failed.
     #[serde(default)]
     pub damaged: bool,
@@ -207,4 +210,7 @@ pub struct ManifestDisk {
     /// The name of its folder in `disks/`.
     pub folder: String,
     pub size: ByteSize,
+    /// The names of the files in `firmware/` that belong beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub firmware: Vec<String>,
 }

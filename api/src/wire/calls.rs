@@ -8,6 +8,8 @@ use hostler_model::value::{Creation, Id};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Exec;
+
 /// The value of `Upgrade`, with which both ends ask for a stream.
 pub const STREAM_PROTOCOL: &str = "hostler-stream";
 
@@ -49,6 +51,12 @@ pub enum StreamKind {
     /// A job that only reads. The node answers with how it has ended, in JSON, and closes the stream.
     Query {
         job: Box<Job>,
+    },
+    /// A command for the guest's agent. The node answers with a `Result` of an `ExecResult` or a message, in JSON.
+    Exec {
+        vm: Id,
+        creation: Creation,
+        exec: Box<Exec>,
     },
     #[serde(other)]
     Unknown,

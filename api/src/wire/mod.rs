@@ -24,8 +24,8 @@ pub use moves::{
     Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit,
 };
 pub use node::{
-    AssignmentQuery, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest, Lag, MoveStatus,
-    Renewal, Report, State, Status, TaskEnd, Usage, VmUsage,
+    AssignmentQuery, GuestStatus, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest,
+    Lag, MoveStatus, Renewal, Report, State, Status, TaskEnd, Usage, VmUsage,
 };
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,
@@ -35,5 +35,5 @@ pub use operator::{
 pub use restore::{Difference, RestoreView};
 pub use trash::{TrashView, Undeletion};
 pub use users::{IssuedUser, NewUser, Role, UserView};
-pub use view::{Collection, Detail, Phase, View};
-pub use vm::{NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};
+pub use view::{Collection, Detail, GivenHardware, Phase, View};
+pub use vm::{Exec, ExecResult, NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};

@@ -1,11 +1,12 @@
 //! What passes between a node and the scheduler. The assignment itself is [`hostler_model::assigned`].
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use hostler_model::assigned::{Assignment, Boot};
 use hostler_model::kinds::Location;
 use hostler_model::node::Facts;
-use hostler_model::value::{Creation, Id, Labels, Name, Taint};
+use hostler_model::value::{Creation, Id, Labels, Name, Taint, is_default};
 use serde::{Deserialize, Serialize};
 
 use super::JobStatus;
@@ -31,6 +32,9 @@ pub struct JoinReply {
     pub id: Id,
     pub certificate: String,
     pub ca: String,
+    /// What the person who has joined the host should know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// `POST /v1/nodes/{id}/certificate`, which answers as a join does.
@@ -198,6 +202,9 @@ pub struct TaskEnd {
     /// A revert that fails has changed nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// The guest had frozen its file systems for the snapshot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_quiesced: bool,
 }
 
 /// How one end of a move stands. The four outcomes are stored on the node before it reports them, and never change.
@@ -242,6 +249,22 @@ pub struct Status {
     /// The guest has shut itself down, and is left stopped for as long as its VM has these counts of starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shut_down: Option<Boot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Box<GuestStatus>>,
+}
+
+/// What a node knows of a VM's guest, or of one of its NICs, beyond its state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuestStatus {
+    /// The guest's agent has its port open.
+    pub has_agent: bool,
+    /// The addresses that the guest says that a NIC has. Nothing vouches for them.
+    pub addresses: Vec<IpAddr>,
+    /// How often the guest has panicked since its node booted.
+    pub panics: u32,
+    /// The domain has its UEFI variables beside the volume that the assignment names.
+    pub is_firmware_on_volume: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -251,13 +274,25 @@ pub struct Lag {
     pub generation: u64,
     /// It has other disks than the spec lists.
     pub disks: bool,
+    /// It has other CD-ROMs than the spec lists.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cdroms: bool,
+    /// It has not been given all the CPUs or all the memory that it could be given while it runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vcpus: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: bool,
     /// A device is being plugged or unplugged, and that has not failed yet.
     pub is_changing: bool,
 }
 
 impl Status {
     pub fn new(state: State, message: String, creation: Option<Creation>) -> Self {
-        Self { state, message, creation, lag: None, shut_down: None }
+        Self { state, message, creation, lag: None, shut_down: None, guest: None }
+    }
+
+    pub fn panics(&self) -> u32 {
+        self.guest.as_ref().map_or(0, |guest| guest.panics)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What `get` shows. A view holds no secret.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::{fmt, str::FromStr};
 
 use hostler_model::kinds::Kind;
@@ -157,8 +157,17 @@ pub enum Detail {
         node: Option<Name>,
         /// The addresses are in the order of the VM's NICs.
         addresses: Vec<Ipv4Addr>,
+        /// The addresses that its guest's agent reports, in the same order. Nothing vouches for them.
+        #[serde(default)]
+        guest_addresses: Vec<IpAddr>,
+        /// The guest's agent has its port open.
+        #[serde(default)]
+        guest_agent: bool,
         vcpus: u32,
         memory: ByteSize,
+        /// What it has been given, once it is on a node.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hardware: Option<GivenHardware>,
         /// The fields whose change takes effect at its next restart.
         #[serde(default)]
         pending: Vec<String>,
@@ -184,6 +193,9 @@ pub enum Detail {
         vm: Option<Name>,
         network: Name,
         addresses: Vec<Ipv4Addr>,
+        /// The addresses that its guest's agent reports. Nothing vouches for them.
+        #[serde(default)]
+        guest_addresses: Vec<IpAddr>,
         hw_addr: MacAddr,
     },
     Network {
@@ -233,6 +245,16 @@ pub enum Detail {
         /// Each as `kind/name`.
         resources: Vec<String>,
     },
+}
+
+/// The parts of a VM's hardware that the scheduler has chosen, and keeps until the VM is upgraded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GivenHardware {
+    pub version: u8,
+    pub machine: Option<String>,
+    pub cpu_model: String,
+    /// The features that its CPU has beyond those of its model.
+    pub cpu_features: Vec<String>,
 }
 
 impl View {

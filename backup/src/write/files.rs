@@ -3,7 +3,7 @@
 //! The library does not open a file whose size and time are those of the parent backup's file at the same path. So a
 //! file's time is a version number here: a block that has not changed keeps its parent's, and any other gets the next.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Cursor;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -183,13 +183,26 @@ impl Files {
         self.add(small_file(Path::new("/"), name, &self.old_root, bytes));
     }
 
+    pub fn add_firmware(&mut self, files: &BTreeMap<String, Vec<u8>>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let root = Path::new("/").join(layout::FIRMWARE);
+        let old = self.shared.listing_below(&self.old_root, layout::FIRMWARE)?;
+        self.add(folder(root.clone(), 0));
+        for (name, bytes) in files {
+            self.add(small_file(&root, name, &old, bytes.clone()));
+        }
+        Ok(())
+    }
+
     pub fn add_disks(&mut self, disks: &[DiskToBackUp]) -> Result<()> {
         let root = Path::new("/").join(layout::DISKS);
         let old_disks = self.shared.listing_below(&self.old_root, layout::DISKS)?;
         self.add(folder(root.clone(), 0));
         let mut disks: Vec<_> = disks.iter().map(|disk| (disk.folder(), disk)).collect();
         disks.sort_by(|a, b| a.0.cmp(&b.0));
-        for (name, DiskToBackUp { volume: _, creation, disk }) in disks {
+        for (name, DiskToBackUp { volume: _, creation, disk, has_firmware: _ }) in disks {
             // A folder's inode says which volume it is of, since two volumes may have swapped their names.
             let is_same_volume = old_disks.get(&name).is_some_and(|old| old.meta.inode == creation.0);
             let changes = if is_same_volume { disk.changes().map_err(unreadable)? } else { None };

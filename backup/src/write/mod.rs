@@ -2,6 +2,7 @@
 
 mod files;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -41,6 +42,21 @@ pub struct DiskToBackUp {
     pub volume: Name,
     pub creation: Creation,
     pub disk: Arc<dyn Disk>,
+    /// A restore puts the VM's firmware state beside it.
+    pub has_firmware: bool,
+}
+
+/// A VM as it was at one instant.
+pub struct VmToBackUp<'a> {
+    pub id: Id,
+    pub name: &'a Name,
+    /// A request file that states it.
+    pub request: serde_json::Value,
+    pub disks: Vec<DiskToBackUp>,
+    /// The files of its UEFI variables and its TPM state, by name.
+    pub firmware: BTreeMap<String, Vec<u8>>,
+    /// Its guest had frozen its file systems.
+    pub is_quiesced: bool,
 }
 
 /// The job that a backup comes from.
@@ -107,9 +123,7 @@ impl Writer<'_> {
     pub fn write_vm(
         self,
         origin: &Origin<'_>,
-        (vm, name): (Id, &Name),
-        request: serde_json::Value,
-        disks: &[DiskToBackUp],
+        VmToBackUp { id: vm, name, request, disks, firmware, is_quiesced }: VmToBackUp<'_>,
         parent: Option<&Parent>,
         bitmap: &str,
     ) -> Result<BackupView> {
@@ -117,6 +131,7 @@ impl Writer<'_> {
             volume: disk.volume.clone(),
             folder: disk.folder(),
             size: ByteSize(disk.disk.size()),
+            firmware: firmware.keys().filter(|_| disk.has_firmware).cloned().collect(),
         });
         let manifest = Manifest { format: layout::FORMAT, request, disks: described.collect() };
         let manifest =
@@ -128,12 +143,14 @@ impl Writer<'_> {
             parent.map(|parent| parent.tree),
         )?;
         files.add_file(layout::README, layout::README_TEXT.into());
-        files.add_disks(disks)?;
+        files.add_disks(&disks)?;
+        files.add_firmware(&firmware)?;
         files.add_file(layout::MANIFEST, manifest);
 
         let mut snapshot = new_snapshot(origin, name.as_str());
         snapshot.tags.add(format!("{}={vm}", tag::VM_ID));
         snapshot.tags.add(format!("{}={bitmap}", tag::BITMAP));
+        snapshot.tags.add(format!("{}={is_quiesced}", tag::QUIESCED));
         self.save(snapshot, &files, parent, disks.iter().map(|disk| disk.disk.size()).sum())
     }
 

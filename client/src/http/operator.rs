@@ -152,6 +152,20 @@ impl Client {
         self.call(Method::POST, &["vms", vm.as_str(), "power"], |http| http.json(&change)).await
     }
 
+    pub async fn upgrade(&self, vm: &Name) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["vms", vm.as_str(), "upgrade"], |http| http).await
+    }
+
+    pub async fn exec(
+        &self,
+        vm: &Name,
+        exec: &hostler_api::wire::Exec,
+    ) -> Result<hostler_api::wire::ExecResult, ClientError> {
+        // The scheduler gives up first, and says why.
+        let timeout = std::time::Duration::from_secs(u64::from(exec.timeout_seconds) + 90);
+        self.call(Method::POST, &["vms", vm.as_str(), "exec"], |http| http.json(exec).timeout(timeout)).await
+    }
+
     pub async fn snapshots(&self, vm: &Name) -> Result<Vec<SnapshotView>, ClientError> {
         self.call(Method::GET, &["vms", vm.as_str(), "snapshots"], |http| http).await
     }

@@ -98,15 +98,18 @@ impl Inventory {
         let hosts: HashSet<_> = vms.iter().map(|vm| vm.name.as_str()).collect();
         let mut inventory = Self::default();
         for vm in vms.iter().filter(|vm| vm.phase != Phase::Deleting) {
-            let Detail::Vm { node, addresses, .. } = &vm.detail else { continue };
+            let Detail::Vm { node, addresses, guest_addresses, .. } = &vm.detail else { continue };
             let own = vm.parts(Kind::Nic).filter_map(|name| nics.get(name));
             let attached = own.filter(|nic| {
                 nic.spec.get("status").is_none_or(|status| status == NicStatus::Attached.as_str())
             });
             let mut networks = Map::new();
             for nic in attached {
-                if let Detail::Nic { network, addresses, .. } = &nic.detail {
-                    networks.entry(network.as_str()).or_insert(json!(addresses.first()));
+                if let Detail::Nic { network, addresses, guest_addresses, .. } = &nic.detail {
+                    // A guest is believed only where Hostler has allocated no address.
+                    let address =
+                        addresses.first().copied().map(IpAddr::V4).or(guest_addresses.first().copied());
+                    networks.entry(network.as_str()).or_insert(json!(address));
                 }
             }
             if management.is_some_and(|network| !networks.contains_key(network.as_str())) {
@@ -123,6 +126,7 @@ impl Inventory {
                 "hostler_phase": vm.phase,
                 "hostler_labels": vm.labels,
                 "hostler_addresses": addresses,
+                "hostler_guest_addresses": Some(guest_addresses).filter(|addresses| !addresses.is_empty()),
                 "hostler_networks": networks,
             }) else {
                 continue;

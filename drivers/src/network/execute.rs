@@ -113,7 +113,7 @@ impl Netlink {
     pub(super) async fn create(&self, wanted: &Wanted) -> io::Result<Option<NewTap>> {
         let name = &wanted.name;
         let message = match wanted.shape {
-            Shape::Tap => return NewTap::create(name).map(Some),
+            Shape::Tap { is_multiqueue } => return NewTap::create(name, is_multiqueue).map(Some),
             // Without a querier on the network, snooping would lose the guests' multicast.
             Shape::Bridge => {
                 LinkBridge::new(name).mcast_snooping(false).down().link_group(UNFINISHED_GROUP).build()

@@ -57,7 +57,7 @@ impl Feature {
                 return firewall::load(&[Table::new(NfFamily::IP, vec![chain])]).await;
             }
             Self::Bridge => make("try", Shape::Bridge).await,
-            Self::Tap => make("try", Shape::Tap).await,
+            Self::Tap => make("try", Shape::Tap { is_multiqueue: true }).await,
             Self::Vxlan => {
                 make(
                     "try",

@@ -23,6 +23,10 @@ pub(super) const MARK: &str = "hostler:";
 /// The kernel ignores an alias when it creates a link, so until it has one a new link is marked by this group.
 pub(super) const UNFINISHED_GROUP: u32 = 0x4853_544c;
 
+/// What follows the mark in the alias of each kind of tap. A QEMU can open only the kind that its NIC calls for.
+pub(super) const TAP: &str = "tap";
+pub(super) const MULTIQUEUE_TAP: &str = "tap with queues";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
     pub index: u32,
@@ -93,7 +97,11 @@ impl Link {
 
     /// Whether it is a tap of Hostler's.
     pub fn is_tap(&self) -> bool {
-        self.alias.strip_prefix(MARK) == Some("tap")
+        matches!(self.alias.strip_prefix(MARK), Some(TAP | MULTIQUEUE_TAP))
+    }
+
+    pub(super) fn is_multiqueue_tap(&self) -> bool {
+        self.alias.strip_prefix(MARK) == Some(MULTIQUEUE_TAP)
     }
 
     pub(super) fn read(message: LinkMessage) -> (String, Self) {

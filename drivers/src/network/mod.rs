@@ -94,6 +94,7 @@ pub struct Port {
     pub vm_name: Name,
     /// Ports of the host that lead to the NIC's first address.
     pub forwards: Vec<PortForward>,
+    pub is_multiqueue: bool,
 }
 
 /// What becomes of a tap that a domain has open and no port asks for.
@@ -333,8 +334,12 @@ impl Networks {
         wiring: &Wiring,
         links: &mut Links,
     ) -> Result<(), Fault> {
+        // A tap that a QEMU has open is never replaced for being of the other kind.
+        let open = links.get(&tap_name(port.nic.id)).filter(|link| link.is_tap() && link.carrier);
+        let is_multiqueue = open.map_or(port.is_multiqueue, |link| link.is_multiqueue_tap());
         // Under `br_netfilter`, a guest's call to its own forwarded port is bridged straight back to it.
-        let tap = plan::Wanted { hairpin: !port.forwards.is_empty(), ..segment.tap(port.nic.id) };
+        let tap =
+            plan::Wanted { hairpin: !port.forwards.is_empty(), ..segment.tap(port.nic.id, is_multiqueue) };
         let index = self.netlink.ensure(&tap, links).await?;
         let Some(lease) = wiring.lease(port) else { return Ok(()) };
         self.responders

@@ -11,6 +11,7 @@ use hostler_model::value::{Id, MacAddr};
 use ipnet::IpNet;
 
 use super::link::{Link, Links, MARK};
+use super::link::{MULTIQUEUE_TAP, TAP};
 use super::names::{bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
 use super::trunk::Trunk;
 use super::{Hold, Settings, Wiring};
@@ -22,7 +23,7 @@ pub(super) enum Shape {
     Bridge,
     Vlan { uplink: u32, id: u16 },
     Vxlan { vni: u32, port: u16, local: IpAddr },
-    Tap,
+    Tap { is_multiqueue: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +58,8 @@ impl Wanted {
             Shape::Bridge => format!("{MARK}bridge"),
             Shape::Vlan { uplink, id } => format!("{MARK}vlan {id} on {uplink}"),
             Shape::Vxlan { vni, port, local } => format!("{MARK}vxlan {vni} port {port} from {local}"),
-            Shape::Tap => format!("{MARK}tap"),
+            Shape::Tap { is_multiqueue: false } => format!("{MARK}{TAP}"),
+            Shape::Tap { is_multiqueue: true } => format!("{MARK}{MULTIQUEUE_TAP}"),
         }
     }
 
@@ -80,11 +82,11 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    pub fn tap(&self, nic: Id) -> Wanted {
+    pub fn tap(&self, nic: Id, is_multiqueue: bool) -> Wanted {
         Wanted {
             mac: Some(tap_mac(nic)),
             master: Some(self.bridge.clone()),
-            ..Wanted::new(tap_name(nic), Shape::Tap, self.mtu)
+            ..Wanted::new(tap_name(nic), Shape::Tap { is_multiqueue }, self.mtu)
         }
     }
 }

@@ -22,15 +22,17 @@ pub(super) struct NewTap(File);
 
 impl NewTap {
     /// Fails if a link has the name.
-    pub fn create(name: &str) -> io::Result<Self> {
+    pub fn create(name: &str, is_multiqueue: bool) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).open("/dev/net/tun")?;
         // SAFETY: `ifreq` is plain data, for which all zeros is a value.
         let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
         for (slot, byte) in request.ifr_name.iter_mut().zip(name.bytes().take(libc::IFNAMSIZ - 1)) {
             *slot = byte as libc::c_char;
         }
+        let queues = if is_multiqueue { libc::IFF_MULTI_QUEUE } else { 0 };
         request.ifr_ifru.ifru_flags =
-            (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL) as libc::c_short;
+            (queues | libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL)
+                as libc::c_short;
         // SAFETY: the descriptor is open, and the request outlives the call.
         Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
         Ok(Self(file))

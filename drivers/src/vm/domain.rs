@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use hostler_model::assigned::Epoch;
+use hostler_model::kinds::vm::DiskBus;
 use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 use roxmltree::{Document, Node};
 use virt::sys;
 
-use super::{
-    DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_DEVICE, SEED_FILE, source,
-};
+use super::definition::drives::{SEED_INDEX, device_name};
+use super::domain_hardware::{DomainHardware, is_cdrom};
+use super::{DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_FILE, source};
 use crate::volume::DiskSource;
 
 /// Hostler's mark, in a domain's metadata.
@@ -42,6 +43,8 @@ pub enum RunState {
     PausedByDisk,
     /// It is paused and libvirt does not know why, as when libvirtd died at the end of a launch.
     Stalled,
+    /// Its guest has panicked, and it can only be destroyed.
+    Panicked,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,13 +58,14 @@ pub struct Domain {
     pub is_held: bool,
     pub vcpus: u32,
     pub memory: ByteSize,
-    /// Every disk that it has open, without the cloud-init seed.
+    /// Every disk that it has open, without the CD-ROMs and the cloud-init seed.
     pub disks: Vec<DiskSource>,
     /// Those of the disks that Hostler has attached as volumes.
     pub drives: Vec<Drive>,
     pub interfaces: Vec<Interface>,
     /// The PCIe ports, counted from 0, that a device could be plugged into.
     pub free_ports: BTreeSet<u8>,
+    pub hardware: DomainHardware,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +75,7 @@ pub struct Drive {
     pub device: String,
     /// The guest was started from it.
     pub is_first: bool,
+    pub iops: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,9 +102,8 @@ impl RunState {
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => Self::PausedByDisk,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_UNKNOWN) => Self::Stalled,
             (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_SHUTTING_DOWN) => Self::Running,
-            (sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED | sys::VIR_DOMAIN_CRASHED, _) => {
-                Self::Paused
-            }
+            (sys::VIR_DOMAIN_CRASHED, _) => Self::Panicked,
+            (sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED, _) => Self::Paused,
             _ => Self::Running,
         })
     }
@@ -113,17 +117,26 @@ pub(super) fn attribute<'a>(node: Node<'a, '_>, element: &str, name: &str) -> Op
     child(node, element)?.attribute(name)
 }
 
+/// A domain's devices of one kind.
+pub(super) fn devices<'a, 'i>(
+    domain: Node<'a, 'i>,
+    name: &'static str,
+) -> impl Iterator<Item = Node<'a, 'i>> {
+    let all = child(domain, "devices").into_iter().flat_map(|devices| devices.children());
+    all.filter(move |device| device.has_tag_name(name))
+}
+
 impl Domain {
+    /// Whether a disk stays until the domain ends, as the one that it was started from and any SATA disk does.
+    pub fn is_stuck_with(&self, drive: &Drive) -> bool {
+        drive.is_first || self.hardware.models.disk_bus == DiskBus::Sata
+    }
+
     pub(super) fn read(xml: &str, state: RunState) -> Option<Self> {
         let document = Document::parse(xml).ok()?;
         let root = document.root_element();
         let text = |name| child(root, name)?.text();
-        let devices = |name: &'static str| {
-            child(root, "devices")
-                .into_iter()
-                .flat_map(|devices| devices.children())
-                .filter(move |device| device.has_tag_name(name))
-        };
+        let devices = |name| devices(root, name);
         let interface = |node| {
             Some(Interface {
                 mac: attribute(node, "mac", "address")?.parse().ok()?,
@@ -138,6 +151,8 @@ impl Domain {
                 source: source::of_disk(node)?,
                 device,
                 is_first: attribute(node, "boot", "order") == Some("1"),
+                iops: child(node, "iotune")
+                    .and_then(|tune| child(tune, "total_iops_sec")?.text()?.parse().ok()),
             })
         };
         Some(Self {
@@ -151,13 +166,14 @@ impl Domain {
             memory: ByteSize(text("memory")?.parse::<u64>().ok()?.saturating_mul(1024)),
             // Backing files count, since another tool may have put a snapshot on top of a volume.
             disks: devices("disk")
-                .filter(|disk| !is_seed(*disk))
+                .filter(|disk| !is_seed(*disk) && !is_cdrom(*disk))
                 .flat_map(|disk| disk.descendants())
                 .filter_map(source::read)
                 .collect(),
             drives: devices("disk").filter_map(drive).collect(),
             interfaces: devices("interface").filter_map(interface).collect(),
             free_ports: free_ports(root),
+            hardware: DomainHardware::read(root),
         })
     }
 }
@@ -166,7 +182,10 @@ impl Domain {
 fn free_ports(domain: Node<'_, '_>) -> BTreeSet<u8> {
     let ports = domain.descendants().filter(|node| node.attribute("model") == Some("pcie-root-port"));
     let mut buses: BTreeSet<u8> = ports.filter_map(|port| port.attribute("index")?.parse().ok()).collect();
-    for address in domain.descendants().filter(|node| node.has_tag_name("address")) {
+    // The address of a device on the host has no type.
+    for address in
+        domain.descendants().filter(|node| node.has_tag_name("address") && node.has_attribute("type"))
+    {
         if let Some(bus) =
             address.attribute("bus").and_then(|bus| u8::from_str_radix(bus.strip_prefix("0x")?, 16).ok())
         {
@@ -175,8 +194,10 @@ fn free_ports(domain: Node<'_, '_>) -> BTreeSet<u8> {
     }
     buses.into_iter().filter_map(|bus| bus.checked_sub(1)).collect()
 }
+
 pub(super) fn is_seed(disk: Node<'_, '_>) -> bool {
-    attribute(disk, "target", "dev") == Some(SEED_DEVICE)
+    let device = attribute(disk, "target", "dev");
+    DiskBus::ALL.iter().any(|bus| device == Some(&device_name(*bus, SEED_INDEX)))
         && attribute(disk, "source", "file").is_some_and(|file| file.ends_with(SEED_FILE))
 }
 

@@ -23,6 +23,13 @@ impl Element {
         self
     }
 
+    pub fn set_if(self, name: &'static str, value: Option<impl Display>) -> Self {
+        match value {
+            Some(value) => self.set(name, value),
+            None => self,
+        }
+    }
+
     pub fn text(mut self, text: impl Display) -> Self {
         self.text = Some(text.to_string());
         self

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use virt::connect::Connect;
 use virt::sys;
 
+static GUEST_AGENT_CHANGED: Notify = Notify::const_new();
 static CHANGED: Notify = Notify::const_new();
 
 /// libvirt has one event loop a process, which must exist before the first connection.
@@ -35,6 +36,11 @@ pub async fn changed() {
     CHANGED.notified().await;
 }
 
+/// Returns when a guest's agent has come or gone. A guest can cause that as often as it likes.
+pub async fn guest_agent_changed() {
+    GUEST_AGENT_CHANGED.notified().await;
+}
+
 extern "C" fn on_lifecycle(
     _: sys::virConnectPtr,
     _: sys::virDomainPtr,
@@ -46,32 +52,47 @@ extern "C" fn on_lifecycle(
     0
 }
 
+extern "C" fn on_guest_agent(
+    _: sys::virConnectPtr,
+    _: sys::virDomainPtr,
+    _: c_int,
+    _: c_int,
+    _: *mut c_void,
+) -> c_int {
+    GUEST_AGENT_CHANGED.notify_one();
+    0
+}
+
 extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, _: *mut c_void) {
     CHANGED.notify_one();
 }
 
 /// Registered callbacks hold references to their connection, so they must go before it can close.
-pub(super) struct Subscription(c_int);
+pub(super) struct Subscription([c_int; 2]);
 
 pub(super) fn subscribe(connect: &Connect) -> Subscription {
-    let lifecycle: sys::virConnectDomainEventCallback = Some(on_lifecycle);
+    let events: [(_, sys::virConnectDomainEventCallback); 2] = [
+        (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, Some(on_lifecycle)),
+        (sys::VIR_DOMAIN_EVENT_ID_AGENT_LIFECYCLE, Some(on_guest_agent)),
+    ];
     // SAFETY: the connection is open. libvirt declares one generic callback type and casts it back by the event
-    // id, so a lifecycle callback is called with the signature that it has. Neither callback reads its arguments.
+    // id, and the callbacks of both events take these arguments. No callback reads them.
     unsafe {
-        let generic = std::mem::transmute::<
-            sys::virConnectDomainEventCallback,
-            sys::virConnectDomainEventGenericCallback,
-        >(lifecycle);
-        let event = sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE.cast_signed();
         sys::virConnectRegisterCloseCallback(connect.as_ptr(), Some(on_close), null_mut(), None);
-        Subscription(sys::virConnectDomainEventRegisterAny(
-            connect.as_ptr(),
-            null_mut(),
-            event,
-            generic,
-            null_mut(),
-            None,
-        ))
+        Subscription(events.map(|(event, callback)| {
+            let generic = std::mem::transmute::<
+                sys::virConnectDomainEventCallback,
+                sys::virConnectDomainEventGenericCallback,
+            >(callback);
+            sys::virConnectDomainEventRegisterAny(
+                connect.as_ptr(),
+                null_mut(),
+                event.cast_signed(),
+                generic,
+                null_mut(),
+                None,
+            )
+        }))
     }
 }
 
@@ -79,8 +100,8 @@ pub(super) fn unsubscribe(connect: &Connect, subscription: &Subscription) {
     // SAFETY: the connection has not been closed, and it is the one that was subscribed to.
     unsafe {
         sys::virConnectUnregisterCloseCallback(connect.as_ptr(), Some(on_close));
-        if subscription.0 >= 0 {
-            sys::virConnectDomainEventDeregisterAny(connect.as_ptr(), subscription.0);
+        for callback in subscription.0.into_iter().filter(|callback| *callback >= 0) {
+            sys::virConnectDomainEventDeregisterAny(connect.as_ptr(), callback);
         }
     }
 }

@@ -1,13 +1,15 @@
 //! What this host can run.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use hostler_model::node::Cpu;
+use hostler_model::cpu::{Cpu, MITIGATIONS};
 use hostler_model::value::ByteSize;
 use procfs::{CpuInfo, Current};
 use roxmltree::Document;
 
 use super::domain::child;
+use crate::firmware::Uefi;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostCapabilities {
@@ -17,6 +19,11 @@ pub struct HostCapabilities {
     pub machine: Option<String>,
     pub kvm: bool,
     pub uefi: bool,
+    /// Microsoft's certificates in its firmware with Secure Boot. `None` if it has no such firmware.
+    pub secure_boot: Option<Vec<&'static str>>,
+    pub has_swtpm: bool,
+    /// Its libvirt can use UEFI variables and a TPM that Hostler keeps.
+    pub has_firmware_state: bool,
     pub cpu: Cpu,
 }
 
@@ -37,7 +44,10 @@ impl HostCapabilities {
                 .any(|domain| domain.has_tag_name("domain") && domain.attribute("type") == Some("kvm"))
                 && Path::new("/dev/kvm").exists()
                 && CpuInfo::current().is_ok_and(|cpus| has_hardware_virtualization(&cpus)),
-            uefi: offers_uefi(of_q35),
+            uefi: Uefi::choose(false, None).is_ok(),
+            secure_boot: Uefi::choose(true, None).ok().map(|firmware| firmware.certificates()),
+            has_swtpm: offers_external_tpm(of_q35),
+            has_firmware_state: false,
             // An emulating QEMU runs every model, and leaves out the features that it lacks.
             cpu: cpu(&of_q35.replace("usable='no'", "usable='yes'"), ""),
         }
@@ -56,24 +66,33 @@ pub(super) fn cpu(domain_capabilities: &str, expanded: &str) -> Cpu {
         let document = Document::parse(xml).ok();
         document.iter().flat_map(Document::descendants).filter_map(word).collect::<Vec<_>>().join(" ")
     };
+    let of_host = words(expanded, |node| {
+        let is_there = node.has_tag_name("feature") && node.attribute("policy") != Some("disable");
+        node.attribute("name").filter(|_| is_there).map(str::to_owned)
+    });
+    // KVM offers some mitigations that the host's own CPU does not list.
+    let of_kvm = words(domain_capabilities, |node| {
+        let is_there = node.has_tag_name("feature") && node.attribute("policy") == Some("require");
+        node.attribute("name").filter(|name| is_there && MITIGATIONS.contains(name)).map(str::to_owned)
+    });
+    let features: BTreeSet<_> =
+        of_host.split_whitespace().chain(of_kvm.split_whitespace().filter(|_| !of_host.is_empty())).collect();
     Cpu {
         vendor: words(expanded, |node| {
             node.text().filter(|_| node.has_tag_name("vendor")).map(str::to_owned)
         }),
-        features: words(expanded, |node| {
-            let is_there = node.has_tag_name("feature") && node.attribute("policy") != Some("disable");
-            node.attribute("name").filter(|_| is_there).map(str::to_owned)
-        }),
+        features: Vec::from_iter(features).join(" "),
         models: words(domain_capabilities, |node| {
             node.text().filter(|_| node.attribute("usable") == Some("yes")).map(str::to_owned)
         }),
     }
 }
 
-fn offers_uefi(domain_capabilities: &str) -> bool {
+/// libvirt offers that only while it finds `swtpm` and its tools.
+fn offers_external_tpm(domain_capabilities: &str) -> bool {
     let Ok(document) = Document::parse(domain_capabilities) else { return false };
-    let mut lists = document.descendants().filter(|list| list.attribute("name") == Some("firmware"));
-    lists.any(|list| list.children().any(|value| value.text() == Some("efi")))
+    let tpm = document.descendants().filter(|node| node.has_tag_name("tpm"));
+    tpm.flat_map(|tpm| tpm.descendants()).any(|value| value.text() == Some("external"))
 }
 
 /// Some virtual hosts have a `/dev/kvm` without either flag, and a stock guest hangs under it.

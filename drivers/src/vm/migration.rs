@@ -4,7 +4,9 @@
 //! ends it before the destination has confirmed the whole guest.
 
 use std::collections::BTreeMap;
+use std::fs::DirBuilder;
 use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -17,14 +19,16 @@ use virt::connect::Connect;
 use virt::domain::MigrateParameters;
 use virt::sys;
 
-use super::definition::{cache_mode, held};
-use super::domain::{child, is_held, is_seed};
+use super::definition::drives::cache_mode;
+use super::definition::held;
+use super::domain::{attribute, child, is_held, is_seed};
+use super::domain_hardware::{file_name, is_cdrom};
 use super::pace::{Advice, Copied, Pace};
 use super::{
     Connection, Libvirt, METADATA_NAMESPACE, Mark, RunState, describe, domain_name, fault, raw, read, source,
 };
 use crate::Fault;
-use crate::volume::DiskSource;
+use crate::volume::{Account, DiskSource};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -39,15 +43,19 @@ impl Sockets {
     pub const FOLDER: &str = "/run/libvirt/hostler";
 
     /// libvirt's AppArmor profile lets a QEMU use paths of this shape, with its own domain's name only.
+    pub(super) fn path(prefix: &str, vm: Id) -> PathBuf {
+        Path::new(Self::FOLDER).join(format!("{prefix}.tunnelmigrate.dest.{}", domain_name(vm)))
+    }
+
     pub fn of(vm: Id, epoch: Epoch) -> Self {
-        let path = |part| {
-            Path::new(Self::FOLDER).join(format!(
-                "{part}{:x}.tunnelmigrate.dest.{}",
-                epoch.0,
-                domain_name(vm)
-            ))
-        };
+        let path = |part| Self::path(&format!("{part}{:x}", epoch.0), vm);
         Self { memory: path('m'), disks: path('d') }
+    }
+
+    pub fn make_folder(account: Account) -> Result<(), Fault> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(Self::FOLDER);
+        made.and_then(|()| lchown(Self::FOLDER, Some(account.uid.as_raw()), Some(account.gid.as_raw())))
+            .map_err(|error| Fault::passing(format!("cannot make {}: {error}", Self::FOLDER)))
     }
 }
 
@@ -67,8 +75,10 @@ pub struct Departure {
     pub epoch: Epoch,
     /// Each disk, by its source on this host.
     pub disks: BTreeMap<DiskSource, Relocated>,
-    /// The VM's folder, here and there.
-    pub folders: (PathBuf, PathBuf),
+    /// The VM's folder, and the one that has its firmware state beside a volume, each here and there.
+    pub folders: Vec<(PathBuf, PathBuf)>,
+    /// The destination's copy of each CD-ROM, with its length, by its file name.
+    pub cdroms: BTreeMap<String, (PathBuf, u64)>,
     /// The socket that leads to the destination's libvirtd.
     pub libvirt: PathBuf,
 }
@@ -81,18 +91,24 @@ impl Libvirt {
         named.or(modular).unwrap_or("/run/libvirt/libvirt-sock").into()
     }
 
-    /// Succeeds only when this host's QEMU is gone. `progress` hears the bytes that are done, and the total.
-    pub fn migrate(&self, departure: &Departure, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<(), Fault> {
+    /// Succeeds only when this host's QEMU is gone. `start_tpm` has the destination start an emulator for a guest that
+    /// has a TPM. `progress` hears the bytes that are done, and the total.
+    pub fn migrate(
+        &self,
+        departure: &Departure,
+        start_tpm: &dyn Fn() -> Result<(), Fault>,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<(), Fault> {
         let failed = |error| fault("migrate it", &error);
         let connection = self.connect()?;
         let handle =
             virt::domain::Domain::lookup_by_uuid(&connection.connect, departure.vm.0).map_err(failed)?;
         let current = describe(&handle).map_err(failed)?.map(|(xml, state)| read(&xml, state)).transpose()?;
-        if !current
-            .is_some_and(|domain| domain.mark == Some(departure.mark) && domain.state == RunState::Running)
-        {
+        let Some(domain) =
+            current.filter(|domain| domain.mark == Some(departure.mark) && domain.state == RunState::Running)
+        else {
             return Err(Fault::passing("it is not running any more"));
-        }
+        };
         let xml = handle
             .get_xml_desc(sys::VIR_DOMAIN_XML_SECURE | sys::VIR_DOMAIN_XML_MIGRATABLE)
             .map_err(failed)?;
@@ -104,12 +120,12 @@ impl Libvirt {
         let (sockets, uri) =
             (Sockets::of(departure.vm, departure.epoch), |path: &Path| format!("unix://{}", path.display()));
         // libvirt calls a share unsafe unless it knows its file system. The claims have shown that both see one folder.
-        let mut flags = sys::VIR_MIGRATE_LIVE
-            | sys::VIR_MIGRATE_PAUSED
+        let mut flags = sys::VIR_MIGRATE_PAUSED
             | sys::VIR_MIGRATE_AUTO_CONVERGE
             | sys::VIR_MIGRATE_ABORT_ON_ERROR
             | sys::VIR_MIGRATE_UNSAFE;
         flags |= if mirrored.is_empty() { 0 } else { sys::VIR_MIGRATE_NON_SHARED_DISK };
+        flags |= if domain.hardware.must_pause_to_migrate { 0 } else { sys::VIR_MIGRATE_LIVE };
         let parameters = MigrateParameters {
             uri: Some(uri(&sockets.memory)),
             disks_uri: (!mirrored.is_empty()).then(|| uri(&sockets.disks)),
@@ -118,6 +134,9 @@ impl Libvirt {
             ..MigrateParameters::default()
         };
         let attempt = |flags, pace| {
+            if domain.hardware.has_tpm {
+                start_tpm()?;
+            }
             let (running, ended) = mpsc::channel::<()>();
             std::thread::scope(|scope| {
                 let handle = &handle;
@@ -188,7 +207,8 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
     let value = |node: Option<Node<'_, '_>>, name: &str| Some(node?.attribute_node(name)?.range_value());
     let quoted = |path: &Path| escape(path.to_string_lossy()).into_owned();
     let moved = |path: &str| {
-        Some(quoted(&departure.folders.1.join(Path::new(path).strip_prefix(&departure.folders.0).ok()?)))
+        let mut folders = departure.folders.iter();
+        folders.find_map(|(here, there)| Some(quoted(&there.join(Path::new(path).strip_prefix(here).ok()?))))
     };
     for node in document.descendants().filter(Node::is_element) {
         match node.tag_name().name() {
@@ -197,6 +217,12 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
                 edits.extend(
                     value(source, "file").zip(source.and_then(|source| moved(source.attribute("file")?))),
                 );
+            }
+            "disk" if is_cdrom(node) => {
+                if let Some(here) = attribute(node, "source", "file") {
+                    let there = quoted(same_cdrom(here, departure)?);
+                    edits.extend(value(child(node, "source"), "file").map(|range| (range, there)));
+                }
             }
             "disk" => {
                 let here = source::of_disk(node);
@@ -219,7 +245,14 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
             }
             "log" => edits.extend(value(Some(node), "file").zip(node.attribute("file").and_then(moved))),
             "nvram" => {
-                edits.extend(node.first_child().map(|text| text.range()).zip(node.text().and_then(moved)))
+                let range =
+                    value(child(node, "source"), "file").or(node.first_child().map(|text| text.range()));
+                let there = attribute(node, "source", "file").or(node.text()).and_then(moved);
+                edits.push(range.zip(there).ok_or_else(|| {
+                    Fault::lasting(
+                        "its UEFI variables are beside a volume that it no longer lists; restart it first",
+                    )
+                })?);
             }
             "vm" if node.tag_name().namespace() == Some(METADATA_NAMESPACE) => {
                 let mut mark =
@@ -239,6 +272,22 @@ fn relocate(xml: &str, departure: &Departure) -> Result<(String, Vec<String>), F
         xml.replace_range(range, &text);
     }
     Ok((xml, mirrored))
+}
+
+/// The destination's copy of the CD-ROM that a drive holds here.
+fn same_cdrom<'a>(here: &str, departure: &'a Departure) -> Result<&'a Path, Fault> {
+    let name = file_name(here).unwrap_or_default();
+    let (there, length) = departure.cdroms.get(&name).ok_or_else(|| {
+        Fault::passing(format!(
+            "it still has {name} in a drive, which its `cdroms` no longer list; try again"
+        ))
+    })?;
+    if std::fs::metadata(here).is_ok_and(|own| own.len() != *length) {
+        return Err(Fault::lasting(format!(
+            "the destination has another file called {name}; copy the same one to both nodes"
+        )));
+    }
+    Ok(there)
 }
 
 #[cfg(test)]
@@ -262,7 +311,8 @@ mod tests {
             "<domain><uuid>{}</uuid><metadata>{}</metadata><memory>1</memory><vcpu>1</vcpu><title>/a/vm/x</title>\
              <os><nvram>/a/vm/vars</nvram></os><devices><serial><log file='/a/vm/log'/></serial>\
              <disk><driver cache='none'/><source file='/a/own'/><target dev='vda'/></disk>\
-             <disk><driver cache='none'/><source file='/nas/x'/><target dev='vdb'/></disk></devices></domain>",
+             <disk><driver cache='none'/><source file='/nas/x'/><target dev='vdb'/></disk>\
+             <disk><source file='/a/images/x.iso'/><alias name='ua-cdrom-0'/></disk></devices></domain>",
             Id::from_random(5),
             super::super::definition::mark_element(mark).to_xml()
         );
@@ -278,7 +328,8 @@ mod tests {
             epoch: Epoch(9),
             disks: [(file("/a/own"), disk("/b's & c's/own", true)), (file("/nas/x"), disk("/nas/x", false))]
                 .into(),
-            folders: ("/a/vm".into(), "/b/vm".into()),
+            folders: vec![("/a/vm".into(), "/b/vm".into())],
+            cdroms: [("x.iso".to_owned(), ("/b/images/x.iso".into(), 0))].into(),
             libvirt: PathBuf::new(),
         };
         let (moved, mirrored) = relocate(&xml, &departure).unwrap();
@@ -288,7 +339,13 @@ mod tests {
             (domain.disks, mirrored),
             (vec![file("/b's & c's/own"), file("/nas/x")], vec!["vda".to_owned()])
         );
-        for part in ["<title>/a/vm/x<", "<nvram>/b/vm/vars<", "file='/b/vm/log'", "cache='writeback'"] {
+        for part in [
+            "<title>/a/vm/x<",
+            "<nvram>/b/vm/vars<",
+            "file='/b/vm/log'",
+            "cache='writeback'",
+            "'/b/images/x.iso'",
+        ] {
             assert!(moved.contains(part), "{moved}");
         }
         departure.disks.pop_first();

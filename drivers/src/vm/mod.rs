@@ -3,86 +3,69 @@
 //! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
 
 mod abandoned;
+mod apparmor;
 mod backup;
 mod bitmaps;
 mod console;
 mod daemon;
 mod definition;
 mod domain;
+mod domain_hardware;
 mod element;
 mod events;
+mod guest;
 mod host;
 mod listing;
 mod migration;
 mod monitor;
+mod operation;
 mod orphaned_backup;
 mod pace;
+mod panics;
 mod quota;
 mod raw;
 mod seed;
 mod shutdown;
 mod snapshot;
 mod source;
+pub mod tpm;
 mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use hostler_model::value::{ByteSize, Id, MacAddr};
+use hostler_model::value::{ByteSize, Id};
 use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
 pub use backup::BackupDisk;
-pub use definition::{Definition, DiskFile, Plug, SERIAL_LOG, UEFI_VARIABLES, domain_name};
+pub use definition::{Definition, DeviceModels, DiskFile, Found, Plug, SERIAL_LOG, domain_name};
 pub use domain::{Domain, Drive, Interface, Mark, RunState};
-pub use events::changed;
+pub use domain_hardware::DomainHardware;
+pub use events::{changed, guest_agent_changed};
+pub use guest::{Ended, FreezeNote, Output};
 pub use host::HostCapabilities;
 pub use migration::{Departure, Relocated, Sockets};
+pub use operation::Operation;
 pub use orphaned_backup::SCRATCH;
+pub use panics::{Panics, panics};
 pub use seed::{SEED_FILE, Seed};
 pub use usage::{Consumption, consumption};
 
 use crate::Fault;
-use crate::volume::DiskSource;
 use abandoned::Abandoned;
 
 const METADATA_NAMESPACE: &str = "urn:hostler:vm:1";
 const HELD_NAMESPACE: &str = "urn:hostler:held:1";
 const DISK_ALIAS_PREFIX: &str = "ua-disk-";
 const NIC_ALIAS_PREFIX: &str = "ua-nic-";
-/// The device of the cloud-init disk. No volume gets this far in the alphabet.
-const SEED_DEVICE: &str = "vdz";
+const CDROM_ALIAS_PREFIX: &str = "ua-cdrom-";
+const GUEST_AGENT_CHANNEL: &str = "org.qemu.guest_agent.0";
 /// Where the system libvirtd keeps each domain's own log, which it never removes.
 const DOMAIN_LOGS: &str = "/var/log/libvirt/qemu";
 /// A frozen libvirtd is given up after this many seconds times this many misses.
 const KEEP_ALIVE: (i32, u32) = (5, 5);
-
-/// What can be done to a running domain.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Operation {
-    /// Presses the ACPI power button.
-    PressPower,
-    Destroy,
-    Resume,
-    /// Resumes it, and then takes its hold off.
-    Release,
-    /// Resumes a domain that a disk has paused. If one of the shared disks has failed for anything but lack of
-    /// room, its lock may be lost, and another host may have written to it. The domain is then destroyed instead.
-    Recover {
-        shared: Vec<DiskSource>,
-    },
-    Plug(Plug),
-    /// Needs the guest to let go of the device.
-    Unplug(MacAddr),
-    Attach(DiskFile),
-    /// Needs the guest to let go of the device.
-    Detach(Drive),
-    GrowDisk {
-        source: DiskSource,
-        size: ByteSize,
-    },
-}
 
 fn fault(action: &str, error: &Error) -> Fault {
     let message = format!("cannot {action}: {}", Fault::one_line(error.message()));
@@ -134,6 +117,10 @@ impl Libvirt {
     /// or a thread that has used them, is at work or ending meanwhile. So join every such thread first.
     pub fn without_events(uri: &str) -> Self {
         Self { uri: uri.replace('\0', ""), has_events: false, watching: Mutex::new(None) }
+    }
+
+    pub fn uri(&self) -> &str {
+        &self.uri
     }
 
     fn open(&self) -> Result<Connection, Fault> {
@@ -192,12 +179,13 @@ impl Libvirt {
         Ok((domains, shut_down))
     }
 
-    pub fn start(&self, definition: &Definition) -> Result<(), Fault> {
+    pub fn start(&self, definition: &Definition, found: &Found) -> Result<(), Fault> {
         let connection = self.connect()?;
         shutdown::forget(definition.vm.id);
         quota::forget(definition.vm.id);
+        FreezeNote::forget(definition.vm.id);
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
-        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(), flags);
+        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(found), flags);
         let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
         created.map(note).map_err(|error| {
             let mut fault = fault("start it", &error);
@@ -209,74 +197,6 @@ impl Libvirt {
             }
             fault
         })
-    }
-
-    /// Does nothing if the domain has ended, or is no longer the one with `mark`.
-    pub fn operate(&self, id: Id, mark: Mark, operation: &Operation) -> Result<(), Fault> {
-        let connection = self.connect()?;
-        let handle = match virt::domain::Domain::lookup_by_uuid(&connection.connect, id.0) {
-            Err(error) if is_gone(&error) => return Ok(()),
-            found => found.map_err(|error| fault("find its domain", &error))?,
-        };
-        let current = || match describe(&handle).map_err(|error| fault("read its domain", &error))? {
-            Some((xml, state)) => {
-                read(&xml, state).map(|domain| Some(domain).filter(|domain| domain.mark == Some(mark)))
-            }
-            None => Ok(None),
-        };
-        let Some(domain) = current()? else { return Ok(()) };
-        if domain.state == RunState::Abandoned && *operation == Operation::Destroy {
-            return Abandoned::find(id).map_or(Ok(()), Abandoned::clear);
-        }
-        let (action, done) = match operation {
-            Operation::PressPower => {
-                shutdown::write(id, shutdown::Note::AskedToShutDown);
-                ("shut it down", handle.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop))
-            }
-            Operation::Destroy => ("stop it", handle.destroy()),
-            Operation::Resume => ("resume it", handle.resume().map(drop)),
-            Operation::Release => ("resume it", release(&handle, &domain)),
-            Operation::Recover { shared } => ("resume it", recover(&handle, shared)),
-            Operation::Plug(plug) => {
-                ("plug in a NIC", handle.attach_device(&plug.element().to_xml()).map(drop))
-            }
-            Operation::Unplug(mac) => {
-                ("unplug a NIC", handle.detach_device(&definition::interface(*mac).to_xml()).map(drop))
-            }
-            Operation::Attach(file) if domain.disks.contains(&file.source) => return Ok(()),
-            Operation::Attach(file) => {
-                let mut names = (0..hostler_model::limits::VM_VOLUMES + 1).map(definition::device_name);
-                let free = names
-                    .find(|name| domain.drives.iter().all(|drive| drive.device != *name))
-                    .unwrap_or_default();
-                ("plug in a disk", handle.attach_device(&file.element(&free, None).to_xml()).map(drop))
-            }
-            Operation::Detach(drive) if !domain.drives.contains(drive) => return Ok(()),
-            Operation::Detach(drive) => (
-                "unplug a disk",
-                handle.detach_device(&definition::drive(&drive.source, &drive.device).to_xml()).map(drop),
-            ),
-            Operation::GrowDisk { source: source @ DiskSource::File(path), size } => {
-                // QEMU refuses to resize a file with an inconsistent bitmap.
-                bitmaps::remove(&handle, source, |bitmap| !bitmap.is_sound)?;
-                let grown =
-                    handle.block_resize(&path.to_string_lossy(), size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES);
-                ("grow it", grown.map(drop))
-            }
-        };
-        match (done, operation) {
-            (Err(error), _) if current()?.is_some() => Err(fault(action, &error)),
-            // libvirt reports success once it has asked the guest, whatever the guest does.
-            (_, Operation::Unplug(mac))
-                if current()?.is_some_and(|now| now.interfaces.iter().any(|nic| nic.mac == *mac)) =>
-            {
-                Err(Fault::passing(format!("the guest has not let go of the NIC {mac}")))
-            }
-            (_, Operation::Detach(drive)) if current()?.is_some_and(|now| now.drives.contains(drive)) => {
-                Err(Fault::passing("the guest has not let go of a disk"))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Works on a VM's running domain, with its XML, if `is_meant` holds for its mark.
@@ -297,36 +217,13 @@ impl Libvirt {
     }
 }
 
-fn release(handle: &virt::domain::Domain, domain: &Domain) -> Result<(), Error> {
-    if domain.state != RunState::Running {
-        handle.resume()?;
-    }
-    if domain.is_held {
-        let element = sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed();
-        handle.set_metadata(element, None, None, Some(HELD_NAMESPACE), sys::VIR_DOMAIN_AFFECT_LIVE)?;
-    }
-    Ok(())
-}
-
-fn recover(handle: &virt::domain::Domain, shared: &[DiskSource]) -> Result<(), Error> {
-    if shared.is_empty() {
-        return handle.resume().map(drop);
-    }
-    let failed = raw::failed_disks(handle)?;
-    let xml = handle.get_xml_desc(0)?;
-    match domain::sources_of(&xml, &failed).iter().find(|disk| shared.contains(disk)) {
-        Some(disk) => {
-            tracing::warn!("{disk} has failed, and may have lost its lock, so its VM is stopped");
-            handle.destroy()
-        }
-        None => handle.resume().map(drop),
-    }
-}
-
 /// Removes the log that libvirt kept of a VM's domain, with its rotated parts, and the sockets that it has left.
 pub fn remove_traces(vm: Id) {
     shutdown::forget(vm);
     quota::forget(vm);
+    panics::forget(vm);
+    FreezeNote::forget(vm);
+    tpm::stop(vm);
     let name = domain_name(vm);
     let log = |suffix: &str| std::fs::remove_file(format!("{DOMAIN_LOGS}/{name}.log{suffix}"));
     drop(log(""));
@@ -352,6 +249,7 @@ fn host(connect: &Connect) -> Result<HostCapabilities, Error> {
     let capabilities = connect.get_capabilities()?;
     let mut host =
         HostCapabilities::new(info.cpus, ByteSize(info.memory.saturating_mul(1024)), &capabilities, &of_q35);
+    host.has_firmware_state = connect.get_lib_version()? >= 9_000_000;
     if host.kvm {
         // What is not known here, libvirt still checks before it copies a guest.
         let under_kvm = connect.get_domain_capabilities(None, Some("x86_64"), Some("q35"), Some("kvm"), 0);

@@ -46,6 +46,6 @@ impl Libvirt {
         }
         let operation =
             if forget(vm) { Operation::Resume } else { Operation::Recover { shared: shared.to_vec() } };
-        self.operate(vm, mark, &operation)
+        self.operate(vm, mark, &operation, None)
     }
 }

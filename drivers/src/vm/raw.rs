@@ -39,6 +39,36 @@ pub(super) fn busy_for(domain: &Domain) -> Option<Duration> {
     (has_answered && is_busy).then(|| Duration::from_millis(info.stateTime))
 }
 
+/// Limits the reads and writes of a disk in a second. Zero is no limit.
+pub(super) fn limit_iops(domain: &Domain, device: &str, iops: u32) -> Result<(), Error> {
+    let device = c_text(device);
+    let (mut parameters, mut count, mut room) = (null_mut(), 0, 0);
+    let name = c"total_iops_sec";
+    // SAFETY: the domain is open, and both strings outlive the calls. libvirt makes the array, and it is freed once.
+    unsafe {
+        if sys::virTypedParamsAddULLong(
+            &raw mut parameters,
+            &raw mut count,
+            &raw mut room,
+            name.as_ptr(),
+            iops.into(),
+        ) < 0
+        {
+            return Err(Error::last_error());
+        }
+        let status = sys::virDomainSetBlockIoTune(
+            domain.as_ptr(),
+            device.as_ptr(),
+            parameters,
+            count,
+            sys::VIR_DOMAIN_AFFECT_LIVE,
+        );
+        let result = if status == 0 { Ok(()) } else { Err(Error::last_error()) };
+        sys::virTypedParamsFree(parameters, count);
+        result
+    }
+}
+
 /// Returns whether there was a job to end.
 pub(super) fn abort_job(domain: &Domain) -> bool {
     // SAFETY: the domain is open.

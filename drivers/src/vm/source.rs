@@ -1,5 +1,7 @@
 //! A disk's source, as a domain's XML spells it.
 
+use std::path::Path;
+
 use roxmltree::Node;
 
 use super::element::{Element, element};
@@ -10,12 +12,17 @@ pub(super) fn disk_element(source: &DiskSource, driver: Element) -> Element {
     let disk = element("disk");
     match source {
         DiskSource::File(path) => {
-            // The file belongs to QEMU's user already, and an export that squashes root would refuse a chown.
-            let no_chown = element("seclabel").set("model", "dac").set("relabel", "no");
-            let source = element("source").set("file", path.display()).child(no_chown);
-            disk.set("type", "file").set("device", "disk").child(driver).child(source)
+            disk.set("type", "file").set("device", "disk").child(driver).child(unlabelled_file(path))
         }
     }
+}
+
+/// A `<source>` whose file libvirt does not chown. QEMU's user can open it already, and an export that squashes root would
+/// refuse that.
+pub(super) fn unlabelled_file(path: &Path) -> Element {
+    element("source")
+        .set("file", path.display())
+        .child(element("seclabel").set("model", "dac").set("relabel", "no"))
 }
 
 /// Reads a `<source>`. It is `None` for a kind of storage that Hostler has no driver for.

@@ -25,7 +25,7 @@ impl Account {
     }
 
     /// Runs file operations with this account's rights. Only the calling thread is affected.
-    pub(super) fn act<T>(self, operations: impl FnOnce() -> T) -> T {
+    pub(crate) fn act<T>(self, operations: impl FnOnce() -> T) -> T {
         struct Restore(Gid, Uid);
         impl Drop for Restore {
             fn drop(&mut self) {

@@ -8,12 +8,13 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use hostler_model::disk::{Source, classify};
+use hostler_model::disk::{OPTICAL_MAGIC, Source, classify, is_optical};
 use hostler_model::kinds;
 use hostler_model::problem::{list, nearest};
 use hostler_model::value::ByteSize;
 use nix::libc::O_NONBLOCK;
 
+use super::Account;
 use crate::Fault;
 
 /// How many image names a node reports.
@@ -51,6 +52,29 @@ impl ImageFolders {
     }
 
     pub(super) fn open(&self, image: &kinds::Image) -> Result<Image, Fault> {
+        let (_, file) = self.find(image)?;
+        inspect(file)
+            .map_err(unreadable(image))?
+            .map_err(|why| Fault::lasting(format!("the image {image} {why}")))
+    }
+
+    /// The file to put into a CD-ROM drive, and its length. QEMU reads it where it lies.
+    pub fn cdrom(&self, image: &kinds::Image, account: Account) -> Result<(PathBuf, u64), Fault> {
+        let (path, file) = self.find(image)?;
+        let metadata = file.metadata().map_err(unreadable(image))?;
+        let mut head = vec![0; OPTICAL_MAGIC.end];
+        if !metadata.is_file() || file.read_exact_at(&mut head, 0).is_err() || !is_optical(&head) {
+            return Err(Fault::lasting(format!(
+                "the image {image} is no ISO; give a disk as the `image` of a volume"
+            )));
+        }
+        account.act(|| File::open(&path)).map_err(|error| {
+            Fault::lasting(format!("QEMU cannot open {}: {error}; let QEMU's user read it", path.display()))
+        })?;
+        Ok((path, metadata.len()))
+    }
+
+    fn find(&self, image: &kinds::Image) -> Result<(PathBuf, File), Fault> {
         let paths = match image {
             kinds::Image::Named(name) if !kinds::Image::is_file_name(name) => {
                 return Err(Fault::lasting(format!("the image {name:?} is not a plain file name")));
@@ -61,14 +85,9 @@ impl ImageFolders {
         };
         for path in paths {
             // Without O_NONBLOCK, opening a FIFO would wait for ever.
-            match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path) {
+            match OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                opened => {
-                    let cannot_read =
-                        |error| Fault::passing(format!("cannot read the image {image}: {error}"));
-                    let checked = opened.and_then(inspect).map_err(cannot_read)?;
-                    return checked.map_err(|why| Fault::lasting(format!("the image {image} {why}")));
-                }
+                opened => return opened.map(|file| (path, file)).map_err(unreadable(image)),
             }
         }
         let folders = list(self.named.iter().map(|folder| folder.display()));
@@ -87,6 +106,10 @@ impl ImageFolders {
             }
         })
     }
+}
+
+fn unreadable(image: &kinds::Image) -> impl Fn(io::Error) -> Fault {
+    move |error| Fault::passing(format!("cannot read the image {image}: {error}"))
 }
 
 /// The inner error continues the sentence "the image …".

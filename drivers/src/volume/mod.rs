@@ -28,12 +28,14 @@ use hostler_model::value::ByteSize;
 
 pub use account::Account;
 pub use file::{Served, cut_short, room};
+pub(crate) use file::{failed, remove};
 pub use image::ImageFolders;
 pub use mounts::{check_mounted, nfs_servers};
 pub use nfs::{MOUNT_PROGRAM, mount_points, mount_privately, outclaimed, unmount};
 pub use source::DiskSource;
 pub use survey::{Stored, Survey};
 
+use crate::firmware::{FirmwareState, Home};
 use crate::{Bitmap, Fault, Nbd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,15 @@ impl Pool {
 
     pub fn source_of(&self, volume: &Volume) -> DiskSource {
         DiskSource::File(self.folder().path_of(volume))
+    }
+
+    /// The UEFI variables and the TPM state that are kept beside a volume, if any are.
+    pub fn firmware_state(&self, volume: &Volume) -> FirmwareState {
+        let home = match &self.0 {
+            Driver::File(_) => Home::LocalVolume,
+            Driver::Nfs(_) => Home::SharedVolume,
+        };
+        FirmwareState { folder: self.folder().firmware_folder(volume), home, account: self.folder().account }
     }
 
     pub fn holds(&self, source: &DiskSource) -> bool {

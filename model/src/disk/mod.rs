@@ -5,6 +5,8 @@ mod raw;
 
 use std::io;
 
+pub use raw::{OPTICAL_MAGIC, is_optical};
+
 use crate::value::ByteSize;
 
 /// A qcow2 header and its extensions lie in the first cluster, which is at most this large.

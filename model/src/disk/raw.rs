@@ -5,6 +5,8 @@ use super::CUT_SHORT;
 const SECTOR: u64 = 512;
 const BOOT_SIGNATURE: &[u8] = &[0x55, 0xaa];
 const GPT_PROTECTIVE_TYPE: u8 = 0xee;
+/// Where an optical disc's first volume descriptor has its magic.
+pub const OPTICAL_MAGIC: std::ops::Range<usize> = 0x8001..0x8006;
 
 /// Formats that hold a disk, and would not boot if they were copied as they are. Each has its offset and its magic.
 const CONTAINERS: &[(usize, &[u8], &str)] = &[
@@ -33,6 +35,11 @@ const CONTAINERS: &[(usize, &[u8], &str)] = &[
     (257, b"ustar", "tar"),
 ];
 
+/// Whether the file begins as a CD or a DVD does, with ISO 9660 or with UDF.
+pub fn is_optical(head: &[u8]) -> bool {
+    matches!(head.get(OPTICAL_MAGIC), Some(b"CD001" | b"BEA01"))
+}
+
 /// The error continues the sentence "the image …".
 pub(super) fn check(head: &[u8], length: u64) -> Result<(), String> {
     let has = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
@@ -44,6 +51,10 @@ pub(super) fn check(head: &[u8], length: u64) -> Result<(), String> {
     }
     if let Some(kind) = other_kind(head, length) {
         return Err(format!("is {kind}, and no disk; check where it came from"));
+    }
+    // A hybrid has a boot sector too, and is made to be copied to a disk.
+    if is_optical(head) && !has(510, BOOT_SIGNATURE) {
+        return Err("is an ISO, which does not boot as a disk; list it under the VM's `cdroms`".to_owned());
     }
     if has(510, BOOT_SIGNATURE) && end_of_partitions(head) > length {
         return Err(CUT_SHORT.to_owned());

@@ -34,6 +34,8 @@ pub(crate) enum Shape {
     Map(&'static [Table]),
     Either(&'static [Shape]),
     Labels,
+    /// A map of whole numbers.
+    Counts,
     Any,
     Params,
     Annotations,

@@ -1,16 +1,20 @@
 //! NICs, which plug a VM into a network.
 
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use super::IDENTITY;
-use crate::capability::Capabilities;
+use crate::capability::{Capabilities, Capability};
 use crate::document::Node;
-use crate::fields::Shape::{Flag, List, Text, Word};
+use crate::fields::Shape::{Flag, List, Size, Text, Word};
 use crate::fields::{Fields, Object, Origin, Result, Table, Written, field, keys_of, written_as_json};
 use crate::limits;
-use crate::value::{Id, MacAddr, Reference, keyword};
+use crate::value::{ByteSize, Id, MacAddr, Reference, keyword};
+
+/// A second's worth has to hold the largest frame that a tap passes, which is 64 KiB.
+const BANDWIDTH: RangeInclusive<ByteSize> = ByteSize(100_000)..=ByteSize::gib(16);
 
 keyword! {
     /// Whether a NIC is plugged into the VM that lists it.
@@ -34,6 +38,9 @@ pub struct Nic<R = Id> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hw_addr: Option<MacAddr>,
     pub anti_spoofing: bool,
+    /// The most that may pass in a second, in each direction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth: Option<ByteSize>,
 }
 
 pub(crate) const KEYS: Table = keys_of!(Nic {
@@ -42,6 +49,7 @@ pub(crate) const KEYS: Table = keys_of!(Nic {
     ip_addresses: [field("ip_addresses", List(&Text), "One is allocated when they are left out.")],
     hw_addr: [field("hw_addr", Text, "The MAC address. One is allocated when it is left out.")],
     anti_spoofing: [field("anti_spoofing", Flag, "Drops frames from any other address. On by default.")],
+    bandwidth: [field("bandwidth", Size, "The most bytes in a second, each way. The default is no limit.")],
 });
 
 const INLINE_KEYS: Table = &[
@@ -74,6 +82,7 @@ impl Nic<Reference> {
             ip_addresses,
             hw_addr: fields.read("hw_addr", Node::parse)?,
             anti_spoofing: fields.read("anti_spoofing", Node::flag)?.unwrap_or(true),
+            bandwidth: fields.read("bandwidth", |node| node.size("bandwidth", BANDWIDTH))?,
         })
     }
 }
@@ -83,13 +92,14 @@ impl<R> Nic<R> {
     where
         R: Written,
     {
-        let Self { status, network, ip_addresses, hw_addr, anti_spoofing } = self;
+        let Self { status, network, ip_addresses, hw_addr, anti_spoofing, bandwidth } = self;
         object
             .with("status", status)
             .with("network", network)
             .with("ip_addresses", ip_addresses)
             .with("hw_addr", hw_addr)
             .with("anti_spoofing", anti_spoofing)
+            .with("bandwidth", bandwidth)
     }
 
     pub(super) fn on_network<S>(&self, network: S) -> Nic<S> {
@@ -99,11 +109,12 @@ impl<R> Nic<R> {
             ip_addresses: self.ip_addresses.clone(),
             hw_addr: self.hw_addr,
             anti_spoofing: self.anti_spoofing,
+            bandwidth: self.bandwidth,
         }
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        let Self { status: _, network: _, ip_addresses: _, hw_addr: _, anti_spoofing: _ } = self;
-        Capabilities::NONE
+        let Self { status: _, network: _, ip_addresses: _, hw_addr: _, anti_spoofing: _, bandwidth } = self;
+        Capability::Guests.when(bandwidth.is_some())
     }
 }

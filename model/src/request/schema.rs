@@ -87,6 +87,7 @@ fn shape(of: &Shape) -> Value {
         Shape::List(item) => json!({"type": "array", "items": shape(item)}),
         Shape::Map(tables) => object(tables),
         Shape::Either(shapes) => json!({"anyOf": shapes.iter().map(shape).collect::<Value>()}),
+        Shape::Counts => json!({"type": "object", "additionalProperties": {"type": "integer"}}),
         Shape::Labels => {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }

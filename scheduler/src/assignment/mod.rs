@@ -119,7 +119,11 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
     let kinds::Vm { status: _, is_kept_running, hardware, volumes, nics, ports, cloud_init, annotations: _ } =
         &**vm;
     let slot = |id: &Id| state.slots.get(id).copied();
-    let cpu_model = Some(hardware.effective_cpu_model().to_owned());
+    let (cpu_model, cpu_features) = state.cpu(vm);
+    let disk = |id: &Id| {
+        let iops = records.resource(*id).and_then(Resource::volume).and_then(|volume| volume.iops);
+        Some(assigned::Disk { volume: *id, slot: slot(id)?, iops })
+    };
     Some(assigned::Vm {
         id: resource.id,
         creation: resource.creation,
@@ -130,12 +134,12 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
         tolerated_seconds: own_failover(records, resource).ok(),
         generation: state.generation,
         boot: state.boot,
-        hardware: Hardware { cpu_model, ..hardware.clone() },
+        hardware: Hardware { cpu_model: Some(cpu_model.to_owned()), ..hardware.clone() },
         machine: state.machine.clone().unwrap_or_else(|| "q35".to_owned()),
-        disks: volumes
-            .iter()
-            .filter_map(|id| Some(assigned::Disk { volume: *id, slot: slot(id)? }))
-            .collect(),
+        hardware_version: state.version,
+        cpu_features: cpu_features.to_vec(),
+        firmware_volume: state.firmware_volume(vm),
+        disks: volumes.iter().filter_map(disk).collect(),
         nics: nics.iter().filter_map(|id| assigned_nic(records.resource(*id)?, slot(id)?)).collect(),
         ports: ports.clone(),
         cloud_init: cloud_init.clone(),
@@ -145,7 +149,8 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
 /// A node is not told to plug in a NIC that is detached.
 fn assigned_nic(resource: &Resource, slot: u8) -> Option<assigned::Nic> {
     // The lease holds the addresses that are stated, or else those that were allocated.
-    let kinds::Nic { status, network, ip_addresses: _, hw_addr: _, anti_spoofing } = resource.nic()?;
+    let kinds::Nic { status, network, ip_addresses: _, hw_addr: _, anti_spoofing, bandwidth } =
+        resource.nic()?;
     let lease = resource.lease()?;
     (*status == NicStatus::Attached).then(|| assigned::Nic {
         id: resource.id,
@@ -154,11 +159,14 @@ fn assigned_nic(resource: &Resource, slot: u8) -> Option<assigned::Nic> {
         mac: lease.mac,
         addresses: lease.addresses.clone(),
         anti_spoofing: *anti_spoofing,
+        bandwidth: *bandwidth,
     })
 }
 
 pub fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
-    let Body::Volume(kinds::Volume { location, size, image, protect: _ }, state) = &resource.body else {
+    // The limit reaches the node with the VM's disk.
+    let Body::Volume(kinds::Volume { location, size, image, protect: _, iops: _ }, state) = &resource.body
+    else {
         return None;
     };
     Some(assigned::Volume {

@@ -25,6 +25,9 @@ fn has_nat(records: &Records, node: Id) -> bool {
 fn needs_perimeter(records: &Records, node: Id) -> bool {
     has_network(records, node, |segment| matches!(segment, Segment::Nat | Segment::Flat(_)))
         || records.on_node(node).any(Resource::awaits_download)
+        || records
+            .all(records.moves_of(node).map(|migration| migration.subject))
+            .any(Resource::awaits_download)
 }
 
 pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {

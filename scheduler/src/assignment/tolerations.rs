@@ -4,6 +4,7 @@ use hostler_model::kinds::Firmware;
 use hostler_model::placement::UNREACHABLE_TAINT;
 use hostler_model::value::Taint;
 
+use crate::kinds::FirmwareHome;
 use crate::records::{Records, Resource};
 
 /// How long a VM tolerates a NoExecute taint. `None` is for ever. A VM's own tolerations come before its request's.
@@ -28,7 +29,8 @@ pub fn own_failover<'a>(records: &'a Records, resource: &'a Resource) -> Result<
     if resource.vm_state().is_some_and(|state| state.locked.as_ref().is_some_and(Vec::is_empty)) {
         return Err(Obstacle::Swapped);
     }
-    if vm.hardware.firmware == Firmware::Uefi {
+    let is_on_volume = resource.vm_state().is_some_and(|state| state.firmware_home == FirmwareHome::Volume);
+    if vm.hardware.firmware == Firmware::Uefi && !is_on_volume {
         return Err(Obstacle::Uefi);
     }
     tolerated_seconds(records, resource, &Taint::no_execute(UNREACHABLE_TAINT)).ok_or(Obstacle::Tolerant)
@@ -48,7 +50,7 @@ impl std::fmt::Display for Obstacle<'_> {
             Self::Local(volume) => write!(f, "{volume} is on its node's own disk"),
             Self::NoDisk => f.write_str("it has no volume, whose lock would keep it from running twice"),
             Self::Swapped => f.write_str("it holds the lock of none of its volumes until it is restarted"),
-            Self::Uefi => f.write_str("its UEFI variables are on its node's own disk"),
+            Self::Uefi => f.write_str("its UEFI variables are on its node's own disk, until it is restarted there with libvirt 9.0 or later"),
             Self::Tolerant => write!(f, "it tolerates {UNREACHABLE_TAINT} for ever"),
         }
     }

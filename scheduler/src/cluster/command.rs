@@ -63,6 +63,7 @@ pub enum Command<'a> {
         vm: &'a Reference,
         change: PowerChange,
     },
+    Upgrade(&'a Reference),
     TakeSnapshot {
         vm: &'a Reference,
         options: &'a NewSnapshot,
@@ -133,6 +134,7 @@ impl Command<'_> {
                 | Self::Undelete(_)
                 | Self::Jobs(JobCommand::Restore { .. })
                 | Self::Power { .. }
+                | Self::Upgrade(_)
                 | Self::TakeSnapshot { .. }
                 | Self::Revert { .. }
                 | Self::DeleteSnapshot { .. }

@@ -150,6 +150,7 @@ impl Cluster {
             Command::Undelete(order) => return commands::undelete(records, order, context),
             Command::ExpireTrash => commands::expire_trash(records, context.now),
             Command::Power { vm, change } => return commands::power(records, vm, change),
+            Command::Upgrade(vm) => return commands::upgrade(records, vm),
             Command::TakeSnapshot { vm, options } => {
                 return commands::take_snapshot(records, vm, options, context.now);
             }

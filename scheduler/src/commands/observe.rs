@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hostler_api::wire::{Report, State, Status};
 use hostler_model::assigned::Goal;
-use hostler_model::kinds::{Image, Kind, Power};
+use hostler_model::capability::Capability;
+use hostler_model::kinds::{Firmware, Image, Kind, Power};
 use hostler_model::node::Condition;
 use hostler_model::value::Id;
 
@@ -14,7 +15,7 @@ use super::snapshots::end_task;
 use super::trash::{follow_trash, put_in_trash};
 use crate::assignment::uses_share;
 use crate::clock::Timestamp;
-use crate::kinds::Body;
+use crate::kinds::{Body, FirmwareHome};
 use crate::moves::follow_moves;
 use crate::records::{Node, Records, Resource};
 
@@ -81,8 +82,14 @@ fn update_node(records: &mut Records, id: Id, report: &Report) {
         report.problem.clone().map_or(Condition::Ready, Condition::NotReady)
     };
     let gained: Vec<_> = report.facts.shares.difference(&node.facts.shares).copied().collect();
+    let gains_firmware =
+        (report.facts.capabilities - node.facts.capabilities).contains(Capability::FirmwareState);
+
     if (&*node.facts, &node.condition) != (&report.facts, &condition) {
         records.put(Node { facts: Arc::new(report.facts.clone()), condition, ..node.clone() });
+    }
+    if gains_firmware && all_keep_firmware(records) {
+        move_all_firmware(records);
     }
     for share in gained {
         adopt(records, share);
@@ -113,10 +120,49 @@ fn observe_vm(records: &mut Records, id: Id, status: &Status, is_current: bool) 
     let has_all_disks = matches!(status.state, State::Running | State::Stopped)
         && is_current
         && status.lag.is_none_or(|lag| !lag.disks);
+    let home =
+        firmware_home(records, resource, status, is_current).filter(|home| *home != state.firmware_home);
     if has_shut_itself_down && !vm.is_kept_running {
         records.edit_vm(id, |vm, _| vm.status = Power::Poweroff);
     } else if has_all_disks && state.locked.is_some() {
         records.edit_vm(id, |_, state| state.locked = None);
+    }
+    if let Some(home) = home {
+        records.edit_vm(id, |_, state| state.firmware_home = home);
+    }
+}
+
+/// A UEFI guest's variables leave its node's own disk once every node can keep them beside a volume. Any sooner, the VM
+/// could not move to the other nodes.
+fn firmware_home(
+    records: &Records,
+    resource: &Resource,
+    status: &Status,
+    is_current: bool,
+) -> Option<FirmwareHome> {
+    resource.vm().filter(|vm| vm.hardware.firmware == Firmware::Uefi && resource.in_flight.is_none())?;
+    let has_moved = is_current && status.guest.as_ref().is_some_and(|guest| guest.is_firmware_on_volume);
+    match resource.vm_state()?.firmware_home {
+        FirmwareHome::Node => all_keep_firmware(records).then_some(FirmwareHome::Moving),
+        FirmwareHome::Moving => has_moved.then_some(FirmwareHome::Volume),
+        FirmwareHome::Volume => None,
+    }
+}
+
+fn all_keep_firmware(records: &Records) -> bool {
+    records.nodes().all(|node| node.facts.capabilities.contains(Capability::FirmwareState))
+}
+
+/// Other nodes do not report again just because the last one has been upgraded.
+fn move_all_firmware(records: &mut Records) {
+    let has_unmoved = |vm: &&Resource| {
+        let Body::Vm(spec, state) = &vm.body else { return false };
+        (spec.hardware.firmware, state.firmware_home) == (Firmware::Uefi, FirmwareHome::Node)
+            && vm.node.is_some()
+            && vm.in_flight.is_none()
+    };
+    for id in Vec::from_iter(records.of_kind(Kind::Vm).filter(has_unmoved).map(|vm| vm.id)) {
+        records.edit_vm(id, |_, state| state.firmware_home = FirmwareHome::Moving);
     }
 }
 

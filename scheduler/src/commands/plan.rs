@@ -188,6 +188,8 @@ fn facts_for(specs: &[&StatedSpec]) -> Facts {
         capacity: PLENTY,
         capabilities: Capabilities::all(),
         uefi: true,
+        secure_boot: true,
+        tpm: true,
         uplink: Some("uplink".to_owned()),
         address: Some(Ipv4Addr::UNSPECIFIED.into()),
         ..Facts::default()
@@ -195,6 +197,10 @@ fn facts_for(specs: &[&StatedSpec]) -> Facts {
     for spec in specs {
         if let Spec::Volume(kinds::Volume { image: Some(Image::Named(image)), .. }) = spec {
             facts.images.insert(image.clone());
+        }
+        if let Spec::Vm(vm) = spec {
+            facts.images.extend(vm.hardware.cdroms.iter().filter_map(Image::file_name));
+            facts.devices.extend(vm.hardware.devices.keys().map(|class| (class.clone(), u32::MAX)));
         }
         if let Spec::Network(kinds::Network { segment: Segment::Flat(bridge), .. }) = spec {
             facts.bridges.insert(bridge.clone());

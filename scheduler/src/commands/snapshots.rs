@@ -134,6 +134,7 @@ pub fn take_snapshot(
         created_at: now,
         volumes: volumes.clone(),
         is_taken: false,
+        is_quiesced: false,
         failure: None,
     };
     for id in volumes {
@@ -201,6 +202,7 @@ pub fn end_task(records: &mut Records, node: Id, volume: Id, end: &TaskEnd) {
         all.retain(|snapshot| snapshot.tag != tag || verb != Verb::Delete || end.failure.is_some());
         for snapshot in all.iter_mut().filter(|snapshot| snapshot.tag == tag) {
             snapshot.is_taken |= verb == Verb::Take && end.failure.is_none();
+            snapshot.is_quiesced |= verb == Verb::Take && end.is_quiesced;
             snapshot.failure.clone_from(&end.failure);
         }
         volume.snapshots.take_if(|snapshots| snapshots.all.is_empty());

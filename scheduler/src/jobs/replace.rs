@@ -1,5 +1,6 @@
 //! The end of a restore in place: the new files take the place of the old ones, or else they are erased.
 
+use hostler_model::capability::Capabilities;
 use hostler_model::kinds::{Hardware, Kind, Power, Spec};
 use hostler_model::limits;
 use hostler_model::node::Capacity;
@@ -79,13 +80,14 @@ pub(super) fn swap_disks(
             );
             spec.volumes = [restored, later].concat();
             spec.status = *power;
-            match fits(records, &vm, hardware) {
-                true => {
-                    spec.hardware =
-                        Hardware { vnc_password: spec.hardware.vnc_password.take(), ..hardware.clone() }
+            // What is in its drives, and what it has been given of its node's devices, is no part of its past.
+            let Hardware { vnc_password, cdroms, devices, .. } = spec.hardware.clone();
+            let hardware = Hardware { vnc_password, cdroms, devices, ..hardware.clone() };
+            match fits(records, &vm, &hardware) {
+                true => spec.hardware = hardware,
+                false => {
+                    notes.push("kept the VM's hardware, since its node cannot give it what it had".to_owned())
                 }
-                false => notes
-                    .push("kept the VM's hardware, since its node has no room for what it had".to_owned()),
             }
         }
         None => spec
@@ -109,6 +111,8 @@ pub(super) fn swap_disks(
         state.boot.number += 1;
         state.ownership.epoch = epoch;
         state.is_doubted &= machine.is_none();
+        // A backup has the firmware state of its first volume.
+        state.former_first_volume.take_if(|_| machine.is_some());
         if machine.is_some() || spec.status == Power::Poweroff {
             state.boot.forced = state.boot.number;
         }
@@ -119,12 +123,13 @@ pub(super) fn swap_disks(
 fn fits(records: &Records, vm: &Resource, hardware: &Hardware) -> bool {
     let more =
         Capacity { cpus: hardware.vcpus.into(), memory: hardware.memory, ..Capacity::default() } - vm.needs();
-    let free = vm
-        .node
-        .and_then(|id| records.node(id))
-        .map(|node| node.facts.capacity - records.used(node))
-        .unwrap_or_default();
-    more.cpus <= free.cpus && more.memory <= free.memory
+    vm.node.and_then(|id| records.node(id)).is_some_and(|node| {
+        let (facts, free) = (&node.facts, node.facts.capacity - records.used(node));
+        free.holds(more)
+            && hardware.capabilities() - facts.capabilities == Capabilities::NONE
+            && (facts.secure_boot || !hardware.secure_boot)
+            && (facts.tpm || !hardware.tpm)
+    })
 }
 
 fn take_place(records: &mut Records, disk: &NewDisk, node: Id, now: Timestamp) {

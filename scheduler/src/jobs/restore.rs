@@ -152,7 +152,7 @@ impl<'a> Restore<'a> {
             }
             (None, _) => Location::Local,
         };
-        Ok(kinds::Volume { location, size: disk.size, image: None, protect: spec.protect })
+        Ok(kinds::Volume { location, size: disk.size, image: None, ..spec.clone() })
     }
 
     /// States a volume that is made from the backup.
@@ -368,6 +368,11 @@ impl<'a> Restore<'a> {
             }
             if let Some(Spec::Vm(vm)) = &mut stated.spec {
                 unpin(&mut vm.annotations);
+                // A lost installer must not keep a VM from being restored.
+                let is_lost = |cdrom: &mut Image| matches!(cdrom, Image::Named(name) if records.nodes().all(|node| !node.facts.images.contains(name)));
+                for lost in vm.hardware.cdroms.extract_if(.., is_lost) {
+                    self.outcome.notes.push(format!("left out the CD-ROM {lost}, which no node has"));
+                }
                 vm.annotations.node_name = chosen.clone().or(vm.annotations.node_name.take());
             }
         }
@@ -443,7 +448,7 @@ impl<'a> Restore<'a> {
         erasure: &mut PendingErasure,
         context: &mut Context<'_>,
     ) -> Result<NewDisk> {
-        let StatedVolume { location, size, image: _, protect } = self.volume_spec(records, volume)?;
+        let StatedVolume { location, size, image: _, protect, iops } = self.volume_spec(records, volume)?;
         // A VM that has been renamed has renamed its inline volumes too.
         let renamed = volume
             .title()
@@ -452,7 +457,7 @@ impl<'a> Restore<'a> {
             .and_then(|rest| format!("{}-{rest}", vm.name).parse::<Name>().ok());
         let name = renamed.unwrap_or_else(|| volume.title());
         let old = present(records, &Stated { name: Some(name.clone()), ..volume.clone() });
-        let mut spec = kinds::Volume { location: Location::Local, size, image: None, protect };
+        let mut spec = kinds::Volume { location: Location::Local, size, image: None, protect, iops };
         if let Location::Share(Some(Reference::Id(share))) = location {
             spec.location = Location::Share(share);
         }

@@ -1,10 +1,13 @@
 //! What the scheduler adds to a VM's spec, so that it boots the same on any node and runs on only one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hostler_model::assigned::{Boot, Ownership};
-use hostler_model::kinds::Vm;
-use hostler_model::value::Id;
+use hostler_model::assigned::{Boot, HardwareVersion, Ownership};
+use hostler_model::capability::{Capabilities, Capability};
+use hostler_model::cpu::{DefaultCpu, PORTABLE_CPU};
+use hostler_model::kinds::{Firmware, Vm};
+use hostler_model::value::{Id, is_default};
 use serde::{Deserialize, Serialize};
 
 use super::{BackupState, NodeImpact, Relocation};
@@ -12,11 +15,33 @@ use super::{BackupState, NodeImpact, Relocation};
 /// The PCIe ports that a VM can have.
 const SLOTS: u8 = 56;
 
+/// Where a UEFI guest's variables and TPM state are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FirmwareHome {
+    /// They are in the VM's folder on its node, whose agent or libvirt knows no other place.
+    #[default]
+    Node,
+    /// Its node puts them beside a volume at the VM's next start.
+    Moving,
+    Volume,
+}
+
 /// The fields that serde skips have a place of their own in the stored record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmState {
     /// The machine type, which is taken from the first node that the VM is placed on.
     pub machine: Option<String>,
+    /// These two are chosen with the machine type, and kept until the VM is upgraded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: HardwareVersion,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_cpu: Option<Arc<DefaultCpu>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub firmware_home: FirmwareHome,
+    /// The volume that was its first, and has its firmware state beside it, if another has become the first since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_first_volume: Option<Id>,
     /// The PCIe port of each volume and NIC.
     pub slots: BTreeMap<Id, u8>,
     /// Rises with each change that only a restart can apply.
@@ -47,10 +72,44 @@ impl VmState {
         Self { slots: slots(vm, &BTreeMap::new()), ..Self::default() }
     }
 
-    pub(super) fn follow_edit(&mut self, old: &Vm, new: &Vm, is_placed: bool) {
-        let fields = old.needing_restart(new);
+    /// The model of the CPU that the guest is given, and the features that it has beyond that.
+    pub fn cpu<'a>(&'a self, vm: &'a Vm) -> (&'a str, &'a [String]) {
+        match (&vm.hardware.cpu_model, &self.default_cpu) {
+            (Some(model), _) => (model, &[]),
+            (None, Some(cpu)) => (&cpu.model, &cpu.features),
+            (None, None) => (PORTABLE_CPU, &[]),
+        }
+    }
+
+    /// The volume beside which its UEFI variables and TPM state are kept.
+    pub fn firmware_volume(&self, vm: &Vm) -> Option<Id> {
+        let has_one = vm.hardware.firmware == Firmware::Uefi && self.firmware_home != FirmwareHome::Node;
+        self.former_first_volume.or(vm.volumes.first().copied()).filter(|_| has_one)
+    }
+
+    /// What an agent must be able to do beyond what the spec asks.
+    pub fn capabilities(&self) -> Capabilities {
+        // An older agent could neither revert nor grow a disk that has a dirty bitmap.
+        Capability::Backups.when(!self.backups.is_empty())
+            | Capability::Guests.when(self.version > HardwareVersion::FIRST)
+            | Capability::FirmwareState.when(self.firmware_home != FirmwareHome::Node)
+    }
+
+    /// Notes changes that only a restart can apply.
+    pub fn await_restart(&mut self, fields: Vec<&str>) {
         self.generation += u64::from(!fields.is_empty());
         self.changes.extend(fields.into_iter().map(|field| (field.to_owned(), self.generation)));
+    }
+
+    pub(super) fn follow_edit(&mut self, old: &Vm, new: &Vm, is_placed: bool) {
+        let mut fields = old.needing_restart(new);
+        let keeper = self.firmware_volume(old);
+        self.former_first_volume = keeper.filter(|id| new.volumes.iter().skip(1).any(|later| later == id));
+        if is_placed && self.firmware_volume(new) != keeper {
+            self.firmware_home = FirmwareHome::Moving;
+            fields.push("volumes");
+        }
+        self.await_restart(fields);
         self.slots = slots(new, &self.slots);
         if old.volumes != new.volumes && is_placed {
             self.locked.get_or_insert_with(|| old.volumes.clone()).retain(|id| new.volumes.contains(id));
@@ -60,6 +119,10 @@ impl VmState {
     pub(super) fn impact_since(&self, old: &Self) -> NodeImpact {
         let Self {
             machine,
+            version,
+            default_cpu,
+            firmware_home,
+            former_first_volume,
             slots,
             generation,
             changes,
@@ -74,7 +137,13 @@ impl VmState {
             != (&old.machine, &old.slots, &old.generation, &old.changes)
             || (boot, locked, ownership, is_doubted)
                 != (&old.boot, &old.locked, &old.ownership, &old.is_doubted);
-        NodeImpact::MustAct.when(differs).max(relocation.impact_since(&old.relocation))
+        let has_other_hardware = (version, default_cpu, former_first_volume)
+            != (&old.version, &old.default_cpu, &old.former_first_volume);
+        let of_firmware = NodeImpact::Informed.when(*firmware_home != old.firmware_home);
+        NodeImpact::MustAct
+            .when(differs || has_other_hardware)
+            .max(of_firmware)
+            .max(relocation.impact_since(&old.relocation))
     }
 }
 

@@ -45,6 +45,9 @@ pub struct VolumeSnapshot {
     /// All the volumes that it was taken of.
     pub volumes: Vec<Id>,
     pub is_taken: bool,
+    /// The guest had frozen its file systems for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_quiesced: bool,
     /// Why its last task failed.
     pub failure: Option<String>,
 }

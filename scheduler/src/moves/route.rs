@@ -136,6 +136,12 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
     if !is_failover && records.is_being_restored(subject.id) {
         return Some(format!("{subject} is being restored from a backup; wait for that, or cancel it"));
     }
+    let has_devices = subject.vm().is_some_and(|vm| !vm.hardware.devices.is_empty());
+    if has_devices && !is_failover && subject.goal() == Some(Goal::Run) {
+        return Some(format!(
+            "{subject} has PCI devices of its node, and cannot move while it runs; stop it first"
+        ));
+    }
     for volume in records.members(subject) {
         let Some(Snapshots { all, task }) = volume.snapshots() else { continue };
         if task.is_some_and(|task| !is_failover || task.verb == Verb::Revert) {

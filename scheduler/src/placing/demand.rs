@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_model::assigned::Goal;
-use hostler_model::kinds::{self, Firmware, Image, Location};
+use hostler_model::kinds::{self, Firmware, Hardware, Image, Location};
 use hostler_model::node::Capacity;
 use hostler_model::value::Id;
 use hostler_placement::{Demand, Departure, Guest, Link, Pin, Processor, Rules, ShareNeed, Work};
@@ -108,6 +108,8 @@ impl<'a> DemandBuilder<'a, '_> {
             demand.arches.push(hardware.arch);
             demand.needs_uefi = hardware.firmware == Firmware::Uefi;
         }
+        let old = self.before(resource).and_then(Resource::vm).map(|old| &old.hardware);
+        add_hardware(demand, hardware, if demand.is_new { None } else { Some(old.unwrap_or(hardware)) });
         if demand.is_new || self.have_rules_changed(resource, vm) {
             demand.rules.push(rules);
             demand.guests.push(Guest { labels: &resource.labels, rules });
@@ -115,14 +117,18 @@ impl<'a> DemandBuilder<'a, '_> {
         }
         match self.purpose {
             Purpose::Apply(_) => {
-                let old = self.before(resource).and_then(Resource::vm);
-                if demand.is_new || old.is_some_and(|old| old.hardware.cpu_model != hardware.cpu_model) {
-                    demand.cpu_models.extend(hardware.cpu_model.as_deref());
+                if demand.is_new || old.is_some_and(|old| old.cpu_model != hardware.cpu_model) {
+                    let of_cluster = self.records.settings().default_cpu_model.as_deref();
+                    let given = state.default_cpu.as_ref().map(|cpu| cpu.model.as_str());
+                    let default = given.or(of_cluster.filter(|_| state.machine.is_none()));
+                    demand.cpu_models.extend(hardware.cpu_model.as_deref().or(default));
                 }
             }
             Purpose::Move(departure) => {
+                let (model, features) = state.cpu(vm);
                 demand.processors.extend(self.records.node(departure.from).map(|source| Processor {
-                    model: hardware.effective_cpu_model(),
+                    model,
+                    features,
                     machine: state.machine.as_deref(),
                     is_live: !departure.is_failover && resource.goal() == Some(Goal::Run),
                     source: (source.facts.virtualization, &source.facts.cpu),
@@ -182,6 +188,20 @@ impl<'a> DemandBuilder<'a, '_> {
             }
         };
         demand.capabilities = demand.capabilities | needed;
+    }
+}
+
+/// `had` is the hardware that a VM has on its node already. Only what it gains is checked there.
+fn add_hardware<'a>(demand: &mut Demand<'a>, hardware: &'a Hardware, had: Option<&Hardware>) {
+    demand.needs_secure_boot = hardware.secure_boot && had.is_none_or(|had| !had.secure_boot);
+    demand.needs_tpm = hardware.tpm && had.is_none_or(|had| !had.tpm);
+    if had.is_none_or(|had| had.devices != hardware.devices) {
+        demand.devices.extend(hardware.devices.iter().map(|(class, count)| (class.as_str(), *count)));
+    }
+    for cdrom in hardware.cdroms.iter().filter(|cdrom| had.is_none_or(|had| !had.cdroms.contains(cdrom))) {
+        if let Image::Named(name) = cdrom {
+            demand.images.push(name);
+        }
     }
 }
 

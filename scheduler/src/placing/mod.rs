@@ -3,6 +3,7 @@
 
 mod backlog;
 mod demand;
+mod hardware;
 mod relevance;
 mod updates;
 mod waiting;
@@ -15,12 +16,13 @@ use hostler_placement::{Effort, Verdict};
 
 pub use backlog::Backlog;
 pub use demand::{DemandBuilder, Purpose, Revisit, pin};
+pub use hardware::default_cpu;
+pub use updates::check_at_rest;
 pub use waiting::{INCARNATION, next_arrival, why_waiting};
 
-use crate::kinds::Body;
 use crate::records::Records;
 use relevance::Relevance;
-use updates::{check_at_rest, check_growth, check_movers};
+use updates::{check_growth, check_movers};
 use waiting::{is_held_back, set_waiting, stop_holding_back};
 
 /// What a plan gathers while it applies a file that it will take back.
@@ -133,13 +135,7 @@ impl Placer<'_> {
     /// Writes nothing unless the whole request fits.
     fn place(&mut self, id: &Name, revisit: &Revisit, effort: &mut Effort) -> Result<(), Unplaced> {
         for (member, node) in self.choose_nodes(id, revisit, effort)? {
-            let machine = self.records.node(node).and_then(|node| node.facts.machine.clone());
-            self.records.edit(member, |resource| {
-                resource.node = Some(node);
-                if let Body::Vm(_, state) = &mut resource.body {
-                    state.machine = state.machine.take().or(machine);
-                }
-            });
+            hardware::put_on_node(self.records, member, node);
         }
         Ok(())
     }

@@ -104,6 +104,8 @@ pub struct Index {
     /// A [`label_key`] → the VMs with that label.
     pub labelled: Sets<u64, Id>,
     pub host_ports: Sets<HostPort, Id>,
+    /// A class of PCI devices → the VMs that ask for it.
+    pub device_users: Sets<String, Id>,
     /// A [`label_key`] → who has a term that needs that label to match. `None` is for terms that need no one label.
     pub term_holders: Sets<Option<u64>, Holder>,
 }
@@ -214,6 +216,9 @@ impl Index {
                 .for_each(|(key, value)| self.labelled.set(label_key((key, value)), id, present));
             for port in vm.ports.iter() {
                 self.host_ports.set(port.on_host(), id, present);
+            }
+            for class in vm.hardware.devices.keys() {
+                self.device_users.set(class.clone(), id, present);
             }
             self.update_terms(&Holder::Vm(id), &vm.annotations, present);
         }

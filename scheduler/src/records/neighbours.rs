@@ -34,6 +34,13 @@ impl Snapshot for Records {
         self.residents(self.all(self.index.host_ports.get(&port)))
     }
 
+    fn vms_with_devices(&self, class: &str) -> impl Iterator<Item = (Resident<'_>, u32)> {
+        let users: Vec<_> = self.index.device_users.get(&class.to_owned()).collect();
+        self.residents(self.all(users))
+            .filter_map(move |vm| Some((*self.resource(vm.id)?.vm()?.hardware.devices.get(class)?, vm)))
+            .map(|(count, vm)| (vm, count))
+    }
+
     fn vms_with_any_label(&self, labels: Option<&[(&str, &str)]>) -> impl Iterator<Item = Resident<'_>> {
         let keys: Vec<_> = labels.into_iter().flatten().map(|label| label_key(*label)).collect();
         let labelled = self.all(keys.into_iter().flat_map(|key| self.index.labelled.get(&key)));

@@ -123,6 +123,8 @@ pub struct Settings {
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
     #[serde(default)]
     pub strategy: Strategy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_cpu_model: Option<String>,
     #[serde(default)]
     pub migration: MigrationLimits,
     #[serde(default)]
@@ -148,6 +150,7 @@ impl Settings {
             ca_key: self.ca_key.clone(),
             vlan_over_vxlan: config.vlan_over_vxlan.clone(),
             strategy: config.placement,
+            default_cpu_model: config.default_cpu_model.clone(),
             migration: config.migration,
             backups: config.backups,
             trash_seconds: config.trash_seconds,
@@ -164,6 +167,7 @@ impl Settings {
             ca_key,
             vlan_over_vxlan: None,
             strategy: Strategy::default(),
+            default_cpu_model: None,
             migration: MigrationLimits::default(),
             backups: BackupLimits::default(),
             trash_seconds: default_trash_seconds(),

@@ -8,7 +8,7 @@ use hostler_model::assigned::{Goal, Ownership, Task};
 use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::{
-    BackupPolicy, Kind, Network, Nic, Power, Repository, Share, Spec, SpecRef, Vm, Volume,
+    BackupPolicy, Download, Kind, Network, Nic, Power, Repository, Share, Spec, SpecRef, Vm, Volume,
 };
 use hostler_model::node::Capacity;
 use hostler_model::value::{Creation, Id, Labels, Name};
@@ -217,18 +217,22 @@ impl Resource {
     }
 
     pub fn awaits_download(&self) -> bool {
-        !self.is_made() && self.volume().is_some_and(|volume| volume.download().is_some())
+        self.downloads().next().is_some()
+    }
+
+    /// What its node has to fetch: the image of a volume that is still to be made, or a VM's CD-ROMs.
+    pub fn downloads(&self) -> impl Iterator<Item = &Download> {
+        let image = self.volume().and_then(Volume::download).filter(|_| !self.is_made());
+        image.into_iter().chain(self.vm().into_iter().flat_map(|vm| vm.hardware.downloads()))
     }
 
     /// What an agent must be able to do in order to hold the resource, and to make it if that is still to do.
     pub fn capabilities(&self) -> Capabilities {
-        let to_make = if self.awaits_download() { Capability::Perimeter.into() } else { Capabilities::NONE };
         let is_refiled = self.volume_state().is_some_and(|state| state.filed_as.is_some());
-        let to_find = if is_refiled { Capability::Trash.into() } else { Capabilities::NONE };
-        // An older agent could neither revert nor grow a disk that has a dirty bitmap.
-        let has_bitmaps = self.vm_state().is_some_and(|state| !state.backups.is_empty());
-        let to_change = if has_bitmaps { Capability::Backups.into() } else { Capabilities::NONE };
-        self.spec().capabilities() | to_make | to_find | to_change
+        self.spec().capabilities()
+            | Capability::Perimeter.when(self.awaits_download())
+            | Capability::Trash.when(is_refiled)
+            | self.vm_state().map_or(Capabilities::NONE, VmState::capabilities)
     }
 
     /// The epochs under which its node owns it. They are zero for what no one node owns.

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use hostler_model::assigned::{self, Assignment, Carrier, Goal, Origin};
+use hostler_model::cpu::PORTABLE_CPU;
 use hostler_model::kinds::network::CARRIED_VLAN_PORT;
-use hostler_model::kinds::vm::PORTABLE_CPU;
 use hostler_model::kinds::{Hardware, Network, Nic, NicStatus, Power, Segment, Share, Spec, Vm, Volume};
 use hostler_model::value::{Creation, Id, Name};
 use rand::RngExt;
@@ -52,8 +52,13 @@ pub fn volume(draft: &mut Draft<'_, '_>, held: &assigned::Volume, assignment: &A
     let was_protected =
         || draft.records.resource(held.id).and_then(Resource::volume).is_some_and(|known| known.protect);
     let protect = origin.map_or_else(was_protected, |origin| origin.protect);
-    let spec =
-        Spec::Volume(Volume { location: held.location, size: held.size, image: held.image.clone(), protect });
+    let spec = Spec::Volume(Volume {
+        location: held.location,
+        size: held.size,
+        image: held.image.clone(),
+        protect,
+        iops: None,
+    });
     let mut volume = record(draft, held.id, Some(held.creation), &held.name, spec, origin);
     if let Body::Volume(_, state) = &mut volume.body {
         state.may_be_gone = held.may_be_gone;
@@ -158,6 +163,7 @@ fn nic(draft: &mut Draft<'_, '_>, held: &assigned::Nic, assignment: &Assignment)
     let origin = assignment.origins.get(&held.id);
     let stated = known.and_then(Resource::nic);
     let spec = Spec::Nic(Nic {
+        bandwidth: held.bandwidth,
         status: NicStatus::Attached,
         network: held.network,
         ip_addresses: stated

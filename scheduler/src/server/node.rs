@@ -20,6 +20,7 @@ use crate::authority::ClientKey;
 use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Command;
+use crate::commands::cpu_warning;
 use crate::commands::{Credential, recognize_token};
 use crate::records::EventEntry;
 use crate::restore::may_readmit;
@@ -83,12 +84,14 @@ pub(super) async fn join(
         );
         core.note(&format!("token/{}", credential.id), vec![joined]);
         let node = core.cluster.find_node(&Reference::Name(request.name));
-        node.map(|node| node.id).ok_or_else(|| ApiError::new(ErrorCode::Other, "the node was not recorded"))
+        node.map(|node| (node.id, cpu_warning(&core.cluster, node)))
+            .ok_or_else(|| ApiError::new(ErrorCode::Other, "the node was not recorded"))
     });
-    let id =
+    let (id, warning) =
         admit.await.inspect_err(|error| tracing::warn!(node = ?name.as_str(), "refused a join: {error}"))?;
 
-    certify(&service, id, &key)
+    let Json(reply) = certify(&service, id, &key)?;
+    Ok(Json(JoinReply { warnings: Vec::from_iter(warning), ..reply }))
 }
 
 pub(super) fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
@@ -98,7 +101,7 @@ pub(super) fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
 fn certify(service: &State, id: Id, key: &ClientKey) -> Reply<JoinReply> {
     let issued = service.authority.issue_client(&Subject::Node(id), key);
     let certificate = issued.map_err(|error| Refusal::new(ErrorCode::Other, error))?;
-    Ok(Json(JoinReply { id, certificate, ca: service.authority.certificate.clone() }))
+    Ok(Json(JoinReply { id, certificate, ca: service.authority.certificate.clone(), warnings: Vec::new() }))
 }
 
 pub(super) async fn renew(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<JoinReply> {

@@ -119,6 +119,10 @@ pub(super) fn all() -> Vec<Route> {
 
         route("POST /v1/vms/{name}/power", OPERATOR, vm::power, "Start, stop or restart a VM")
             .takes::<wire::PowerChange>().gives::<Outcome>(),
+        route("POST /v1/vms/{name}/upgrade", OPERATOR, vm::upgrade, "Give a VM the hardware of a new one, from its next start")
+            .gives::<Outcome>(),
+        route("POST /v1/vms/{name}/exec", OPERATOR, vm::exec, "Run a command in a VM through its guest's agent, and wait for it")
+            .takes::<wire::Exec>().gives::<wire::ExecResult>(),
         route("GET /v1/vms/{name}/snapshots", VIEWER, vm::snapshots, "List a VM's snapshots, oldest first")
             .gives::<Vec<wire::SnapshotView>>(),
         route("POST /v1/vms/{name}/snapshots", OPERATOR, vm::take_snapshot, "Begin a snapshot of all a VM's volumes")

@@ -1,4 +1,6 @@
-//! The routes of one VM or volume: power, snapshots and streams.
+//! The routes of one VM or volume: power, upgrades, snapshots, commands and streams.
+
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, Request};
@@ -6,7 +8,8 @@ use axum::http::Uri;
 use axum::response::Response;
 use axum::{Extension, Json};
 use hostler_api::wire::{
-    ApiError, ErrorCode, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView, StreamKind, Switch,
+    ApiError, ErrorCode, Exec, ExecResult, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView,
+    StreamKind, Switch,
 };
 use hostler_model::assigned::Goal;
 use hostler_model::kinds::{Image, Kind};
@@ -34,6 +37,36 @@ pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body
     Ok(Json(
         service.state_thread.run(move |core| who.act(core, Command::Power { vm: &vm, change }, tell)).await?,
     ))
+}
+
+pub(super) async fn upgrade(service: State, who: Who, Path(vm): Path<String>) -> Reply<Outcome> {
+    let vm = read_word(&vm)?;
+    let job =
+        service.state_thread.run(move |core| who.act(core, Command::Upgrade(&vm), as_one("upgrade", "")));
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn exec(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<ExecResult> {
+    /// The node's own deadline comes first, and gives the better message.
+    const SLACK: Duration = Duration::from_secs(45);
+    let exec = read_json::<Exec>(body).await?;
+    exec.check().map_err(|why| Refusal::new(ErrorCode::Invalid, why))?;
+    let deadline = Duration::from_secs(exec.timeout_seconds.into()) + SLACK;
+    // The event names only the program, since its arguments may hold passwords.
+    let event = ("exec", exec.command.first().map(|program| format!("{program:.200}")).unwrap_or_default());
+    let stream = |_: &Cluster, vm: &Resource, _: &Node| {
+        Ok(StreamKind::Exec { vm: vm.id, creation: vm.creation, exec: Box::new(exec) })
+    };
+    let Target { node, stream, subject } =
+        aim(&service, who, (Kind::Vm, vm), Some(event), Box::new(stream)).await?;
+    let answer = tokio::time::timeout(deadline, calls::ask(&service, node.0, stream)).await;
+    let answer = answer.unwrap_or_else(|_| Err("its agent has not answered in time".to_owned()));
+    let result = answer.and_then(|bytes| {
+        serde_json::from_slice(&bytes).unwrap_or_else(|_| Err("its agent has broken off".to_owned()))
+    });
+    result.map(Json).map_err(|why: String| {
+        Refusal::new(ErrorCode::Refused, format!("{subject} on {}: {why:.1500}", node.1))
+    })
 }
 
 pub(super) async fn snapshots(service: State, who: Who, Path(vm): Path<String>) -> Reply<Vec<SnapshotView>> {
@@ -100,21 +133,16 @@ pub(super) async fn delete_snapshot(
 
 type ChooseStream = Box<dyn FnOnce(&Cluster, &Resource, &Node) -> Result<StreamKind, String> + Send>;
 
-/// Calls the node of a resource, and records who did. The error of `stream` follows the resource's name.
-async fn call(
-    service: State,
+/// Finds the node to call for a resource, and records the action and the message of `event`. The error of `stream` follows
+/// the resource's name.
+async fn aim(
+    service: &State,
+    who: Who,
     (kind, name): (Kind, String),
-    mut request: Request,
-    action: &'static str,
+    event: Option<(&'static str, String)>,
     stream: ChooseStream,
-) -> Result<Response, Refusal> {
-    let (name, client) = (read_word(&name)?, calls::upgrade(&mut request));
-    let (Some(peer), Some(who)) =
-        (request.extensions_mut().remove::<Peer>(), request.extensions_mut().remove().map(Extension))
-    else {
-        return Err(Refusal::new(ErrorCode::Unauthenticated, "the caller is not known"));
-    };
-    let (who, is_meant): (Who, _) = (who, client.is_ok());
+) -> Result<Target, Refusal> {
+    let name = read_word(&name)?;
     let target = service.state_thread.run(move |core| {
         let viewer = core.viewer(&who);
         let resource = viewer.need(kind, &name)?;
@@ -129,11 +157,28 @@ async fn call(
             stream: stream(&core.cluster, resource, node).map_err(refused)?,
             subject: resource.to_string(),
         };
-        let object = is_meant.then(|| format!("{kind}/{}", resource.name));
-        core.note(&who.name, vec![EventEntry::new(action, object, "")]);
+        let entry = event.map(|(action, message)| EventEntry::new(action, [resource.path()], message));
+        core.note(&who.name, Vec::from_iter(entry));
         Ok(target)
     });
-    let target = target.await?;
+    Ok(target.await?)
+}
+
+/// Joins the client to the node of a resource, and records who did.
+async fn call(
+    service: State,
+    subject: (Kind, String),
+    mut request: Request,
+    action: &'static str,
+    stream: ChooseStream,
+) -> Result<Response, Refusal> {
+    let client = calls::upgrade(&mut request);
+    let (Some(peer), Some(who)) =
+        (request.extensions_mut().remove::<Peer>(), request.extensions_mut().remove().map(Extension))
+    else {
+        return Err(Refusal::new(ErrorCode::Unauthenticated, "the caller is not known"));
+    };
+    let target = aim(&service, who, subject, client.is_ok().then(|| (action, String::new())), stream).await?;
     calls::connect(service, peer, client?, target).await
 }
 

@@ -41,6 +41,8 @@ struct VmRow {
     phase: Phase,
     needs: Capacity,
     is_pending: bool,
+    has_guest_agent: bool,
+    panics: u32,
     usage: Option<VmUsage>,
 }
 
@@ -101,6 +103,8 @@ impl Viewer<'_> {
             |kind| records.of_kind(kind).filter(|resource| self.may_see(Object::Resource(resource)));
         let vms = visible(Kind::Vm).map(|vm| VmRow {
             name: vm.name.clone(),
+            has_guest_agent: self.guest_of(vm).is_some_and(|guest| guest.has_agent),
+            panics: self.guest_of(vm).map_or(0, |guest| guest.panics),
             node: vm.node.and_then(|node| records.node(node)).map(|node| node.name.clone()),
             phase: self.summary(vm).phase,
             needs: vm.needs(),
@@ -208,6 +212,8 @@ const OF_VMS: &[Column<VmRow>] = &[
     (Gauge, "vm_vcpus", "As its spec asks.", |vm| Some(vm.needs.cpus)),
     (Gauge, "vm_memory_bytes", "As its spec asks.", |vm| Some(vm.needs.memory.0)),
     (Gauge, "vm_restart_pending", "1 if a change waits for its restart.", |vm| Some(vm.is_pending.into())),
+    (Gauge, "vm_guest_agent", "1 if its guest's agent is connected.", |vm| Some(vm.has_guest_agent.into())),
+    (Counter, "vm_panics", "Its guest's panics on its present node.", |vm| Some(vm.panics.into())),
     (Gauge, "vm_resident_bytes", "The memory that its QEMU holds.", |vm| Some(vm.usage?.resident)),
     (Counter, "vm_disk_read_bytes", "What its QEMU has read from storage.", |vm| Some(vm.usage?.read)),
     (Counter, "vm_disk_written_bytes", "What its QEMU has written to storage.", |vm| Some(vm.usage?.written)),

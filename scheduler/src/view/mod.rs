@@ -10,7 +10,7 @@ mod trash;
 
 use std::time::{Duration, SystemTime};
 
-use hostler_api::wire::{ApiError, Collection, Detail, Phase, TokenView, UserView, View};
+use hostler_api::wire::{ApiError, Collection, Detail, GivenHardware, Phase, TokenView, UserView, View};
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::Kind;
 use hostler_model::node::{Condition, Facts};
@@ -191,17 +191,27 @@ impl Viewer<'_> {
     fn detail(&self, resource: &Resource) -> Detail {
         let node = resource.node.and_then(|id| self.records.node(id)).map(|node| node.name.clone());
         let vm = || self.records.users_of(resource.id).next().map(|vm| vm.name.clone());
+        let guest_addresses =
+            |nic: &Resource| self.guest_of(nic).map(|guest| guest.addresses.clone()).unwrap_or_default();
         match &resource.body {
             Body::Repository(repository, state) => self.repository_detail(repository, state),
             Body::BackupPolicy(policy, state) => self.policy_detail(policy, state),
-            Body::Vm(vm, _) => {
-                let nics = vm.nics.iter().filter_map(|id| self.records.resource(*id));
+            Body::Vm(vm, state) => {
+                let nics = || vm.nics.iter().filter_map(|id| self.records.resource(*id));
                 let attached =
-                    nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
-                let addresses = attached.flat_map(Resource::addresses).copied().collect();
+                    || nics().filter(|nic| nic.nic().is_some_and(|nic| nic.status == Default::default()));
+                let (cpu_model, cpu_features) = state.cpu(vm);
                 Detail::Vm {
+                    hardware: node.as_ref().map(|_| GivenHardware {
+                        version: state.version.0,
+                        machine: state.machine.clone(),
+                        cpu_model: cpu_model.to_owned(),
+                        cpu_features: cpu_features.to_vec(),
+                    }),
                     node,
-                    addresses,
+                    addresses: attached().flat_map(Resource::addresses).copied().collect(),
+                    guest_addresses: attached().flat_map(guest_addresses).collect(),
+                    guest_agent: self.guest_of(resource).is_some_and(|guest| guest.has_agent),
                     vcpus: vm.hardware.vcpus,
                     memory: vm.hardware.memory,
                     pending: self.pending(resource),
@@ -226,6 +236,7 @@ impl Viewer<'_> {
                 vm: vm(),
                 network: self.name_of(nic.network),
                 addresses: resource.addresses().to_vec(),
+                guest_addresses: guest_addresses(resource),
                 hw_addr: resource.lease().map_or(MacAddr([0; 6]), |lease| lease.mac),
             },
             Body::Network(network) => Detail::Network {

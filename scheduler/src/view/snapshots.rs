@@ -55,6 +55,7 @@ impl Viewer<'_> {
                 created_at: rfc3339(snapshot.created_at),
                 description: snapshot.description.clone(),
                 volumes: holders_of(self.records, snapshot).map(|volume| volume.name.clone()).collect(),
+                quiesced: snapshot.is_quiesced,
             }
         };
         Ok(snapshots_of(self.records, vm).into_iter().map(view).collect())

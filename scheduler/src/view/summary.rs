@@ -1,6 +1,6 @@
 //! A resource's phase: what its record asks, against what its node has said.
 
-use hostler_api::wire::{Phase, State, Status};
+use hostler_api::wire::{GuestStatus, Phase, State, Status};
 use hostler_model::assigned::Goal;
 use hostler_model::kinds::{NicStatus, Power};
 use hostler_model::node::Condition;
@@ -100,6 +100,10 @@ impl Viewer<'_> {
         self.liveness.report(resource.node?)?.statuses.get(&resource.id)
     }
 
+    pub(super) fn guest_of(&self, resource: &Resource) -> Option<&GuestStatus> {
+        self.status_of(resource)?.guest.as_deref()
+    }
+
     /// The fields in which a VM's domain is behind its spec, and will be until it is restarted.
     pub(super) fn pending(&self, vm: &Resource) -> Vec<String> {
         let Some((lag, state)) = self.status_of(vm).and_then(|status| status.lag).zip(vm.vm_state()) else {
@@ -110,7 +114,10 @@ impl Viewer<'_> {
             .iter()
             .filter(|(_, generation)| **generation > lag.generation)
             .map(|(field, _)| field.as_str());
-        let stuck = (lag.disks && !lag.is_changing).then_some("volumes");
+        let behind =
+            [(lag.disks, "volumes"), (lag.cdroms, "cdroms"), (lag.vcpus, "vcpus"), (lag.memory, "memory")];
+        let stuck =
+            behind.into_iter().filter(|(is_behind, _)| *is_behind && !lag.is_changing).map(|(_, key)| key);
         changed
             .chain(stuck)
             .collect::<std::collections::BTreeSet<_>>()

@@ -26,6 +26,7 @@ fn jobs(rig: &Rig, node: &str) -> Vec<Job> {
 
 fn view(rig: &Rig) -> BackupView {
     BackupView {
+        quiesced: false,
         id: "ab".repeat(32),
         vm: "web".parse().ok(),
         vm_id: None,
@@ -186,6 +187,7 @@ fn found(rig: &mut Rig) -> FoundBackup {
     let Work::BackUp(backup) = jobs(rig, "hv1").remove(0).work else { panic!("it is no backup") };
     end_jobs(rig, "hv1", None);
     let disk = |volume: &hostler_scheduler::records::Resource| ManifestDisk {
+        firmware: Vec::new(),
         volume: volume.name.clone(),
         folder: String::new(),
         size: volume.volume().unwrap().size,

@@ -6,6 +6,7 @@ mod brute_force;
 mod capabilities;
 mod deletion;
 mod filters;
+mod hardware;
 mod harness;
 mod jobs;
 mod joining;

@@ -2,8 +2,9 @@
 
 use hostler_api::wire::{Cancellation, ErrorCode, MoveStatus, Outcome};
 use hostler_model::assigned::{Duty, Goal};
+use hostler_model::cpu::Cpu;
 use hostler_model::kinds::Kind;
-use hostler_model::node::{Cpu, Facts, Virtualization};
+use hostler_model::node::{Facts, Virtualization};
 use hostler_model::value::ByteSize;
 use hostler_scheduler::Command;
 use hostler_scheduler::records::Stage;

@@ -274,7 +274,10 @@ fn a_revert_in_the_backup_goes_on_only_on_its_nodes_word() {
     })
     .unwrap();
     let (volume, mut report) = (rig.assignment("hv1").volumes.remove(0), rig.obedient_report("hv1"));
-    report.tasks.insert(volume.id, TaskEnd { number: volume.task.unwrap().number, failure: None });
+    report.tasks.insert(
+        volume.id,
+        TaskEnd { number: volume.task.unwrap().number, failure: None, is_quiesced: false },
+    );
     rig.report("hv1", &report);
     rig.execute(Command::Revert { vm: &db, snapshot: &name, consent: Some("yes") }).unwrap();
     let (file, at_it) = (back_up(&rig), heard(&rig, &["hv1"]));

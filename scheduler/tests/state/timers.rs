@@ -116,13 +116,11 @@ fn what_cannot_fail_over_says_why_and_waits() {
     for (annotations, extra, cause) in [
         ("", "volumes: [{size: 1g}]", "volume \"db-disk0\" is on its node's own disk"),
         ("", "", "it has no volume"),
-        ("", &format!("{SHARED}, firmware: uefi"), "UEFI variables"),
         ("same_host: true", SHARED, "same_host binds it to volume \"spare\""),
         ("nodeName: hv1", SHARED, "nodeName asks for hv1"),
     ] {
         let mut rig = Rig::new(2);
         rig.add_share();
-        ["hv1", "hv2"].into_iter().for_each(|node| rig.set_facts(node, |facts| facts.uefi = true));
         rig.fill_hv1("a", annotations, &[&vm("db", extra), local]);
         let failover = hostler_scheduler::moves::failover_outlook(&rig.cluster, rig.get("vm/db")).unwrap();
         assert!(!failover.possible, "{failover:?}");

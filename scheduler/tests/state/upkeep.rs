@@ -47,7 +47,9 @@ fn end_tasks(rig: &mut Rig, speaker: &str, failure: Option<&str>) {
     let tasks =
         rig.assignment("hv1").volumes.into_iter().filter_map(|volume| Some((volume.id, volume.task?)));
     report.tasks = tasks
-        .map(|(id, task)| (id, TaskEnd { number: task.number, failure: failure.map(str::to_owned) }))
+        .map(|(id, task)| {
+            (id, TaskEnd { number: task.number, failure: failure.map(str::to_owned), is_quiesced: false })
+        })
         .collect();
     rig.report(speaker, &report);
 }

@@ -2,6 +2,7 @@
 //!
 //! What a call wants is opened first, so that a refusal reaches the client as an error and not as an empty stream.
 
+mod exec;
 mod serial;
 mod volume;
 
@@ -23,12 +24,15 @@ use serial::Consoles;
 
 /// How many workers list or describe backups at once.
 const QUERIES: usize = 2;
+/// How many commands run in guests at once. Each holds a connection to libvirtd.
+const COMMANDS: usize = 8;
 
 pub struct Calls {
     services: Arc<Services>,
     node: Id,
     consoles: Consoles,
     queries: Semaphore,
+    commands: Semaphore,
 }
 
 /// The way back to one caller.
@@ -42,23 +46,13 @@ impl Caller {
     async fn open(&self) -> Result<Stream, Fault> {
         self.client.answer(self.node, self.number).await.map_err(Fault::passing)
     }
-}
 
-impl Calls {
-    pub fn new(services: Arc<Services>, node: Id) -> Self {
-        Self { services, node, consoles: Consoles::default(), queries: Semaphore::new(QUERIES) }
-    }
-
-    /// The stream is opened first, since a repository may take longer to answer than a call may.
-    async fn query(&self, caller: &Caller, job: Job) -> Result<(), Fault> {
-        let (mut from_scheduler, mut to_scheduler) = tokio::io::split(caller.open().await?);
+    /// Sends what `work` yields, in JSON. The stream is opened first, since the work may take longer than a call may.
+    async fn reply_with(&self, work: impl Future<Output = impl serde::Serialize>) -> Result<(), Fault> {
+        let (mut from_scheduler, mut to_scheduler) = tokio::io::split(self.open().await?);
         let answer = async {
-            let _turn = self.queries.acquire().await;
-            let status = match jobs::query(job, self.node, &self.services).await {
-                Ok(result) => JobStatus::Succeeded(Box::new(result)),
-                Err(fault) => JobStatus::Failed(fault.message),
-            };
-            to_scheduler.write_all(&serde_json::to_vec(&status)?).await?;
+            let answer = serde_json::to_vec(&work.await)?;
+            to_scheduler.write_all(&answer).await?;
             to_scheduler.shutdown().await
         };
         // The scheduler sends nothing, so a read ends only when it has hung up.
@@ -67,6 +61,26 @@ impl Calls {
             _ = from_scheduler.read_u8() => {}
         }
         Ok(())
+    }
+}
+
+impl Calls {
+    pub fn new(services: Arc<Services>, node: Id) -> Self {
+        Self {
+            services,
+            node,
+            consoles: Consoles::default(),
+            queries: Semaphore::new(QUERIES),
+            commands: Semaphore::new(COMMANDS),
+        }
+    }
+
+    async fn query(&self, job: Job) -> JobStatus {
+        let _turn = self.queries.acquire().await;
+        match jobs::query(job, self.node, &self.services).await {
+            Ok(result) => JobStatus::Succeeded(Box::new(result)),
+            Err(fault) => JobStatus::Failed(fault.message),
+        }
     }
 
     pub async fn answer(self: Arc<Self>, Call { number, stream }: Call, client: Client) {
@@ -84,7 +98,13 @@ impl Calls {
             }
             StreamKind::Export { volume, share } => volume::export(&caller, &services, *volume, share).await,
             StreamKind::Import { checksum } => volume::import(&caller, &services, &checksum).await,
-            StreamKind::Query { job } => self.query(&caller, *job).await,
+            StreamKind::Query { job } => caller.reply_with(self.query(*job)).await,
+            StreamKind::Exec { vm, creation, exec } => match self.commands.try_acquire() {
+                Ok(_turn) => caller.reply_with(exec::run(services, (vm, creation), *exec)).await,
+                Err(_) => Err(Fault::passing(format!(
+                    "{COMMANDS} commands are running in its node's guests; try again later"
+                ))),
+            },
             StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
         };
         // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.

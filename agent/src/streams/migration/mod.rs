@@ -19,7 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hostler_drivers::Fault;
-use hostler_drivers::vm::Sockets;
+use hostler_drivers::vm::{Sockets, tpm};
 use hostler_model::value::{Id, Secret};
 use tokio::sync::watch;
 
@@ -61,7 +61,8 @@ impl Migrations {
         allowed: watch::Receiver<BTreeSet<Id>>,
         events: Notifier<MigrationEvent>,
     ) -> Self {
-        // No relay outlives an agent.
+        // No relay outlives an agent, and no QEMU will come for an emulator that is still waiting.
+        tpm::stop_unused();
         for folder in [CONTROL_FOLDER, Sockets::FOLDER] {
             drop(fs::remove_dir_all(folder));
         }
@@ -70,15 +71,13 @@ impl Migrations {
 }
 
 fn make_socket_folders(services: &Services) -> Result<(), Fault> {
-    let make = |folder: &str| {
-        let parent = Path::new(folder).parent().unwrap_or(Path::new("/"));
-        fs::DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
+    let make = |folder: &Path| {
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(folder.parent().unwrap_or(folder))?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
     };
-    let made = make(CONTROL_FOLDER)
-        .and_then(|()| make(Sockets::FOLDER))
-        .and_then(|()| give_to_qemu(services, Sockets::FOLDER.as_ref()));
-    made.map_err(|error| Fault::passing(format!("cannot make a folder for sockets under /run: {error}")))
+    make(CONTROL_FOLDER.as_ref())
+        .map_err(|error| Fault::passing(format!("cannot make {CONTROL_FOLDER}: {error}")))?;
+    Sockets::make_folder(services.setup.account)
 }
 
 fn give_to_qemu(services: &Services, path: &Path) -> std::io::Result<()> {

@@ -5,13 +5,14 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::tls::{self, Identity};
 use hostler_drivers::Fault;
-use hostler_drivers::vm::Sockets;
+use hostler_drivers::firmware::FirmwareState;
+use hostler_drivers::vm::{Sockets, tpm};
 use hostler_drivers::volume::Survey;
 use hostler_model::value::Id;
 use tokio::io::AsyncReadExt;
@@ -153,6 +154,13 @@ async fn serve(
             return wire::say(&mut stream, &blocking(move || land(&arrival, &services)).await.map_err(said))
                 .await;
         }
+        (Purpose::Tpm, _) => {
+            return wire::say(
+                &mut stream,
+                &blocking(move || start_tpm(&arrival, &services)).await.map_err(said),
+            )
+            .await;
+        }
         (Purpose::File { cargo, length }, _) => {
             let filled = fill(&mut stream, cargo, length, arrival, services).await;
             wire::say(&mut stream, &filled.map_err(said)).await?;
@@ -167,7 +175,7 @@ async fn serve(
 }
 
 fn land(arrival: &Arrival, services: &Services) -> Result<DestinationPaths, Fault> {
-    let mut landing = DestinationPaths { disks: BTreeMap::new(), folder: PathBuf::new() };
+    let mut landing = DestinationPaths::default();
     for (pool, volume) in &arrival.volumes {
         let source = pool.source_of(volume);
         let found = match pool.survey(std::slice::from_ref(&source))? {
@@ -180,20 +188,46 @@ fn land(arrival: &Arrival, services: &Services) -> Result<DestinationPaths, Faul
             return Err(Fault::passing(format!("{} is not the folder that the source sees", pool.key())));
         }
         landing.disks.insert(volume.id, (source, stored.direct_io));
+        landing.firmware.insert(volume.id, pool.firmware_state(volume).folder);
+    }
+    for image in &arrival.cdroms {
+        landing
+            .cdroms
+            .extend(image.file_name().zip(Some(services.images.cdrom(image, services.setup.account)?)));
     }
     if let Some((_, folder)) = &arrival.vm {
         make_vm_folder(folder).and_then(|()| make_socket_folders(services))?;
         landing.folder.clone_from(folder);
+        firmware_state(arrival, folder, services).note_use(folder)?;
     }
     Ok(landing)
 }
 
+fn firmware_state(arrival: &Arrival, vm_folder: &Path, services: &Services) -> FirmwareState {
+    let keeper = arrival.volumes.iter().find(|(_, volume)| Some(volume.id) == arrival.firmware_volume);
+    keeper.map_or_else(
+        || FirmwareState::in_vm_folder(vm_folder.to_owned(), services.setup.account),
+        |(pool, volume)| pool.firmware_state(volume),
+    )
+}
+
+/// The guest brings its TPM's state along in its memory.
+fn start_tpm(arrival: &Arrival, services: &Services) -> Result<(), Fault> {
+    let (vm, folder) = arrival.vm.as_ref().ok_or_else(|| Fault::passing("no VM is expected"))?;
+    let state = firmware_state(arrival, folder, services).prepare_tpm(arrival.epoch)?;
+    tpm::start(*vm, &state, services.setup.account)
+}
+
 fn open_target(cargo: FileKind, arrival: &Arrival, services: &Services) -> Result<File, Fault> {
-    let local = arrival
-        .volumes
-        .iter()
-        .find(|(_, known)| FileKind::Volume(known.id) == cargo && known.location.is_local());
+    let is_meant = |id: Id| match cargo {
+        FileKind::Volume(volume) | FileKind::Firmware { volume: Some(volume), .. } => volume == id,
+        FileKind::Variables | FileKind::Seed | FileKind::Firmware { volume: None, .. } => false,
+    };
+    let local = arrival.volumes.iter().find(|(_, known)| is_meant(known.id) && known.location.is_local());
     match (local, arrival.vm.as_ref().zip(cargo.file_name())) {
+        (Some((pool, volume)), _) if let FileKind::Firmware { file, .. } = cargo => {
+            pool.firmware_state(volume).create(file)
+        }
         (Some((pool, volume)), _) => pool.open(volume, true),
         (None, Some(((_, folder), name))) => {
             let path = folder.join(name);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hostler_api::tls::{self, SERVER_NAME};
 use hostler_drivers::Fault;
+use hostler_drivers::firmware::Part;
 use hostler_drivers::vm::{Departure, Mark, Relocated, Sockets};
 use hostler_model::value::Id;
 use serde::de::DeserializeOwned;
@@ -21,6 +22,7 @@ use super::wire::{
     self, Answer, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
 };
 use super::{CONTROL_FOLDER, MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
+use crate::freeze::await_thaw;
 use crate::plan::{Peer, Transfer};
 use crate::threads::blocking;
 
@@ -156,6 +158,7 @@ impl Sender<'_> {
         landing: DestinationPaths,
         sent: u64,
     ) -> Result<(), Fault> {
+        await_thaw(vm).await?;
         let (migration, epoch) = (self.line.peer.migration, self.transfer.epoch);
         let disks = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
             let (source, direct_io) = landing.disks.get(&volume.id)?.clone();
@@ -165,12 +168,16 @@ impl Sender<'_> {
             ))
         });
         let libvirt = Path::new(CONTROL_FOLDER).join(migration.to_string());
+        let firmware = self.transfer.volumes.iter().filter_map(|(pool, volume)| {
+            Some((pool.firmware_state(volume).folder, landing.firmware.get(&volume.id)?.clone()))
+        });
         let departure = Departure {
             vm,
             mark,
             epoch,
             disks: disks.collect(),
-            folders: (folder.to_owned(), landing.folder),
+            folders: firmware.chain([(folder.to_owned(), landing.folder)]).collect(),
+            cdroms: landing.cdroms,
             libvirt,
         };
         let services = self.migrations.services.clone();
@@ -201,11 +208,13 @@ impl Sender<'_> {
             relays.spawn(serve(listener, purpose, self.line.clone(), throttle, broken.clone()));
         }
         let events = self.migrations.events.clone();
+        let (line, runtime) = (self.line.clone(), tokio::runtime::Handle::current());
         let mut migrating = std::pin::pin!(blocking(move || {
+            let start_tpm = || runtime.block_on(line.ask(Purpose::Tpm));
             let report = |done, total| {
                 events.send(MigrationEvent::Sent { migration, done: sent + done, total: sent + total })
             };
-            services.libvirt.migrate(&departure, &report)
+            services.libvirt.migrate(&departure, &start_tpm, &report)
         }));
         tokio::select! {
             // libvirt sees only that a socket has closed.
@@ -226,7 +235,15 @@ fn open_files(transfer: &Transfer) -> Result<Vec<(FileKind, File, u64)>, Fault> 
         .map(|(pool, volume)| Ok((FileKind::Volume(volume.id), pool.open(volume, false)?)))
         .collect::<Result<Vec<_>, Fault>>()?;
     let unreadable = |error| Fault::passing(format!("cannot read a file to send: {error}"));
-    for cargo in [FileKind::Variables, FileKind::Seed] {
+    for (pool, volume) in transfer.volumes.iter().filter(|(_, volume)| volume.location.is_local()) {
+        let beside = pool.firmware_state(volume).open_all()?.into_iter();
+        files.extend(
+            beside.map(|(file, opened)| (FileKind::Firmware { volume: Some(volume.id), file }, opened)),
+        );
+    }
+    let in_folder = [Part::SecureBootVariables, Part::Tpm]
+        .map(|part| FileKind::Firmware { volume: None, file: part.into() });
+    for cargo in [FileKind::Variables, FileKind::Seed].into_iter().chain(in_folder) {
         let Some(((_, folder), name)) = transfer.vm.as_ref().zip(cargo.file_name()) else { continue };
         let file = hostler_api::durable::ignore_missing(File::open(folder.join(name))).map_err(unreadable)?;
         files.extend(file.map(|file| (cargo, file)));

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use hostler_drivers::vm::{SEED_FILE, UEFI_VARIABLES};
+use hostler_drivers::firmware::{Part, StateFile};
+use hostler_drivers::vm::SEED_FILE;
 use hostler_drivers::volume::DiskSource;
 use hostler_model::value::{ByteSize, Id};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -33,6 +34,8 @@ pub struct Hello {
 pub enum Purpose {
     /// Answered with a [`DestinationPaths`].
     Greeting,
+    /// The destination starts an emulator for the guest's TPM, and then answers.
+    Tpm,
     Libvirt,
     Memory,
     Disks,
@@ -48,18 +51,24 @@ pub enum Purpose {
 #[serde(rename_all = "snake_case")]
 pub enum FileKind {
     Volume(Id),
-    /// The UEFI variables. A running guest brings them along, but the destination could crash before it has written them.
+    /// The UEFI variables in the VM's folder. A running guest brings them along, but the destination could crash before it has written them.
     Variables,
     /// The cloud-init seed. A running guest keeps the one that it was started with, whatever its spec says by now.
     Seed,
+    /// A file of the firmware state beside a local volume or, without one, in the VM's folder.
+    Firmware {
+        volume: Option<Id>,
+        file: StateFile,
+    },
 }
 
 impl FileKind {
-    /// Its name in the VM's folder. `None` for a volume.
+    /// Its name in the VM's folder. `None` for what is in a pool.
     pub fn file_name(self) -> Option<&'static str> {
         match self {
-            Self::Volume(_) => None,
-            Self::Variables => Some(UEFI_VARIABLES),
+            Self::Volume(_) | Self::Firmware { volume: Some(_), .. } => None,
+            Self::Variables => Some(Part::Variables.name()),
+            Self::Firmware { volume: None, file } => Some(file.part.name()),
             Self::Seed => Some(SEED_FILE),
         }
     }
@@ -69,11 +78,17 @@ impl FileKind {
 pub type Answer<T> = Result<T, String>;
 
 /// Where the destination has things.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct DestinationPaths {
     /// Each volume's source, and whether it takes direct I/O.
     pub disks: BTreeMap<Id, (DiskSource, bool)>,
     pub folder: PathBuf,
+    /// The folder of the firmware state beside each volume.
+    #[serde(default)]
+    pub firmware: BTreeMap<Id, PathBuf>,
+    /// Each CD-ROM's file and its length, by its file name.
+    #[serde(default)]
+    pub cdroms: BTreeMap<String, (PathBuf, u64)>,
 }
 
 /// Without these, a cut cable would hold a move for as long as TCP keeps trying.

@@ -1,4 +1,4 @@
-//! The `bridge` table: anti-spoofing, and keeping guests' frames off the host and its switches.
+//! The `bridge` table: anti-spoofing, limits on bandwidth, and keeping guests' frames off the host and its switches.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use hostler_model::assigned::{Carrier, Network};
 use nftables::types::NfHook;
 
-use super::rule::{IIFNAME, Rule, header, range, rule};
+use super::rule::{IIFNAME, OIFNAME, Rule, header, range, rule};
 use super::{Chain, TUNNEL_PORTS};
 use crate::network::names::{carrier_name, tap_name};
 use crate::network::{Port, Wiring};
@@ -49,6 +49,13 @@ pub(super) fn chains(wiring: &Wiring) -> Vec<Chain> {
         drop_tunnels(from_flat),
     ];
     chains.push(Chain::filter("to_host", NfHook::Input, -300, to_host));
+
+    let limited = wiring.ports.iter().filter_map(|port| Some((tap_name(port.nic.id), port.nic.bandwidth?)));
+    let to_guests: Vec<_> =
+        limited.map(|(tap, bandwidth)| rule().equals(OIFNAME, tap).exceeds(bandwidth).drop()).collect();
+    chains.extend(
+        (!to_guests.is_empty()).then(|| Chain::filter("to_guests", NfHook::Postrouting, 300, to_guests)),
+    );
     chains
 }
 
@@ -76,7 +83,7 @@ fn port_rules(port: &Port, wiring: &Wiring) -> Vec<Rule> {
     let dhcp_request = |rule: Rule| {
         rule.equals(header("udp", "sport"), DHCP_CLIENT).equals(header("udp", "dport"), DHCP_SERVER)
     };
-    let mut rules = Vec::new();
+    let mut rules = Vec::from_iter(port.nic.bandwidth.map(|bandwidth| rule().exceeds(bandwidth).drop()));
     if wiring.lease(port).is_some() {
         // The agent has seen the request by now, and no other server should.
         rules.push(dhcp_request(of_type(rule().equals(header("ether", "saddr"), mac), "ip")).drop());

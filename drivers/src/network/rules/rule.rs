@@ -3,12 +3,12 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use hostler_model::kinds::Protocol;
-use hostler_model::value::MacAddr;
+use hostler_model::value::{ByteSize, MacAddr};
 use ipnet::Ipv4Net;
 use nftables::expr::{
     self, CT, CTDir, Fib, FibFlag, FibResult, Meta, MetaKey, NamedExpression, Payload, PayloadField, SetItem,
 };
-use nftables::stmt::{CTCount, JumpTarget, Match, Meter, NAT, Operator, Statement, VerdictMap};
+use nftables::stmt::{CTCount, JumpTarget, Limit, Match, Meter, NAT, Operator, Statement, VerdictMap};
 
 pub type Expression = expr::Expression<'static>;
 
@@ -154,6 +154,23 @@ impl Rule {
     pub fn has_more_connections(self, meter: &'static str, key: Expression, limit: u32) -> Self {
         let count = Statement::CTCount(CTCount { val: limit.expression(), inv: Some(true) });
         self.then(Statement::Meter(Meter { name: meter.into(), key, stmt: Box::new(count) }))
+    }
+
+    /// Matches what is past so many bytes in a second. A second's worth may pass at once.
+    pub fn exceeds(self, bandwidth: ByteSize) -> Self {
+        let (rate, unit) = match u32::try_from(bandwidth.0) {
+            Ok(bytes) => (bytes, "bytes"),
+            Err(_) => (u32::try_from(bandwidth.0 >> 10).unwrap_or(u32::MAX), "kbytes"),
+        };
+        let (rate_unit, per) = (Some(unit.into()), Some("second".into()));
+        self.then(Statement::Limit(Limit {
+            rate,
+            rate_unit,
+            per,
+            burst: None,
+            burst_unit: None,
+            inv: Some(true),
+        }))
     }
 
     pub fn accept(self) -> Self {

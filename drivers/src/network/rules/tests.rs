@@ -28,6 +28,7 @@ fn wiring(carrier: Carrier) -> Wiring {
         mac: MacAddr([0x52, 0, 0, 0, 0, 1]),
         addresses: vec![[10, 1, 0, 2].into()],
         anti_spoofing: true,
+        bandwidth: None,
     };
     let surroundings = Surroundings {
         cluster: [2, 11, 12].map(|host| [192, 0, 2, host].into()).into(),
@@ -39,7 +40,7 @@ fn wiring(carrier: Carrier) -> Wiring {
     Wiring {
         address: Some([192, 0, 2, 11].into()),
         networks: vec![network],
-        ports: vec![Port { nic, vm_name: "web".parse().unwrap(), forwards: vec![] }],
+        ports: vec![Port { nic, vm_name: "web".parse().unwrap(), forwards: vec![], is_multiqueue: false }],
         surroundings,
         ..Wiring::default()
     }
@@ -128,4 +129,13 @@ fn nat_with_forwards_openings_and_a_resolver_on_loopback() {
         ..HostState::default()
     };
     insta::assert_snapshot!(script(&wiring, &host));
+}
+
+#[test]
+fn a_limit_on_bandwidth_holds_in_both_directions_and_before_any_rule_accepts() {
+    let mut wiring = wiring(Carrier::Vlan { id: 100 });
+    wiring.ports[0].nic.bandwidth = Some(hostler_model::value::ByteSize::mib(1));
+    let rules = serde_json::to_string(&transaction(&tables(&wiring, &HostState::default()))).unwrap();
+    assert_eq!(rules.matches(r#""rate":1048576"#).count(), 2, "{rules}");
+    assert!(rules.find(r#""limit""#) < rules.find(r#""accept":"#), "{rules}");
 }

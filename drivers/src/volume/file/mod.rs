@@ -65,6 +65,10 @@ impl Folder {
         self.path.join(format!("{}.qcow2", stem(volume)))
     }
 
+    pub fn firmware_folder(&self, volume: &Volume) -> PathBuf {
+        self.path.join(format!("{}.firmware", stem(volume)))
+    }
+
     /// Makes the folder, but never its parent. Root does it where the account may not.
     pub fn make(&self) -> io::Result<()> {
         let Account { uid, gid } = self.account;
@@ -171,6 +175,10 @@ impl Folder {
             remove(&path)?;
             remove(&reserve::path_of(&path))?;
             remove_more(&path)?;
+            match fs::remove_dir_all(self.firmware_folder(volume)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed?,
+            }
             self.sync()
         };
         self.account.act(erase).map_err(failed("erase", &path))

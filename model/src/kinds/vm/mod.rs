@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cloud_init::CloudInit;
 pub(crate) use hardware::KEYS as HARDWARE_KEYS;
-pub use hardware::{Firmware, Hardware, PORTABLE_CPU, PORTABLE_FEATURES};
+pub use hardware::{DeviceCounts, DiskBus, Firmware, Hardware, NicModel, Os};
 pub use ports::{HostPort, PortForward, Protocol};
 
 use super::{Kind, Objection, Use, nic, volume};
@@ -191,6 +191,8 @@ impl Vm {
         let kept = volumes.iter().filter(|id| new.volumes.contains(id));
         let is_reordered =
             volumes.first() != new.volumes.first() || !kept.clone().eq(new.volumes.iter().take(kept.count()));
+        // A SATA disk cannot be plugged or unplugged at all.
+        let is_reordered = is_reordered || (hardware.disk_bus == DiskBus::Sata && *volumes != new.volumes);
         hardware
             .edited(&new.hardware, TakesEffect::AtRestart)
             .chain((*cloud_init != new.cloud_init).then_some("cloud_init"))

@@ -47,6 +47,15 @@ impl Image {
         }
     }
 
+    /// What a node calls the file, in an image folder or in its cache. A disk of a backup is no file.
+    pub fn file_name(&self) -> Option<String> {
+        match self {
+            Self::Named(name) => Some(name.clone()),
+            Self::Url(download) => Some(download.checksum.file_name()),
+            Self::Backup(_) => None,
+        }
+    }
+
     /// Whether `name` is a file name and no path.
     pub fn is_file_name(name: &str) -> bool {
         !matches!(name, "" | "." | "..")
@@ -85,7 +94,7 @@ pub struct Download {
     pub checksum: Checksum,
 }
 
-pub(super) const KEYS: Table = keys_of!(Download {
+pub(crate) const KEYS: Table = keys_of!(Download {
     url: [field(
         "url",
         Text,
@@ -129,7 +138,7 @@ impl Checksum {
         format!("{algorithm}-{}", digest.replace(|c: char| !c.is_ascii_hexdigit(), ""))
     }
 }
-pub(super) fn read(node: &Node) -> Result<Image> {
+pub(crate) fn read(node: &Node) -> Result<Image> {
     if !node.is_map() {
         let name = node.trimmed()?;
         if name.contains("://") {

@@ -9,18 +9,20 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 pub use image::{BackupImage, Checksum, Download, Image};
+pub(super) use image::{KEYS as DOWNLOAD_KEYS, read as read_image};
 pub use location::Location;
 pub(crate) use location::as_share;
 
 use super::{IDENTITY, Objection, Type};
 use crate::capability::{Capabilities, Capability};
 use crate::document::Node;
-use crate::fields::Shape::{Either, Flag, Map, Size, Text, Word};
+use crate::fields::Shape::{Either, Flag, Integer, Map, Size, Text, Word};
 use crate::fields::{self, Fields, Object, Origin, Table, Written, field, keys_of};
 use crate::problem::Problem;
 use crate::value::{ByteSize, Id, Reference};
 
 const SIZE: RangeInclusive<ByteSize> = ByteSize::KIB..=ByteSize::gib(1 << 20);
+const IOPS: RangeInclusive<u32> = 1..=100_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Volume<S = Id> {
@@ -31,6 +33,9 @@ pub struct Volume<S = Id> {
     pub image: Option<Image>,
     /// Refuses deletion, and a revert to a snapshot.
     pub protect: bool,
+    /// The most reads and writes that its guest may make in a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iops: Option<u32>,
 }
 
 pub(crate) const KEYS: Table = keys_of!(Volume {
@@ -42,6 +47,7 @@ pub(crate) const KEYS: Table = keys_of!(Volume {
         "A file name in the node's image folders, a URL and its checksum, or a disk of a backup.",
     )],
     protect: [field("protect", Flag, "Refuses deletion, and a revert to a snapshot.")],
+    iops: [field("iops", Integer, "The most reads and writes in a second. The default is no limit.")],
 });
 
 pub(crate) const SHARED_KEYS: Table = &[field("share", Text, "Optional while there is one share.")];
@@ -72,6 +78,7 @@ impl Volume<Option<Reference>> {
             size: fields.need("size")?.size("size", SIZE)?.round_up_to(ByteSize::KIB),
             image: fields.read("image", image::read)?,
             protect: fields.read("protect", Node::flag)?.unwrap_or_default(),
+            iops: fields.read("iops", |node| node.integer("iops", IOPS))?,
         })
     }
 }
@@ -81,13 +88,13 @@ impl<S> Volume<S> {
     where
         S: Written,
     {
-        let Self { location, size, image, protect } = self;
+        let Self { location, size, image, protect, iops } = self;
         let object = object.with("size", size).with("image", image);
         let object = match location {
             Location::Local => object,
             Location::Share(share) => object.with("share", share),
         };
-        object.with("protect", protect)
+        object.with("protect", protect).with("iops", iops)
     }
 
     pub(super) fn resolve<T, E>(
@@ -98,7 +105,13 @@ impl<S> Volume<S> {
             Location::Local => Location::Local,
             Location::Share(share) => Location::Share(resolve_share(share)?),
         };
-        Ok(Volume { location, size: self.size, image: self.image.clone(), protect: self.protect })
+        Ok(Volume {
+            location,
+            size: self.size,
+            image: self.image.clone(),
+            protect: self.protect,
+            iops: self.iops,
+        })
     }
 }
 
@@ -126,7 +139,7 @@ impl Volume {
     }
 
     pub(super) fn check_edit(&self, new: &Self, title: &dyn Display) -> Result<(), Objection> {
-        let Self { location, size, image: _, protect: _ } = self;
+        let Self { location, size, image: _, protect: _, iops: _ } = self;
         let (was, is) = (location.r#type(), new.location.r#type());
         let (key, change) = if was != is {
             ("type", format!("changing its type from {was} to {is}"))
@@ -142,10 +155,8 @@ impl Volume {
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        let Self { location: Location::Local | Location::Share(_), size: _, image, protect: _ } = self;
-        match image {
-            Some(Image::Backup(_)) => Capability::Backups.into(),
-            Some(Image::Url(_) | Image::Named(_)) | None => Capabilities::NONE,
-        }
+        let Self { location: Location::Local | Location::Share(_), size: _, image, protect: _, iops } = self;
+        Capability::Backups.when(matches!(image, Some(Image::Backup(_))))
+            | Capability::Guests.when(iops.is_some())
     }
 }

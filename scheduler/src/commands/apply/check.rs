@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use hostler_api::wire::ErrorCode;
-use hostler_model::kinds::vm::PORTABLE_CPU;
-use hostler_model::kinds::{Kind, PortForward, Segment, Type, Volume};
+use hostler_model::cpu;
+use hostler_model::kinds::{Kind, PortForward, Segment, Type};
 use hostler_model::problem::nearest;
 
 use super::disk_edit::check_rename;
@@ -139,8 +139,9 @@ impl Application<'_> {
                 continue;
             }
             let named: BTreeSet<_> = cpus().flat_map(|cpu| cpu.models.split(' ')).collect();
-            let models: Vec<_> =
-                [PORTABLE_CPU, "host-model", "host-passthrough"].into_iter().chain(named).collect();
+            let special = cpu::special_models().filter(|model| !cpus().all(|cpu| cpu.cannot_run(model)));
+            let mut models: Vec<&str> = special.collect();
+            models.extend(named);
             let hint = nearest(model, models.iter().copied())
                 .map(|near| format!("did you mean {near}? "))
                 .unwrap_or_default();
@@ -154,16 +155,18 @@ impl Application<'_> {
     }
 
     pub(super) fn check_image_sources(&self) -> Result<()> {
-        for volume in self.edited().filter(|volume| !volume.is_made()) {
-            if let Some(download) = volume.volume().and_then(Volume::download)
-                && let Err(why) = self.records.settings().access.check_source(&download.url)
-            {
-                return Err(self.about(
-                    ErrorCode::Forbidden,
-                    volume.id,
-                    "image",
-                    format!("the image of {volume} {why}"),
-                ));
+        for resource in self.edited() {
+            let (field, what) =
+                if resource.vm().is_some() { ("cdroms", "a CD-ROM") } else { ("image", "the image") };
+            for download in resource.downloads() {
+                self.records.settings().access.check_source(&download.url).map_err(|why| {
+                    self.about(
+                        ErrorCode::Forbidden,
+                        resource.id,
+                        field,
+                        format!("{what} of {resource} {why}"),
+                    )
+                })?;
             }
         }
         Ok(())

@@ -50,8 +50,15 @@ pub fn check_disk_edit(
     let attached = || records.all(is.volumes.iter().copied());
     let is_numbered = |volume: &Resource| is_numbered_disk(volume, vm);
 
+    let tpm_volume = old.vm_state().and_then(|state| state.firmware_volume(was));
+    let tpm_volume = tpm_volume.filter(|_| was.hardware.tpm && is.hardware.tpm);
+
     for dropped in records.all(was.volumes.iter().copied()).filter(|volume| !is.volumes.contains(&volume.id))
     {
+        if tpm_volume == Some(dropped.id) && dropped.is_made() {
+            let remedy = "keep it in `volumes` or, to give up what the TPM holds, first apply `tpm: false`";
+            return Err(("volumes", format!("{dropped} has the TPM state of {vm} beside it; {remedy}")));
+        }
         let part = part_name(dropped, old);
         // Unnamed inline volumes are named for their place in the list.
         let takes_its_place = |kept: &&Resource| {

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use hostler_api::wire::{
-    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, Report, State,
+    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, Report, State, Status,
 };
 use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
@@ -95,6 +95,9 @@ impl Core {
         for (id, status) in &report.statuses {
             let was = old.statuses.get(id).map(|status| status.state);
             let (action, message) = match (was, status.state) {
+                _ if status.panics() > old.statuses.get(id).map_or(u32::MAX, Status::panics) => {
+                    ("panicked", "its node restarts it")
+                }
                 (Some(was), is) if was == is => continue,
                 (_, State::Failed) => ("failed", status.message.as_str()),
                 (_, State::Paused) => ("paused", status.message.as_str()),
