@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, backup, console, events, exec, inventory, look, moves, node, plan, power, run, snapshot, token,
-    trash, upgrade, user, validate, volume,
+    apply, backup, console, events, exec, import, inventory, look, moves, node, plan, power, run, snapshot,
+    token, trash, upgrade, user, validate, volume,
 };
 use crate::terminal::output;
 
@@ -69,6 +69,8 @@ pub enum Command {
     /// Bring a disk into the cluster, or copy one out
     #[command(subcommand, alias = "volumes")]
     Volume(volume::Command),
+    /// Make a VM, with its disks, from an OVA
+    Import(import::Args),
     /// Show what has happened, and who did it
     Events(events::Args),
     /// Print the metrics, as Prometheus gets them
@@ -139,6 +141,9 @@ pub enum InternalCommand {
         vm: hostler_model::value::Id,
         creation: hostler_model::value::Creation,
     },
+    /// Unpack the image on standard input to standard output, for the agent
+    #[cfg(feature = "agent")]
+    ImageUnpacker { most_bytes: u64 },
     /// Be the first process of a lab's host
     #[cfg(feature = "agent")]
     LabInit {

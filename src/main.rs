@@ -18,8 +18,8 @@ use hostler_client::{block_on, paths};
 
 use cli::{Cli, Command, InternalCommand};
 use commands::{
-    apply, backup, console, daemon, events, exec, inventory, look, moves, node, plan, power, run, snapshot,
-    token, trash, upgrade, user, validate, volume,
+    apply, backup, console, daemon, events, exec, import, inventory, look, moves, node, plan, power, run,
+    snapshot, token, trash, upgrade, user, validate, volume,
 };
 #[cfg(feature = "agent")]
 use commands::{doctor, lab};
@@ -27,13 +27,13 @@ use terminal::{failure, output};
 
 fn main() -> ExitCode {
     let ran = match InternalCommand::parse_if_named() {
-        Some(command) => run_internal(command).map(|()| ExitCode::SUCCESS),
+        Some(command) => run_internal(command),
         None => run(Cli::parse().command),
     };
     ran.unwrap_or_else(|error| failure::report(&error))
 }
 
-fn run_internal(command: InternalCommand) -> Result<()> {
+fn run_internal(command: InternalCommand) -> Result<ExitCode> {
     match command {
         InternalCommand::ManPages { folder } => cli::man_pages(&folder),
         #[cfg(feature = "agent")]
@@ -48,7 +48,12 @@ fn run_internal(command: InternalCommand) -> Result<()> {
         InternalCommand::LabInit { dir, host } => hostler_lab::run_host(&dir, &host),
         #[cfg(feature = "agent")]
         InternalCommand::LabGateway => lab::run_gateway(),
+        #[cfg(feature = "agent")]
+        InternalCommand::ImageUnpacker { most_bytes } => {
+            return Ok(hostler_drivers::volume::run_unpacker(hostler_model::value::ByteSize(most_bytes)));
+        }
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -75,6 +80,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Vnc(args) => block_on(console::vnc(&args)),
         Command::Snapshot(command) => block_on(snapshot::run(&command)),
         Command::Volume(command) => block_on(volume::run(&command)),
+        Command::Import(args) => block_on(import::run(&args)),
         Command::Events(args) => block_on(events::run(&args)),
         Command::Metrics => block_on(async { output::line(paths::client()?.metrics().await?.trim_end()) }),
         Command::Openapi => output::json(&hostler_scheduler::openapi()),

@@ -7,6 +7,7 @@
 //! |---|---|---|
 //! | [`stored`] | keeps what must survive a reboot: the assignment, the ledger of moves, the node's identity | |
 //! | [`plan`] | decides the next steps from desired and observed state. It is pure | |
+//! | `web` | asks web servers for images and their checksums | |
 //! | `jobs` | does the work in backup repositories | a child process for each job, and a task that follows it |
 //! | `observe` | looks at the host | a thread for each probe, the meter, and one for each guest agent |
 //! | `streams` | carries bytes: consoles, logs, commands in guests, imports, exports and migrations | one for each stream, and the migration listener |
@@ -34,6 +35,7 @@ mod shutdown;
 pub mod stored;
 mod streams;
 mod threads;
+mod web;
 
 pub use config::{CapacityOverride, Config, Folders, Reserve};
 pub use daemon::run;

@@ -13,7 +13,7 @@ use hostler_drivers::vm::{Domain, Interface, Mark, Operation, Plug, RunState};
 use hostler_drivers::volume::{Account, DiskSource, Stored, Survey};
 use hostler_model::assigned::{Assignment, Goal, Share, ShareDuty, Task, Verb};
 use hostler_model::jobs::{Job, JobRepository, Stamp, VmBackup, Work};
-use hostler_model::kinds::{Checksum, Download, Image, Location, Place, Repository, ShareSource};
+use hostler_model::kinds::{Download, Image, Location, Place, Repository, ShareSource};
 use hostler_model::node::Virtualization;
 use hostler_model::value::{ByteSize, Creation, Id, Secret};
 
@@ -507,8 +507,7 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
     let mut node = Node::stopped();
     let (id, source) = (Id::from_random(5), ShareSource::Path("/mnt/nas".into()));
     node.assignment().shares.push(Share { id, name: "nas".parse().unwrap(), source, duty: ShareDuty::Use });
-    let download =
-        Download { url: "https://example.org/a".into(), checksum: Checksum::Sha256("0".repeat(64)) };
+    let download = Download { url: "https://example.org/a".into(), ..Download::upload("0".repeat(64)) };
     let volume = &mut node.assignment().volumes[0];
     volume.location = Location::Share(id);
     volume.made = false;

@@ -77,7 +77,7 @@ fn the_hardware_is_fixed() {
 }
 
 /// The XML of a VM with these fields, as a node with KVM would start it.
-fn profile(version: HardwareVersion, fields: &str, edit: fn(&mut Definition)) -> String {
+fn profile(version: HardwareVersion, fields: &str, edit: impl Fn(&mut Definition)) -> String {
     let file = format!("spec: [{{type: vm, name: web, vcpus: 2, memory: 4GiB, {fields}}}]");
     let Some(Spec::Vm(spec)) =
         RequestFile::parse(file.as_bytes()).unwrap().requests[0].resources[0].spec.clone()

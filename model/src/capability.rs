@@ -23,6 +23,8 @@ keyword! {
         Guests = "guests",
         /// It keeps a VM's UEFI variables and TPM state beside a volume. That needs libvirt 9.0.
         FirmwareState = "firmware_state",
+        /// It unpacks and converts published images, logs in to their servers, and reads lists of checksums.
+        Images = "images",
     }
 }
 

@@ -8,6 +8,7 @@ pub mod daemon;
 pub mod doctor;
 pub mod events;
 pub mod exec;
+pub mod import;
 pub mod inventory;
 #[cfg(feature = "agent")]
 pub mod lab;

@@ -17,7 +17,7 @@ use crate::terminal::output::{self, note};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a new volume from a raw or qcow2 disk on this machine
+    /// Make a new volume from a disk on this machine, which may be compressed or in an archive
     Import(ImportArgs),
     /// Copy a volume that no running VM uses to a qcow2 file, with its snapshots
     Export {
@@ -94,7 +94,7 @@ async fn export(client: &Client, name: &Name, path: &Path, force: bool) -> Resul
 }
 
 async fn import(client: &Client, args: &ImportArgs) -> Result<()> {
-    let mut disk = Disk::open(&args.file, &Terminal).await?;
+    let mut disk = Disk::open(&args.file, args.size, &Terminal).await?;
     if args.sha256.as_ref().is_some_and(|given| !given.trim().eq_ignore_ascii_case(&disk.sha256)) {
         return Err(bad_input(format!(
             "{} has the SHA-256 {}, which is not the one given",

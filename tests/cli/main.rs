@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod appliances;
 mod backups;
 mod commands;
 mod docs;
@@ -13,6 +14,8 @@ mod imports;
 mod limits;
 mod monitoring;
 mod nodes;
+#[path = "../support/ova.rs"]
+mod ova;
 mod params;
 mod pasted;
 mod perimeter;

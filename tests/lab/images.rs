@@ -59,7 +59,23 @@ fn answer(mut stream: TcpStream, image: &[u8], asked: &Mutex<Vec<String>>) -> st
             "HTTP/1.1 302 Found\r\nLocation: {target}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
         );
     }
+    let header =
+        |name: &str| head.iter().find_map(|line| line.to_lowercase().strip_prefix(name).map(str::to_owned));
+    if path == "/SHA256SUMS" {
+        let list = format!("{}  other.img\n{} *private.img\n", "0".repeat(64), Fingerprint::of(image));
+        return write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{list}", list.len());
+    }
+    // The login is `me:sesame`. Each answer breaks off after two fifths of the image.
+    if path == "/private.img" && header("authorization: ").is_some_and(|login| login == "basic bwu6c2vzyw1l")
+    {
+        let from = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+        let (whole, rest) = (image.len(), &image[from..]);
+        let range = format!("Content-Range: bytes {from}-{}/{whole}", whole - 1);
+        write!(stream, "HTTP/1.1 206 Partial Content\r\n{range}\r\nContent-Length: {}\r\n\r\n", rest.len())?;
+        return stream.write_all(&rest[..rest.len().min(whole / 5 * 2)]);
+    }
     let status = match path {
+        "/private.img" => "401 Unauthorized",
         "/absent" => "404 Not Found",
         _ => "200 OK",
     };
@@ -114,6 +130,29 @@ fn a_bad_download_fails_clearly_and_leaves_nothing_and_a_slow_one_shows_progress
     lab.apply(&volume("/cloud.img"), &["--wait"]).fails(1, "no room");
     assert_eq!(lab.sh("node1", "ls -A $HOSTLER_STATE_DIR/cache; umount $HOSTLER_STATE_DIR/cache"), "");
     lab.until_phase("volume", "v", "Ready");
+}
+
+#[test]
+fn a_listed_checksum_is_pinned_and_a_download_logs_in_and_resumes() {
+    let lab = up(&["--nodes", "1"]);
+    let server = Server::start(&lab);
+    let with = |list: &str, password: &str| {
+        let image = format!(
+            "{{url: 'http://operator/private.img', checksums: '{list}', username: me, password: {password}}}"
+        );
+        request("v", &[&format!("{{type: volume, name: v, size: 64m, image: {image}}}")])
+    };
+    let list = "http://operator/SHA256SUMS";
+    lab.apply(&with("http://operator/absent", "sesame"), &[]).fails(1, "404 Not Found");
+    lab.apply(&with("http://scheduler:7443/", "sesame"), &[]).fails(1, "the cluster's own hosts");
+    lab.apply(&with(list, "guess"), &["--wait"]).fails(1, "check `username`");
+    lab.realize(&with(list, "sesame"));
+    let shown = lab.get("volume", "v");
+    assert_eq!(shown["spec"]["image"]["sha256"], server.sha256);
+    assert!(!shown.to_string().contains("sesame"), "{shown}");
+
+    drop(server);
+    assert!(lab.realize(&with(list, "sesame")).contains("unchanged"));
 }
 
 #[test]

@@ -32,8 +32,11 @@ mod lifecycle;
 mod migration;
 mod nat;
 mod networks;
+#[path = "../support/ova.rs"]
+mod ova;
 mod placement;
 mod power;
+mod published;
 mod recovery;
 mod repair;
 #[path = "../support/mod.rs"]

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,26 +12,24 @@ use std::time::{Duration, Instant, SystemTime};
 use hostler_drivers::Fault;
 use hostler_model::kinds::{Checksum, Download};
 use hostler_model::value::ByteSize;
-use reqwest::{Response, Url};
+use reqwest::header::{ACCEPT_RANGES, CONTENT_RANGE};
 use ring::digest;
+use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 
-use super::download_policy::{Policy, own_addresses};
 use crate::notifier::Notifier;
 use crate::plan::DownloadState;
 use crate::stored::image_cache::{check_room, new_draft, tidy, unwritable};
+use crate::web::{Policy, broken, get};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 /// How often a file that has been fetched is looked for. That also keeps a CD-ROM from being removed as unused.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 const UPLOAD_POLL: Duration = Duration::from_millis(250);
 /// After this many failures in a row a download has failed for good, though it is still tried.
 const TRIES: u32 = 3;
-const REDIRECTS: usize = 10;
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 /// A failed try waits at least this many times as long as it took, so that a large image is not fetched in a loop.
 const SLOW_FACTOR: u32 = 20;
@@ -121,7 +118,7 @@ impl Fetcher {
     /// Goes on after success too, in case the file is removed before its volume is made.
     async fn run(self, turn: Arc<Mutex<()>>) {
         let path = self.cache.join(self.download.checksum.file_name());
-        let mut failures = 0;
+        let (mut failures, mut partial, mut furthest) = (0, None, 0);
         loop {
             let held = turn.lock().await;
             let began = Instant::now();
@@ -137,9 +134,12 @@ impl Fetcher {
                 tokio::time::sleep(UPLOAD_POLL).await;
                 continue;
             }
-            let result = if is_cached { Ok(()) } else { self.fetch(&path).await };
+            let result = if is_cached { Ok(()) } else { self.fetch(&path, &mut partial).await };
             drop(held);
-            failures = if result.is_ok() { 0 } else { failures + 1 };
+            // A try that has got further than any before is no failure in a row.
+            let received = partial.as_ref().map_or(0, |own| own.received);
+            failures = if result.is_ok() || received > furthest { 0 } else { failures + 1 };
+            furthest = furthest.max(received);
             let mut delay = Duration::from_secs(1 << failures.min(4));
             match result {
                 Ok(()) => {
@@ -162,86 +162,72 @@ impl Fetcher {
         }
     }
 
-    /// Follows redirects itself, so that each one is checked as the first URL is.
-    async fn request(&self) -> Result<Response, Fault> {
-        let mut url = Url::parse(&self.download.url).map_err(Fault::lasting)?;
-        for _ in 0..=REDIRECTS {
-            let policy = self.policy.borrow().clone();
-            let response = request_one(&url, &policy).await?;
-            let location = response
-                .headers()
-                .get(reqwest::header::LOCATION)
-                .filter(|_| response.status().is_redirection());
-            let Some(location) = location else { return Ok(response) };
-            let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
-            url = next.map_err(|_| Fault::lasting("the server redirects to what is no URL"))?;
-        }
-        Err(Fault::lasting(format!("the server redirects more than {REDIRECTS} times")))
-    }
-
-    async fn fetch(&self, path: &Path) -> Result<(), Fault> {
-        let mut response = self.request().await?;
-        let status = response.status();
-        if !status.is_success() {
-            let lasting = status.is_client_error() && !matches!(status.as_u16(), 408 | 429);
-            return Err(Fault::lasting_if(lasting, format!("the server answered {status}")));
-        }
-        let length = response.content_length().map(ByteSize);
-        let (mut file, draft) = new_draft(&self.cache, length.unwrap_or_default(), 0o644)?;
-
-        let (algorithm, expected) = match &self.download.checksum {
-            Checksum::Sha256(digest) => (&digest::SHA256, digest),
-            Checksum::Sha512(digest) => (&digest::SHA512, digest),
+    /// Goes on from `partial`, and leaves there what it has if the connection breaks.
+    async fn fetch(&self, path: &Path, partial: &mut Option<Partial>) -> Result<(), Fault> {
+        let from = partial.as_ref().map_or(0, |own| own.received);
+        let response = get(&self.download.url, from, &self.download, || self.policy.borrow().clone()).await;
+        let mut response = response.inspect_err(|fault| drop(partial.take_if(|_| fault.is_lasting())))?;
+        let range = response.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
+        let goes_on = range.is_some_and(|range| range.starts_with(&format!("bytes {from}-")));
+        let rest = response.content_length();
+        let can_resume = goes_on || response.headers().get(ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
+        let mut own = match partial.take().filter(|_| goes_on) {
+            Some(own) => own,
+            None => Partial::new(&self.cache, ByteSize(rest.unwrap_or_default()), &self.download.checksum)?,
         };
-        let mut sum = digest::Context::new(algorithm);
-        let mut received = 0;
+        let length = rest.map(|rest| ByteSize(rest.saturating_add(own.received)));
         let mut told = Instant::now();
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            sum.update(&chunk);
-            file.write_all(&chunk).await.map_err(unwritable)?;
-            received += chunk.len() as u64;
+        loop {
+            match response.chunk().await {
+                Ok(Some(chunk)) => own.append(&chunk).await?,
+                Ok(None) => return own.finish(&self.download.checksum, path).await,
+                Err(error) => {
+                    *partial = can_resume.then_some(own);
+                    return Err(broken(error));
+                }
+            }
             if told.elapsed() >= PROGRESS_EVERY {
                 told = Instant::now();
                 check_room(&self.cache, ByteSize(0))?;
-                self.tell(DownloadState::InProgress { received: ByteSize(received), length });
+                self.tell(DownloadState::InProgress { received: ByteSize(own.received), length });
             }
         }
-        let found = hex::encode(sum.finish());
-        if found != *expected {
+    }
+}
+
+/// The start of an image. Its checksum shows in the end whether the rest was of the same file.
+struct Partial {
+    file: tokio::fs::File,
+    draft: TempPath,
+    sum: digest::Context,
+    received: u64,
+}
+
+impl Partial {
+    fn new(cache: &Path, length: ByteSize, checksum: &Checksum) -> Result<Self, Fault> {
+        let (file, draft) = new_draft(cache, length, 0o644)?;
+        let algorithm = match checksum {
+            Checksum::Sha256(_) => &digest::SHA256,
+            Checksum::Sha512(_) => &digest::SHA512,
+        };
+        Ok(Self { file, draft, sum: digest::Context::new(algorithm), received: 0 })
+    }
+
+    async fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.sum.update(bytes);
+        self.received += bytes.len() as u64;
+        self.file.write_all(bytes).await.map_err(unwritable)
+    }
+
+    async fn finish(mut self, checksum: &Checksum, path: &Path) -> Result<(), Fault> {
+        let (found, expected) = (hex::encode(self.sum.finish()), checksum.digest());
+        if found != expected {
             return Err(Fault::lasting(format!(
                 "its checksum is {found}, not {expected}; check both the URL and the checksum"
             )));
         }
-        file.flush().await.map_err(unwritable)?;
-        file.sync_all().await.map_err(unwritable)?;
-        draft.persist(path).map_err(|failed| unwritable(failed.error))
+        self.file.flush().await.map_err(unwritable)?;
+        self.file.sync_all().await.map_err(unwritable)?;
+        self.draft.persist(path).map_err(|failed| unwritable(failed.error))
     }
-}
-
-/// Connects only to the very addresses that were checked. Unlike cluster traffic, it trusts the host's own authorities
-/// and honours its proxy variables.
-async fn request_one(url: &Url, policy: &Policy) -> Result<Response, Fault> {
-    let host = url.host_str().unwrap_or_default();
-    let port = url.port_or_known_default().unwrap_or_default();
-    policy
-        .access
-        .check_source(url.as_str())
-        .map_err(|why| Fault::lasting(format!("it leads to {host}, where the URL {why}")))?;
-    // A name that only a proxy can resolve gets no address here, and so no direct connection.
-    let resolved = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await.map(Vec::from_iter);
-    let (targets, own): (&[SocketAddr], _) = (resolved.as_deref().unwrap_or_default(), own_addresses()?);
-    targets.iter().try_for_each(|target| policy.check(*target, &own))?;
-    hostler_api::tls::install_default_provider();
-    let client = reqwest::Client::builder()
-        .resolve_to_addrs(host, targets)
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(STALL_TIMEOUT)
-        .user_agent(concat!("hostler/", env!("CARGO_PKG_VERSION")));
-    let sent = client.build().map_err(broken)?.get(url.clone()).send().await;
-    sent.map_err(|error| resolved.err().map_or_else(|| broken(error), Fault::passing))
-}
-
-fn broken(error: reqwest::Error) -> Fault {
-    Fault::passing(hostler_api::root_cause(&error))
 }

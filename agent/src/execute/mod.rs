@@ -1,7 +1,6 @@
 //! Carries out the plan through the drivers.
 
 pub mod download;
-pub mod download_policy;
 pub mod mounts;
 mod snapshot;
 mod start;

@@ -159,7 +159,7 @@ async fn look(query: Query, services: Arc<Services>) -> Result<Observation, Faul
 }
 
 /// It blocks for as long as DNS does.
-fn look_around(names: BTreeSet<String>, schedulers: &[SocketAddr]) -> Seen {
+pub fn look_around(names: BTreeSet<String>, schedulers: &[SocketAddr]) -> Seen {
     let resolve = |name: String| {
         let addresses = (name.as_str(), 0).to_socket_addrs().ok()?.map(|found| found.ip()).collect();
         Some((name, addresses))

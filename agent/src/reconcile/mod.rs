@@ -19,7 +19,6 @@ use tokio::sync::{mpsc, watch};
 
 use crate::execute::Executor;
 use crate::execute::download::Downloads;
-use crate::execute::download_policy::Policy;
 use crate::execute::wiring::WiringEvent;
 use crate::jobs::Workers;
 use crate::link::LinkEvent;
@@ -31,6 +30,7 @@ use crate::services::Services;
 use crate::stored::{Desired, Ignored, holdings};
 use crate::streams::{Arrivals, MigrationEvent};
 use crate::threads::blocking;
+use crate::web::Policy;
 use looks::{LOOK_AGAIN, LOOK_SOON};
 
 /// How long a starting agent waits for the scheduler before it trusts its stored assignment.

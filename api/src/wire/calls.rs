@@ -3,7 +3,8 @@
 
 use hostler_model::assigned::{Share, Volume};
 use hostler_model::jobs::Job;
-use hostler_model::kinds::Checksum;
+use hostler_model::kinds::{Checksum, Download};
+use hostler_model::perimeter::Perimeter;
 use hostler_model::value::{Creation, Id};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,11 @@ pub enum StreamKind {
         vm: Id,
         creation: Creation,
         exec: Box<Exec>,
+    },
+    /// The node reads the download's list of `checksums`, and answers with a `Result` of the checksum or a message, in JSON.
+    Checksum {
+        download: Box<Download>,
+        perimeter: Box<Perimeter>,
     },
     #[serde(other)]
     Unknown,

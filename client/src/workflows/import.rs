@@ -1,14 +1,15 @@
 //! Makes a volume from a disk on this machine. Both ends sum what passes, and the copy counts only if the sums agree.
 
-use std::io::{self, ErrorKind, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, SeekFrom};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use hostler_api::parcel::{self, Header, Sink, Verdict};
-use hostler_api::wire::{Action, ApplyOptions, Change, Collection, ErrorCode, Phase};
-use hostler_model::disk;
+use hostler_api::wire::{Action, ApplyOptions, Change, Collection, ErrorCode, Phase, View};
+use hostler_image::Slice;
 use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -22,11 +23,13 @@ use crate::error::{bad_input, cut_short};
 use crate::{Client, ClientError, Frontend, Stream};
 
 const VOLUMES: Collection = Collection::Resources(Kind::Volume);
+/// Unless it is given a size, a packed disk may be this many times as large as its file, or else as large as `LEAST_ROOM`.
+const MOST_EXPANSION: u64 = 200;
+const LEAST_ROOM: ByteSize = ByteSize::gib(2);
 
 /// A disk that has been opened, checked and summed. While it is open, no QEMU can begin to write to it.
 pub struct Disk {
-    file: File,
-    length: u64,
+    file: Slice,
     pub sha256: String,
     /// The size that a guest sees.
     pub size: ByteSize,
@@ -43,7 +46,7 @@ pub struct Import<'a> {
 }
 
 /// Opens a disk that nothing is writing to. While it is open, no QEMU can begin to.
-fn open_at_rest(path: &Path) -> std::io::Result<std::fs::File> {
+pub(super) fn open_at_rest(path: &Path) -> io::Result<Slice> {
     /// A QEMU that writes locks the first of these bytes, and one that lets nobody else write locks the second.
     const QEMU_LOCKS: (i64, i64) = (101, 201);
     let is_device = path.metadata()?.file_type().is_block_device();
@@ -57,20 +60,31 @@ fn open_at_rest(path: &Path) -> std::io::Result<std::fs::File> {
     if fcntl(&file, FcntlArg::F_OFD_GETLK(&mut writer)).is_ok() && i32::from(writer.l_type) != F_UNLCK {
         return Err(ErrorKind::ResourceBusy.into());
     }
-    Ok(file)
+    Slice::whole(file)
+}
+
+/// For `map_err`. What is wrong with a file's content continues a sentence that begins with its title.
+pub(super) fn unreadable(title: impl Display) -> impl Fn(io::Error) -> anyhow::Error {
+    move |error| match error.kind() {
+        ErrorKind::ResourceBusy => bad_input(format!(
+            "{title} is in use by a running VM, or is mounted, so a copy would be torn; stop what uses it first"
+        )),
+        ErrorKind::InvalidData => bad_input(format!("{title} {error}")),
+        _ => bad_input(format!("cannot read {title}: {error}")),
+    }
 }
 
 /// Reads a whole file into `to`, and returns its SHA-256.
 async fn copy(
-    file: &mut File,
-    length: u64,
+    from: &Slice,
     to: &mut (dyn AsyncWrite + Unpin + Send),
     doing: &'static str,
     frontend: &dyn Frontend,
 ) -> io::Result<String> {
-    let mut progress = frontend.follow_copy(doing, length);
-    file.rewind().await?;
-    parcel::copy(file, Sink::Plain(to), length, |done| {
+    let mut progress = frontend.follow_copy(doing, from.length);
+    let mut file = File::from_std(from.file.try_clone()?);
+    file.seek(SeekFrom::Start(from.offset)).await?;
+    parcel::copy(&mut file, Sink::Plain(to), from.length, |done| {
         progress(done);
         Ok(())
     })
@@ -78,31 +92,67 @@ async fn copy(
 }
 
 impl Disk {
-    pub async fn open(path: &Path, frontend: &dyn Frontend) -> Result<Self> {
-        let unreadable = |error: io::Error| match error.kind() {
-            ErrorKind::ResourceBusy => bad_input(format!(
-                "{} is in use by a running VM, or is mounted, so a copy would be torn; stop what uses it first",
-                path.display()
-            )),
-            _ => bad_input(format!("cannot read {}: {error}", path.display())),
-        };
-        let mut file = open_at_rest(path).map_err(unreadable)?;
-        let length = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
-        let read_exact_at = |buffer: &mut [u8], offset| file.read_exact_at(buffer, offset);
-        let classified =
-            disk::classify(&disk::Source { length, read_exact_at: &read_exact_at }).map_err(unreadable)?;
-        let (_, size) = classified.map_err(|why| bad_input(format!("{} {why}", path.display())))?;
-        let mut file = File::from_std(file);
+    /// A packed disk is refused unless it fits in `room`.
+    pub async fn open(path: &Path, room: Option<ByteSize>, frontend: &dyn Frontend) -> Result<Self> {
+        let title = path.display().to_string();
+        Self::of(open_at_rest(path).map_err(unreadable(&title))?, &title, room, frontend).await
+    }
+
+    pub(super) async fn of(
+        file: Slice,
+        title: &str,
+        room: Option<ByteSize>,
+        frontend: &dyn Frontend,
+    ) -> Result<Self> {
+        let room = room.unwrap_or(
+            ByteSize(file.length.saturating_mul(MOST_EXPANSION)).max(LEAST_ROOM).round_up_to(ByteSize::MIB),
+        );
+        let size = hostler_image::disk_size(file.clone(), room).map_err(unreadable(title))?;
         let sha256 =
-            copy(&mut file, length, &mut tokio::io::sink(), "reading", frontend).await.map_err(unreadable)?;
-        Ok(Self { file, length, sha256, size })
+            copy(&file, &mut tokio::io::sink(), "reading", frontend).await.map_err(unreadable(title))?;
+        Ok(Self { file, sha256, size })
+    }
+
+    /// Whether there is a volume of this name for this very disk. One for another disk is an error.
+    pub(super) async fn has_volume(&self, client: &Client, name: &Name) -> Result<bool> {
+        match client.get(VOLUMES, name).await {
+            Err(error) if error.code() == Some(ErrorCode::NotFound) => Ok(false),
+            Ok(view) if view.spec.get("image") == Some(&json!({"sha256": self.sha256})) => Ok(true),
+            Ok(_) => bail!(
+                "there is a volume \"{name}\" already, and an import never overwrites; choose another name"
+            ),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sends the disk to the node of its volume, unless that is made already. Returns the volume as it was before.
+    pub(super) async fn send_to(
+        &mut self,
+        client: &Client,
+        name: &Name,
+        frontend: &dyn Frontend,
+    ) -> Result<View> {
+        let view = client.get(VOLUMES, name).await?;
+        if view.phase == Phase::Pending {
+            bail!(
+                "volume \"{name}\" has no place yet: {}\nrun this again once it has, or delete the volume",
+                view.message
+            );
+        }
+        match client.import(name).await {
+            Err(ClientError::Refused(_)) if view.phase == Phase::Ready => {
+                frontend.say("It has been imported before, and is left as it is.");
+            }
+            stream => self.upload(stream?, frontend).await?,
+        }
+        Ok(view)
     }
 
     async fn upload(&mut self, stream: Stream, frontend: &dyn Frontend) -> Result<()> {
         let (mut from_node, mut to_node) = tokio::io::split(stream);
         let send = async {
-            parcel::say(&mut to_node, &Header { length: self.length }).await?;
-            let sent = copy(&mut self.file, self.length, &mut to_node, "importing", frontend).await?;
+            parcel::say(&mut to_node, &Header { length: self.file.length }).await?;
+            let sent = copy(&self.file, &mut to_node, "importing", frontend).await?;
             let verdict: Verdict = if sent == self.sha256 {
                 Ok(sent)
             } else {
@@ -128,30 +178,11 @@ impl Import<'_> {
     /// It can be run again after any failure.
     pub async fn run(&self, client: &Client, disk: &mut Disk, frontend: &dyn Frontend) -> Result<()> {
         let name = self.name;
-        match client.get(VOLUMES, name).await {
-            Err(error) if error.code() == Some(ErrorCode::NotFound) => {
-                self.apply(client, disk, self.node).await?
-            }
-            // An import that broke off goes on, and so does one that a request of the user's own has stated.
-            Ok(view) if view.spec.get("image") == Some(&json!({"sha256": disk.sha256})) => {}
-            Ok(_) => bail!(
-                "there is a volume \"{name}\" already, and an import never overwrites; choose another name"
-            ),
-            Err(error) => return Err(error.into()),
+        // An import that broke off goes on, and so does one that a request of the user's own has stated.
+        if !disk.has_volume(client, name).await? {
+            self.apply(client, disk, self.node).await?;
         }
-        let view = client.get(VOLUMES, name).await?;
-        if view.phase == Phase::Pending {
-            bail!(
-                "volume \"{name}\" has no place yet: {}\nrun this again once it has, or delete the volume",
-                view.message
-            );
-        }
-        match client.import(name).await {
-            Err(ClientError::Refused(_)) if view.phase == Phase::Ready => {
-                frontend.say("It has been imported before, and is left as it is.");
-            }
-            stream => disk.upload(stream?, frontend).await?,
-        }
+        let view = disk.send_to(client, name, frontend).await?;
         let change =
             Change { kind: VOLUMES, id: view.id.parse().ok(), name: name.clone(), action: Action::Created };
         changes::until_done(client, &[change], self.timeout, frontend).await?;

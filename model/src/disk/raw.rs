@@ -1,6 +1,6 @@
 //! A raw disk has no header, so this tells it from files that are plainly something else.
 
-use super::CUT_SHORT;
+use super::{CUT_SHORT, Packing, little_endian};
 
 const SECTOR: u64 = 512;
 const BOOT_SIGNATURE: &[u8] = &[0x55, 0xaa];
@@ -10,29 +10,18 @@ pub const OPTICAL_MAGIC: std::ops::Range<usize> = 0x8001..0x8006;
 
 /// Formats that hold a disk, and would not boot if they were copied as they are. Each has its offset and its magic.
 const CONTAINERS: &[(usize, &[u8], &str)] = &[
-    (0, b"KDMV", "VMDK"),
-    (0, b"COWD", "VMDK"),
-    (0, b"# Disk DescriptorFile", "VMDK"),
-    (0, b"vhdxfile", "VHDX"),
-    (0, b"conectix", "VHD"),
-    (64, b"\x7f\x10\xda\xbe", "VDI"),
+    (0, b"COWD", "VMDK snapshot"),
     (0, b"QED\0", "QED"),
     (0, b"WithoutFreeSpace", "Parallels"),
     (0, b"WithouFreSpacExt", "Parallels"),
     (0, b"VMA\0", "Proxmox VMA"),
     (0, b"\x3a\xff\x26\xed", "Android sparse"),
     (0, b"MSWIM\0", "WIM"),
-    (0, b"\x1f\x8b\x08", "gzip"),
-    (0, b"\xfd7zXZ\0", "xz"),
-    (0, b"\x28\xb5\x2f\xfd", "zstd"),
-    (4, b"1AY&SY", "bzip2"),
     (0, b"\x04\x22\x4d\x18", "lz4"),
     (0, b"\x89LZO\0", "lzop"),
     (0, b"LZIP", "lzip"),
     (0, b"7z\xbc\xaf\x27\x1c", "7z"),
     (0, b"Rar!\x1a\x07", "rar"),
-    (0, b"PK\x03\x04", "zip"),
-    (257, b"ustar", "tar"),
 ];
 
 /// Whether the file begins as a CD or a DVD does, with ISO 9660 or with UDF.
@@ -40,11 +29,22 @@ pub fn is_optical(head: &[u8]) -> bool {
     matches!(head.get(OPTICAL_MAGIC), Some(b"CD001" | b"BEA01"))
 }
 
+/// Whether the file is the text that names the files of a VMDK.
+pub fn is_vmdk_descriptor(head: &[u8]) -> bool {
+    head.starts_with(b"# Disk DescriptorFile")
+}
+
 /// The error continues the sentence "the image …".
 pub(super) fn check(head: &[u8], length: u64) -> Result<(), String> {
     let has = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     if let Some((_, _, format)) = CONTAINERS.iter().find(|(offset, magic, _)| has(*offset, magic)) {
         return Err(format!("is a {format} file; unpack it, or convert it to qcow2 or raw"));
+    }
+    if is_vmdk_descriptor(head) {
+        return Err("is a VMDK descriptor, which names other files; give its `-flat.vmdk`, or export its VM as an OVA".to_owned());
+    }
+    if Packing::of(head).is_some() {
+        return Err("is still packed; unpack it".to_owned());
     }
     if length == 0 {
         return Err("is empty".to_owned());
@@ -79,11 +79,6 @@ fn other_kind(head: &[u8], length: u64) -> Option<String> {
         None if is_text => Some("a text file".to_owned()),
         None => (length < SECTOR).then(|| format!("only {length} bytes long")),
     }
-}
-
-fn little_endian(bytes: &[u8], offset: usize, count: usize) -> u64 {
-    let field = bytes.get(offset..offset + count).unwrap_or_default();
-    field.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 /// In bytes. It is 0 where the first sector holds no partition table, as that of a bare FAT file system does not.

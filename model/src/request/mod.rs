@@ -15,6 +15,7 @@ pub use check::Outside;
 pub use schema::{body_schema, schema};
 
 use crate::fields::Origin;
+use crate::kinds::{Download, Image, Spec};
 use crate::kinds::{Kind, StatedSpec, Type};
 use crate::node::StatedCapacity;
 use crate::params::{Given, Settings};
@@ -84,6 +85,18 @@ pub struct Resource {
 impl Resource {
     pub fn kind(&self) -> Kind {
         self.r#type.kind()
+    }
+
+    /// A volume's image, or a VM's CD-ROMs, where those have a URL.
+    pub fn downloads_mut(&mut self) -> impl Iterator<Item = &mut Download> {
+        let images = match &mut self.spec {
+            Some(Spec::Volume(volume)) => volume.image.as_mut_slice(),
+            Some(Spec::Vm(vm)) => &mut vm.hardware.cdroms,
+            _ => &mut [],
+        };
+        images
+            .iter_mut()
+            .filter_map(|image| if let Image::Url(download) = image { Some(download) } else { None })
     }
 
     /// The resource's name, or else its id.

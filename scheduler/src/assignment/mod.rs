@@ -15,6 +15,7 @@ use hostler_model::placement::{Annotations, unmatched};
 use hostler_model::value::Id;
 
 pub use jobs::{being_restored, job_repository};
+pub use perimeter::whole_perimeter;
 pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 

@@ -31,14 +31,14 @@ fn needs_perimeter(records: &Records, node: Id) -> bool {
 }
 
 pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {
-    if !needs_perimeter(records, node) {
-        return None;
-    }
+    needs_perimeter(records, node).then(|| whole_perimeter(records, has_nat(records, node)))
+}
+
+pub fn whole_perimeter(records: &Records, needs_forwards: bool) -> Box<Perimeter> {
     let servers = records.mounted().filter_map(|mounted| mounted.spec().nfs_server());
     let others = records.nodes().flat_map(|node| &node.facts.other_addresses);
-    let needs_forwards = has_nat(records, node);
     let forwarding = needs_forwards.then(|| records.vms_with_ports()).into_iter().flatten();
-    Some(Box::new(Perimeter {
+    Box::new(Perimeter {
         nodes: records.nodes().filter_map(|node| node.facts.address).collect(),
         other_addresses: others.chain(&records.settings().sole_scheduler).copied().collect(),
         control_plane: records.settings().control_plane.clone(),
@@ -48,7 +48,7 @@ pub fn perimeter(records: &Records, node: Id) -> Option<Box<Perimeter>> {
             .filter_map(|(node, port)| Some((records.node(node)?.facts.address?, port)))
             .collect(),
         access: records.settings().access.clone(),
-    }))
+    })
 }
 
 /// The nodes whose perimeter the uncommitted records change. A change of the settings, a share or a repository wakes all anyway.

@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod calls;
+mod checksums;
 mod connection;
 mod gate;
 mod node;

@@ -11,7 +11,7 @@ use hostler_api::wire::{
 use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
 
-use super::{Refusal, Reply, State, Who, as_one, read_body, read_json, read_query, read_word};
+use super::{Refusal, Reply, State, Who, as_one, checksums, read_body, read_json, read_query, read_word};
 use crate::cluster::Command;
 use crate::records::EventEntry;
 
@@ -40,8 +40,8 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
 }
 
 pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
-    let file = read_file(body).await?;
     let options = read_query::<ApplyOptions>(&uri)?;
+    let file = checksums::pin(&service, read_file(body).await?).await?;
     // The file comes back, so that the state thread spends no time on freeing it.
     let job = service.state_thread.run(move |core| {
         Ok((
@@ -58,7 +58,7 @@ pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Rep
 }
 
 pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
-    let (file, options) = (read_file(body).await?, read_query(&uri)?);
+    let (file, options) = (checksums::pin(&service, read_file(body).await?).await?, read_query(&uri)?);
     let job = service
         .state_thread
         .run(move |core| core.plan(&file.requests, options).map_err(|error| located(error, &file)));

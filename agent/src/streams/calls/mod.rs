@@ -2,6 +2,7 @@
 //!
 //! What a call wants is opened first, so that a refusal reaches the client as an error and not as an empty stream.
 
+mod checksum;
 mod exec;
 mod serial;
 mod volume;
@@ -105,6 +106,9 @@ impl Calls {
                     "{COMMANDS} commands are running in its node's guests; try again later"
                 ))),
             },
+            StreamKind::Checksum { download, perimeter } => {
+                caller.reply_with(checksum::look_up(self.node, &download, perimeter)).await
+            }
             StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
         };
         // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.

@@ -4,6 +4,7 @@
 
 mod bitmaps;
 mod create;
+mod from_image;
 mod inspect;
 mod lock;
 mod qemu_img;
@@ -22,7 +23,8 @@ use nix::unistd::{AccessFlags, faccessat};
 
 pub use inspect::{check_whole, cut_short, has_boot_signature, inspect_local, inspect_shared};
 pub use lock::{is_being_written, is_locked};
-pub use reserve::{is_out_of_room, room};
+pub use qemu_img::output_of;
+pub use reserve::{is_out_of_room, room, room_for};
 pub use serve::Served;
 
 use super::mounts::Mount;

@@ -7,9 +7,6 @@ use std::process::{Command, Output, Stdio};
 use super::{Folder, is_locked};
 use crate::Fault;
 
-/// The name under which `qemu-img` opens a file that it is given as its standard input.
-pub(super) const INPUT: &str = "/proc/self/fd/0";
-
 impl Folder {
     pub(super) fn qemu_img<const N: usize>(&self, arguments: [&str; N]) -> Command {
         let mut command = self.account.command("qemu-img");
@@ -26,8 +23,7 @@ impl Folder {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr))
-            .replace(&format!("'{INPUT}'"), "the image");
+        let said = Fault::one_line(&String::from_utf8_lossy(&output.stderr));
         Err(match output.status.code() {
             None => Fault::passing(format!("qemu-img ended with {}", output.status)),
             Some(_) if was_locked || is_locked() => Fault::locked(said),
@@ -36,7 +32,7 @@ impl Folder {
     }
 }
 
-pub(super) fn output_of(command: &mut Command) -> Result<Output, Fault> {
+pub fn output_of(command: &mut Command) -> Result<Output, Fault> {
     command.output().map_err(|error| match error.kind() {
         ErrorKind::NotFound => Fault::lasting("cannot run qemu-img; install qemu-utils"),
         _ => Fault::passing(format!("cannot run qemu-img: {error}")),

@@ -29,9 +29,17 @@ pub(super) fn path_of(volume: &Path) -> PathBuf {
 
 /// What may still be written to the file system of a folder.
 pub fn room(folder: &Path) -> io::Result<ByteSize> {
-    let disk = nix::sys::statvfs::statvfs(folder)?;
+    Ok(room_on(&nix::sys::statvfs::statvfs(folder)?))
+}
+
+/// What may still be written to an open file.
+pub fn room_for(file: &fs::File) -> io::Result<ByteSize> {
+    Ok(room_on(&nix::sys::statvfs::fstatvfs(file)?))
+}
+
+fn room_on(disk: &nix::sys::statvfs::Statvfs) -> ByteSize {
     let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-    Ok(ByteSize(bytes(disk.blocks_available()).saturating_sub(KEEP_FREE.min(bytes(disk.blocks()) / 20))))
+    ByteSize(bytes(disk.blocks_available()).saturating_sub(KEEP_FREE.min(bytes(disk.blocks()) / 20)))
 }
 
 pub(super) fn is_nearly_full(folder: &Path) -> bool {

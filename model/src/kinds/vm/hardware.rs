@@ -279,7 +279,8 @@ impl Hardware {
             && !is_level
             && cdroms.is_empty()
             && devices.is_empty();
-        Capability::Guests.when(!is_plain) | Capability::FirmwareState.when(*secure_boot || *tpm)
+        let own = Capability::Guests.when(!is_plain) | Capability::FirmwareState.when(*secure_boot || *tpm);
+        self.downloads().fold(own, |all, download| all | download.capabilities())
     }
 }
 

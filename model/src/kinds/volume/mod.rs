@@ -1,5 +1,7 @@
 //! Volumes: the disks of VMs.
 
+mod checksum;
+mod download;
 mod image;
 mod location;
 
@@ -8,8 +10,11 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-pub use image::{BackupImage, Checksum, Download, Image};
-pub(super) use image::{KEYS as DOWNLOAD_KEYS, read as read_image};
+pub use checksum::{Checksum, ChecksumLine};
+pub(super) use download::KEYS as DOWNLOAD_KEYS;
+pub use download::{Download, Login, public_url};
+pub(super) use image::read as read_image;
+pub use image::{BackupImage, Image};
 pub use location::Location;
 pub(crate) use location::as_share;
 
@@ -43,7 +48,7 @@ pub(crate) const KEYS: Table = keys_of!(Volume {
     size: [field("size", Size, "What the guest sees. The file grows as it is written.").required()],
     image: [field(
         "image",
-        Either(&[Text, Map(&[image::KEYS]), Map(&[image::BACKUP_KEYS])]),
+        Either(&[Text, Map(&[download::KEYS]), Map(&[image::BACKUP_KEYS])]),
         "A file name in the node's image folders, a URL and its checksum, or a disk of a backup.",
     )],
     protect: [field("protect", Flag, "Refuses deletion, and a revert to a snapshot.")],
@@ -158,5 +163,6 @@ impl Volume {
         let Self { location: Location::Local | Location::Share(_), size: _, image, protect: _, iops } = self;
         Capability::Backups.when(matches!(image, Some(Image::Backup(_))))
             | Capability::Guests.when(iops.is_some())
+            | self.download().map_or(Capabilities::NONE, Download::capabilities)
     }
 }

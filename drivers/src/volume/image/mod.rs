@@ -2,17 +2,25 @@
 //!
 //! `qemu-img` is never asked what a file is: it is told, and only after this has found no reference to another file.
 
+mod confine;
+mod derived;
+mod unpack;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use hostler_model::disk::{OPTICAL_MAGIC, Source, classify, is_optical};
+use hostler_model::disk::{Format, OPTICAL_MAGIC, Packing, Source, classify, is_optical};
 use hostler_model::kinds;
 use hostler_model::problem::{list, nearest};
 use hostler_model::value::ByteSize;
 use nix::libc::O_NONBLOCK;
+
+pub(super) use confine::{limited_qemu_img, run_confined};
+pub(super) use derived::Derived;
+pub use unpack::run_unpacker;
 
 use super::Account;
 use crate::Fault;
@@ -23,9 +31,9 @@ const LISTED: usize = 1000;
 /// An open image that has passed the checks.
 pub(super) struct Image {
     pub file: File,
-    /// The format, as `qemu-img` spells it.
-    pub format: &'static str,
+    pub format: Format,
     pub size: ByteSize,
+    pub derived: Derived,
 }
 
 /// The folders that images may come from.
@@ -51,11 +59,29 @@ impl ImageFolders {
             .collect()
     }
 
-    pub(super) fn open(&self, image: &kinds::Image) -> Result<Image, Fault> {
-        let (_, file) = self.find(image)?;
-        inspect(file)
-            .map_err(unreadable(image))?
-            .map_err(|why| Fault::lasting(format!("the image {image} {why}")))
+    /// Unpacks the image if it is packed. It is refused unless its disk fits in `room`.
+    pub(super) fn open(
+        &self,
+        image: &kinds::Image,
+        room: ByteSize,
+        account: Account,
+    ) -> Result<Image, Fault> {
+        let refused = |why: String| Fault::lasting(format!("the image {image} {why}"));
+        let check = |file: &File| inspect(file).map_err(unreadable(image))?.map_err(refused);
+        let (_, mut file) = self.find(image)?;
+        let derived = Derived::of(image, &file, &self.cache, account);
+        let mut head = [0; Packing::HEAD_BYTES];
+        if file.read_at(&mut head, 0).is_ok_and(|read| Packing::of(&head[..read]).is_some()) {
+            // What is no disk, or does not fit, is not kept.
+            let fill = |unpacked: &File, _: &_| {
+                unpack::unpack(image, &file, unpacked, room)?;
+                check(unpacked).and_then(|(_, size)| check_fit(size, room).map_err(refused))
+            };
+            file = derived.open("unpacked", fill)?;
+        }
+        let (format, size) = check(&file)?;
+        check_fit(size, room).map_err(refused)?;
+        Ok(Image { file, format, size, derived })
     }
 
     /// The file to put into a CD-ROM drive, and its length. QEMU reads it where it lies.
@@ -112,26 +138,30 @@ fn unreadable(image: &kinds::Image) -> impl Fn(io::Error) -> Fault {
     move |error| Fault::passing(format!("cannot read the image {image}: {error}"))
 }
 
+fn check_fit(size: ByteSize, room: ByteSize) -> Result<(), String> {
+    let needs = size.round_up_to(ByteSize::MIB);
+    if size > room { Err(format!("does not fit in {room}; set `size` to at least {needs}")) } else { Ok(()) }
+}
+
 /// The inner error continues the sentence "the image …".
-fn inspect(file: File) -> io::Result<Result<Image, String>> {
+fn inspect(file: &File) -> io::Result<Result<(Format, ByteSize), String>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Ok(Err("is not a regular file".to_owned()));
     }
-    if super::file::is_being_written(&file) {
+    if super::file::is_being_written(file) {
         return Ok(Err("is the disk of a running VM; stop that VM first".to_owned()));
     }
     let read_exact_at = |buffer: &mut [u8], offset| file.read_exact_at(buffer, offset);
-    let classified = classify(&Source { length: metadata.len(), read_exact_at: &read_exact_at })?;
-    Ok(classified.map(|(format, size)| Image { file, format, size }))
+    classify(&Source { length: metadata.len(), read_exact_at: &read_exact_at })
 }
 
 /// What a copy of the image takes up, at most `measured`. It reads the whole file, and counts what is not zeros.
-pub(super) fn data_in(image: &File, format: &str, measured: ByteSize) -> ByteSize {
+pub(super) fn data_in(image: &File, format: Format, measured: ByteSize) -> ByteSize {
     const CLUSTER: usize = 64 << 10;
     let length = image.metadata().map_or(0, |found| found.len());
-    // The clusters of a qcow2 file that is smaller than its measure are compressed.
-    if format == "qcow2" && length < measured.0 / 100 * 99 {
+    // The clusters of a file that is smaller than its measure are compressed.
+    if format != Format::Raw && length < measured.0 / 100 * 99 {
         return measured;
     }
     let mut cluster = vec![0; CLUSTER];
