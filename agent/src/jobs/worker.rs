@@ -172,10 +172,7 @@ fn watch_over(Context { monitor, workspace, brief, .. }: &Context) -> Result<(),
         monitor
             .fail(Error::Storage(format!("{place} has not answered for {} s", STORAGE_DEADLINE.as_secs())));
     }
-    // The job itself removes the folder when it is done with the guest.
-    if let Some(Err(fault)) = brief.order.mark.map(|_| workspace.check_room())
-        && workspace.path.exists()
-    {
+    if let Some(Err(fault)) = brief.order.mark.map(|_| workspace.check_room()) {
         monitor.fail(Error::Stopped(fault.message));
     }
     monitor.check().map_err(fault_of)

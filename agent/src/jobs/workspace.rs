@@ -11,7 +11,7 @@ use hostler_drivers::Fault;
 use hostler_drivers::vm::{Libvirt, SCRATCH};
 use hostler_drivers::volume::{Account, room};
 use hostler_model::jobs::{Job, Work};
-use hostler_model::value::Id;
+use hostler_model::value::{ByteSize, Id};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 
@@ -66,11 +66,13 @@ impl Workspace {
                 "{folder} has no room left for what the guest overwrites during its backup; free some space"
             ))
         };
-        let free = room(&self.path).map_err(Fault::passing)?.0;
+        // Before the job has begun, and after its end, there is no folder.
+        let Ok(files) = fs::read_dir(&self.path) else { return Ok(()) };
+        let Ok(ByteSize(free)) = room(&self.path) else { return Ok(()) };
         if free == 0 {
             return Err(full());
         }
-        let files = fs::read_dir(&self.path).map_err(Fault::passing)?.flatten().map(|entry| entry.path());
+        let files = files.flatten().map(|entry| entry.path());
         let files: Vec<_> = files.filter(|path| path.extension().is_some_and(|own| own == SCRATCH)).collect();
         for path in &files {
             // QEMU's user owns the folder, and could put anything there.
