@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, backup, console, events, exec, import, inventory, look, moves, node, plan, power, run, snapshot,
-    token, trash, upgrade, user, validate, volume,
+    apply, backup, clone, console, events, exec, import, inventory, look, moves, node, plan, power, run,
+    snapshot, token, trash, upgrade, user, validate, volume,
 };
 use crate::terminal::output;
 
@@ -69,6 +69,8 @@ pub enum Command {
     /// Bring a disk into the cluster, or copy one out
     #[command(subcommand, alias = "volumes")]
     Volume(volume::Command),
+    /// Make new VMs with copies of a VM's disks, and identities of their own
+    Clone(clone::Args),
     /// Make a VM, with its disks, from an OVA
     Import(import::Args),
     /// Show what has happened, and who did it

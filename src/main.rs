@@ -18,8 +18,8 @@ use hostler_client::{block_on, paths};
 
 use cli::{Cli, Command, InternalCommand};
 use commands::{
-    apply, backup, console, daemon, events, exec, import, inventory, look, moves, node, plan, power, run,
-    snapshot, token, trash, upgrade, user, validate, volume,
+    apply, backup, clone, console, daemon, events, exec, import, inventory, look, moves, node, plan, power,
+    run, snapshot, token, trash, upgrade, user, validate, volume,
 };
 #[cfg(feature = "agent")]
 use commands::{doctor, lab};
@@ -80,6 +80,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Vnc(args) => block_on(console::vnc(&args)),
         Command::Snapshot(command) => block_on(snapshot::run(&command)),
         Command::Volume(command) => block_on(volume::run(&command)),
+        Command::Clone(args) => block_on(clone::run(&args)),
         Command::Import(args) => block_on(import::run(&args)),
         Command::Events(args) => block_on(events::run(&args)),
         Command::Metrics => block_on(async { output::line(paths::client()?.metrics().await?.trim_end()) }),

@@ -10,6 +10,8 @@ mod chain;
 #[path = "support/console.rs"]
 #[expect(dead_code, reason = "the guests here only write")]
 mod console;
+#[path = "support/disk_moves.rs"]
+mod disk_moves;
 #[path = "support/interruptions.rs"]
 mod interruptions;
 #[path = "support/kills.rs"]
@@ -71,11 +73,61 @@ fn a_migration_survives_every_fault_at_every_stage() {
 }
 
 #[test]
-fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice() {
+fn a_disk_move_survives_every_fault_at_every_stage() {
+    let victims = [Some(kills::Victim::Libvirtd), Some(kills::Victim::Scheduler), None];
+    let cases = disk_moves::STAGES.into_iter().flat_map(|stage| victims.map(|victim| (stage, victim)));
+    disk_moves::interrupt_disk_moves(&Lab::up_with(BINARY.as_ref(), &["--nodes", "1"]), cases);
+}
+
+/// Its nodes have `debian.qcow2`.
+fn lab_with_debian(nodes: &str) -> Lab {
     let images = std::env::var("HOSTLER_TEST_DEBIAN")
         .expect("the Debian guest is not built; run this with scripts/test --full");
-    let lab = Lab::up_with(BINARY.as_ref(), &[]);
+    let lab = Lab::up_with(BINARY.as_ref(), &["--nodes", nodes]);
     std::fs::copy(format!("{images}/debian.qcow2"), lab.path("images/debian.qcow2")).unwrap();
+    until("the nodes have the image", || {
+        lab.list("nodes").iter().all(|node| node["images"].to_string().contains("debian"))
+    });
+    lab
+}
+
+#[test]
+fn five_clones_of_a_debian_guest_have_their_own_hostnames_and_host_keys() {
+    let lab = lab_with_debian("3");
+    let key =
+        lab.sh("operator", "cd /run/lab/host; ssh-keygen -qt ed25519 -N '' -C test -f key; cat key.pub");
+    let vm = format!(
+        "{{type: vm, name: golden, vcpus: 1, memory: 384m, volumes: [{{size: 2g, image: debian.qcow2}}], \
+         nics: [{{network: front}}], cloud_init: {{user: admin, ssh_authorized_keys: ['{key}']}}}}"
+    );
+    lab.realize(&request("golden", &[&vlan("front", 100, ""), &vm]));
+    // Five emulated guests take long to boot on few cores.
+    let identity = |vm: &str| {
+        let address = lab.get("vm", vm)["addresses"][0].as_str().unwrap().to_owned();
+        let ssh = format!(
+            "ssh -i /run/lab/host/key -o BatchMode=yes -o ConnectTimeout=20 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
+             admin@{address} 'hostname; cut -d\" \" -f2 /etc/ssh/ssh_host_ed25519_key.pub; cat /etc/machine-id; sync'"
+        );
+        let said = lab.sh(
+            "operator",
+            &format!("for try in $(seq 240); do {ssh} 2>/dev/null && exit; sleep 5; done; exit 1"),
+        );
+        assert_eq!(said.lines().next(), Some(vm));
+        said
+    };
+    let mut all = vec![identity("golden")];
+    lab.run(&["clone", "golden", "web", "--count", "5"]).ok();
+    let clones = [1, 2, 3, 4, 5].map(|number| format!("web-{number}"));
+    all.extend(clones.iter().map(|vm| identity(vm)));
+    eprintln!("{all:#?}");
+    let distinct = |values: Vec<String>| values.into_iter().collect::<std::collections::BTreeSet<_>>().len();
+    assert_eq!(distinct(all.iter().map(|said| said.lines().nth(1).unwrap().to_owned()).collect()), 6);
+    assert_eq!(distinct(clones.iter().map(|vm| lab.field("vm", vm, "node")).collect()), 3);
+}
+
+#[test]
+fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice() {
+    let lab = lab_with_debian("2");
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/three-tier");
     run(Command::new("cp").args(["-r", example]).arg(lab.path("operator/shop")), b"").ok();
     let script = |script: &str| format!("cd /run/lab/host/shop; export HOME=$PWD LC_ALL=C.UTF-8; {script}");
@@ -83,9 +135,6 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     let runbook = "hostler run runbook.yaml --set token=s3cret";
     sh("python3 api.py --token s3cret >api.log 2>&1 &");
     until("the API listens", || lab.holds("operator", "ss -Htl sport = 8642 | grep ."));
-    until("the nodes have the image", || {
-        lab.list("nodes").iter().all(|node| node["images"].to_string().contains("debian"))
-    });
     assert!(sh(&format!("{runbook} --check")).contains("vm/db"));
 
     let first = sh(&format!("{runbook} >first.log 2>&1 & echo $!"));

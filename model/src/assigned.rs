@@ -34,6 +34,13 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disk_moves: Vec<DiskMove>,
+    /// By volume, where each copy that is still to be made comes from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub copies: BTreeMap<Id, CopySource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loans: Vec<Loan>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trash: Vec<Trashed>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<Job>,
@@ -91,6 +98,9 @@ impl Assignment {
             networks: Vec::new(),
             shares: Vec::new(),
             moves: Vec::new(),
+            disk_moves: Vec::new(),
+            copies: BTreeMap::new(),
+            loans: Vec::new(),
             trash: Vec::new(),
             jobs: Vec::new(),
             name: None,
@@ -291,6 +301,54 @@ pub struct Volume {
     /// It may have been erased since the backup that it is known from, so a missing file is no fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_be_gone: bool,
+}
+
+/// Where the data of a volume whose image is another volume comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopySource {
+    Waiting(String),
+    Failed(String),
+    /// Without a `sender`, the original is on this node.
+    Snapshot {
+        volume: Id,
+        tag: u64,
+        sender: Option<Sender>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sender {
+    pub address: SocketAddr,
+    /// The fingerprint of its public key.
+    pub key: String,
+}
+
+/// A snapshot of one of the node's volumes, which the nodes with these keys may read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    pub volume: Id,
+    pub tag: u64,
+    pub readers: Vec<String>,
+}
+
+/// The move of one of the node's volumes to another of its pools.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskMove {
+    pub id: Id,
+    /// The volume as it is in the file that is not the assigned one: the new file, or what is left over in the end.
+    pub other: Volume,
+    pub duty: DiskDuty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskDuty {
+    Copy,
+    /// The node gives up, unless it has committed the move.
+    Abort,
+    /// The outcome is recorded, and the node erases the other file.
+    Clear,
 }
 
 /// A deleted volume whose file is still there. Only its creation tells it from a volume that has its id by now.

@@ -25,6 +25,10 @@ keyword! {
         FirmwareState = "firmware_state",
         /// It unpacks and converts published images, logs in to their servers, and reads lists of checksums.
         Images = "images",
+        /// It makes volumes as copies of snapshots, and sends its own snapshots to other nodes and to clients.
+        Copies = "copies",
+        /// It moves a volume between its pools.
+        DiskMoves = "disk_moves",
     }
 }
 

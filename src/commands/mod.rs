@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod backup;
+pub mod clone;
 pub mod console;
 pub mod daemon;
 #[cfg(feature = "agent")]

@@ -1,16 +1,18 @@
-//! `volume import` and `volume export`.
+//! `volume import`, `volume export` and `volume move`.
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use hostler_api::durable;
 use hostler_api::parcel::Sink;
+use hostler_api::wire::{Action, Collection, Detail, Phase, VolumeMove};
 use hostler_client::error::bad_input;
 use hostler_client::workflows::import::{Disk, Import};
 use hostler_client::{Client, parse_duration, paths, workflows};
-use hostler_model::value::{ByteSize, Name};
+use hostler_model::kinds::Kind;
+use hostler_model::value::{ByteSize, Name, Reference};
 
 use crate::terminal::Terminal;
 use crate::terminal::output::{self, note};
@@ -19,7 +21,9 @@ use crate::terminal::output::{self, note};
 pub enum Command {
     /// Make a new volume from a disk on this machine, which may be compressed or in an archive
     Import(ImportArgs),
-    /// Copy a volume that no running VM uses to a qcow2 file, with its snapshots
+    /// Change where a volume is kept, also under a running guest
+    Move(MoveArgs),
+    /// Copy a volume to a qcow2 file. That has its snapshots, unless its VM is running
     Export {
         /// Its name or id
         name: Name,
@@ -28,7 +32,32 @@ pub enum Command {
         /// Replace the file if it exists
         #[arg(long)]
         force: bool,
+        /// Copy only the disk as it was at this snapshot
+        #[arg(long)]
+        snapshot: Option<Name>,
     },
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("place").required(true))]
+pub struct MoveArgs {
+    /// Its name or id
+    name: Name,
+    /// Move it to this share
+    #[arg(long, group = "place")]
+    share: Option<Reference>,
+    /// Move it to its node's own disk
+    #[arg(long, group = "place")]
+    local: bool,
+    /// Call off its move
+    #[arg(long, group = "place")]
+    cancel: bool,
+    /// Return once the scheduler has accepted it
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait; the move goes on afterwards
+    #[arg(long, default_value = "24h", value_parser = parse_duration)]
+    timeout: Duration,
 }
 
 #[derive(clap::Args)]
@@ -57,16 +86,39 @@ pub struct ImportArgs {
 pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Import(args) => import(&paths::client()?, args).await,
-        Command::Export { name, file, force } => export(&paths::client()?, name, file, *force).await,
+        Command::Move(args) => move_volume(&paths::client()?, args).await,
+        Command::Export { name, file, force, snapshot } => {
+            export(&paths::client()?, (name, snapshot.as_ref()), file, *force).await
+        }
     }
 }
 
-async fn export(client: &Client, name: &Name, path: &Path, force: bool) -> Result<()> {
+async fn move_volume(client: &Client, args: &MoveArgs) -> Result<()> {
+    let order = VolumeMove { share: args.share.clone(), local: args.local, cancel: args.cancel };
+    let mut changes = client.move_volume(&args.name, &order).await?.changes;
+    if args.no_wait {
+        return output::line(format_args!(
+            "volume/{} {}",
+            args.name,
+            if args.cancel { "cancelling" } else { "moving" }
+        ));
+    }
+    // Only a move that was asked for can fail. One that was under way already counts as asked for.
+    let is_moving =
+        client.get(Collection::Resources(Kind::Volume), &args.name).await?.phase == Phase::Migrating;
+    for change in changes.iter_mut().filter(|_| is_moving || args.cancel) {
+        change.action = if args.cancel { Action::Unchanged } else { Action::Updated };
+    }
+    workflows::changes::until_done(client, &changes, args.timeout, &Terminal).await?;
+    let view = client.get(Collection::Resources(Kind::Volume), &args.name).await?;
+    let Detail::Volume { share, .. } = view.detail else { return Ok(()) };
+    let place = share.map_or("its node's own disk".to_owned(), |share| format!("share/{share}"));
+    output::line(format_args!("volume/{} is on {place}", view.name))
+}
+
+async fn export(client: &Client, what: (&Name, Option<&Name>), path: &Path, force: bool) -> Result<()> {
     let receive = async |sink: Sink<'_>| {
-        tokio::select! {
-            sum = workflows::export::export(client, name, sink, &Terminal) => sum,
-            _ = tokio::signal::ctrl_c() => bail!("the export was interrupted"),
-        }
+        workflows::export::export(client, what, sink, tokio::signal::ctrl_c(), &Terminal).await
     };
     if path == Path::new("-") {
         if std::io::stdout().is_terminal() {

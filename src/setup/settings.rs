@@ -162,8 +162,10 @@ mod tests {
 
     #[test]
     fn the_templates_show_the_real_defaults() {
-        let agent: Config =
-            uncommented(include_str!("../../packaging/agent.toml"), &["uplink", "address", "image_folders"]);
+        let agent: Config = uncommented(
+            include_str!("../../packaging/agent.toml"),
+            &["uplink", "address", "image_folders", "devices"],
+        );
         assert_eq!(agent, Config::default());
         let scheduler: hostler_scheduler::Config = uncommented(
             include_str!("../../packaging/scheduler.toml"),

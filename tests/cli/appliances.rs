@@ -22,7 +22,7 @@ fn vm_of(description: &str, flags: &[&str]) -> Value {
 #[test]
 fn an_ova_becomes_a_request_with_hardware_that_its_guest_has_drivers_for() {
     let ran = dry_run(&description("disk1.vmdk"), "", &[]);
-    assert!(ran.stderr.contains("left out: \"Parallel port 1\""), "{ran:?}");
+    assert!(ran.stderr.contains("left out: `Parallel port 1`"), "{ran:?}");
     let mut vm = serde_json::from_str::<Value>(&ran.ok()).unwrap()["spec"][0].take();
     assert_eq!(vm["volumes"][0]["image"].take()["sha256"].as_str().unwrap().len(), 64);
     let expected = json!({
@@ -65,7 +65,7 @@ fn a_hostile_or_damaged_ova_is_refused() {
         .replace("<Envelope ", "<!DOCTYPE Envelope [<!ENTITY x SYSTEM \"file:///etc/passwd\">]><Envelope ");
     let descriptor = "printf '# Disk DescriptorFile\\nRW 8 FLAT \"/etc/passwd\" 0\\n' >disk1.vmdk; : >vm.mf; sha1sum disk1.vmdk >vm.mf";
     for (text, tamper, why) in [
-        (description("/etc/passwd"), "", "names the file \"/etc/passwd\", which is not in it"),
+        (description("/etc/passwd"), "", "names the file `/etc/passwd`, which is not in it"),
         (description("../disk1.vmdk"), "", "which is not in it"),
         (description("http://192.0.2.1/disk1.vmdk"), "", "which is not in it"),
         (entity, "", "cannot be read"),
@@ -75,7 +75,7 @@ fn a_hostile_or_damaged_ova_is_refused() {
             "printf x | dd of=disk1.vmdk bs=1 seek=9000 conv=notrunc",
             "differs from its manifest",
         ),
-        (good.clone(), "sed -i /vmdk/d vm.mf", "leaves out \"disk1.vmdk\""),
+        (good.clone(), "sed -i /vmdk/d vm.mf", "leaves out `disk1.vmdk`"),
         (good.replace(">384<", ">99999999999999999999<"), "", "cannot be read"),
         (good.replace("Quantity>1<", "Quantity>999<"), "", "cannot be made"),
     ] {

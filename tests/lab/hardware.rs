@@ -75,6 +75,6 @@ fn limits_come_and_go_live_and_a_panic_is_reported_and_restarts_the_guest() {
         lab.run(&["metrics"])
             .ok()
             .lines()
-            .any(|line| line.contains("vm_panics_total{") && line.ends_with(" 1"))
+            .any(|line| line.contains("vm_panics_total{") && line.ends_with(" 1.0"))
     );
 }

@@ -13,6 +13,9 @@ mod cloud_init;
 #[path = "../support/console.rs"]
 mod console;
 mod control_plane;
+mod copies;
+#[path = "../support/disk_moves.rs"]
+mod disk_moves;
 mod disks;
 mod drain;
 mod failover;
@@ -44,6 +47,7 @@ mod support;
 mod the_lab;
 mod trash;
 mod vm_backups;
+mod volume_moves;
 #[path = "../support/writer.rs"]
 mod writer;
 

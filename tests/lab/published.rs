@@ -80,7 +80,7 @@ fn a_hostile_image_is_refused_and_leaves_nothing() {
     let hostile = [
         ("descriptor", format!("printf '# Disk DescriptorFile\\n{extent}' >$1"), "is a VMDK descriptor"),
         ("embedded", format!("{vmdk}; {}; {}", patch(12, "\\0\\0\\0\\0"), patch(512, extent)), "only one part"),
-        ("child", "qemu-img create -f vmdk -u -F vmdk -b /etc/passwd $1 24M".to_owned(), "only the changes"),
+        ("child", "qemu-img create -f vmdk parent 24M; qemu-img create -f vmdk -F vmdk -b parent $1".to_owned(), "only the changes"),
         ("backed", "qemu-img create -f qcow2 -u -F raw -b /etc/passwd q 24M; xz <q >$1".to_owned(), "backing file"),
         ("climber", "tar -cPf $1 --transform s,^,../, disk.raw".to_owned(), "leads out of the archive"),
         ("link", "ln -s /etc/passwd link.raw; tar -cf $1 link.raw".to_owned(), "holds no disk"),
@@ -89,7 +89,7 @@ fn a_hostile_image_is_refused_and_leaves_nothing() {
         // It stands for 4 TiB.
         ("bomb", "head -c 1G /dev/zero | zstd -q >z; for i in $(seq 12); do cat z z >y; mv y z; done; zstd -q <z >$1".to_owned(), "does not fit in 24MiB"),
         ("vast", "qemu-img create -f qcow2 q 1T; gzip <q >$1".to_owned(), "does not fit in 24MiB"),
-        ("greedy", "xz --lzma2=dict=1536MiB,mf=hc3 </dev/null >$1".to_owned(), "memory limit"),
+        ("greedy", "echo data | xz --lzma2=dict=1536MiB,mf=hc3 >$1".to_owned(), "memory limit"),
         ("onion", "gzip <disk.raw | gzip | gzip | gzip >$1".to_owned(), "more than 3 times"),
         ("cut.xz", "xz -0 <disk.raw | head -c -9 >$1".to_owned(), "cut short"),
         ("cut.tar", "tar -c disk.raw | head -c 20M >$1".to_owned(), "cut short"),
@@ -153,6 +153,6 @@ fn an_ova_becomes_a_vm_that_boots_with_its_mac() {
     assert!(lab.realize(&printed).contains("vm/mail unchanged"));
     import(&["--network", "front"]).ok();
 
-    ova::pack(folder.path(), &ova::description("disk1.vmdk"), &lab.path("images/guest.qcow2"), "");
+    ova::pack(folder.path(), &ova::description("disk1.vmdk"), &with_a_disk(&lab).join("disk.raw"), "");
     import(&["--network", "front"]).fails(1, "never overwrites");
 }

@@ -144,7 +144,7 @@ impl Agent {
                     (_, pool) => {
                         let pool = pool.unwrap();
                         let paths = desired
-                            .volumes()
+                            .files()
                             .filter(|volume| volume.location == location)
                             .map(|volume| pool.source_of(volume));
                         let survey = hosts.survey(host, &pool, paths);

@@ -21,6 +21,7 @@ pub enum Sabotage {
     NoEpochCheck,
     NoHandoverRecord,
     NoHostCheck,
+    NoPauseForSwitch,
 }
 
 #[derive(Debug)]
@@ -51,6 +52,7 @@ pub struct File {
     /// The number of the last write that it holds.
     pub data: u64,
     pub claim: Epoch,
+    pub is_stray: bool,
     /// By their tags.
     pub snapshots: BTreeSet<u64>,
 }
@@ -65,6 +67,8 @@ pub struct Qemu {
     pub has_lost_locks: bool,
     /// It is the unfinished end of a migration, and goes with its connection.
     pub is_incoming: bool,
+    /// The file that a block job is copying one of its disks to.
+    pub mirror: Option<DiskSource>,
 }
 
 #[derive(Default)]
@@ -94,6 +98,8 @@ pub struct Hosts {
     pub deleted: BTreeSet<Id>,
     /// Deleted volumes that a node has made blank afterwards, since its first try had hung on the share.
     pub litter: BTreeSet<Id>,
+    /// The volumes that have been copied to another pool.
+    pub moved: BTreeSet<Id>,
     pub launches: usize,
     pub breach: Option<Breach>,
 }
@@ -123,6 +129,7 @@ impl Hosts {
             deleted,
             litter,
             launches: 0,
+            moved: BTreeSet::new(),
             deleted_unstored: BTreeSet::new(),
             breach: None,
         }
@@ -148,7 +155,8 @@ impl Hosts {
         let hosts = self.all.iter().enumerate().filter(move |(other, _)| *other == host || is_shared(source));
         let qemus = hosts.flat_map(|(number, host)| host.qemus.values().map(move |qemu| (number, qemu)));
         qemus.filter(move |(_, qemu)| {
-            !(qemu.has_lost_locks && is_shared(source)) && qemu.domain.disks.iter().any(|disk| disk == source)
+            !(qemu.has_lost_locks && is_shared(source))
+                && qemu.domain.disks.iter().chain(&qemu.mirror).any(|disk| disk == source)
         })
     }
 
@@ -208,6 +216,7 @@ impl Hosts {
                     is_shared_pool(pool)
                 }
                 Action::Start(vm) => vm.disks.iter().any(|disk| is_shared(&disk.source)),
+                Action::MoveDisk(_) => true,
                 Action::Snapshot(work) => work
                     .open
                     .iter()
@@ -263,7 +272,8 @@ impl Hosts {
         if self.files(host, &source).contains_key(&source) {
             return;
         }
-        let is_first = volume.copy.is_zero();
+        // A first try that has hung on the share may leave a blank file where a moved volume once was.
+        let is_first = volume.copy.is_zero() && !(is_shared(&source) && self.moved.contains(&volume.id));
         if is_first && self.acknowledged.insert(volume.id, 1).is_some() {
             match self.deleted.contains(&volume.id) {
                 true => drop(self.litter.insert(volume.id)),
@@ -274,6 +284,7 @@ impl Hosts {
             volume: volume.id,
             size: volume.size,
             data: is_first.into(),
+            is_stray: volume.copy.is_zero() && !is_first,
             claim: Epoch::default(),
             snapshots: BTreeSet::new(),
         };
@@ -329,7 +340,7 @@ impl Hosts {
         };
         self.all[host].qemus.insert(
             vm.id,
-            Qemu { domain, memory, is_active: true, has_lost_locks: false, is_incoming: false },
+            Qemu { domain, memory, is_active: true, has_lost_locks: false, is_incoming: false, mirror: None },
         );
         self.launches += 1;
         self.write(host, vm.id);
@@ -346,6 +357,7 @@ impl Hosts {
         let qemu = &self.all[host].qemus[&vm];
         match operation {
             Operation::Release => self.resume(host, vm)?,
+            Operation::EndMirror(source) => self.end_mirror(host, vm, source)?,
             Operation::PressPower if qemu.domain.state != RunState::Running => {}
             Operation::PressPower | Operation::Destroy | Operation::Recover { .. } => {
                 let can_fail_over = qemu.domain.disks.iter().all(is_shared);

@@ -6,6 +6,7 @@
 mod agent;
 mod clone;
 mod hosts;
+mod mirror;
 mod scenario;
 mod schedulers;
 mod snapshots;
@@ -86,6 +87,11 @@ fn without_the_epoch_check_a_former_owner_runs_again() {
 fn without_the_handover_record_both_ends_run() {
     let breach = first_breach(Sabotage::NoHandoverRecord);
     assert!(matches!(breach, Breach::RunsTwice(_) | Breach::LostWrite(_) | Breach::FormerOwnerRuns(_)));
+}
+
+#[test]
+fn without_the_pause_at_its_switch_a_disk_move_loses_writes() {
+    assert!(matches!(first_breach(Sabotage::NoPauseForSwitch), Breach::LostWrite(_)));
 }
 
 #[test]

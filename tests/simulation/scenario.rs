@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hostler_api::wire::{
     ApplyOptions, Cancellation, Deletion, DrainRequest, Erasure, Migration, NewSnapshot, NodeEdit,
-    PowerChange, Switch, TaintRemoval, Target,
+    PowerChange, Switch, TaintRemoval, Target, VolumeMove,
 };
 use hostler_drivers::vm::RunState;
 use hostler_model::assigned::Goal;
@@ -15,6 +15,7 @@ use hostler_model::value::{Id, Name, Reference, Taint};
 use hostler_scheduler::Command;
 use hostler_scheduler::records::Resource;
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 
 use crate::hosts::{Breach, File, SHARE, Sabotage};
 use crate::world::{Tally, World};
@@ -42,10 +43,13 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     let mut requests: Vec<_> = REQUESTS.into_iter().cycle().skip(first).take(count).collect();
     let has_restores = seed % 3 == 1;
     let has_snapshots = seed % 7 < 3;
+    let has_disk_moves = seed % 11 < 4;
     if has_restores && world.random.random_bool(0.3) {
         world.back_up();
     }
-    requests.iter().for_each(|request| world.apply(&request_text(*request, tolerated, "running")));
+    for request in &requests {
+        world.apply(&request_text(*request, tolerated, "running"));
+    }
     // Some seeds meet their first faults while the VMs are still being made.
     let is_outage = seed.is_multiple_of(10);
     if is_outage || world.random.random_bool(0.8) {
@@ -65,6 +69,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
                 let number = world.random.random_range(0..world.nodes.len());
                 world.clone_node(number);
             }
+            21..31 if has_disk_moves && !is_outage => world.move_a_disk(),
             _ => {}
         }
         if is_outage {
@@ -93,7 +98,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
             .iter()
             .any(|core| core.cluster.request(&id.parse().unwrap()).is_some_and(|own| own.waiting.is_some()))
         {
-            world.apply_until_accepted(&text)?;
+            world.until_accepted(|world| world.apply(&text))?;
         }
     }
     world.converge()?;
@@ -127,17 +132,29 @@ fn node_name(number: usize) -> Reference {
 }
 
 impl World {
-    fn apply(&mut self, text: &str) {
+    /// These two return whether it was accepted.
+    fn apply(&mut self, text: &str) -> bool {
         let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
-        drop(self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }));
+        self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }).is_ok()
     }
 
-    /// A request that is placed in part is refused while its node is not ready, and the operator then tries again.
-    fn apply_until_accepted(&mut self, text: &str) -> Result<(), Breach> {
-        let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
+    fn delete(&mut self, id: Name) -> bool {
+        let owned: Vec<_> =
+            self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id).collect();
+        let deletion = Deletion {
+            targets: vec![Target::Request { id }],
+            erase: Some(Erasure::ANY.to_owned()),
+            now: true,
+        };
+        let is_accepted = self.execute(Command::Delete(&deletion)).is_ok();
+        self.hosts.deleted.extend(owned.into_iter().filter(|_| is_accepted));
+        is_accepted
+    }
+
+    /// A request is refused while its node is not ready or its disk is moving, and the operator then tries again.
+    fn until_accepted(&mut self, attempt: impl Fn(&mut Self) -> bool) -> Result<(), Breach> {
         for _ in 0..TICKS_TO_CONVERGE {
-            if self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }).is_ok()
-            {
+            if attempt(self) {
                 return Ok(());
             }
             self.tick();
@@ -251,6 +268,26 @@ impl World {
         }));
     }
 
+    fn move_a_disk(&mut self) {
+        let volumes: Vec<_> = self
+            .core
+            .iter()
+            .flat_map(|core| core.cluster.of_kind(Kind::Volume))
+            .map(|own| (own.id, own.is_local()))
+            .collect();
+        let Some(&(id, is_local)) = volumes.choose(&mut self.random) else { return };
+        let order = match self.random.random_bool(0.15) {
+            true => VolumeMove { cancel: true, ..VolumeMove::default() },
+            false => VolumeMove {
+                share: is_local.then(|| "nas".parse().unwrap()),
+                local: !is_local,
+                cancel: false,
+            },
+        };
+        let outcome = self.execute(Command::MoveVolume { volume: &Reference::Id(id), order: &order });
+        self.say(format_args!("DISK {id} {order:?} {:?}", outcome.err()));
+    }
+
     fn operate(&mut self, requests: &mut Vec<(&str, &[&[&str]])>, tolerated: u64) {
         let (number, choice) =
             (self.random.random_range(0..self.nodes.len()), self.random.random_range(0..40));
@@ -275,6 +312,7 @@ impl World {
                 let drain = DrainRequest {
                     node,
                     stop_unmovable: to.is_some(),
+                    restart_with_snapshots: choice == 24,
                     ignore_foreign: false,
                     timeout_seconds,
                     bandwidth: None,
@@ -292,24 +330,19 @@ impl World {
             }
             28..34 => self.release(number),
             34 => self.edit_label(requests[index], tolerated),
-            35..39 => self.apply(&request_text(
-                requests[index],
-                tolerated,
-                if choice < 37 { "poweroff" } else { "running" },
-            )),
+            35..39 => {
+                self.apply(&request_text(
+                    requests[index],
+                    tolerated,
+                    if choice < 37 { "poweroff" } else { "running" },
+                ));
+            }
             _ if requests.len() > 1
                 && self.core.as_ref().is_some_and(|core| !core.cluster.is_restoring()) =>
             {
-                let id = requests.remove(index).0.parse().unwrap();
-                self.hosts.deleted.extend(
-                    self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id),
-                );
-                let deletion = Deletion {
-                    targets: vec![Target::Request { id }],
-                    erase: Some(Erasure::ANY.to_owned()),
-                    now: true,
-                };
-                drop(self.execute(Command::Delete(&deletion)));
+                let id = requests[index].0;
+                let is_deleted = self.delete(id.parse().unwrap());
+                requests.retain(|request| request.0 != id || !is_deleted);
             }
             _ => {}
         }
@@ -365,15 +398,7 @@ impl World {
             }));
         }
         for id in revived {
-            self.hosts
-                .deleted
-                .extend(self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id));
-            let deletion = Deletion {
-                targets: vec![Target::Request { id }],
-                erase: Some(Erasure::ANY.to_owned()),
-                now: true,
-            };
-            self.execute(Command::Delete(&deletion)).unwrap();
+            self.until_accepted(|world| world.delete(id.clone()))?;
         }
         if has_found_a_move {
             self.count("a VM that a restore has found elsewhere");
@@ -410,6 +435,7 @@ impl World {
                 || resource.halt().is_some()
                 || resource.in_flight.is_some()
                 || resource.task().is_some()
+                || resource.disk_move().is_some()
         }) {
             return Some("something is not at rest");
         }
@@ -487,7 +513,8 @@ impl World {
         }
         let wanted =
             cluster.of_kind(Kind::Volume).filter(|volume| !volume.is_local()).map(|volume| volume.id);
-        (!wanted.eq(self.hosts.share.values().map(|file| file.volume).filter(counts)))
+        let files = self.hosts.share.values().filter(|file| !file.is_stray);
+        (!wanted.eq(files.map(|file| file.volume).filter(counts)))
             .then_some("the share has other files than it should")
     }
 }

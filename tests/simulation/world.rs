@@ -33,7 +33,11 @@ const TICKS_PER_BEAT: u32 = 2;
 
 /// How often each thing of note has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
-pub const MILESTONES: [&str; 18] = [
+pub const MILESTONES: [&str; 22] = [
+    "a disk move under a guest",
+    "a disk move at rest",
+    "a disk move that broke off",
+    "a restart at a disk's switch",
     "a snapshot",
     "a revert",
     "a revert that failed, and is tried again",
@@ -204,9 +208,14 @@ impl World {
 
     pub fn kill_agent(&mut self, number: usize) {
         self.in_flight.retain(|(_, node, message)| *node != number || matches!(message, Message::Beat(_)));
-        for Running { step, part, .. } in
+        for Running { step, part, stage, .. } in
             self.nodes[number].agent.take().into_iter().flat_map(|agent| agent.running)
         {
+            if stage >= Stage::Finish
+                && step.action.parts().iter().any(|part| matches!(part, Action::MoveDisk(_)))
+            {
+                self.count("a restart at a disk's switch");
+            }
             if let Some(Action::Transfer(transfer)) = step.action.parts().get(part) {
                 self.hosts
                     .break_off(transfer, &Ends { from: number, to: number_of(transfer.peer.address.ip()) });
@@ -377,6 +386,19 @@ impl World {
                         Err(fault) => Err(fault),
                     }
                 }
+                Action::MoveDisk(work)
+                    if running.stage <= Stage::Prepare && !agent.sending.contains(&work.id) =>
+                {
+                    Err(Fault::passing("it was called off"))
+                }
+                Action::MoveDisk(work) => match self.hosts.move_disk(number, work, running.stage) {
+                    Ok(Stage::Done) => Ok(()),
+                    Ok(stage) => {
+                        running.stage = stage;
+                        continue;
+                    }
+                    Err(fault) => Err(fault),
+                },
                 Action::NotifyHandover(peer) => {
                     let is_sent =
                         self.nodes[number].has_peers && !self.random.random_bool(self.unreliability);
@@ -393,6 +415,9 @@ impl World {
             self.say(format_args!("n{number}: {part} {result:?}"));
             match (part, &result) {
                 (Action::Transfer(_), Err(_)) => self.count("a transfer that broke off"),
+                (Action::MoveDisk(_), Err(_)) => self.count("a disk move that broke off"),
+                (Action::MoveDisk(work), _) if work.live.is_some() => self.count("a disk move under a guest"),
+                (Action::MoveDisk(_), _) => self.count("a disk move at rest"),
                 (Action::Snapshot(work), _) => match (work.task.verb, &result) {
                     (Verb::Take, Ok(())) => self.count("a snapshot"),
                     (Verb::Revert, Ok(())) => self.count("a revert"),

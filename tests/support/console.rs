@@ -94,7 +94,7 @@ impl Guest {
     }
 
     pub fn write_disk(&mut self, disk: &str, text: &str) {
-        self.sh(&format!("printf {text} | dd of=/dev/{disk} conv=fsync"));
+        self.sh(&format!("printf {text} | dd of=/dev/{disk} bs=64 conv=sync,fsync"));
     }
 
     pub fn read_disk(&mut self, disk: &str) -> String {

@@ -52,6 +52,7 @@ impl Executor {
         match action {
             _ if action.parts().iter().any(|part| matches!(part, Action::Start(_))) => Some(&self.starts),
             Action::Create(_, volume) if volume.image.is_some() => Some(&self.copies),
+            Action::Copy(_) => Some(&self.copies),
             _ if action.parts().iter().any(is_urgent) => None,
             _ => Some(&self.others),
         }
@@ -83,6 +84,8 @@ impl Executor {
     async fn perform(&self, action: &Action) -> Result<(), Fault> {
         match action {
             Action::Transfer(transfer) => self.migrations.send(transfer).await,
+            Action::Copy(work) => self.migrations.copy(work).await,
+            Action::MoveDisk(work) => self.migrations.move_disk(work).await,
             Action::NotifyHandover(peer) => self.migrations.notify_handover(peer).await,
             _ => {
                 let (action, services) = (action.clone(), self.services.clone());
@@ -95,9 +98,11 @@ impl Executor {
 fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
     let Services { libvirt, ledger, images, setup, .. } = services;
     match action {
-        Action::Transfer(_) | Action::NotifyHandover(_) | Action::InOrder(_) => {
-            Err(Fault::passing("internal error: a nested action"))
-        }
+        Action::Transfer(_)
+        | Action::Copy(_)
+        | Action::MoveDisk(_)
+        | Action::NotifyHandover(_)
+        | Action::InOrder(_) => Err(Fault::passing("internal error: a nested action")),
         Action::Claim(pool, volume, epoch) => pool.claim(volume, *epoch),
         Action::Record(migration, entry) => ledger.record(*migration, entry),
         Action::DropLedgerEntry(migration) => ledger.remove(*migration),

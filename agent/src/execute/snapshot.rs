@@ -2,7 +2,7 @@
 
 use hostler_drivers::Fault;
 use hostler_drivers::vm::Libvirt;
-use hostler_drivers::volume::{DiskSource, Pool};
+use hostler_drivers::volume::{DiskSource, Pool, snapshot_name};
 use hostler_model::assigned::{Verb, Volume};
 
 use crate::freeze::Freeze;
@@ -11,7 +11,7 @@ use crate::services::Services;
 
 /// A lasting fault of a revert means that nothing was changed.
 pub fn perform(work: &SnapshotWork, services: &Services) -> Result<(), Fault> {
-    let name = format!("hostler-{}", work.task.tag);
+    let name = snapshot_name(work.task.tag);
     match work.task.verb {
         Verb::Take => take(work, &name, services),
         Verb::Revert => revert(work, &name),

@@ -9,7 +9,7 @@ use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Epoch, Volume};
 use hostler_model::value::Id;
 
-use super::{Peer, SnapshotWork, Transfer};
+use super::{CopyWork, DiskTransfer, Peer, SnapshotWork, Transfer};
 use crate::stored::Entry;
 
 /// At most one step is under way for each subject.
@@ -35,6 +35,10 @@ pub enum Action {
         folder: PathBuf,
     },
     Create(Pool, Volume),
+    /// Makes a volume from a snapshot of another.
+    Copy(Box<CopyWork>),
+    /// Succeeds when the new file has everything, synced. A running guest is then paused and held, on that file.
+    MoveDisk(Box<DiskTransfer>),
     Grow(Pool, Volume),
     Erase(Pool, Volume),
     Snapshot(Box<SnapshotWork>),
@@ -68,6 +72,12 @@ impl Action {
         self.parts().iter().find_map(|part| if let Self::Start(vm) = part { Some(&**vm) } else { None })
     }
 
+    pub(super) fn moves_disk(&self) -> Option<&DiskTransfer> {
+        self.parts()
+            .iter()
+            .find_map(|part| if let Self::MoveDisk(work) = part { Some(&**work) } else { None })
+    }
+
     pub(super) fn transfers(&self) -> Option<&Transfer> {
         self.parts()
             .iter()
@@ -96,11 +106,14 @@ impl fmt::Display for Action {
                 Operation::ChangeCdrom { drive, image: Some(image) } => {
                     write!(f, "put {image} into drive {drive} of vm {vm}")
                 }
+                Operation::EndMirror(source) => write!(f, "stop copying {source}"),
                 Operation::AddVcpus(vcpus) => write!(f, "raise vm {vm} to {vcpus} vCPUs"),
                 Operation::AddMemory(memory) => write!(f, "raise vm {vm} to {memory}"),
             },
             Self::Forget { vm, .. } => write!(f, "remove the logs of vm {vm}"),
             Self::Create(_, volume) => write!(f, "create volume \"{}\"", volume.name),
+            Self::Copy(work) => write!(f, "create volume \"{}\" as a copy", work.volume.name),
+            Self::MoveDisk(work) => write!(f, "copy volume \"{}\" to {}", work.to.1.name, work.to.0.key()),
             Self::Grow(_, volume) => write!(f, "grow volume \"{}\" to {}", volume.name, volume.size),
             Self::Erase(_, volume) => write!(f, "erase volume \"{}\"", volume.name),
             Self::Claim(_, volume, epoch) => write!(f, "claim volume \"{}\" for epoch {epoch}", volume.name),

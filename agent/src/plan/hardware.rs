@@ -43,7 +43,7 @@ impl Planner<'_> {
     pub(super) fn cdrom_at_hand(&mut self, image: &Image) -> Result<(), Blocker> {
         match image {
             Image::Url(download) => self.downloaded(download),
-            Image::Named(_) | Image::Backup(_) => Ok(()),
+            Image::Named(_) | Image::Backup(_) | Image::Volume(_) => Ok(()),
         }
     }
 

@@ -109,6 +109,7 @@ fn clash(action: &Action) -> Clash {
             | Operation::Unplug(_)
             | Operation::LimitDisk { .. }
             | Operation::ChangeCdrom { .. }
+            | Operation::EndMirror(_)
             | Operation::AddVcpus(_)
             | Operation::AddMemory(_) => Clash::None,
             Operation::Recover { .. }
@@ -118,6 +119,8 @@ fn clash(action: &Action) -> Clash {
         },
         Action::Start(_)
         | Action::Create(..)
+        | Action::Copy(_)
+        | Action::MoveDisk(_)
         | Action::Grow(..)
         | Action::Erase(..)
         | Action::Snapshot(_)

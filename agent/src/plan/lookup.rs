@@ -24,7 +24,7 @@ pub(super) struct Lookup<'a> {
     pub disks_to_revert: HashMap<DiskSource, Id>,
     /// The subjects that this plan has a step for.
     pub stepping: HashSet<Id>,
-    /// The VMs and volumes that a step is sending to another node.
+    /// The VMs and volumes that are being sent to another node, or to another pool.
     pub sending: HashSet<Id>,
     /// The jobs whose workers have to give way.
     pub cancelled: HashSet<Id>,
@@ -77,6 +77,9 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn note_sending(&mut self, action: &Action) {
+        if let Some(work) = action.moves_disk() {
+            self.sending.extend(work.vm.into_iter().chain([work.from.1.id]));
+        }
         if let Some(transfer) = action.transfers() {
             self.sending.extend(transfer.vm.as_ref().map(|(vm, _)| *vm));
             self.sending.extend(transfer.volumes.iter().map(|(_, volume)| volume.id));

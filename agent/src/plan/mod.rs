@@ -5,8 +5,10 @@
 
 mod action;
 mod arrival;
+mod copy;
 mod departure;
 mod devices;
+mod disk_move;
 mod fence;
 mod guest;
 mod hardware;
@@ -41,7 +43,9 @@ use lookup::Lookup;
 
 pub use action::{Action, Step};
 pub use arrival::Arrival;
+pub use copy::{CopyWork, Lent, Original};
 pub use departure::{Peer, Transfer};
+pub use disk_move::DiskTransfer;
 pub use guest::{Guest, GuestAgent};
 pub use history::History;
 pub use jobs::{Order, Worker};
@@ -86,6 +90,8 @@ pub struct Plan {
     pub sending: BTreeSet<Id>,
     /// The moves to listen for.
     pub arrivals: BTreeMap<Id, Arrival>,
+    /// By volume and tag, the snapshots that other nodes may read.
+    pub lent: BTreeMap<(Id, u64), Lent>,
     /// The pools whose claims or locks are being waited on.
     pub watched: BTreeSet<PoolKey>,
     /// Volumes that exist and are not yet recorded as made. That must be stored before any step is taken.
@@ -125,8 +131,9 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     let gained = || assignment.moves.iter().filter(|migration| arrival::is_gained(migration, observed));
     let vms: Vec<_> =
         assignment.vms.iter().chain(gained().filter_map(|migration| migration.vm.as_ref())).collect();
-    let volumes: Vec<_> =
-        assignment.volumes.iter().chain(gained().flat_map(|migration| &migration.volumes)).collect();
+    let own_volumes =
+        assignment.volumes.iter().map(|volume| disk_move::current(volume, assignment, observed));
+    let volumes: Vec<_> = own_volumes.chain(gained().flat_map(|migration| &migration.volumes)).collect();
     let mut planner = Planner {
         setup,
         desired,
@@ -142,6 +149,11 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     planner.plan.wiring = planner.wiring();
     planner.networks();
     planner.pools();
+    // A disk move decides before its volume and its VM are touched.
+    for own in &assignment.disk_moves {
+        planner.disk_move(own);
+    }
+    planner.lend();
     for volume in planner.volumes.clone() {
         planner.volume(volume);
     }

@@ -145,8 +145,8 @@ impl<'a> Planner<'a> {
             }
             // After a crash, the node would not know that it has it, and could not tell a restored scheduler.
             Ok(None) if !self.observed.is_stored => Err(Blocker::unstored()),
-            // Another node may have made it since, and erased it.
-            Ok(None) if !volume.location.is_local() && self.observed.cut_off_since.is_some() => {
+            // Another node may have made it since, and erased or moved it. A file here is then a blank one that came too late.
+            Ok(_) if !volume.made && !volume.location.is_local() && self.observed.cut_off_since.is_some() => {
                 Err(Blocker::Waiting("asking the scheduler".to_owned()))
             }
             Ok(None) if let Some(Image::Backup(image)) = &volume.image => {
@@ -157,12 +157,11 @@ impl<'a> Planner<'a> {
                     self.downloaded(download)?;
                 }
                 let doing = volume.image.as_ref().map(|image| format!("copying {image}")).unwrap_or_default();
-                let blocker = self.attempt(
-                    volume.id,
-                    Some(&pool),
-                    Action::Create(pool.clone(), volume.clone()),
-                    &doing,
-                );
+                let action = match volume.image {
+                    Some(Image::Volume(_)) => self.copy(volume, &pool)?,
+                    _ => Action::Create(pool.clone(), volume.clone()),
+                };
+                let blocker = self.attempt(volume.id, Some(&pool), action, &doing);
                 Err(match self.room_in_reach(volume) {
                     Some(_) => Blocker::Waiting("waiting for room that the trash takes".to_owned()),
                     None => blocker,

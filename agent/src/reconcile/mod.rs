@@ -339,7 +339,8 @@ impl Reconciler {
             self.store().await;
         }
         publish(&self.outputs.sending, std::mem::take(&mut plan.sending));
-        publish(&self.outputs.arrivals, (self.observed.address, std::mem::take(&mut plan.arrivals)));
+        let (moves, lent) = (std::mem::take(&mut plan.arrivals), std::mem::take(&mut plan.lent));
+        publish(&self.outputs.arrivals, Arrivals { address: self.observed.address, moves, lent });
         for step in std::mem::take(&mut plan.steps) {
             self.begin_step(step);
         }

@@ -125,7 +125,8 @@ impl Desired {
 
     /// Every volume that may have a file here, those in the trash included.
     pub fn files(&self) -> impl Iterator<Item = &Volume> {
-        self.volumes().chain(self.assignment.trash.iter().map(|trashed| &trashed.volume))
+        let moving = self.assignment.disk_moves.iter().map(|own| &own.other);
+        self.volumes().chain(moving).chain(self.assignment.trash.iter().map(|trashed| &trashed.volume))
     }
 
     /// The volumes that are to go back to a snapshot, each with its task.
@@ -142,7 +143,7 @@ impl Desired {
                 || migration.subject() == id
                 || migration.volumes.iter().any(|volume| volume.id == id)
         };
-        self.assignment.moves.iter().any(is_part)
+        self.assignment.moves.iter().any(is_part) || self.assignment.disk_moves.iter().any(|own| own.id == id)
     }
 
     /// A damaged file counts as none: the agent then does nothing until the scheduler answers.

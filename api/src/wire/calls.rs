@@ -5,7 +5,7 @@ use hostler_model::assigned::{Share, Volume};
 use hostler_model::jobs::Job;
 use hostler_model::kinds::{Checksum, Download};
 use hostler_model::perimeter::Perimeter;
-use hostler_model::value::{Creation, Id};
+use hostler_model::value::{Creation, Id, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,9 @@ pub enum StreamKind {
     Export {
         volume: Box<Volume>,
         share: Option<Share>,
+        /// The tag of the one snapshot to send, as a file of its own.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        snapshot: Option<u64>,
     },
     /// An image for the cache, as a parcel, which the node answers with its own verdict.
     Import {
@@ -77,6 +80,15 @@ pub struct LogOptions {
     /// Begins with only the last so many lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u32>,
+}
+
+/// The query of `GET /v1/volumes/{name}/export`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExportOptions {
+    /// Sends only the disk as it was at this snapshot. Its VM may run meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Name>,
 }
 
 /// The query of `GET /v1/nodes/{id}/calls/{number}`, by which a node answers.

@@ -17,11 +17,11 @@ pub use backups::{
     BackupQuery, BackupRestore, BackupView, InRepository, JobPhase, JobProgress, JobResult, JobStatus,
     JobView, Manifest, ManifestDisk, NewBackups, RestoreBegun, Verification, VmBackups,
 };
-pub use calls::{Call, CallAnswer, LogOptions, STREAM_PROTOCOL, StreamKind};
+pub use calls::{Call, CallAnswer, ExportOptions, LogOptions, STREAM_PROTOCOL, StreamKind};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};
 pub use moves::{
-    Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit,
+    Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit, VolumeMove,
 };
 pub use node::{
     AssignmentQuery, GuestStatus, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest,
@@ -36,4 +36,4 @@ pub use restore::{Difference, RestoreView};
 pub use trash::{TrashView, Undeletion};
 pub use users::{IssuedUser, NewUser, Role, UserView};
 pub use view::{Collection, Detail, GivenHardware, Phase, View};
-pub use vm::{Exec, ExecResult, NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};
+pub use vm::{Exec, ExecResult, NewClone, NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};

@@ -29,6 +29,17 @@ pub struct Cancellation {
     pub name: Reference,
 }
 
+/// `POST /v1/volumes/{name}/move`: changes where a volume is kept, on the same node. It takes one of its fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct VolumeMove {
+    pub share: Option<Reference>,
+    /// To its node's own disk.
+    pub local: bool,
+    /// Calls off the move that is under way, unless the node has committed it.
+    pub cancel: bool,
+}
+
 /// `POST /v1/drains`: cordons a node and, unless something cannot move, begins to empty it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,6 +48,9 @@ pub struct DrainRequest {
     /// Shuts down what cannot move, until the node is uncordoned.
     #[serde(default)]
     pub stop_unmovable: bool,
+    /// Shuts down each VM whose local disks have snapshots, moves it with them, and starts it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restart_with_snapshots: bool,
     /// Counts the node as drained even while it runs libvirt guests that are not Hostler's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_foreign: bool,

@@ -187,6 +187,9 @@ pub enum Detail {
         /// Oldest first.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         snapshots: Vec<Name>,
+        /// Why its last move to a share, or from one, did not happen.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        move_failure: Option<String>,
     },
     Nic {
         node: Option<Name>,

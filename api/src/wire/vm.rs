@@ -122,3 +122,17 @@ pub struct ExecResult {
     /// An output was past the limit of 1 MiB, and its end is left out.
     pub truncated: bool,
 }
+
+/// `POST /v1/vms/{name}/clone`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewClone {
+    /// The name of the clone, and of its request.
+    pub name: Name,
+    /// Makes this many, named `NAME-1`, `NAME-2` and so on.
+    #[serde(default)]
+    pub count: Option<u32>,
+    /// Copies the disks as they were at this snapshot.
+    #[serde(default)]
+    pub snapshot: Option<Name>,
+}

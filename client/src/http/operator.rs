@@ -8,10 +8,11 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Stream};
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, IssuedToken,
-    IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewSnapshot, NewToken, NewUser, NodeEdit,
-    Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery, RemovalOptions, RestoreView,
-    RevertOptions, SnapshotView, TokenView, TrashView, Undeletion, UserView, View,
+    ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, ExportOptions,
+    IssuedToken, IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewClone, NewSnapshot,
+    NewToken, NewUser, NodeEdit, Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery,
+    RemovalOptions, RestoreView, RevertOptions, SnapshotView, TokenView, TrashView, Undeletion, UserView,
+    View, VolumeMove,
 };
 
 pub(super) const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -206,8 +207,16 @@ impl Client {
         self.stream(&["vms", vm.as_str(), "logs"], &options).await
     }
 
-    pub async fn export(&self, volume: &Name) -> Result<Stream, ClientError> {
-        self.stream(&["volumes", volume.as_str(), "export"], &()).await
+    pub async fn clone_vm(&self, vm: &Name, order: &NewClone) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["vms", vm.as_str(), "clone"], |http| http.json(order)).await
+    }
+
+    pub async fn move_volume(&self, volume: &Name, order: &VolumeMove) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["volumes", volume.as_str(), "move"], |http| http.json(order)).await
+    }
+
+    pub async fn export(&self, volume: &Name, options: &ExportOptions) -> Result<Stream, ClientError> {
+        self.stream(&["volumes", volume.as_str(), "export"], options).await
     }
 
     pub async fn import(&self, volume: &Name) -> Result<Stream, ClientError> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use hostler_api::wire::{Action, Change, Collection, Phase, View};
+use hostler_api::wire::{Action, Change, Collection, Detail, Phase, View};
 use hostler_model::kinds::Kind;
 
 use super::Watch;
@@ -40,6 +40,11 @@ pub async fn until_done(
             match view_of(change) {
                 Some(view) if view.phase == Phase::Failed && view.current => {
                     bail!("{what} failed: {}", view.message)
+                }
+                Some(View {
+                    settled: true, detail: Detail::Volume { move_failure: Some(why), .. }, ..
+                }) if change.action == Action::Updated => {
+                    bail!("{what} was not moved, and stays where it was: {why}")
                 }
                 Some(view) if view.phase != Phase::Deleting => {}
                 _ => bail!("{what} was deleted meanwhile"),

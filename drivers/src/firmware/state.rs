@@ -239,6 +239,14 @@ impl FirmwareState {
         Ok(())
     }
 
+    /// Copies here every file of another folder, with the copies for snapshots.
+    pub(crate) fn copy_all(&self, other: &Self) -> Result<(), Fault> {
+        for (file, _) in other.open_all()? {
+            other.read(file)?.map_or(Ok(()), |bytes| self.write(file, &bytes))?;
+        }
+        Ok(())
+    }
+
     /// Removes each part, and keeps the copies for snapshots.
     fn clear(&self) -> Result<(), Fault> {
         let files = Part::ALL.map(|part| self.path_of(part.into()));

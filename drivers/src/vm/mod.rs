@@ -17,6 +17,7 @@ mod guest;
 mod host;
 mod listing;
 mod migration;
+mod mirror;
 mod monitor;
 mod operation;
 mod orphaned_backup;

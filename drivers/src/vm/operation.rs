@@ -49,6 +49,8 @@ pub enum Operation {
         drive: usize,
         image: Option<Image>,
     },
+    /// Ends any job that copies this disk, and fails if the guest has been given the copy.
+    EndMirror(DiskSource),
     /// These two give the amount that the domain is to have.
     AddVcpus(u32),
     AddMemory(ByteSize),
@@ -128,6 +130,7 @@ impl Libvirt {
                     handle.update_device_flags(&drives::cdrom(*drive, cdrom).to_xml(), flags).map(drop),
                 )
             }
+            Operation::EndMirror(source) => return super::mirror::end_mirror(&handle, source),
             Operation::AddVcpus(vcpus) if domain.vcpus >= *vcpus => return Ok(()),
             Operation::AddVcpus(vcpus) => {
                 ("add CPUs", handle.set_vcpus_flags(*vcpus, sys::VIR_DOMAIN_VCPU_LIVE).map(drop))

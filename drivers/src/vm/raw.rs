@@ -147,3 +147,33 @@ pub(super) fn forget_checkpoints(domain: &Domain, is_meant: fn(&str) -> bool) ->
     unsafe { nix::libc::free(list.cast()) };
     result
 }
+
+/// Begins to mirror a disk into a file that exists. Each write of the guest then waits for both files.
+pub(super) fn begin_mirror(domain: &Domain, device: &str, target: &str) -> Result<(), Error> {
+    let (device, target) = (c_text(device), c_text(target));
+    let flags = sys::VIR_DOMAIN_BLOCK_COPY_REUSE_EXT
+        | sys::VIR_DOMAIN_BLOCK_COPY_TRANSIENT_JOB
+        | sys::VIR_DOMAIN_BLOCK_COPY_SYNCHRONOUS_WRITES;
+    // SAFETY: the domain is open, both strings outlive the call, and no parameters are passed.
+    let status = unsafe {
+        sys::virDomainBlockCopy(domain.as_ptr(), device.as_ptr(), target.as_ptr(), null_mut(), 0, flags)
+    };
+    if status == 0 { Ok(()) } else { Err(Error::last_error()) }
+}
+
+/// The bytes that a disk's block job has done, and its total. Both are zero if it has none.
+pub(super) fn job_progress(domain: &Domain, device: &str) -> Result<(u64, u64), Error> {
+    let (device, mut info) =
+        (c_text(device), sys::virDomainBlockJobInfo { type_: 0, bandwidth: 0, cur: 0, end: 0 });
+    // SAFETY: the domain is open, the string outlives the call, and `info` is of the type that the call fills.
+    let status = unsafe { sys::virDomainGetBlockJobInfo(domain.as_ptr(), device.as_ptr(), &raw mut info, 0) };
+    if status >= 0 { Ok((info.cur, info.end)) } else { Err(Error::last_error()) }
+}
+
+/// Returns when a disk's block job has ended. With `pivot`, the disk is its mirror from then on.
+pub(super) fn end_job(domain: &Domain, device: &str, pivot: bool) -> Result<(), Error> {
+    let (device, flags) = (c_text(device), if pivot { sys::VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT } else { 0 });
+    // SAFETY: the domain is open, and the string outlives the call.
+    let status = unsafe { sys::virDomainBlockJobAbort(domain.as_ptr(), device.as_ptr(), flags) };
+    if status == 0 { Ok(()) } else { Err(Error::last_error()) }
+}

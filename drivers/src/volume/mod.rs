@@ -21,13 +21,14 @@ mod survey;
 
 use std::fmt;
 use std::fs::File;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use hostler_model::assigned::{Epoch, Share, Verb, Volume};
 use hostler_model::value::ByteSize;
 
 pub use account::Account;
-pub use file::{Served, cut_short, room};
+pub use file::{Served, Server, Snapshot, cut_short, room};
 pub(crate) use file::{failed, remove};
 pub use image::{ImageFolders, run_unpacker};
 pub use mounts::{check_mounted, nfs_servers};
@@ -37,6 +38,11 @@ pub use survey::{Stored, Survey};
 
 use crate::firmware::{FirmwareState, Home};
 use crate::{Bitmap, Fault, Nbd};
+
+/// What the snapshot with this tag is called inside its volumes.
+pub fn snapshot_name(tag: u64) -> String {
+    format!("hostler-{tag}")
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool(Driver);
@@ -148,6 +154,51 @@ impl Pool {
         fill: impl FnOnce(&Nbd) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         self.folder().create_by(volume, data, workspace, fill)
+    }
+
+    /// Makes a volume as a copy of a snapshot that has at most `data` bytes. `complete` adds whatever else belongs to the volume,
+    /// just before that appears. A volume that exists is left as it is.
+    pub fn create_copy(
+        &self,
+        volume: &Volume,
+        from: &Snapshot<'_>,
+        data: ByteSize,
+        complete: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.folder().create_copy(volume, from, data, complete)
+    }
+
+    /// Fills a blank volume with all that a volume of another pool has, which no QEMU may have open. `go_on` hears the bytes that
+    /// are done and the total.
+    pub fn replace_with(
+        &self,
+        volume: &Volume,
+        (pool, original): (&Self, &Volume),
+        go_on: &mut dyn FnMut(u64, u64) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        pool.source_of(original).check_whole(pool.folder().account)?;
+        self.folder().replace_with(volume, pool.open(original, false)?, go_on)?;
+        self.firmware_state(volume).copy_all(&pool.firmware_state(original))
+    }
+
+    /// The room that a volume takes up.
+    pub fn allocated(&self, volume: &Volume) -> Result<ByteSize, Fault> {
+        self.folder().allocated(volume)
+    }
+
+    /// Serves a snapshot over NBD to the socket that it returns, even while a QEMU has the volume open.
+    pub fn serve_snapshot(
+        &self,
+        volume: &Volume,
+        name: &str,
+        workspace: &Path,
+    ) -> Result<(UnixStream, Server), Fault> {
+        self.folder().serve_snapshot(volume, name, workspace)
+    }
+
+    /// Writes a snapshot to an empty file of QEMU's user, as a qcow2 of its own.
+    pub fn extract(&self, volume: &Volume, name: &str, output: &Path) -> Result<(), Fault> {
+        self.folder().extract(&Snapshot::Of(self, volume, name), output)
     }
 
     /// How much may still be written to the pool.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Request, Resource, StatedNode};
 use crate::fields::{Object, Secrets};
-use crate::kinds::Spec;
+use crate::kinds::{Kind, Spec};
 
 pub(super) fn request(request: &Request) -> Value {
     let Request { id, id_is_default, annotations, resources, nodes } = request;
@@ -32,9 +32,9 @@ fn node(node: &StatedNode) -> Value {
 }
 
 pub(super) fn resource(resource: &Resource) -> Value {
-    let Resource { id, name, renamed_from, r#type, labels, spec, attachments } = resource;
+    let Resource { id, name, renamed_from, r#type, type_is_default, labels, spec, attachments } = resource;
     let mut object = Object::new(Secrets::Shown)
-        .with("type", &r#type.as_str())
+        .with("type", &if *type_is_default { Kind::Volume.as_str() } else { r#type.as_str() })
         .with("id", id)
         .with("name", name)
         .with("renamed_from", renamed_from)

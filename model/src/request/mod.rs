@@ -75,6 +75,8 @@ pub struct Resource {
     /// The names that it may have in the cluster still.
     pub renamed_from: Vec<Name>,
     pub r#type: Type,
+    /// It is a volume whose `type` is left out, or is just `volume`. It has no say in where the volume is once that exists.
+    pub type_is_default: bool,
     pub labels: Labels,
     /// `None` asks for deletion.
     pub spec: Option<StatedSpec>,
@@ -199,12 +201,17 @@ impl RequestFile {
         Ok(file)
     }
 
-    /// The expanded requests: one as an object, several as an array. Parsing it gives the same requests.
+    /// The expanded requests, with every type in full: one as an object, several as an array.
     pub fn expanded(&self) -> serde_json::Value {
-        expand(&self.requests)
+        let mut requests = self.requests.clone();
+        requests
+            .iter_mut()
+            .flat_map(|request| &mut request.resources)
+            .for_each(|own| own.type_is_default = false);
+        expand(&requests)
     }
 
-    /// [`Self::expanded`], as the body of a call.
+    /// The body of a call. Parsing it gives the same requests.
     pub fn to_json(&self) -> String {
         to_json(&self.requests)
     }

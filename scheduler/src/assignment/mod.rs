@@ -1,5 +1,6 @@
 //! Resolves the records of one node into its assignment, and works out whose assignment a commit changes.
 
+mod copies;
 mod jobs;
 mod perimeter;
 mod tolerations;
@@ -7,7 +8,9 @@ mod wake;
 
 use std::collections::BTreeMap;
 
-use hostler_model::assigned::{self, Assignment, Carrier, Duty, OpaqueRecord, Origin, Ownership, ShareDuty};
+use hostler_model::assigned::{
+    self, Assignment, Carrier, DiskDuty, Duty, OpaqueRecord, Origin, Ownership, ShareDuty,
+};
 use hostler_model::capability::Capability;
 use hostler_model::kinds::network::{CARRIED_VLAN_PORT, VXLAN_PORT};
 use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
@@ -19,7 +22,7 @@ pub use perimeter::whole_perimeter;
 pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
-use crate::kinds::Body;
+use crate::kinds::{Body, DiskMoveStage};
 use crate::records::{Cause, Move, Node, Records, Resource, Stage, Trashed};
 
 pub fn assignment(records: &Records, node: &Node) -> Assignment {
@@ -39,6 +42,9 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
             .moves_of(node.id)
             .filter_map(|migration| assigned_move(records, migration, node.id))
             .collect(),
+        disk_moves: records.on_node(node.id).filter_map(assigned_disk_move).collect(),
+        copies: BTreeMap::new(),
+        loans: copies::loans(records, node.id),
         trash: records.trash_of(node.id).filter_map(assigned_trash).collect(),
         jobs: Vec::new(),
         name: Some(node.name.clone()),
@@ -47,6 +53,7 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
         perimeter: perimeter::perimeter(records, node.id),
         vlan_over_vxlan: records.settings().vlan_over_vxlan.is_some(),
     };
+    assignment.copies = copies::sources(records, &assignment);
     assignment.jobs = jobs::assigned_jobs(records, &assignment);
     let named = named_resources(records, &assignment);
     if node.facts.capabilities.contains(Capability::Records) {
@@ -108,9 +115,10 @@ fn origin(resource: &Resource) -> Origin {
 pub fn uses_share(records: &Records, node: &Node, share: &Resource) -> bool {
     let selected = share.share().is_some_and(|spec| unmatched(&spec.node_selector, &node.labels).is_none());
     (selected && !share.deleting)
-        || records
-            .on_node(node.id)
-            .any(|own| own.id == share.id || own.spec().targets().any(|used| used == share.id))
+        || records.on_node(node.id).any(|own| {
+            let moving = own.disk_move().and_then(|own| own.other.share());
+            own.id == share.id || own.spec().targets().chain(moving).any(|used| used == share.id)
+        })
         || records.trash_of(node.id).any(|trashed| trashed.volume.on_share() == Some(share.id))
 }
 
@@ -186,6 +194,17 @@ pub fn assigned_volume(resource: &Resource) -> Option<assigned::Volume> {
         task: resource.task(),
         may_be_gone: state.may_be_gone,
     })
+}
+
+fn assigned_disk_move(volume: &Resource) -> Option<assigned::DiskMove> {
+    let own = volume.disk_move()?;
+    let duty = match own.stage {
+        DiskMoveStage::Copying => DiskDuty::Copy,
+        DiskMoveStage::Cancelling => DiskDuty::Abort,
+        DiskMoveStage::Clearing => DiskDuty::Clear,
+    };
+    let other = assigned::Volume { location: own.other, copy: own.copy, ..assigned_volume(volume)? };
+    Some(assigned::DiskMove { id: own.id, other, duty })
 }
 
 fn assigned_network(records: &Records, node: &Node, resource: &Resource) -> Option<assigned::Network> {

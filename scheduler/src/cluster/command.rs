@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewSnapshot,
-    NewToken, NodeEdit, PowerChange, Report, Undeletion,
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewClone,
+    NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Undeletion, VolumeMove,
 };
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
@@ -77,6 +77,14 @@ pub enum Command<'a> {
         vm: &'a Reference,
         snapshot: &'a Name,
     },
+    Clone {
+        vm: &'a Reference,
+        order: &'a NewClone,
+    },
+    MoveVolume {
+        volume: &'a Reference,
+        order: &'a VolumeMove,
+    },
     Migrate(&'a Migration),
     Cancel(&'a Cancellation),
     Drain(&'a DrainRequest),
@@ -122,7 +130,7 @@ impl Command<'_> {
 
     /// Whether it applies a request, and so tries the waiting ones on its way.
     pub(super) fn applies(&self) -> bool {
-        matches!(self, Self::Apply { .. } | Self::Jobs(JobCommand::Restore { .. }))
+        matches!(self, Self::Apply { .. } | Self::Clone { .. } | Self::Jobs(JobCommand::Restore { .. }))
     }
 
     /// Whether it is a user's command that changes resources.
@@ -135,6 +143,8 @@ impl Command<'_> {
                 | Self::Jobs(JobCommand::Restore { .. })
                 | Self::Power { .. }
                 | Self::Upgrade(_)
+                | Self::Clone { .. }
+                | Self::MoveVolume { .. }
                 | Self::TakeSnapshot { .. }
                 | Self::Revert { .. }
                 | Self::DeleteSnapshot { .. }

@@ -143,6 +143,15 @@ impl Cluster {
                     commands::apply(&mut self.placer(), requests, options.prune, context)?;
                 return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
             }
+            Command::Clone { vm, order } => {
+                let requests = commands::clone_request(records, vm, order)?;
+                let (outcome, _) = commands::apply(&mut self.placer(), &requests, false, context)?;
+                return Ok(Outcome {
+                    waiting: why_waiting(&self.records, &requests, "is waiting"),
+                    ..outcome
+                });
+            }
+            Command::MoveVolume { volume, order } => return moves::move_volume(records, volume, order),
             Command::Jobs(ref command) => return jobs::execute(&mut self.placer(), command, context),
             Command::EditNodes(edit) => return commands::edit_nodes(records, edit),
             Command::RemoveNode { name, force } => return commands::remove_node(records, name, force),
@@ -234,6 +243,7 @@ impl Cluster {
         jobs::take_back_jobs(&mut self.records);
         self.backlog.note_changes_since(&self.records, mark);
         self.placer().retry();
+        commands::tend_copies(&mut self.records);
         self.records.finish_change(mark);
     }
 

@@ -10,6 +10,7 @@ use hostler_model::problem::list;
 use hostler_model::value::Id;
 
 use super::consent::PendingErasure;
+use super::copies::copies_of;
 use super::marks::withdraw;
 use super::trash::{empty_trash, expire};
 use crate::clock::Timestamp;
@@ -102,6 +103,18 @@ pub fn mark_deleted(
                 }
             };
             return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
+        }
+        if resource.disk_move().is_some() {
+            return blocked(format!(
+                "{resource} is being moved; wait for that, or call it off with `hostler volume move --cancel`"
+            ));
+        }
+        let copies = resource
+            .volume()
+            .map(|_| list(copies_of(records, resource, None).filter(stays)))
+            .unwrap_or_default();
+        if !copies.is_empty() {
+            return blocked(format!("{resource} is being copied to {copies}; wait, or delete those first"));
         }
         let is_hastened =
             disposal == Disposal::Erase && resource.volume_state().is_some_and(|state| state.goes_to_trash);

@@ -11,7 +11,7 @@ use hostler_model::value::{Id, Reference};
 
 use super::delete::{release, remove_if_unused, remove_resource};
 use super::trash::bequeath_trash;
-use crate::moves::settle_moves_without;
+use crate::moves::{drop_disk_moves, settle_moves_without};
 use crate::outcome::change;
 use crate::records::{Departed, Key, Node, Records, Resource};
 
@@ -20,8 +20,9 @@ pub fn remove_node(records: &mut Records, name: &Reference, force: bool) -> Resu
     let node = records.need_node(name)?;
     let (id, key) = (node.id, node.key);
     let name = node.name.clone();
-    let notes =
-        settle_moves_without(records, id, force).map_err(|why| ApiError::new(ErrorCode::Refused, why))?;
+    let refused = |why| ApiError::new(ErrorCode::Refused, why);
+    let mut notes = settle_moves_without(records, id, force).map_err(refused)?;
+    notes.extend(drop_disk_moves(records, id, force).map_err(refused)?);
     // A VM that is waiting for one of its volumes could never start.
     let held = records.on_node(id).filter(|resource| resource.is_local());
     let lost: BTreeSet<_> =
@@ -65,7 +66,9 @@ fn hand_over(records: &mut Records, volume: Id, share: Id) {
 /// A node that can work on a volume's file now: its own or, on a share, any that is ready.
 pub fn node_to_serve<'a>(records: &'a Records, volume: &Resource) -> Option<&'a Node> {
     let own = records.node(volume.node?);
-    let share = volume.on_share().filter(|_| volume.is_made() && own.is_none_or(Node::is_silent));
+    let share = volume
+        .on_share()
+        .filter(|_| volume.is_made() && volume.disk_move().is_none() && own.is_none_or(Node::is_silent));
     let is_able = |node: &&Node| {
         node.condition == Condition::Ready && share.is_some_and(|share| node.facts.shares.contains(&share))
     };

@@ -3,7 +3,9 @@
 
 mod addresses;
 mod apply;
+mod clone;
 mod consent;
+mod copies;
 mod delete;
 mod diff;
 mod hardware;
@@ -18,7 +20,9 @@ mod trash;
 mod users;
 
 pub use apply::apply;
+pub use clone::clone_request;
 pub use consent::PendingErasure;
+pub use copies::tend_copies;
 pub use delete::{delete, expire_trash};
 pub use hardware::{cpu_warning, upgrade};
 pub use join::{Credential, create_token, join, recognize_token, revoke_token, set_host};

@@ -16,7 +16,7 @@ use super::trash::{follow_trash, put_in_trash};
 use crate::assignment::uses_share;
 use crate::clock::Timestamp;
 use crate::kinds::{Body, FirmwareHome};
-use crate::moves::follow_moves;
+use crate::moves::{follow_disk_moves, follow_moves};
 use crate::records::{Node, Records, Resource};
 
 pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp) {
@@ -25,6 +25,9 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
     }
     update_node(records, node, report);
     follow_moves(records, node, report);
+    for share in follow_disk_moves(records, node, report) {
+        release(records, share);
+    }
     for (volume, end) in &report.tasks {
         end_task(records, node, *volume, end);
     }

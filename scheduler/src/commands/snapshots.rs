@@ -12,6 +12,7 @@ use hostler_model::problem::list;
 use hostler_model::value::{Id, Name, Reference};
 
 use super::consent::PendingErasure;
+use super::copies::copies_of;
 use crate::clock::Timestamp;
 use crate::kinds::{Snapshots, VolumeSnapshot};
 use crate::outcome::change;
@@ -45,7 +46,7 @@ pub fn holders_of<'a>(
         .filter(|volume| !volume.deleting && volume.snapshot(snapshot.tag).is_some())
 }
 
-fn need_snapshot<'a>(
+pub(super) fn need_snapshot<'a>(
     records: &'a Records,
     vm: &Reference,
     name: &Name,
@@ -68,6 +69,19 @@ fn need_snapshot<'a>(
     }
 }
 
+/// Says why a volume cannot be given a task just now.
+pub(super) fn check_idle(records: &Records, volume: &Resource) -> Result<(), String> {
+    let why = match volume.node.and_then(|node| records.node(node)) {
+        _ if volume.in_flight.is_some() => "is on its way to another node".to_owned(),
+        _ if volume.disk_move().is_some() => "is being moved".to_owned(),
+        _ if volume.task().is_some() => "is busy with a snapshot".to_owned(),
+        Some(node) if node.is_silent() => format!("is on {}, which is unreachable", node.name),
+        Some(_) if volume.is_made() => return Ok(()),
+        _ => "has not been made yet".to_owned(),
+    };
+    Err(format!("{volume} {why}"))
+}
+
 fn assign_task(
     records: &mut Records,
     vm: Id,
@@ -76,14 +90,7 @@ fn assign_task(
     tag: u64,
 ) -> Result<Outcome, ApiError> {
     for volume in records.all(volumes.iter().copied()) {
-        let why = match volume.node.and_then(|node| records.node(node)) {
-            _ if volume.in_flight.is_some() => "is on its way to another node".to_owned(),
-            _ if volume.task().is_some() => "is busy with a snapshot".to_owned(),
-            Some(node) if node.is_silent() => format!("is on {}, which is unreachable", node.name),
-            Some(_) if volume.is_made() => continue,
-            _ => "has not been made yet".to_owned(),
-        };
-        return Err(refused(format!("{volume} {why}; try again later")));
+        check_idle(records, volume).map_err(|why| refused(format!("{why}; try again later")))?;
     }
     let task = Some(Task { number: records.next_revision(), verb, tag });
     for id in volumes {
@@ -135,6 +142,8 @@ pub fn take_snapshot(
         volumes: volumes.clone(),
         is_taken: false,
         is_quiesced: false,
+        is_temporary: false,
+        readers: Vec::new(),
         failure: None,
     };
     for id in volumes {
@@ -189,6 +198,13 @@ pub fn revert(
 
 pub fn delete_snapshot(records: &mut Records, vm: &Reference, name: &Name) -> Result<Outcome, ApiError> {
     let (vm, snapshot) = need_snapshot(records, vm, name)?;
+    let copies =
+        list(holders_of(records, snapshot).flat_map(|volume| copies_of(records, volume, Some(snapshot.tag))));
+    if !copies.is_empty() {
+        return Err(refused(format!(
+            "snapshot \"{name}\" is being copied to {copies}; wait, or delete those first"
+        )));
+    }
     let volumes: Vec<_> = holders_of(records, snapshot).map(|volume| volume.id).collect();
     assign_task(records, vm.id, &volumes, Verb::Delete, snapshot.tag)
 }

@@ -44,7 +44,7 @@ fn objection(records: &Records, vm: Id, disk: &NewDisk) -> Option<String> {
     let why = match old.volume() {
         _ if Some(old.creation) != *replaces || old.deleting => "has been deleted or made anew",
         Some(spec) if spec.protect => "has been protected",
-        _ if old.in_flight.is_some() => "has begun to move",
+        _ if old.in_flight.is_some() || old.disk_move().is_some() => "has begun to move",
         _ if records.users_of(old.id).any(|user| user.id != vm) => "has been given to another VM",
         _ => return None,
     };

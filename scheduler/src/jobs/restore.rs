@@ -521,7 +521,7 @@ fn check_replaceable(records: &Records, vm: &Resource, old: &Resource) -> Result
         None if old.volume().is_some_and(|spec| spec.protect) => {
             "is protected; apply it with `protect: false` first, or add --as".to_owned()
         }
-        None if old.deleting || old.in_flight.is_some() => {
+        None if old.deleting || old.in_flight.is_some() || old.disk_move().is_some() => {
             "is being deleted or moved; try again later".to_owned()
         }
         None => return Ok(()),

@@ -16,7 +16,7 @@ pub use nic::{Lease, NicState};
 pub use relocation::{Halt, LastMoveFailure, Relocation};
 pub use share::ShareState;
 pub use vm::{FirmwareHome, VmState};
-pub use volume::{Snapshots, VolumeSnapshot, VolumeState};
+pub use volume::{CopyOrigin, DiskMove, DiskMoveStage, Snapshots, VolumeSnapshot, VolumeState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Body {

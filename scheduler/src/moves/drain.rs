@@ -1,6 +1,7 @@
 //! Drains. A drain is planned whole before anything moves, and goes on from its node's record, whoever is watching.
 
 use hostler_api::wire::{ApiError, DrainRequest, Outcome};
+use hostler_model::assigned::Goal;
 use hostler_model::value::Id;
 
 use super::route::{Route, outcome_of, planned_moves, reroute, take_route};
@@ -32,17 +33,36 @@ pub fn drain(records: &mut Records, request: &DrainRequest) -> Result<Outcome, A
     for subject in &resting {
         forget_move_failure(records, *subject);
     }
+    let has_local_snapshots = |vm: &&Resource| {
+        let is_kept = |volume: &Resource| volume.is_local() && volume.snapshots().is_some();
+        request.restart_with_snapshots && vm.goal() == Some(Goal::Run) && records.volumes_of(vm).any(is_kept)
+    };
+    let carried: Vec<_> = records.all(resting.clone()).filter(has_local_snapshots).map(|vm| vm.id).collect();
+    let running = records.checkpoint();
+    halt_for_carrying(records, &carried);
     let routes = match node.is_silent() {
         true if !resting.is_empty() => {
             vec![Route::new(resting, Err(format!("{} is unreachable", node.name)))]
         }
         _ => reroute(records, &resting, &node, false),
     };
+    // Only what will move is shut down.
+    let is_begun = request.stop_unmovable || routes.iter().all(|route| route.to.is_ok());
+    let will_move =
+        |vm: &Id| is_begun && routes.iter().any(|route| route.to.is_ok() && route.subjects.contains(vm));
+    let carried: Vec<_> = carried.into_iter().filter(will_move).collect();
+    records.go_back_to(running);
+    halt_for_carrying(records, &carried);
     let mut outcome = outcome_of(records, &under_way);
     outcome.moves.extend(planned_moves(records, &routes));
     outcome.changes.push(change);
     outcome.waiting.extend(node.foreign_guests_left().filter(|_| !request.ignore_foreign));
-    if request.stop_unmovable || routes.iter().all(|route| route.to.is_ok()) {
+    outcome.notes.extend(
+        records
+            .all(carried)
+            .map(|vm| format!("{vm} is shut down to move with its snapshots, and is then started again")),
+    );
+    if is_begun {
         let DrainRequest { stop_unmovable, ignore_foreign, timeout_seconds, bandwidth, .. } = *request;
         let drain = Drain {
             began: records.next_revision(),
@@ -58,6 +78,10 @@ pub fn drain(records: &mut Records, request: &DrainRequest) -> Result<Outcome, A
         }
     }
     Ok(outcome)
+}
+
+fn halt_for_carrying(records: &mut Records, vms: &[Id]) {
+    vms.iter().for_each(|vm| records.edit_relocation(*vm, |relocation| relocation.halt = Some(Halt::Carry)));
 }
 
 fn take_for_drain(records: &mut Records, node: Id, drain: &Drain, route: &Route) {

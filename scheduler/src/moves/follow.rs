@@ -117,6 +117,9 @@ pub fn tend_moves(records: &mut Records) {
 fn halt_still_applies(records: &Records, vm: &Resource, halt: Halt) -> bool {
     vm.node.and_then(|node| records.node(node)).is_some_and(|node| match halt {
         Halt::Drain => node.unschedulable,
+        Halt::Carry => {
+            vm.in_flight.is_some() || node.drain.as_ref().is_some_and(|drain| drain.failure.is_none())
+        }
         Halt::Taint => node.evicting_taints().any(|taint| tolerated_seconds(records, vm, taint).is_some()),
     })
 }

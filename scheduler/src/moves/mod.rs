@@ -13,6 +13,7 @@
 //!
 //! The *subject* of a move is a VM, or a local volume that no VM uses. Its *members* are itself, its volumes and its NICs.
 
+mod disks;
 mod drain;
 mod evict;
 mod follow;
@@ -23,6 +24,7 @@ mod migrate;
 mod route;
 mod stages;
 
+pub use disks::{begin_disk_move, drop_disk_moves, follow_disk_moves, move_volume};
 pub use drain::{drain, retry_moves, time_out_drain, undrained};
 pub use evict::{concede, evict, failover_after, is_failover_paused};
 pub use follow::{follow_moves, tend_moves};

@@ -143,13 +143,16 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
         ));
     }
     for volume in records.members(subject) {
+        if volume.disk_move().is_some() {
+            return Some(format!("{volume} is being moved; wait for that"));
+        }
         let Some(Snapshots { all, task }) = volume.snapshots() else { continue };
         if task.is_some_and(|task| !is_failover || task.verb == Verb::Revert) {
             return Some(format!("{volume} is busy with a snapshot"));
         }
         if subject.goal() == Some(Goal::Run) && volume.is_local() {
             let names = list(all.iter().map(|snapshot| &snapshot.name));
-            let remedy = "delete those, or stop the VM, which then moves with them";
+            let remedy = "delete those, or stop the VM, which then moves with them; a drain does that with --restart-with-snapshots";
             return Some(format!("a live copy of {volume} would lose its snapshots ({names}); {remedy}"));
         }
     }

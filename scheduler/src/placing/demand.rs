@@ -150,6 +150,9 @@ impl<'a> DemandBuilder<'a, '_> {
         {
             demand.images.push(image);
         }
+        if resource.disk_move().is_some() && matches!(self.purpose, Purpose::Apply(_)) {
+            demand.pins.extend(pin(self.records, resource));
+        }
         match (volume.location, self.purpose) {
             (Location::Share(share), _) => demand.shares.extend(self.share_need(share, demand.is_new)),
             (Location::Local, Purpose::Apply(_)) if resource.node.is_some() => {

@@ -13,7 +13,7 @@ use crate::records::{Node, Records, Resource};
 
 /// Both ends of a move work from the spec that it began with. Only a change of `status` can call it off.
 pub(super) fn check_movers(records: &Records, revisit: &Revisit) -> Result<(), String> {
-    for old in revisit.before.values().filter(|old| old.in_flight.is_some()) {
+    for old in revisit.before.values().filter(|old| old.in_flight.is_some() || old.disk_move().is_some()) {
         let Some(new) = records.resource(old.id) else { continue };
         let is_same_spec = match (old.vm(), new.vm()) {
             (Some(was), Some(is)) => was.equals_but_for_power(is),
@@ -29,6 +29,9 @@ pub(super) fn check_movers(records: &Records, revisit: &Revisit) -> Result<(), S
 pub fn check_at_rest(records: &Records, resource: &Resource) -> Result<(), String> {
     match resource.in_flight.and_then(|in_flight| records.node(in_flight.to)) {
         Some(to) => Err(format!("{resource} is on its way to {}; apply again when it is there", to.name)),
+        None if resource.disk_move().is_some() => {
+            Err(format!("{resource} is being moved; try again when that is done"))
+        }
         None if resource.task().is_some() => {
             Err(format!("{resource} is busy with a snapshot; apply again when that is done"))
         }

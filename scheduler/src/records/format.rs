@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{InFlightMove, Resource};
 use crate::clock::Timestamp;
 use crate::kinds::{
-    Body, Halt, LastMoveFailure, Lease, NicState, PolicyState, Relocation, RepositoryState, ShareState,
-    Snapshots, VmState, VolumeState,
+    Body, CopyOrigin, DiskMove, Halt, LastMoveFailure, Lease, NicState, PolicyState, Relocation,
+    RepositoryState, ShareState, Snapshots, VmState, VolumeState,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +51,12 @@ pub(super) struct StoredResource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     filed_as: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Box<CopyOrigin>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    disk_move: Option<Box<DiskMove>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    move_failure: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     repository: Option<Box<RepositoryState>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     policy: Option<PolicyState>,
@@ -80,6 +86,9 @@ impl From<StoredResource> for Resource {
                     may_be_gone: stored.is_doubted,
                     goes_to_trash: stored.goes_to_trash,
                     filed_as: stored.filed_as,
+                    origin: stored.origin,
+                    disk_move: stored.disk_move,
+                    move_failure: stored.move_failure,
                     relocation,
                 };
                 Body::Volume(volume, state)
@@ -147,6 +156,9 @@ impl From<Resource> for StoredResource {
             is_doubted: false,
             goes_to_trash: false,
             filed_as: None,
+            origin: None,
+            disk_move: None,
+            move_failure: None,
             repository: None,
             policy: None,
         };
@@ -168,6 +180,9 @@ impl From<Resource> for StoredResource {
                     goes_to_trash,
                     filed_as,
                     relocation: _,
+                    origin,
+                    disk_move,
+                    move_failure,
                 },
             ) => Self {
                 made: is_made,
@@ -177,6 +192,9 @@ impl From<Resource> for StoredResource {
                 is_doubted: may_be_gone,
                 goes_to_trash,
                 filed_as,
+                origin,
+                disk_move,
+                move_failure,
                 ..with_spec(Spec::Volume(volume))
             },
             Body::Nic(nic, NicState { lease }) => Self { lease, ..with_spec(Spec::Nic(nic)) },

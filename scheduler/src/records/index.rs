@@ -90,6 +90,12 @@ pub struct Index {
     pub open_jobs_of: Sets<Id, Id>,
     /// The resources with a halt or a setback.
     pub troubled: BTreeSet<Id>,
+    /// The volumes that are still to be made as copies.
+    pub unmade_copies: BTreeSet<Id>,
+    /// The volumes with a snapshot that is temporary, or is being copied.
+    pub lenders: BTreeSet<Id>,
+    /// A disk move → its volume.
+    pub disk_moves: HashMap<Id, Id>,
     pub reserved: HashMap<Id, Capacity>,
     /// A node → how many VMs are on it, or bound for it.
     vms: HashMap<Id, usize>,
@@ -180,12 +186,21 @@ impl Index {
             if let Some(node) = resource.node {
                 self.on_node.set(node, resource.id, present);
             }
-            if resource.halt().is_some() || resource.last_move_failure().is_some() {
-                if present {
-                    self.troubled.insert(resource.id)
+            let snapshots = resource.snapshots().into_iter().flat_map(|own| &own.all);
+            for (members, is_member) in [
+                (&mut self.troubled, resource.halt().is_some() || resource.last_move_failure().is_some()),
+                (&mut self.unmade_copies, resource.image_to_copy().is_some()),
+                (&mut self.lenders, snapshots.clone().any(|own| own.is_temporary || !own.readers.is_empty())),
+            ] {
+                if is_member && present {
+                    members.insert(resource.id)
                 } else {
-                    self.troubled.remove(&resource.id)
+                    is_member && members.remove(&resource.id)
                 };
+            }
+            if let Some(own) = resource.disk_move() {
+                set(&mut self.disk_moves, own.id, resource.id, present);
+                own.other.share().into_iter().for_each(|share| self.users.set(share, resource.id, present));
             }
         }
     }

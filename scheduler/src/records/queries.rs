@@ -170,6 +170,25 @@ impl Records {
         self.all(self.index.troubled.iter().copied())
     }
 
+    pub fn unmade_copies(&self) -> impl Iterator<Item = &Resource> {
+        self.all(self.index.unmade_copies.iter().copied())
+    }
+
+    /// The volumes with a snapshot that is temporary, or is being copied.
+    pub fn lenders(&self) -> impl Iterator<Item = Id> {
+        self.index.lenders.iter().copied()
+    }
+
+    pub fn volume_with_move(&self, disk_move: Id) -> Option<&Resource> {
+        self.resource(*self.index.disk_moves.get(&disk_move)?)
+    }
+
+    /// Such as `share "nas"`.
+    pub fn place_name(&self, location: hostler_model::kinds::Location) -> String {
+        let share = location.share().and_then(|share| self.resource(share));
+        share.map_or_else(|| "its node's own disk".to_owned(), ToString::to_string)
+    }
+
     pub fn moves(&self) -> impl Iterator<Item = &Arc<Move>> {
         self.moves.values()
     }

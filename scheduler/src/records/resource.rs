@@ -7,8 +7,10 @@ use std::net::Ipv4Addr;
 use hostler_model::assigned::{Goal, Ownership, Task};
 use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::fields::Secrets;
+use hostler_model::kinds::volume::VolumeImage;
 use hostler_model::kinds::{
-    BackupPolicy, Download, Kind, Network, Nic, Power, Repository, Share, Spec, SpecRef, Vm, Volume,
+    BackupPolicy, Download, Image, Kind, Location, Network, Nic, Power, Repository, Share, Spec, SpecRef, Vm,
+    Volume,
 };
 use hostler_model::node::Capacity;
 use hostler_model::value::{Creation, Id, Labels, Name};
@@ -20,8 +22,8 @@ use super::InFlightMove;
 use super::format::StoredResource;
 use crate::clock::Timestamp;
 use crate::kinds::{
-    Body, Halt, LastMoveFailure, Lease, NodeImpact, PolicyState, RepositoryState, Snapshots, VmState,
-    VolumeSnapshot, VolumeState,
+    Body, CopyOrigin, DiskMove, DiskMoveStage, Halt, LastMoveFailure, Lease, NodeImpact, PolicyState,
+    RepositoryState, Snapshots, VmState, VolumeSnapshot, VolumeState,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +170,27 @@ impl Resource {
         self.volume()?.location.share()
     }
 
+    /// The image of a volume that is still to be made as a copy of another.
+    pub fn image_to_copy(&self) -> Option<&VolumeImage> {
+        match &self.volume()?.image {
+            Some(Image::Volume(image)) if !self.is_made() && !self.deleting => Some(image),
+            _ => None,
+        }
+    }
+
+    pub fn copy_origin(&self) -> Option<&CopyOrigin> {
+        self.volume_state()?.origin.as_deref()
+    }
+
+    pub fn disk_move(&self) -> Option<&DiskMove> {
+        self.volume_state()?.disk_move.as_deref()
+    }
+
+    /// Where a disk move is taking the volume, while its outcome is open.
+    pub fn destination(&self) -> Option<Location> {
+        self.disk_move().filter(|own| own.stage != DiskMoveStage::Clearing).map(|own| own.other)
+    }
+
     /// Its node, and the one that it is on its way to.
     pub fn nodes(&self) -> impl Iterator<Item = Id> + use<> {
         self.node.into_iter().chain(self.in_flight.map(|in_flight| in_flight.to))
@@ -193,7 +216,11 @@ impl Resource {
             Body::Vm(vm, _) => {
                 Capacity { cpus: vm.hardware.vcpus.into(), memory: vm.hardware.memory, ..none }
             }
-            Body::Volume(volume, _) if volume.location.is_local() => Capacity { disk: volume.size, ..none },
+            Body::Volume(volume, _)
+                if volume.location.is_local() || self.destination() == Some(Location::Local) =>
+            {
+                Capacity { disk: volume.size, ..none }
+            }
             Body::Volume(..)
             | Body::Nic(..)
             | Body::Network(_)

@@ -121,6 +121,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::PowerChange>().gives::<Outcome>(),
         route("POST /v1/vms/{name}/upgrade", OPERATOR, vm::upgrade, "Give a VM the hardware of a new one, from its next start")
             .gives::<Outcome>(),
+        route("POST /v1/vms/{name}/clone", OPERATOR, vm::clone, "Make new VMs with copies of a VM's disks")
+            .takes::<wire::NewClone>().gives::<Outcome>(),
         route("POST /v1/vms/{name}/exec", OPERATOR, vm::exec, "Run a command in a VM through its guest's agent, and wait for it")
             .takes::<wire::Exec>().gives::<wire::ExecResult>(),
         route("GET /v1/vms/{name}/snapshots", VIEWER, vm::snapshots, "List a VM's snapshots, oldest first")
@@ -135,7 +137,10 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /v1/vms/{name}/vnc", OPERATOR, vm::vnc, "Reach a VM's VNC server").answers(Content::Stream),
         route("GET /v1/vms/{name}/logs", OPERATOR, vm::logs, "Read a VM's serial log")
             .query::<wire::LogOptions>().answers(Content::Stream),
-        route("GET /v1/volumes/{name}/export", OPERATOR, vm::export, "Fetch a volume's qcow2 file").answers(Content::Stream),
+        route("GET /v1/volumes/{name}/export", OPERATOR, vm::export, "Fetch a volume's qcow2 file")
+            .query::<wire::ExportOptions>().answers(Content::Stream),
+        route("POST /v1/volumes/{name}/move", OPERATOR, vm::move_volume, "Begin to move a volume to a share, or to its node's own disk")
+            .takes::<wire::VolumeMove>().gives::<Outcome>(),
         route("GET /v1/volumes/{name}/import", OPERATOR, vm::import, "Send the image that a volume waits for").answers(Content::Stream),
 
         route("GET /v1/backups", VIEWER, vm_backups::list, "List the backups of VMs, oldest first. A node reads them from each repository")

@@ -8,10 +8,11 @@ use axum::http::Uri;
 use axum::response::Response;
 use axum::{Extension, Json};
 use hostler_api::wire::{
-    ApiError, ErrorCode, Exec, ExecResult, NewSnapshot, Outcome, PowerChange, RevertOptions, SnapshotView,
-    StreamKind, Switch,
+    ApiError, ErrorCode, Exec, ExecResult, ExportOptions, NewClone, NewSnapshot, Outcome, PowerChange,
+    RevertOptions, SnapshotView, StreamKind, Switch, VolumeMove,
 };
 use hostler_model::assigned::Goal;
+use hostler_model::capability::Capability;
 use hostler_model::kinds::{Image, Kind};
 use hostler_model::value::{Name, Reference};
 
@@ -43,6 +44,30 @@ pub(super) async fn upgrade(service: State, who: Who, Path(vm): Path<String>) ->
     let vm = read_word(&vm)?;
     let job =
         service.state_thread.run(move |core| who.act(core, Command::Upgrade(&vm), as_one("upgrade", "")));
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn clone(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<Outcome> {
+    let (order, vm) = (read_json::<NewClone>(body).await?, read_word(&vm)?);
+    let job = service.state_thread.run(move |core| {
+        who.act(core, Command::Clone { vm: &vm, order: &order }, as_one("clone", format!("of vm/{vm}")))
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn move_volume(
+    service: State,
+    who: Who,
+    Path(volume): Path<String>,
+    body: Body,
+) -> Reply<Outcome> {
+    let (order, volume) = (read_json::<VolumeMove>(body).await?, read_word(&volume)?);
+    let to =
+        order.share.as_ref().map_or("to its node's own disk".to_owned(), |share| format!("to share/{share}"));
+    let tell = if order.cancel { as_one("cancel", String::new()) } else { as_one("move", to) };
+    let job = service
+        .state_thread
+        .run(move |core| who.act(core, Command::MoveVolume { volume: &volume, order: &order }, tell));
     Ok(Json(job.await?))
 }
 
@@ -233,18 +258,28 @@ pub(super) async fn export(
     Path(volume): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let stream = |cluster: &Cluster, volume: &Resource, node: &Node| match cluster
-        .users_of(volume.id)
-        .find(|vm| vm.goal() == Some(Goal::Run))
-    {
-        Some(vm) => Err(format!("is in use by {vm}; stop that, or take the volume out of it")),
-        None => {
-            let found = locate_volume(cluster, volume, node)
-                .filter(|(volume, _)| volume.made && !volume.erase && volume.task.is_none());
-            found
-                .map(|(volume, share)| StreamKind::Export { volume: Box::new(volume), share })
-                .ok_or_else(|| "is not ready; see `hostler get volumes`".to_owned())
-        }
+    let ExportOptions { snapshot } = read_query(request.uri())?;
+    let stream = move |cluster: &Cluster, volume: &Resource, node: &Node| {
+        let user = cluster.users_of(volume.id).find(|vm| vm.goal() == Some(Goal::Run));
+        let snapshot = match (snapshot, user) {
+            (None, None) => None,
+            (None, Some(vm)) => {
+                return Err(format!("is in use by {vm}; export a snapshot of it, or stop that"));
+            }
+            (Some(_), _) if !node.facts.capabilities.contains(Capability::Copies) => {
+                return Err(format!("is on {}, whose agent is too old to export a snapshot", node.name));
+            }
+            (Some(name), _) => {
+                let mut all = volume.snapshots().into_iter().flat_map(|own| &own.all);
+                let found = all.find(|own| own.name == name && own.is_taken);
+                Some(found.ok_or_else(|| format!("has no snapshot \"{name}\""))?.tag)
+            }
+        };
+        let is_at_rest = volume.task().is_none() && volume.destination().is_none();
+        let found = locate_volume(cluster, volume, node)
+            .filter(|(volume, _)| volume.made && !volume.erase && is_at_rest);
+        let (volume, share) = found.ok_or("is not ready; see `hostler get volumes`")?;
+        Ok(StreamKind::Export { volume: Box::new(volume), share, snapshot })
     };
     call(service, (Kind::Volume, volume), request, "export", Box::new(stream)).await
 }

@@ -219,7 +219,8 @@ impl Viewer<'_> {
                     backups: self.backups_of(resource).into_iter().map(|standing| standing.view).collect(),
                 }
             }
-            Body::Volume(volume, _) => Detail::Volume {
+            Body::Volume(volume, state) => Detail::Volume {
+                move_failure: state.move_failure.clone(),
                 node: node.filter(|_| resource.is_local()),
                 share: volume.location.share().map(|share| self.name_of(share)),
                 vm: vm(),

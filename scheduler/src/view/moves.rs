@@ -8,7 +8,7 @@ use hostler_model::value::{ByteSize, Id};
 use super::Viewer;
 use super::summary::Summary;
 use crate::assignment::tolerated_seconds;
-use crate::kinds::Halt;
+use crate::kinds::{DiskMoveStage, Halt};
 use crate::moves::{failover_after, is_failover_paused, is_split_from_group, moves_on_its_own};
 use crate::records::{Cause, Move, Node, Resource, Stage};
 
@@ -27,6 +27,24 @@ const DOUBTED: &str = "it is kept down, since its disks may be out of date; see 
 impl Viewer<'_> {
     pub(super) fn is_paused(&self) -> bool {
         *self.paused.get_or_init(|| is_failover_paused(self.records))
+    }
+
+    /// What a volume's node says of its disk move.
+    fn disk_move_message(&self, volume: &Resource, node: &Node) -> Option<String> {
+        let own = volume.disk_move()?;
+        let detail = match self.liveness.report(node.id).and_then(|report| report.moves.get(&own.id)) {
+            Some(MoveStatus::Working(why)) if !why.is_empty() => format!(": {why}"),
+            Some(MoveStatus::Sending { done, total }) if *total > 0 => {
+                format!(": {} of {}", ByteSize(*done).human(), ByteSize(*total).human())
+            }
+            _ => String::new(),
+        };
+        let place = self.records.place_name(own.other);
+        Some(match own.stage {
+            DiskMoveStage::Copying => format!("moving to {place}{detail}"),
+            DiskMoveStage::Cancelling => format!("calling off its move to {place}{detail}"),
+            DiskMoveStage::Clearing => format!("erasing the file that its move has left on {place}{detail}"),
+        })
     }
 
     fn said(&self, node: Id, migration: &Move) -> Option<&MoveStatus> {
@@ -71,6 +89,10 @@ impl Viewer<'_> {
 
     pub(super) fn with_moves(&self, resource: &Resource, summary: Summary) -> Summary {
         let Some(node) = resource.node.and_then(|node| self.records.node(node)) else { return summary };
+        if let Some(message) = self.disk_move_message(resource, node) {
+            let phase = if node.is_silent() { summary.phase } else { Phase::Migrating };
+            return Summary { phase, message, settled: false, ..summary };
+        }
         let why = || resource.last_move_failure().map(|last_move_failure| last_move_failure.why.as_str());
         if let Some((migration, transit)) = self.records.migration_of(resource).zip(self.transit(resource)) {
             let is_migrating =

@@ -7,7 +7,7 @@ use hostler_api::wire::{
     ApiError, ApplyOptions, Deletion, DrainRequest, Erasure, ErrorCode, JoinRequest, Migration, MoveStatus,
     NewToken, NodeEdit, Outcome, Plan, PlanOptions, Report, State, Status, Target,
 };
-use hostler_model::assigned::{Assignment, Duty, Goal, ShareDuty};
+use hostler_model::assigned::{Assignment, DiskDuty, Duty, Goal, ShareDuty};
 use hostler_model::capability::Capabilities;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::request::RequestFile;
@@ -248,6 +248,7 @@ impl Rig {
         self.execute(Command::Drain(&DrainRequest {
             node,
             stop_unmovable,
+            restart_with_snapshots: false,
             ignore_foreign: false,
             timeout_seconds: None,
             bandwidth: None,
@@ -389,6 +390,11 @@ impl Rig {
         };
         report.moves =
             assignment.moves.iter().map(|migration| (migration.id, obey(&migration.duty))).collect();
+        report.moves.extend(assignment.disk_moves.iter().map(|own| match own.duty {
+            DiskDuty::Copy => (own.id, MoveStatus::HandedOver),
+            DiskDuty::Abort => (own.id, MoveStatus::Aborted("it was cancelled".to_owned())),
+            DiskDuty::Clear => (own.id, MoveStatus::Cleared),
+        }));
         report
     }
 

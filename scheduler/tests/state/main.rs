@@ -4,7 +4,9 @@
 mod addresses;
 mod brute_force;
 mod capabilities;
+mod copies;
 mod deletion;
+mod disk_moves;
 mod filters;
 mod hardware;
 mod harness;

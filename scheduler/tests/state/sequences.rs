@@ -162,6 +162,10 @@ proptest! {
             }
         }
 
+        // A volume that is being moved cannot be deleted.
+        if resources(&rig).iter().any(|resource| resource.disk_move().is_some()) {
+            rig.settle();
+        }
         let requests: Vec<_> = rig.cluster.requests().map(|request| format!("request/{}", request.id)).collect();
         rig.delete(&requests.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
         rig.settle();

@@ -42,7 +42,7 @@ fn snapshot(rig: &mut Rig, verb: Verb, name: &str) -> Result<Outcome, ApiError> 
 }
 
 /// `speaker` says that hv1's tasks have ended so.
-fn end_tasks(rig: &mut Rig, speaker: &str, failure: Option<&str>) {
+pub fn end_tasks(rig: &mut Rig, speaker: &str, failure: Option<&str>) {
     let mut report = rig.obedient_report(speaker);
     let tasks =
         rig.assignment("hv1").volumes.into_iter().filter_map(|volume| Some((volume.id, volume.task?)));

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use hostler_api::wire::{Call, JobStatus, StreamKind};
 use hostler_client::{Client, Stream};
 use hostler_drivers::Fault;
+use hostler_drivers::volume::Pool;
 use hostler_model::jobs::Job;
 use hostler_model::value::Id;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -97,7 +98,15 @@ impl Calls {
             StreamKind::Vnc { vm, creation } => {
                 vnc(&caller, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
             }
-            StreamKind::Export { volume, share } => volume::export(&caller, &services, *volume, share).await,
+            StreamKind::Export { volume, share, snapshot } => {
+                let setup = &services.setup;
+                let pool =
+                    share.map_or_else(|| setup.local_pool(), |share| Pool::on_share(&share, setup.account));
+                match snapshot {
+                    None => volume::export(&caller, &services, pool, *volume).await,
+                    Some(tag) => volume::export_snapshot(&caller, &services, pool, *volume, tag).await,
+                }
+            }
             StreamKind::Import { checksum } => volume::import(&caller, &services, &checksum).await,
             StreamKind::Query { job } => caller.reply_with(self.query(*job)).await,
             StreamKind::Exec { vm, creation, exec } => match self.commands.try_acquire() {

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 
 use hostler_api::parcel::{self, Header, Sink, Verdict};
 use hostler_drivers::Fault;
-use hostler_drivers::volume::Pool;
-use hostler_model::assigned::{Share, Volume};
+use hostler_drivers::volume::{Pool, snapshot_name};
+use hostler_model::assigned::Volume;
 use hostler_model::kinds::Checksum;
 use hostler_model::value::ByteSize;
 use tokio::io::AsyncWriteExt;
@@ -21,11 +21,9 @@ use crate::threads::blocking;
 pub(super) async fn export(
     caller: &Caller,
     services: &Services,
+    pool: Pool,
     volume: Volume,
-    share: Option<Share>,
 ) -> Result<(), Fault> {
-    let pool = share
-        .map_or_else(|| services.setup.local_pool(), |share| Pool::on_share(&share, services.setup.account));
     let look = async || {
         let (pool, volume) = (pool.clone(), volume.clone());
         blocking(move || {
@@ -52,6 +50,33 @@ pub(super) async fn export(
             Ok((_, after)) if after == before => Ok(sum),
             _ => Err("the volume was used meanwhile; keep its VM stopped, and export it again".to_owned()),
         };
+        parcel::say(&mut stream, &verdict).await?;
+        stream.shutdown().await
+    };
+    drop(send.await);
+    Ok(())
+}
+
+/// The snapshot is first written to a file of its own in the cache, since its length has to be sent first.
+pub(super) async fn export_snapshot(
+    caller: &Caller,
+    services: &Services,
+    pool: Pool,
+    volume: Volume,
+    tag: u64,
+) -> Result<(), Fault> {
+    let (of_pool, of_volume) = (pool.clone(), volume.clone());
+    let (mut file, draft) =
+        new_draft(&services.images.cache, blocking(move || of_pool.allocated(&of_volume)).await?, 0o600)?;
+    std::os::unix::fs::chown(&draft, Some(services.setup.account.uid.as_raw()), None)
+        .map_err(Fault::passing)?;
+    let mut stream = caller.open().await?;
+    let extracted = blocking(move || pool.extract(&volume, &snapshot_name(tag), &draft)).await;
+    let send = async {
+        let length = if extracted.is_ok() { file.metadata().await?.len() } else { 0 };
+        parcel::say(&mut stream, &Header { length }).await?;
+        let sum = parcel::copy(&mut file, Sink::Plain(&mut stream), length, |_| Ok(())).await?;
+        let verdict: Verdict = extracted.map(|()| sum).map_err(|fault| fault.message);
         parcel::say(&mut stream, &verdict).await?;
         stream.shutdown().await
     };

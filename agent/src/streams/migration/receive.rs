@@ -26,13 +26,29 @@ use super::wire::{
     self, Answer, CHUNK, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
 };
 use super::{MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
-use crate::plan::Arrival;
+use crate::plan::{Arrival, Lent};
 use crate::services::Services;
 use crate::stored::make_vm_folder;
 use crate::threads::blocking;
 
 /// The node's address, and what it expects there.
-pub type Arrivals = (Option<IpAddr>, BTreeMap<Id, Arrival>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Arrivals {
+    pub address: Option<IpAddr>,
+    pub moves: BTreeMap<Id, Arrival>,
+    /// By volume and tag, the snapshots that other nodes will ask for.
+    pub lent: BTreeMap<(Id, u64), Lent>,
+}
+
+impl Arrivals {
+    /// The keys of the nodes that may connect.
+    fn peers(&self) -> impl Iterator<Item = &String> {
+        self.moves
+            .values()
+            .map(|arrival| &arrival.key)
+            .chain(self.lent.values().flat_map(|lent| &lent.readers))
+    }
+}
 
 /// More connections than this at once wait in the kernel.
 const CONNECTIONS: usize = 512;
@@ -44,7 +60,9 @@ impl Migrations {
         let mut connections = JoinSet::new();
         let mut before = BTreeMap::<Id, Arrival>::new();
         loop {
-            let (address, arrivals) = wanted.borrow_and_update().clone();
+            let expected = wanted.borrow_and_update().clone();
+            let (address, arrivals, is_idle) =
+                (expected.address, &expected.moves, expected.peers().next().is_none());
             for (_, over) in before.iter().filter(|(migration, _)| !arrivals.contains_key(migration)) {
                 if let Some((vm, _)) = &over.vm {
                     let Sockets { memory, disks } = Sockets::of(*vm, over.epoch);
@@ -52,17 +70,12 @@ impl Migrations {
                     drop(fs::remove_file(disks));
                 }
             }
-            listener.take_if(|open| {
-                arrivals.is_empty() || open.local_addr().ok().map(|bound| bound.ip()) != address
-            });
-            let acceptor = if arrivals.is_empty() {
-                Ok(None)
-            } else {
-                open(&self, address, &arrivals, &mut listener).await.map(Some)
-            };
+            listener.take_if(|open| is_idle || open.local_addr().ok().map(|bound| bound.ip()) != address);
+            let acceptor =
+                if is_idle { Ok(None) } else { open(&self, &expected, &mut listener).await.map(Some) };
             let ready = acceptor.as_ref().map(|_| arrivals.keys().copied().collect()).map_err(Fault::clone);
             self.events.send(MigrationEvent::Listening(ready));
-            before = arrivals;
+            before = expected.moves;
             loop {
                 let has_room = connections.len() < CONNECTIONS;
                 let accept = async {
@@ -93,12 +106,12 @@ impl Migrations {
 
 async fn open(
     migrations: &Migrations,
-    address: Option<IpAddr>,
-    arrivals: &BTreeMap<Id, Arrival>,
+    expected: &Arrivals,
     listener: &mut Option<TcpListener>,
 ) -> Result<TlsAcceptor, Fault> {
-    let address =
-        address.ok_or_else(|| Fault::passing("the node has no address; set `address` in agent.toml"))?;
+    let address = expected
+        .address
+        .ok_or_else(|| Fault::passing("the node has no address; set `address` in agent.toml"))?;
     let address = SocketAddr::new(address, migrations.services.config.migration_port.get());
     if listener.is_none() {
         let taken = |error| {
@@ -108,7 +121,7 @@ async fn open(
         };
         *listener = Some(TcpListener::bind(address).await.map_err(taken)?);
     }
-    let peers = arrivals.values().filter_map(|arrival| arrival.key.parse().ok()).collect();
+    let peers = expected.peers().filter_map(|key| key.parse().ok()).collect();
     let config = tls::peer::server_config(&migrations.certificate, &migrations.key, peers);
     Ok(Arc::new(config.map_err(Fault::passing)?).into())
 }
@@ -125,8 +138,22 @@ async fn answer(
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let key =
         certificate.and_then(|certificate| Identity::from_der(certificate)).map(|peer| peer.key.to_string());
+    if let Purpose::Outline { tag } | Purpose::Snapshot { tag } = purpose {
+        let is_reader = |lent: &&Lent| key.as_ref().is_some_and(|key| lent.readers.contains(key));
+        let Some(lent) = wanted.borrow().lent.get(&(migration, tag)).filter(is_reader).cloned() else {
+            return wire::say(
+                &mut stream,
+                &Answer::<()>::Err("the node of its original does not expect it".to_owned()),
+            )
+            .await;
+        };
+        return tokio::select! {
+            served = super::copy::lend(stream, purpose, lent, migrations.services.clone()) => served,
+            _ = wanted.wait_for(|expected| !expected.lent.contains_key(&(migration, tag))) => Ok(()),
+        };
+    }
     let arrival =
-        wanted.borrow().1.get(&migration).filter(|arrival| Some(&arrival.key) == key.as_ref()).cloned();
+        wanted.borrow().moves.get(&migration).filter(|arrival| Some(&arrival.key) == key.as_ref()).cloned();
     let Some(arrival) = arrival else {
         return wire::say(&mut stream, &Answer::<()>::Err("the destination does not expect it".to_owned()))
             .await;
@@ -137,7 +164,7 @@ async fn answer(
     }
     tokio::select! {
         served = serve(stream, purpose, arrival, migrations.services.clone()) => served,
-        _ = wanted.wait_for(|(_, arrivals)| !arrivals.contains_key(&migration)) => Ok(()),
+        _ = wanted.wait_for(|expected| !expected.moves.contains_key(&migration)) => Ok(()),
     }
 }
 

@@ -24,18 +24,19 @@ use super::wire::{
 use super::{CONTROL_FOLDER, MigrationEvent, Migrations, give_to_qemu, make_socket_folders};
 use crate::freeze::await_thaw;
 use crate::plan::{Peer, Transfer};
+use crate::services::Services;
 use crate::threads::blocking;
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
-struct PeerConnector {
+pub(super) struct PeerConnector {
     peer: Peer,
     connector: TlsConnector,
 }
 
 impl PeerConnector {
-    fn new(peer: &Peer, own: &Migrations) -> Result<Self, Fault> {
+    pub(super) fn new(peer: &Peer, own: &Migrations) -> Result<Self, Fault> {
         let config =
             tls::peer::client_config(&own.certificate, &own.key, peer.key.parse().map_err(Fault::passing)?);
         Ok(Self { peer: peer.clone(), connector: Arc::new(config.map_err(Fault::passing)?).into() })
@@ -61,7 +62,16 @@ impl PeerConnector {
         .await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, purpose: Purpose) -> Result<T, Fault> {
+    /// Returns the connection once the peer has agreed.
+    pub(super) async fn open(&self, purpose: Purpose) -> Result<TlsStream<TcpStream>, Fault> {
+        let opening = async {
+            let mut stream = self.call(purpose).await?;
+            Ok(wire::hear::<Answer<()>>(&mut stream).await?.map(|()| stream))
+        };
+        in_time(PEER_TIMEOUT * 2, opening).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(&self, purpose: Purpose) -> Result<T, Fault> {
         let asking = async { wire::hear::<Answer<T>>(&mut self.call(purpose).await?).await };
         in_time(PEER_TIMEOUT * 2, asking).await.map_err(|error| self.broken(&error))?.map_err(Fault::passing)
     }
@@ -100,7 +110,22 @@ struct Sender<'a> {
 }
 
 /// A listener whose socket is removed when it is dropped.
-struct SocketListener(UnixListener, PathBuf);
+pub(super) struct SocketListener(pub UnixListener, PathBuf);
+
+impl SocketListener {
+    /// QEMU's user may connect to it, unless it is in the folder that only root reaches.
+    pub(super) fn bind(services: &Services, path: &Path) -> Result<Self, Fault> {
+        let bind = || {
+            let listener = Self(UnixListener::bind(path)?, path.to_owned());
+            if path.starts_with(CONTROL_FOLDER) {
+                Ok(listener)
+            } else {
+                give_to_qemu(services, path).map(|()| listener)
+            }
+        };
+        bind().map_err(|error| Fault::passing(format!("cannot listen on {}: {error}", path.display())))
+    }
+}
 
 impl Drop for SocketListener {
     fn drop(&mut self) {
@@ -190,16 +215,7 @@ impl Sender<'_> {
             (memory, Purpose::Memory),
             (disks, Purpose::Disks),
         ] {
-            let open = || {
-                let listener = SocketListener(UnixListener::bind(&path)?, path.clone());
-                if purpose == Purpose::Libvirt {
-                    Ok(listener)
-                } else {
-                    give_to_qemu(&services, &path).map(|()| listener)
-                }
-            };
-            let listener = open()
-                .map_err(|error| Fault::passing(format!("cannot listen on {}: {error}", path.display())))?;
+            let listener = SocketListener::bind(&services, &path)?;
             let throttle = if purpose == Purpose::Libvirt {
                 Arc::new(Throttle::new(None))
             } else {

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 pub const CHUNK: usize = 256 << 10;
 /// A peer that acknowledges nothing for this long is taken for gone.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(15);
-const LONGEST_MESSAGE: u32 = 1 << 20;
+const LONGEST_MESSAGE: u32 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
@@ -45,6 +45,13 @@ pub enum Purpose {
         length: u64,
     },
     Handover,
+    /// These two ask for a snapshot of the volume whose id stands for the move's. The second is answered, and NBD follows.
+    Outline {
+        tag: u64,
+    },
+    Snapshot {
+        tag: u64,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

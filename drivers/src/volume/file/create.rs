@@ -61,7 +61,7 @@ impl Folder {
         Ok((draft, file))
     }
 
-    fn publish(&self, volume: &Volume, draft: &Path, file: &File) -> Result<(), Fault> {
+    pub(super) fn publish(&self, volume: &Volume, draft: &Path, file: &File) -> Result<(), Fault> {
         let path = self.path_of(volume);
         let publish = || {
             file.sync_all()?;

@@ -3,6 +3,7 @@
 //! A stored volume is always opened as qcow2, so nothing that a guest writes is ever read as a header.
 
 mod bitmaps;
+mod copy;
 mod create;
 mod from_image;
 mod inspect;
@@ -21,11 +22,12 @@ use hostler_model::assigned::Volume;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
+pub use copy::Snapshot;
 pub use inspect::{check_whole, cut_short, has_boot_signature, inspect_local, inspect_shared};
 pub use lock::{is_being_written, is_locked};
 pub use qemu_img::output_of;
 pub use reserve::{is_out_of_room, room, room_for};
-pub use serve::Served;
+pub use serve::{Served, Server};
 
 use super::mounts::Mount;
 use super::{Account, DiskSource, Stored, Survey};

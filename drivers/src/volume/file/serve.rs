@@ -5,13 +5,14 @@ use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_model::assigned::Volume;
 use nix::sys::socket::{setsockopt, sockopt};
 
+use super::copy::snapshot_options;
 use super::{Folder, failed};
 use crate::{Fault, Nbd};
 
@@ -24,7 +25,8 @@ pub struct Served {
     server: Server,
 }
 
-struct Server(Child);
+/// Dropping it ends the server.
+pub struct Server(Child);
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -60,6 +62,17 @@ impl Folder {
         self.serve_file(&path, &["--read-only"], bitmap, workspace)
     }
 
+    /// Serves a snapshot to the one socket that it returns, and takes no lock. The server ends when that socket closes.
+    pub fn serve_snapshot(
+        &self,
+        volume: &Volume,
+        name: &str,
+        workspace: &Path,
+    ) -> Result<(UnixStream, Server), Fault> {
+        let mut command = self.account.command("qemu-nbd");
+        start(command.arg("--read-only").args(snapshot_options(&self.path_of(volume), name)), workspace)
+    }
+
     pub(super) fn serve_file(
         &self,
         file: &Path,
@@ -67,33 +80,10 @@ impl Folder {
         bitmap: Option<&str>,
         workspace: &Path,
     ) -> Result<Served, Fault> {
-        // The socket is reached through /proc, since its address holds only a short path.
-        let name = format!("{}.sock", uuid::Uuid::new_v4().simple());
-        let folder = File::open(workspace).map_err(failed("open", workspace))?;
         let mut command = self.account.command("setpriv");
         command.args(["--pdeathsig", "KILL", "qemu-nbd", "--format=qcow2"]).args(options);
-        command
-            .arg(format!("--socket=/proc/self/cwd/{name}"))
-            .args(bitmap.map(|name| format!("--bitmap={name}")));
-        command
-            .arg(file)
-            .current_dir(workspace)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped());
-        let mut server =
-            Server(command.spawn().map_err(|error| Fault::passing(format!("cannot run qemu-nbd: {error}")))?);
-        let socket = loop {
-            match UnixStream::connect(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())) {
-                Ok(socket) => break socket,
-                Err(_) if server.0.try_wait().map_err(Fault::passing)?.is_some() => {
-                    return Err(server.last_words());
-                }
-                Err(_) => std::thread::sleep(POLL),
-            }
-        };
-        // A whole block then fits in the socket, and the server is woken less often. Only root may ask for this much.
-        let _ = setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER);
+        command.args(bitmap.map(|name| format!("--bitmap={name}"))).arg(file);
+        let (socket, mut server) = start(&mut command, workspace)?;
         match Nbd::open(socket, "", bitmap) {
             Ok(nbd) => Ok(Served { nbd: Arc::new(nbd), server }),
             Err(error) => {
@@ -102,4 +92,31 @@ impl Folder {
             }
         }
     }
+}
+
+/// Runs a `qemu-nbd` with a socket in `workspace`, and connects to that.
+fn start(command: &mut Command, workspace: &Path) -> Result<(UnixStream, Server), Fault> {
+    // The socket is reached through /proc, since its address holds only a short path.
+    let name = format!("{}.sock", uuid::Uuid::new_v4().simple());
+    let folder = File::open(workspace).map_err(failed("open", workspace))?;
+    command
+        .arg(format!("--socket=/proc/self/cwd/{name}"))
+        .current_dir(workspace)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let mut server =
+        Server(command.spawn().map_err(|error| Fault::passing(format!("cannot run qemu-nbd: {error}")))?);
+    let socket = loop {
+        match UnixStream::connect(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())) {
+            Ok(socket) => break socket,
+            Err(_) if server.0.try_wait().map_err(Fault::passing)?.is_some() => {
+                return Err(server.last_words());
+            }
+            Err(_) => std::thread::sleep(POLL),
+        }
+    };
+    // A whole block then fits in the socket, and the server is woken less often. Only root may ask for this much.
+    let _ = setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER);
+    Ok((socket, server))
 }

@@ -107,7 +107,9 @@ impl ImageFolders {
             }
             kinds::Image::Named(name) => self.named.iter().map(|folder| folder.join(name)).collect(),
             kinds::Image::Url(download) => vec![self.cache.join(download.checksum.file_name())],
-            kinds::Image::Backup(_) => return Err(Fault::lasting(format!("{image} is no file"))),
+            kinds::Image::Backup(_) | kinds::Image::Volume(_) => {
+                return Err(Fault::lasting(format!("{image} is no file")));
+            }
         };
         for path in paths {
             // Without O_NONBLOCK, opening a FIFO would wait for ever.
@@ -127,7 +129,7 @@ impl ImageFolders {
                     "the image {name} is not in this node's image folders ({folders}); {remedy}"
                 ))
             }
-            kinds::Image::Url(_) | kinds::Image::Backup(_) => {
+            kinds::Image::Url(_) | kinds::Image::Backup(_) | kinds::Image::Volume(_) => {
                 Fault::passing(format!("the image {image} has left the node's cache"))
             }
         })

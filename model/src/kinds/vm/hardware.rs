@@ -324,7 +324,9 @@ fn cdrom(node: &Node) -> Result<Image> {
     match volume::read_image(node)? {
         Image::Url(download) if download.is_upload() => Err(node
             .problem("a CD-ROM cannot be uploaded; give its `url`, or its name in the nodes' image folders")),
-        Image::Backup(_) => Err(node.problem("a backup holds disks, and no CD-ROM; list it under `volumes`")),
+        Image::Backup(_) | Image::Volume(_) => {
+            Err(node.problem("this is a disk, and no CD-ROM; list it under `volumes`"))
+        }
         Image::Named(name) if DISK_SUFFIXES.iter().any(|suffix| name.to_lowercase().ends_with(suffix)) => {
             Err(node.problem(format!(
                 "{} is a disk, and no ISO; give it as the `image` of a volume",

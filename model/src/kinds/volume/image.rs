@@ -20,7 +20,22 @@ pub enum Image {
     Named(String),
     Url(Download),
     Backup(Box<BackupImage>),
+    Volume(Box<VolumeImage>),
 }
+
+/// Another volume of the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeImage {
+    pub volume: Name,
+    /// Without one, the volume is copied as it is when the copy is placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Name>,
+}
+
+pub(super) const VOLUME_KEYS: Table = keys_of!(VolumeImage {
+    volume: [field("volume", Text, "The volume to copy, on whichever node it is.").required()],
+    snapshot: [field("snapshot", Text, "One of its snapshots. The default is its present state.")],
+});
 
 /// One disk of a VM's backup.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,12 +62,12 @@ impl Image {
         }
     }
 
-    /// What a node calls the file, in an image folder or in its cache. A disk of a backup is no file.
+    /// What a node calls the file, in an image folder or in its cache. Any other image is no file.
     pub fn file_name(&self) -> Option<String> {
         match self {
             Self::Named(name) => Some(name.clone()),
             Self::Url(download) => Some(download.checksum.file_name()),
-            Self::Backup(_) => None,
+            Self::Backup(_) | Self::Volume(_) => None,
         }
     }
 
@@ -70,6 +85,7 @@ impl fmt::Display for Image {
             Self::Named(name) => f.write_str(name),
             Self::Url(download) => download.fmt(f),
             Self::Backup(image) => write!(f, "backup {:.8}", image.backup),
+            Self::Volume(image) => write!(f, "volume \"{}\"", image.volume),
         }
     }
 }
@@ -78,7 +94,7 @@ impl Written for Image {
     fn written(&self, secrets: Secrets) -> Value {
         match self {
             Self::Url(download) => download.written(secrets),
-            Self::Named(_) | Self::Backup(_) => json!(self),
+            Self::Named(_) | Self::Backup(_) | Self::Volume(_) => json!(self),
         }
     }
 }
@@ -97,7 +113,9 @@ pub(crate) fn read(node: &Node) -> Result<Image> {
         }
         return Ok(Image::Named(name));
     }
-    if node.entries()?.iter().any(|entry| fold(&entry.key) == "backup") {
+    let entries = node.entries()?;
+    let has = |keys: &[&str]| entries.iter().any(|entry| keys.contains(&fold(&entry.key).as_str()));
+    if has(&["backup", "repository"]) {
         let fields = Fields::of(node, "image", &[BACKUP_KEYS])?;
         let backup = fields.need("backup")?;
         return Ok(Image::Backup(Box::new(BackupImage {
@@ -105,6 +123,11 @@ pub(crate) fn read(node: &Node) -> Result<Image> {
             backup: parse_backup_id(backup.text()?).map_err(|invalid| backup.problem(invalid))?,
             volume: fields.need("volume")?.parse()?,
         })));
+    }
+    if has(&["volume", "snapshot"]) {
+        let fields = Fields::of(node, "image", &[VOLUME_KEYS])?;
+        let (volume, snapshot) = (fields.need("volume")?.parse()?, fields.read("snapshot", Node::parse)?);
+        return Ok(Image::Volume(Box::new(VolumeImage { volume, snapshot })));
     }
     download::read(node).map(Image::Url)
 }

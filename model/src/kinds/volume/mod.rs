@@ -14,7 +14,7 @@ pub use checksum::{Checksum, ChecksumLine};
 pub(super) use download::KEYS as DOWNLOAD_KEYS;
 pub use download::{Download, Login, public_url};
 pub(super) use image::read as read_image;
-pub use image::{BackupImage, Image};
+pub use image::{BackupImage, Image, VolumeImage};
 pub use location::Location;
 pub(crate) use location::as_share;
 
@@ -48,8 +48,8 @@ pub(crate) const KEYS: Table = keys_of!(Volume {
     size: [field("size", Size, "What the guest sees. The file grows as it is written.").required()],
     image: [field(
         "image",
-        Either(&[Text, Map(&[download::KEYS]), Map(&[image::BACKUP_KEYS])]),
-        "A file name in the node's image folders, a URL and its checksum, or a disk of a backup.",
+        Either(&[Text, Map(&[download::KEYS]), Map(&[image::BACKUP_KEYS]), Map(&[image::VOLUME_KEYS])]),
+        "A file name in the node's image folders, a URL and its checksum, a disk of a backup, or another volume.",
     )],
     protect: [field("protect", Flag, "Refuses deletion, and a revert to a snapshot.")],
     iops: [field("iops", Integer, "The most reads and writes in a second. The default is no limit.")],
@@ -125,7 +125,7 @@ impl Volume {
     pub fn download(&self) -> Option<&Download> {
         match &self.image {
             Some(Image::Url(download)) if !download.is_upload() => Some(download),
-            Some(Image::Url(_) | Image::Named(_) | Image::Backup(_)) | None => None,
+            Some(Image::Url(_) | Image::Named(_) | Image::Backup(_) | Image::Volume(_)) | None => None,
         }
     }
 
@@ -163,6 +163,7 @@ impl Volume {
         let Self { location: Location::Local | Location::Share(_), size: _, image, protect: _, iops } = self;
         Capability::Backups.when(matches!(image, Some(Image::Backup(_))))
             | Capability::Guests.when(iops.is_some())
+            | Capability::Copies.when(matches!(image, Some(Image::Volume(_))))
             | self.download().map_or(Capabilities::NONE, Download::capabilities)
     }
 }

@@ -267,7 +267,18 @@ fn identity(fields: &Fields<'_>, r#type: Type) -> Result<Resource> {
     let labels = fields.read("labels", Node::labels)?.unwrap_or_default();
     let former_names = fields.list("renamed_from", limits::FORMER_NAMES)?;
     let renamed_from = former_names.iter().map(Node::parse).collect::<Result<_>>()?;
-    Ok(Resource { id, name, renamed_from, r#type, labels, spec: None, attachments: Vec::new() })
+    let type_is_default = r#type == Type::FileVolume
+        && fields.read("type", Node::text)?.is_none_or(|word| word.parse::<Kind>().is_ok());
+    Ok(Resource {
+        id,
+        name,
+        renamed_from,
+        r#type,
+        type_is_default,
+        labels,
+        spec: None,
+        attachments: Vec::new(),
+    })
 }
 
 fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {

@@ -34,8 +34,6 @@ impl Application<'_> {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let mut spec = self.resolved(position, stated, spec, before.as_deref())?;
-        let objection = |(field, message): Objection| self.invalid(position, field, message);
-
         let owner = self.request.id.clone();
         let Some(old) = before else {
             let id = stated.id.unwrap_or_else(|| Id::from_random(context.random.random()));
@@ -52,6 +50,16 @@ impl Application<'_> {
 
         let name = stated.name.clone().unwrap_or_else(|| old.name.clone());
         outcome.notes.extend(old.body.keep_unstated(&mut spec).map(|note| format!("{old} {note}")));
+        if let (Spec::Volume(new), Some(was)) = (&mut spec, old.volume()) {
+            let is_owned = self.owns(&old) || stated.id.is_some();
+            // Its place changes only when its data has moved.
+            if stated.type_is_default && old.node.is_some() {
+                new.location = was.location;
+            } else if old.is_made() && is_owned {
+                self.relocated.push((old.id, std::mem::replace(&mut new.location, was.location)));
+            }
+        }
+        let objection = |(field, message): Objection| self.invalid(position, field, message);
         let reused = !self.owns(&old)
             && (old.spec(), &old.name, &old.labels) == (spec.as_ref(), &name, &stated.labels);
         if !reused {
@@ -67,6 +75,7 @@ impl Application<'_> {
                 resource.owner = owner;
                 resource.body.update(spec, &mut resource.node);
             });
+            self.records.edit_volume(old.id, |state| state.move_failure = None);
             if old.owner != self.request.id {
                 self.records.drop_request_if_empty(&old.owner);
             }
@@ -102,7 +111,9 @@ impl Application<'_> {
             |used| find(used.kind, used.target, &used.field),
             |share| match share {
                 Some(share) => find(Kind::Share, share, "share"),
-                None => old.and_then(Resource::on_share).map_or_else(|| self.only_share(position), Ok),
+                None => old
+                    .and_then(|old| old.destination().and_then(|to| to.share()).or(old.on_share()))
+                    .map_or_else(|| self.only_share(position), Ok),
             },
         )?;
 

@@ -40,6 +40,7 @@ fn likenesses<'a>(volume: &'a Resource, vm: Option<&Resource>) -> Vec<Likeness<'
         Image::Named(name) => name.clone(),
         Image::Url(download) => download.checksum.file_name(),
         Image::Backup(image) => format!("{} {}", image.backup, image.volume),
+        Image::Volume(original) => format!("{} {:?}", original.volume, original.snapshot),
     });
     let Some((vm, part)) = vm.and_then(|vm| Some((vm, part_name(volume, vm)?))) else {
         return vec![Likeness::SizeAndImage(None, spec.location.r#type(), spec.size, image)];

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome};
-use hostler_model::kinds::Kind;
+use hostler_model::kinds::{Kind, Location};
 use hostler_model::node::Facts;
 use hostler_model::problem::{Place, Problem, list};
 use hostler_model::request;
@@ -20,13 +20,16 @@ use hostler_model::value::{Id, Name};
 
 use super::addresses::lease_addresses;
 use super::consent::PendingErasure;
+use super::copies::check_copy;
 use super::delete::{Disposal, mark_deleted, release};
 use super::marks::{imagine_node, state_node, withdraw};
 use crate::context::Context;
+use crate::moves::begin_disk_move;
 use crate::outcome::{absent, change};
 use crate::placing::{Placer, Revisit, is_placed, next_arrival};
 use crate::records::{Records, Request, Resource};
 use disk_edit::check_disk_edit;
+pub(super) use disk_edit::part_name;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -50,6 +53,7 @@ pub fn apply(
             listed: Vec::new(),
             positions: HashMap::default(),
             former_id: None,
+            relocated: Vec::new(),
         };
         let revisit = application.run(prune, context, &mut outcome, &mut erasure)?;
         if let Err(why) = placer.place_or_wait(&request.id, &revisit) {
@@ -88,6 +92,8 @@ struct Application<'a> {
     positions: HashMap<Id, usize>,
     /// The default id that the request had before the rename of the resource that it is named after.
     former_id: Option<Name>,
+    /// The volumes that have data, each with the place that the request states for it.
+    relocated: Vec<(Id, Location)>,
 }
 
 impl Application<'_> {
@@ -173,6 +179,18 @@ impl Application<'_> {
         self.check_image_sources()?;
         self.check_cluster_passwords()?;
         self.check_cpu_models()?;
+        for resource in self.own() {
+            check_copy(self.records, resource)
+                .map_err(|(field, why)| self.about(ErrorCode::Invalid, resource.id, field, why))?;
+        }
+        for (id, to) in std::mem::take(&mut self.relocated) {
+            begin_disk_move(self.records, id, to)
+                .map_err(|why| self.about(ErrorCode::Refused, id, "type", why))?;
+            let moving = self.records.resource(id).filter(|own| own.destination().is_some());
+            outcome.notes.extend(
+                moving.map(|own| format!("{own} moves to {}, with its data", self.records.place_name(to))),
+            );
+        }
 
         let annotations = request.annotations.clone();
         self.records.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting });
