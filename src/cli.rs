@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, backup, clone, console, events, exec, import, inventory, look, moves, node, plan, power, run,
-    snapshot, token, trash, upgrade, user, validate, volume,
+    adopt, apply, backup, clone, console, events, exec, import, inventory, look, moves, node, plan, power,
+    run, snapshot, token, trash, upgrade, user, validate, volume,
 };
 use crate::terminal::output;
 
@@ -73,6 +73,8 @@ pub enum Command {
     Clone(clone::Args),
     /// Make a VM, with its disks, from an OVA
     Import(import::Args),
+    /// Take over a libvirt domain of a node, without restarting it
+    Adopt(adopt::Args),
     /// Show what has happened, and who did it
     Events(events::Args),
     /// Print the metrics, as Prometheus gets them

@@ -81,6 +81,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Snapshot(command) => block_on(snapshot::run(&command)),
         Command::Volume(command) => block_on(volume::run(&command)),
         Command::Clone(args) => block_on(clone::run(&args)),
+        Command::Adopt(args) => block_on(commands::adopt::run(&args)),
         Command::Import(args) => block_on(import::run(&args)),
         Command::Events(args) => block_on(events::run(&args)),
         Command::Metrics => block_on(async { output::line(paths::client()?.metrics().await?.trim_end()) }),

@@ -167,6 +167,11 @@ impl Folders {
         self.private().join("moves")
     }
 
+    /// Holds the XML that each adopted domain was defined by. Nothing is ever removed from it.
+    pub fn adopted(&self) -> PathBuf {
+        self.0.join("adopted")
+    }
+
     pub fn volumes(&self) -> PathBuf {
         self.0.join("volumes")
     }

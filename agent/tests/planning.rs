@@ -558,8 +558,14 @@ fn a_backup_that_cannot_begin_fails_after_ten_minutes() {
     let mut node = Node::at_rest();
     let vm = node.assignment().vms[0].clone();
     let stamp = Stamp { cluster: node.assignment().cluster, policy: None, assigned_at: 0, number: 1 };
-    let backup =
-        VmBackup { vm: vm.id, name: vm.name, request: Secret::new("{}"), stamp, repositories: Vec::new() };
+    let backup = VmBackup {
+        inheritance: None,
+        vm: vm.id,
+        name: vm.name,
+        request: Secret::new("{}"),
+        stamp,
+        repositories: Vec::new(),
+    };
     node.desired.jobs = vec![job(Work::BackUp(Box::new(backup)))];
     node.observed.pools.values_mut().for_each(|pool| *pool = Err(Fault::passing("it has not answered")));
     let status = |plan: &Plan| plan.jobs.values().next().unwrap().clone();

@@ -126,6 +126,7 @@ impl Site {
         };
         let disks: Vec<_> = disks.iter_mut().map(take).collect();
         let vm = hostler_backup::VmToBackUp {
+            inheritance: None,
             id: Id::from_random(4),
             name: &"web".parse().unwrap(),
             request: serde_json::json!({}),

@@ -53,6 +53,8 @@ fn definition(text: &str) -> Definition {
             hardware_version: HardwareVersion::FIRST,
             cpu_features: Vec::new(),
             firmware_volume: None,
+            layout: None,
+            adoption: None,
             ports: Vec::new(),
             cloud_init: None,
             disks: vec![disk],
@@ -73,7 +75,7 @@ fn definition(text: &str) -> Definition {
 /// A change here changes the hardware of VMs that exist.
 #[test]
 fn the_hardware_is_fixed() {
-    insta::assert_snapshot!(definition("web").to_xml(&Found::default()));
+    insta::assert_snapshot!(definition("web").to_xml(&Found::default()).unwrap());
 }
 
 /// The XML of a VM with these fields, as a node with KVM would start it.
@@ -91,11 +93,13 @@ fn profile(version: HardwareVersion, fields: &str, edit: impl Fn(&mut Definition
     definition.seed = Seed::of(&definition.vm, |_| None);
     edit(&mut definition);
     let hardware = &definition.vm.hardware;
-    definition.to_xml(&Found {
-        boot_disk: 0,
-        uefi_code: (hardware.firmware.as_str() == "uefi").then(|| "/firmware/code.fd".into()),
-        cdroms: hardware.cdroms.iter().map(|image| Some(format!("/images/{image}").into())).collect(),
-    })
+    definition
+        .to_xml(&Found {
+            boot_disk: 0,
+            uefi_code: (hardware.firmware.as_str() == "uefi").then(|| "/firmware/code.fd".into()),
+            cdroms: hardware.cdroms.iter().map(|image| Some(format!("/images/{image}").into())).collect(),
+        })
+        .unwrap()
 }
 
 fn keep_firmware_beside_the_disk(definition: &mut Definition) {
@@ -169,10 +173,38 @@ fn each_profile_passes_libvirts_schema() {
     }
 }
 
+/// A layout comes from another node, or from a backup.
+#[test]
+fn a_layout_can_name_nothing_of_the_host() {
+    let with = |parts: &str| {
+        let mut definition = definition("web");
+        let layout = serde_json::json!({"machine": "pc-i440fx-7.2", "os": "linux", "disk_bus": "virtio", "nic_model": "virtio", "xml": format!("<layout>{parts}</layout>")});
+        definition.vm.layout = Some(serde_json::from_value(layout).unwrap());
+        definition.to_xml(&Found::default())
+    };
+    assert!(with("<devices><sound model='ich6'/></devices>").unwrap().contains("ich6"));
+    for parts in [
+        "<sysinfo type='fwcfg'><entry name='opt/x' file='/etc/shadow'/></sysinfo>",
+        "<devices><filesystem><source dir='/'/></filesystem></devices>",
+        "<devices><input type='evdev'><source dev='/dev/input/event0'/></input></devices>",
+        "<devices><channel><source path='/run/libvirt/libvirt-sock'/></channel></devices>",
+        "<devices><rng><backend model='random'>/dev/sda</backend></rng></devices>",
+        "<devices><emulator>/bin/sh</emulator></devices>",
+        "<devices><hostdev/></devices>",
+    ] {
+        assert!(with(parts).unwrap_err().message.contains("does not allow"), "{parts}");
+    }
+    assert!(
+        !with("<q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'/>")
+            .unwrap()
+            .contains("commandline")
+    );
+}
+
 #[test]
 fn users_text_stays_text() {
     let text = "\"'/><x a='&amp;]]>名";
-    let xml = definition(text).to_xml(&Found::default());
+    let xml = definition(text).to_xml(&Found::default()).unwrap();
     let document = roxmltree::Document::parse(&xml).unwrap();
     let find = |name| document.descendants().find(|node| node.has_tag_name(name));
     assert_eq!(find("title").unwrap().text(), Some(text));

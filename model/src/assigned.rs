@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::adoption::{Adoption, Layout};
 use crate::jobs::Job;
 use crate::kinds::volume::as_share;
 use crate::kinds::{CloudInit, Hardware, Image, Location, PortForward, ShareSource, Subnet};
@@ -152,6 +153,11 @@ pub struct Vm {
     /// The volume beside which its UEFI variables and TPM state are kept. Without one, they are in the VM's own folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firmware_volume: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Arc<Layout>>,
+    /// While it has one, the VM is never started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Box<Adoption>>,
     /// The disks are in boot order.
     pub disks: Vec<Disk>,
     pub nics: Vec<Nic>,

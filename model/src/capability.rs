@@ -29,6 +29,8 @@ keyword! {
         Copies = "copies",
         /// It moves a volume between its pools.
         DiskMoves = "disk_moves",
+        /// It takes over libvirt domains, and starts VMs with the layout of one.
+        Adoption = "adoption",
     }
 }
 

@@ -81,6 +81,8 @@ pub struct VmBackup {
     pub name: Name,
     /// A request file that states the VM, with its volumes, NICs and networks.
     pub request: Secret,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<crate::adoption::Inheritance>,
     pub stamp: Stamp,
     /// All the cluster's repositories. A volume's dirty bitmap for any other is of no use any more.
     pub repositories: Vec<Id>,

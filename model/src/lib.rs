@@ -3,6 +3,7 @@
 //! Text passes one way: bytes → [`document`] (a tree with positions) → [`request`] (validated and expanded resources,
 //! whose specs are in [`kinds`]). The scheduler resolves those into the [`assigned`] specs that agents realize.
 
+pub mod adoption;
 pub mod assigned;
 pub mod capability;
 pub mod cpu;

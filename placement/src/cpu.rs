@@ -27,7 +27,8 @@ pub(crate) fn compare<'a>(needs: Processor<'a>, to: &Facts) -> Option<Unlike<'a>
     let (virtualization, cpu) = needs.source;
     if let Some((machine, newest)) = needs.machine.zip(to.machine.as_deref()) {
         let [(family, wanted), (other_family, offered)] = [machine, newest].map(version);
-        if family == other_family && wanted > offered {
+        // A QEMU has both chipsets in the same versions.
+        if family.replace("i440fx", "q35") == other_family && wanted > offered {
             return Some(Unlike::Machine(machine));
         }
     }

@@ -1,5 +1,6 @@
 //! A file for each command or group of commands, with its flags and what it prints.
 
+pub mod adopt;
 pub mod apply;
 pub mod backup;
 pub mod clone;

@@ -41,9 +41,9 @@ pub struct DrainArgs {
     /// Shut down the VMs that cannot move, until the node is uncordoned
     #[arg(long)]
     stop_unmovable: bool,
-    /// Shut down each VM whose local disks have snapshots, move it with them, and start it again
+    /// Shut down, move and start again each VM that has local snapshots, or has not been restarted since its adoption
     #[arg(long)]
-    restart_with_snapshots: bool,
+    allow_restart: bool,
     /// Count the node as drained even while it runs libvirt guests that are not Hostler's
     #[arg(long)]
     ignore_foreign: bool,
@@ -151,7 +151,7 @@ pub async fn drain(args: &DrainArgs) -> Result<()> {
     let request = DrainRequest {
         node: args.node.clone(),
         stop_unmovable: args.stop_unmovable,
-        restart_with_snapshots: args.restart_with_snapshots,
+        allow_restart: args.allow_restart,
         ignore_foreign: args.ignore_foreign,
         timeout_seconds: timeout.map(|timeout| timeout.as_secs() + u64::from(timeout.subsec_nanos() > 0)),
         bandwidth: common.bandwidth,

@@ -42,6 +42,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET /v1/volumes/{name}/export", "", "operator", 404),
     ("GET /v1/volumes/{name}/import", "", "operator", 404),
     ("POST /v1/volumes/{name}/move", r#"{"local": true}"#, "operator", 404),
+    ("POST /v1/adoptions", r#"{"node": "x", "domain": "x"}"#, "admin", 404),
     ("POST /v1/vms/{name}/clone", r#"{"name": "new"}"#, "operator", 404),
     ("GET /v1/trash", "", "viewer", 200),
     ("POST /v1/undeletions", r#"{"volume": "none"}"#, "operator", 404),

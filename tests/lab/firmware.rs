@@ -25,12 +25,12 @@ fn tpm(guest: &mut Guest, code: &str, body: &str) -> String {
     answer[20..].to_owned()
 }
 
-fn make_room_in_tpm(guest: &mut Guest) {
+pub fn make_room_in_tpm(guest: &mut Guest) {
     tpm(guest, "0000012a", &format!("{OWNER}{EMPTY_PASSWORD}0000000e{INDEX}000b0002000200000008"));
 }
 
 /// Puts the number in the TPM, and adds a UEFI variable that is named for it.
-fn remember(guest: &mut Guest, number: u64) {
+pub fn remember(guest: &mut Guest, number: u64) {
     tpm(guest, "00000137", &format!("{OWNER}{INDEX}{EMPTY_PASSWORD}0008{number:016x}0000"));
     guest.sh(&format!("printf '\\007\\000\\000\\000x' >{VARIABLES}/Note{number}-{VENDOR}"));
 }
@@ -46,7 +46,7 @@ fn remembered(guest: &mut Guest) -> (u64, String) {
 }
 
 #[track_caller]
-fn assert_remembers(lab: &Lab, vm: &str, number: u64, variables: &str) -> Guest {
+pub fn assert_remembers(lab: &Lab, vm: &str, number: u64, variables: &str) -> Guest {
     let mut guest = Guest::of(lab, vm);
     assert_eq!(remembered(&mut guest), (number, variables.to_owned()));
     guest

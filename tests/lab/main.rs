@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod adoption;
 #[path = "../support/backups.rs"]
 mod backups;
 mod cdroms;

@@ -53,8 +53,8 @@ fn snapshots_go_with_a_disk_at_rest_and_with_a_drain_that_restarts_its_vm() {
     lab.run(&["snapshot", "create", "db", "patch"]).ok();
     Guest::of(&lab, "db").write_disk("vdb", "after");
     lab.run(&["volume", "move", "db-disk1", "--share", &share]).fails(1, "would lose its snapshots (patch)");
-    lab.run(&["node", "drain", "node1"]).fails(1, "--restart-with-snapshots");
-    lab.run(&["node", "drain", "node1", "--restart-with-snapshots"]).ok();
+    lab.run(&["node", "drain", "node1"]).fails(1, "--allow-restart");
+    lab.run(&["node", "drain", "node1", "--allow-restart"]).ok();
     lab.until_empty("node1");
     lab.until_phase("vm", "db", "Running");
     assert_eq!(Guest::of(&lab, "db").read_disk("vdb"), "after");

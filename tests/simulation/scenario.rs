@@ -312,7 +312,7 @@ impl World {
                 let drain = DrainRequest {
                     node,
                     stop_unmovable: to.is_some(),
-                    restart_with_snapshots: choice == 24,
+                    allow_restart: choice == 24,
                     ignore_foreign: false,
                     timeout_seconds,
                     bandwidth: None,

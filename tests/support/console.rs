@@ -18,13 +18,16 @@ pub struct Guest {
 impl Guest {
     /// Returns when the VM's guest has booted.
     pub fn of(lab: &Lab, vm: &str) -> Self {
-        let (node, id) = (lab.field("vm", vm, "node"), lab.field("vm", vm, "id"));
-        let path = lab.sh(&node, &format!("virsh ttyconsole {id}"));
+        Self::of_domain(lab, &lab.field("vm", vm, "node"), &lab.field("vm", vm, "id"))
+    }
+
+    pub fn of_domain(lab: &Lab, node: &str, domain: &str) -> Self {
+        let path = lab.sh(node, &format!("virsh ttyconsole {domain}"));
         let port =
             File::options().read(true).write(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path).unwrap();
         let mut guest = Self { port, heard: String::new(), commands: 0 };
         // What is typed before the shell starts is lost, in whole or in part.
-        until(&format!("{vm} has a shell"), || {
+        until(&format!("{domain} has a shell"), || {
             guest.type_line("uname");
             guest.listen();
             guest.heard.contains("\nLinux\n") || guest.heard.starts_with("Linux\n")

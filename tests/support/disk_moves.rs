@@ -1,6 +1,6 @@
 //! Takes a disk move to a stage by letting its agent run a moment at a time, kills something, and checks what is left.
 
-use crate::kills::{Victim, kill};
+use crate::kills::{Victim, kill, signal_agent, step_agent};
 use crate::lab::{Lab, request, roaming_vm, vlan};
 use crate::support::{files, until};
 use crate::writer::Writer;
@@ -20,19 +20,15 @@ pub enum Stage {
 pub const STAGES: [Stage; 5] =
     [Stage::Ordered, Stage::Copying, Stage::Paused, Stage::Switched, Stage::Committed];
 
-const AGENT: &str = "$(cat /run/lab/host/daemon.pid)";
-/// Prints the number of the stage, or 5 once the move is past them all. `$1` is the old file.
-const STAGE_NOW: &str = r#"stage() {
-    xml=$(cat /run/libvirt/qemu/hostler-*.xml)
-    if ! test -e "$1"; then echo 5
+/// Prints the number of the stage, or 5 once the move is past them all.
+const STAGE_NOW: &str = r#"if ! test -e "$old"; then echo 5
     elif grep -qrs handed_over /run/lab/host/state/agent/moves; then echo 4
-    else case $xml in
+    else case $status in
         *"<domstatus state='paused'"*"<mirror"*) echo 2 ;;
         *"<domstatus state='paused'"*) echo 3 ;;
         *"<mirror"*) echo 1 ;;
         *) echo 0 ;;
-    esac; fi
-}"#;
+    esac; fi"#;
 
 fn file_of(lab: &Lab, id: &str) -> String {
     lab.sh("node1", &format!("find /run/lab/host/state/volumes /run/lab/share -name '{id}.*.qcow2'"))
@@ -40,14 +36,10 @@ fn file_of(lab: &Lab, id: &str) -> String {
 
 /// Orders a move, and leaves the agent frozen. Returns whether that was at the stage, and not past it.
 fn hold_at(lab: &Lab, stage: Stage, id: &str, place: &[&str]) -> bool {
-    let (old, wanted) = (file_of(lab, id), stage as u8);
-    lab.sh("node1", &format!("kill -STOP {AGENT}"));
+    let old = file_of(lab, id);
+    signal_agent(lab, "STOP");
     lab.run(&[&["volume", "move", id, "--no-wait"], place].concat()).ok();
-    let steps = format!(
-        "{STAGE_NOW}; agent={AGENT}; for step in $(seq 20000); do test $(stage {old}) -lt {wanted} || break; \
-         kill -CONT $agent; sleep 0.001; kill -STOP $agent; sleep 0.01; done; stage {old}"
-    );
-    lab.sh("node1", &steps) == wanted.to_string()
+    step_agent(lab, &format!("old={old}; {STAGE_NOW}"), stage as u8)
 }
 
 fn until_at_rest(lab: &Lab, id: &str) {
@@ -75,7 +67,7 @@ pub fn interrupt_disk_moves(lab: &Lab, cases: impl IntoIterator<Item = (Stage, O
             move_to(!to_share);
             let is_held = hold_at(lab, stage, &id, places[usize::from(to_share)]);
             if !is_held {
-                lab.sh("node1", &format!("kill -CONT {AGENT}"));
+                signal_agent(lab, "CONT");
                 until_at_rest(lab, &id);
             }
             is_held
@@ -84,7 +76,7 @@ pub fn interrupt_disk_moves(lab: &Lab, cases: impl IntoIterator<Item = (Stage, O
             Some(victim) => kill(lab, victim),
             None => ["crash", "heal"].into_iter().for_each(|fault| lab.fault("node1", fault)),
         }
-        lab.sh("node1", &format!("kill -CONT {AGENT}"));
+        signal_agent(lab, "CONT");
         until_at_rest(lab, &id);
         assert!(stage < Stage::Committed || is_shared() == to_share, "a commit was taken back");
         assert_eq!(file_of(lab, &id).starts_with("/run/lab/share"), is_shared());

@@ -90,3 +90,18 @@ pub fn interrupt_an_apply(lab: &Lab, resident: &str, victim: Victim, moment: Mom
     assert_eq!(lab.vm_files(), before, "{context}");
     assert_eq!(lab.sh("node1", "ip -brief link | grep -c ^hs"), "3", "{context}");
 }
+
+/// Sends a signal to the agent of node1.
+pub fn signal_agent(lab: &Lab, signal: &str) {
+    lab.sh("node1", &format!("kill -{signal} $(cat /run/lab/host/daemon.pid)"));
+}
+
+/// Lets the frozen agent of node1 run a moment at a time, until `stage` prints at least `wanted`. Returns whether it has printed
+/// just that. `$status` is what libvirt has stored of its domains.
+pub fn step_agent(lab: &Lab, stage: &str, wanted: u8) -> bool {
+    let steps = format!(
+        "stage() {{ status=$(cat /run/libvirt/qemu/*.xml 2>/dev/null || :); {stage}; }}; agent=$(cat /run/lab/host/daemon.pid); \
+         for step in $(seq 20000); do test $(stage) -lt {wanted} || break; kill -CONT $agent; sleep 0.001; kill -STOP $agent; sleep 0.01; done; stage"
+    );
+    lab.sh("node1", &steps) == wanted.to_string()
+}

@@ -10,7 +10,7 @@ pub struct Writer {
     vm: String,
     disks: &'static str,
     boot: String,
-    /// On the operator, the numbers that the connection has brought.
+    /// The numbers that the connection has brought.
     heard: PathBuf,
 }
 
@@ -20,6 +20,16 @@ impl Writer {
         let mut guest = Guest::of(lab, vm);
         let address = lab.get("vm", vm)["addresses"][0].as_str().unwrap().to_owned();
         guest.until_it_has(&address);
+        Self::start_in(lab, (vm, guest), disks, ("operator", &address))
+    }
+
+    /// The connection comes from `host`.
+    pub fn start_in(
+        lab: &Lab,
+        (vm, mut guest): (&str, Guest),
+        disks: &'static str,
+        (host, address): (&str, &str),
+    ) -> Self {
         let write = "echo $n | dd of=/dev/$disk bs=16 seek=$n conv=sync,fsync,notrunc status=none || exit";
         guest.sh(&format!(
             "for disk in {disks}; do dd if=/dev/zero of=/dev/$disk bs=64k count=4 conv=fsync; done; \
@@ -31,11 +41,11 @@ impl Writer {
             vm: vm.to_owned(),
             disks,
             boot: guest.boot_id(),
-            heard: lab.path(&format!("operator/{}", guest.boot_id())),
+            heard: lab.path(&format!("{host}/{}", guest.boot_id())),
         };
-        lab.until_answers("operator", &address);
+        lab.until_answers(host, address);
         lab.sh(
-            "operator",
+            host,
             &format!("bash -c 'cat </dev/tcp/{address}/9000' >/run/lab/host/{} 2>/dev/null &", writer.boot),
         );
         writer.until_it_goes_on();

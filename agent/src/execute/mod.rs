@@ -1,5 +1,6 @@
 //! Carries out the plan through the drivers.
 
+mod adoption;
 pub mod download;
 pub mod mounts;
 mod snapshot;
@@ -86,6 +87,14 @@ impl Executor {
             Action::Transfer(transfer) => self.migrations.send(transfer).await,
             Action::Copy(work) => self.migrations.copy(work).await,
             Action::MoveDisk(work) => self.migrations.move_disk(work).await,
+            Action::CopyDomain(work) => {
+                let (work, services, mut go_on) = (
+                    work.clone(),
+                    self.services.clone(),
+                    self.migrations.follower(work.id, "it was called off"),
+                );
+                blocking(move || adoption::copy_domain(&work, &services, &mut go_on)).await
+            }
             Action::NotifyHandover(peer) => self.migrations.notify_handover(peer).await,
             _ => {
                 let (action, services) = (action.clone(), self.services.clone());
@@ -101,6 +110,7 @@ fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
         Action::Transfer(_)
         | Action::Copy(_)
         | Action::MoveDisk(_)
+        | Action::CopyDomain(_)
         | Action::NotifyHandover(_)
         | Action::InOrder(_) => Err(Fault::passing("internal error: a nested action")),
         Action::Claim(pool, volume, epoch) => pool.claim(volume, *epoch),
@@ -132,6 +142,8 @@ fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
                 .map_err(|error| Fault::passing(format!("cannot remove {}: {error}", folder.display())))
         }
         Action::Create(pool, volume) => pool.create(volume, images),
+        Action::TakeDomain(takeover) => libvirt.take_domain(takeover),
+        Action::GiveDomainBack(takeover) => libvirt.give_domain_back(takeover),
         Action::Grow(pool, volume) => pool.grow(volume),
         Action::Erase(pool, volume) => pool.erase(volume),
         Action::Snapshot(work) => snapshot::perform(work, services),

@@ -134,7 +134,15 @@ pub(super) fn back_up(
                 has_firmware: [first, keeper].contains(&Some(source.volume.id)),
             })
             .collect();
-        let vm = VmToBackUp { id: backup.vm, name: &backup.name, request, disks, firmware, is_quiesced };
+        let vm = VmToBackUp {
+            id: backup.vm,
+            name: &backup.name,
+            request,
+            inheritance: backup.inheritance.clone(),
+            disks,
+            firmware,
+            is_quiesced,
+        };
         writer.write_vm(&origin, vm, parent.as_ref(), &bitmap).map_err(fault_of)
     };
     let copied = copy();

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use hostler_drivers::firmware::FirmwareState;
-use hostler_drivers::vm::{Definition, Mark, Operation};
+use hostler_drivers::vm::{Definition, Mark, Operation, Takeover};
 use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Epoch, Volume};
 use hostler_model::value::Id;
 
-use super::{CopyWork, DiskTransfer, Peer, SnapshotWork, Transfer};
+use super::{CopyWork, DiskTransfer, DomainCopy, Peer, SnapshotWork, Transfer};
 use crate::stored::Entry;
 
 /// At most one step is under way for each subject.
@@ -39,6 +39,10 @@ pub enum Action {
     Copy(Box<CopyWork>),
     /// Succeeds when the new file has everything, synced. A running guest is then paused and held, on that file.
     MoveDisk(Box<DiskTransfer>),
+    /// These three are the steps of an adoption. The last undoes the first.
+    CopyDomain(Box<DomainCopy>),
+    TakeDomain(Takeover),
+    GiveDomainBack(Takeover),
     Grow(Pool, Volume),
     Erase(Pool, Volume),
     Snapshot(Box<SnapshotWork>),
@@ -114,6 +118,9 @@ impl fmt::Display for Action {
             Self::Create(_, volume) => write!(f, "create volume \"{}\"", volume.name),
             Self::Copy(work) => write!(f, "create volume \"{}\" as a copy", work.volume.name),
             Self::MoveDisk(work) => write!(f, "copy volume \"{}\" to {}", work.to.1.name, work.to.0.key()),
+            Self::CopyDomain(work) => write!(f, "copy the disks of domain {}", work.takeover.vm),
+            Self::TakeDomain(takeover) => write!(f, "take over domain {}", takeover.vm),
+            Self::GiveDomainBack(takeover) => write!(f, "give domain {} back", takeover.vm),
             Self::Grow(_, volume) => write!(f, "grow volume \"{}\" to {}", volume.name, volume.size),
             Self::Erase(_, volume) => write!(f, "erase volume \"{}\"", volume.name),
             Self::Claim(_, volume, epoch) => write!(f, "claim volume \"{}\" for epoch {epoch}", volume.name),

@@ -22,10 +22,10 @@ impl Planner<'_> {
 
     pub(super) fn is_plugged(&self, nic: &Nic, hypervisor: &Hypervisor, domain: &Domain) -> bool {
         let alias = self.plug(nic).alias();
-        domain
-            .interfaces
-            .iter()
-            .any(|interface| interface.alias == alias && hypervisor.open_taps.contains(&interface.tap))
+        domain.interfaces.iter().any(|interface| match domain.is_adopted() {
+            true => interface.mac == nic.mac,
+            false => interface.alias == alias && hypervisor.open_taps.contains(&interface.tap),
+        })
     }
 
     fn nic_change(&self, vm: &Vm, hypervisor: &Hypervisor, domain: &Domain) -> Option<Operation> {
@@ -47,7 +47,7 @@ impl Planner<'_> {
 
     /// The disk that the guest was started from stays until it stops, and its successor waits for that too.
     fn disk_change(&self, vm: &Vm, domain: &Domain) -> Result<Option<Operation>, Blocker> {
-        if domain.hardware.models.disk_bus == DiskBus::Sata {
+        if domain.hardware.models.disk_bus == DiskBus::Sata || domain.hardware.has_layout() {
             return Ok(None);
         }
         let mut stale = domain.drives.iter().filter(|drive| !self.lists(vm, &drive.source));
@@ -191,6 +191,7 @@ impl Planner<'_> {
             cdroms: lacks_cdroms(vm, domain),
             vcpus: lacks_vcpus(vm, domain),
             memory: lacks_memory(vm, domain),
+            is_adopted: domain.is_adopted(),
             is_changing,
         };
         Some(lag).filter(|lag| *lag != Lag { generation: vm.generation, ..Lag::default() })

@@ -4,6 +4,7 @@
 //! created, started or erased on the strength of a listing that failed.
 
 mod action;
+mod adoption;
 mod arrival;
 mod copy;
 mod departure;
@@ -42,6 +43,7 @@ use crate::stored::Desired;
 use lookup::Lookup;
 
 pub use action::{Action, Step};
+pub use adoption::DomainCopy;
 pub use arrival::Arrival;
 pub use copy::{CopyWork, Lent, Original};
 pub use departure::{Peer, Transfer};

@@ -132,6 +132,9 @@ impl<'a> Planner<'a> {
         let pool = self.pool_of(volume)?;
         let source = pool.source_of(volume);
         let found = self.entry(volume, &pool)?;
+        if !volume.erase && self.lookup.users.get(&volume.id).is_some_and(|vm| self.is_unadopted(vm)) {
+            return Err(Blocker::Waiting("waiting until its VM has been adopted".to_owned()));
+        }
         match found.clone() {
             Ok(Some(_)) if self.is_frozen(volume.id) => reached(State::Ready),
             _ if self.is_frozen(volume.id) => Err(Blocker::quietly()),

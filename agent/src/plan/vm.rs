@@ -72,6 +72,9 @@ impl<'a> Planner<'a> {
             // The deadline goes on running while libvirt is away.
             self.plan.stopping.extend(self.history.stopping.contains_key(&vm.id).then_some(vm.id));
         })?;
+        if let Some(blocker) = self.adoption(vm).filter(|_| vm.goal != Goal::Delete) {
+            return Err(blocker);
+        }
         let own = self.own_domain(hypervisor, vm);
         if self.is_frozen(vm.id) {
             let is_running = own.is_some_and(|(domain, _)| domain.state == RunState::Running);
@@ -270,6 +273,11 @@ impl<'a> Planner<'a> {
                 "its NICs are disconnected until this node is known to own it".to_owned(),
             ));
         }
+        if domain.is_adopted() {
+            let message =
+                "it runs as libvirt started it; it can migrate, and takes changes, after one restart";
+            return Ok((State::Running, message.to_owned()));
+        }
         let (message, is_under_way) = self.change_devices(vm, hypervisor, domain, mark);
         *is_changing = is_under_way;
         if message.is_empty() && mark.generation != vm.generation {
@@ -339,14 +347,10 @@ impl<'a> Planner<'a> {
         let Ok(hypervisor) = self.hypervisor() else { return Capacity::default() };
         let size = |vcpus: u32, memory| Capacity { cpus: vcpus.into(), memory, ..Capacity::default() };
         let beyond = |domain: &Domain| {
-            let own = self
-                .lookup
-                .vms
-                .get(&domain.id)
-                .copied()
-                .into_iter()
-                .chain(self.expected_vms())
-                .find(|vm| vm.id == domain.id && self.own_domain(hypervisor, vm).is_some());
+            let own =
+                self.lookup.vms.get(&domain.id).copied().into_iter().chain(self.expected_vms()).find(|vm| {
+                    vm.id == domain.id && (self.own_domain(hypervisor, vm).is_some() || vm.adoption.is_some())
+                });
             size(domain.vcpus, domain.memory)
                 - own.map_or_else(Capacity::default, |vm| size(vm.hardware.vcpus, vm.hardware.memory))
         };

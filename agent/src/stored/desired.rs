@@ -143,7 +143,10 @@ impl Desired {
                 || migration.subject() == id
                 || migration.volumes.iter().any(|volume| volume.id == id)
         };
-        self.assignment.moves.iter().any(is_part) || self.assignment.disk_moves.iter().any(|own| own.id == id)
+        let mut adoptions = self.assignment.vms.iter().filter_map(|vm| vm.adoption.as_ref());
+        self.assignment.moves.iter().any(is_part)
+            || adoptions.any(|own| own.id == id)
+            || self.assignment.disk_moves.iter().any(|own| own.id == id)
     }
 
     /// A damaged file counts as none: the agent then does nothing until the scheduler answers.

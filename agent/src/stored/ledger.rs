@@ -3,6 +3,7 @@
 //! ```text
 //! source:       Begun ─▶ HandedOver | Aborted
 //! destination:  Begun ─▶ Received | Refused
+//! adoption:     Begun ─▶ Copied ─▶ HandedOver, or Aborted from either
 //! ```
 //!
 //! `Begun` sets room aside for the outcome, so that a full disk cannot keep a move open. The first outcome stands.
@@ -26,6 +27,8 @@ const SPARE: &str = "spare";
 pub enum Entry {
     /// A source sends once only. A destination has made its blank disks, and never makes them again.
     Begun,
+    /// The copies of an adopted domain's disks are complete, and its guest is paused.
+    Copied,
     HandedOver,
     Aborted(String),
     Received,
@@ -39,7 +42,7 @@ impl Entry {
     pub fn may_follow(&self, earlier: Option<&Self>) -> bool {
         match (earlier, self) {
             (None, Self::HandedOver) | (Some(_), Self::Begun) => false,
-            (None | Some(Self::Begun), _) => true,
+            (None | Some(Self::Begun), _) | (Some(Self::Copied), Self::HandedOver | Self::Aborted(_)) => true,
             (Some(earlier), _) => earlier == self,
         }
     }
@@ -102,6 +105,7 @@ impl Ledger {
         let written = match entry {
             Entry::Begun => durable::write_private(&spare, &[b' '; 4096])
                 .and_then(|()| durable::write_private(&path, &bytes)),
+            Entry::Copied => durable::write_private(&path, &bytes),
             _ if spare.exists() => fill(&spare, &bytes, &path).map_err(FileError::of("write", &path)),
             _ => durable::write_private(&path, &bytes),
         };

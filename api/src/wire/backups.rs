@@ -196,6 +196,9 @@ pub struct Manifest {
     /// A request file that states the VM. It holds the VM's secrets.
     pub request: serde_json::Value,
     pub disks: Vec<ManifestDisk>,
+    /// The machine that an adopted guest knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<hostler_model::adoption::Inheritance>,
 }
 
 impl std::fmt::Debug for Manifest {

@@ -67,6 +67,10 @@ pub enum StreamKind {
         download: Box<Download>,
         perimeter: Box<Perimeter>,
     },
+    /// The node looks at a libvirt domain, and answers with a `Result` of a `Survey` or a message, in JSON.
+    Survey {
+        domain: String,
+    },
     #[serde(other)]
     Unknown,
 }

@@ -36,4 +36,7 @@ pub use restore::{Difference, RestoreView};
 pub use trash::{TrashView, Undeletion};
 pub use users::{IssuedUser, NewUser, Role, UserView};
 pub use view::{Collection, Detail, GivenHardware, Phase, View};
-pub use vm::{Exec, ExecResult, NewClone, NewSnapshot, PowerChange, RevertOptions, SnapshotView, Switch};
+pub use vm::{
+    AdoptionBegun, Exec, ExecResult, NewAdoption, NewClone, NewSnapshot, PowerChange, RevertOptions,
+    SnapshotView, Switch,
+};

@@ -48,9 +48,9 @@ pub struct DrainRequest {
     /// Shuts down what cannot move, until the node is uncordoned.
     #[serde(default)]
     pub stop_unmovable: bool,
-    /// Shuts down each VM whose local disks have snapshots, moves it with them, and starts it again.
+    /// Shuts down, moves and starts again each VM that has local snapshots, or has not been restarted since its adoption.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub restart_with_snapshots: bool,
+    pub allow_restart: bool,
     /// Counts the node as drained even while it runs libvirt guests that are not Hostler's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_foreign: bool,

@@ -282,6 +282,9 @@ pub struct Lag {
     pub vcpus: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub memory: bool,
+    /// It has been adopted, and still runs as libvirt started it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_adopted: bool,
     /// A device is being plugged or unplugged, and that has not failed yet.
     pub is_changing: bool,
 }

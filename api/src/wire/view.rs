@@ -163,6 +163,9 @@ pub enum Detail {
         /// The guest's agent has its port open.
         #[serde(default)]
         guest_agent: bool,
+        /// Why its libvirt domain was not taken over.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        adoption_failure: Option<String>,
         vcpus: u32,
         memory: ByteSize,
         /// What it has been given, once it is on a node.

@@ -1,7 +1,7 @@
 //! What is done to one VM: its power, its snapshots, and commands in its guest.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hostler_model::value::Name;
+use hostler_model::value::{Name, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -135,4 +135,35 @@ pub struct NewClone {
     /// Copies the disks as they were at this snapshot.
     #[serde(default)]
     pub snapshot: Option<Name>,
+}
+
+/// `POST /v1/adoptions`: takes over a libvirt domain.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewAdoption {
+    pub node: Reference,
+    /// libvirt's name for it, or its UUID.
+    pub domain: String,
+    /// The default is the domain's name.
+    #[serde(default)]
+    pub name: Option<Name>,
+    /// One for every NIC, or one for each. The default is the flat network on each NIC's bridge, which is made if there is none.
+    #[serde(default)]
+    pub networks: Vec<Name>,
+    /// Puts its disks on this share.
+    #[serde(default)]
+    pub share: Option<Name>,
+    /// Only says what would be done.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Calls off its adoption, unless the node has committed that.
+    #[serde(default)]
+    pub cancel: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AdoptionBegun {
+    /// The request that states the VM. It is `null` if the adoption was under way already.
+    pub request: serde_json::Value,
+    pub outcome: super::Outcome,
 }

@@ -52,6 +52,7 @@ pub struct VmToBackUp<'a> {
     pub name: &'a Name,
     /// A request file that states it.
     pub request: serde_json::Value,
+    pub inheritance: Option<hostler_model::adoption::Inheritance>,
     pub disks: Vec<DiskToBackUp>,
     /// The files of its UEFI variables and its TPM state, by name.
     pub firmware: BTreeMap<String, Vec<u8>>,
@@ -123,7 +124,7 @@ impl Writer<'_> {
     pub fn write_vm(
         self,
         origin: &Origin<'_>,
-        VmToBackUp { id: vm, name, request, disks, firmware, is_quiesced }: VmToBackUp<'_>,
+        VmToBackUp { id: vm, name, request, inheritance, disks, firmware, is_quiesced }: VmToBackUp<'_>,
         parent: Option<&Parent>,
         bitmap: &str,
     ) -> Result<BackupView> {
@@ -133,7 +134,7 @@ impl Writer<'_> {
             size: ByteSize(disk.disk.size()),
             firmware: firmware.keys().filter(|_| disk.has_firmware).cloned().collect(),
         });
-        let manifest = Manifest { format: layout::FORMAT, request, disks: described.collect() };
+        let manifest = Manifest { format: layout::FORMAT, request, disks: described.collect(), inheritance };
         let manifest =
             serde_json::to_vec_pretty(&manifest).map_err(|error| Error::Stopped(error.to_string()))?;
         let parent = parent.map(|parent| &parent.backup.snapshot);

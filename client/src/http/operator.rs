@@ -8,11 +8,11 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Stream};
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView, ExportOptions,
-    IssuedToken, IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewClone, NewSnapshot,
-    NewToken, NewUser, NodeEdit, Outcome, Plan, PlanOptions, PowerChange, Progress, ProgressQuery,
-    RemovalOptions, RestoreView, RevertOptions, SnapshotView, TokenView, TrashView, Undeletion, UserView,
-    View, VolumeMove,
+    AdoptionBegun, ApplyOptions, Cancellation, Collection, Deletion, DrainRequest, EventOptions, EventView,
+    ExportOptions, IssuedToken, IssuedUser, ListOptions, LogOptions, LossOptions, Migration, NewAdoption,
+    NewClone, NewSnapshot, NewToken, NewUser, NodeEdit, Outcome, Plan, PlanOptions, PowerChange, Progress,
+    ProgressQuery, RemovalOptions, RestoreView, RevertOptions, SnapshotView, TokenView, TrashView,
+    Undeletion, UserView, View, VolumeMove,
 };
 
 pub(super) const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -209,6 +209,10 @@ impl Client {
 
     pub async fn clone_vm(&self, vm: &Name, order: &NewClone) -> Result<Outcome, ClientError> {
         self.call(Method::POST, &["vms", vm.as_str(), "clone"], |http| http.json(order)).await
+    }
+
+    pub async fn adopt(&self, order: &NewAdoption) -> Result<AdoptionBegun, ClientError> {
+        self.call(Method::POST, &["adoptions"], |http| http.json(order)).await
     }
 
     pub async fn move_volume(&self, volume: &Name, order: &VolumeMove) -> Result<Outcome, ClientError> {

@@ -35,13 +35,6 @@ pub struct Appliance {
     disks: Vec<(Name, Disk)>,
 }
 
-/// Other hypervisors allow spaces and more in a name.
-fn name_like(text: &str) -> Option<Name> {
-    let words =
-        text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).filter(|word| !word.is_empty());
-    Vec::from_iter(words).join("-").parse().ok()
-}
-
 fn nics(machine: &Machine, networks: &[Name]) -> Result<Vec<Value>> {
     if networks.len() > 1 && networks.len() != machine.nics.len() {
         return Err(bad_input(format!(
@@ -50,7 +43,7 @@ fn nics(machine: &Machine, networks: &[Name]) -> Result<Vec<Value>> {
         )));
     }
     let nic = |(index, nic): (usize, &hostler_image::ovf::Nic)| {
-        let network = networks.get(index).or(networks.first()).cloned().or_else(|| name_like(&nic.network));
+        let network = networks.get(index).or(networks.first()).cloned().or_else(|| Name::like(&nic.network));
         let mut stated =
             json!({"network": network.ok_or_else(|| bad_input("the OVA names no network; give --network"))?});
         if let Some(mac) = nic.mac {
@@ -66,7 +59,7 @@ impl Appliance {
         let unreadable = unreadable(path.display());
         let ova = open_at_rest(path).and_then(Ova::open).map_err(&unreadable)?;
         let machine = ova.machine().map_err(&unreadable)?;
-        let name = choices.name.cloned().or_else(|| name_like(&machine.name));
+        let name = choices.name.cloned().or_else(|| Name::like(&machine.name));
         let name = name.ok_or_else(|| bad_input("the OVA gives its VM no name; give --name"))?;
         let nics = nics(&machine, choices.networks)?;
         let files: Vec<_> = machine.disks.iter().filter_map(|disk| disk.file.as_deref()).collect();

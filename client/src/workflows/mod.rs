@@ -1,5 +1,6 @@
 //! Work that takes several calls, and the rules for when it is done.
 
+pub mod adoption;
 pub mod appliance;
 pub mod changes;
 pub mod export;

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use hostler_model::value::Id;
 use roxmltree::Document;
 
+use super::domain::attribute;
 use super::element::{Element, element};
-use super::{Libvirt, Mark, RunState, fault, is_gone, orphaned_backup, raw, read};
+use super::{Libvirt, Mark, RunState, daemon, fault, is_gone, names, orphaned_backup, raw, read};
 use crate::volume::DiskSource;
 use crate::{Bitmap, Fault, Nbd};
 
-/// It lies beside the VNC socket, in the one folder where every AppArmor profile lets this QEMU make a socket.
+/// It lies in libvirt's folder for the domain, which is the only one where every AppArmor profile lets this QEMU make a socket.
 const SOCKET: &str = "hostler-backup.sock";
 const EXPORTED_BITMAP: &str = "hostler.changes";
 const POLL: Duration = Duration::from_millis(10);
@@ -64,13 +65,10 @@ fn job(socket: &Path, disks: &[(String, &BackupDisk)], since: Option<&str>) -> E
         .child(element("disks").children(disks.iter().map(disk)))
 }
 
-fn socket_of(xml: &str) -> Option<PathBuf> {
-    let document = Document::parse(xml).ok()?;
-    let vnc = document
-        .descendants()
-        .filter(|node| node.has_tag_name("graphics"))
-        .find_map(|node| node.attribute("socket"))?;
-    Some(Path::new(vnc).with_file_name(SOCKET))
+fn socket_of(vm: Id) -> Option<PathBuf> {
+    let status = std::fs::read_to_string(daemon::status_file(daemon::STATUSES, &names::current(vm))).ok()?;
+    let status = Document::parse(&status).ok()?;
+    Some(Path::new(attribute(status.root_element(), "libDir", "path")?).join(SOCKET))
 }
 
 /// Ends Hostler's job, and leaves one of another tool's alone.
@@ -130,7 +128,7 @@ impl Libvirt {
                     .iter()
                     .map(|disk| Ok((device_of(disk)?, disk)))
                     .collect::<Result<Vec<_>, Fault>>()?;
-                let socket = socket_of(xml).ok_or_else(|| Fault::passing("its domain is not ready yet"))?;
+                let socket = socket_of(vm).ok_or_else(|| Fault::passing("its domain is not ready yet"))?;
                 let since = since.filter(|_| disks.iter().any(|(_, disk)| disk.is_incremental));
                 if let Some(since) = since {
                     let old = checkpoint(

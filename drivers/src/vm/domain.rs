@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hostler_model::assigned::Epoch;
+use hostler_model::assigned::{Epoch, Vm};
 use hostler_model::kinds::vm::DiskBus;
 use hostler_model::value::{ByteSize, Creation, Id, MacAddr};
 use roxmltree::{Document, Node};
@@ -10,6 +10,7 @@ use virt::sys;
 
 use super::definition::drives::{SEED_INDEX, device_name};
 use super::domain_hardware::{DomainHardware, is_cdrom};
+use super::element::Element;
 use super::{DISK_ALIAS_PREFIX, HELD_NAMESPACE, METADATA_NAMESPACE, NIC_ALIAS_PREFIX, SEED_FILE, source};
 use crate::volume::DiskSource;
 
@@ -26,6 +27,30 @@ pub struct Mark {
     pub boot: u64,
     /// How often the VM had been told to run when it was launched.
     pub starts: u64,
+}
+
+impl Mark {
+    /// The mark of a domain that is launched for this VM now.
+    pub fn of(vm: &Vm, cluster: Id) -> Self {
+        Self {
+            cluster,
+            creation: vm.creation,
+            generation: vm.generation,
+            epoch: vm.ownership.epoch,
+            boot: vm.boot.number,
+            starts: vm.boot.starts,
+        }
+    }
+
+    pub(super) fn attributes(self, element: Element) -> Element {
+        element
+            .set("cluster", self.cluster)
+            .set("creation", self.creation)
+            .set("generation", self.generation)
+            .set("epoch", self.epoch)
+            .set("boot", self.boot)
+            .set("starts", self.starts)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,9 +152,14 @@ pub(super) fn devices<'a, 'i>(
 }
 
 impl Domain {
+    /// Whether it is Hostler's, and still runs as libvirt started it.
+    pub fn is_adopted(&self) -> bool {
+        self.mark.is_some() && self.hardware.is_foreign_made
+    }
+
     /// Whether a disk stays until the domain ends, as the one that it was started from and any SATA disk does.
     pub fn is_stuck_with(&self, drive: &Drive) -> bool {
-        drive.is_first || self.hardware.models.disk_bus == DiskBus::Sata
+        drive.is_first || self.hardware.models.disk_bus == DiskBus::Sata || self.hardware.has_layout()
     }
 
     pub(super) fn read(xml: &str, state: RunState) -> Option<Self> {
@@ -144,8 +174,10 @@ impl Domain {
                 alias: attribute(node, "alias", "name").unwrap_or_default().to_owned(),
             })
         };
+        let hardware = DomainHardware::read(root);
         let drive = |node| {
-            attribute(node, "alias", "name").filter(|alias| alias.starts_with(DISK_ALIAS_PREFIX))?;
+            attribute(node, "alias", "name")
+                .filter(|alias| alias.starts_with(DISK_ALIAS_PREFIX) || hardware.is_foreign_made)?;
             let device = attribute(node, "target", "dev")?.to_owned();
             Some(Drive {
                 source: source::of_disk(node)?,
@@ -172,8 +204,8 @@ impl Domain {
                 .collect(),
             drives: devices("disk").filter_map(drive).collect(),
             interfaces: devices("interface").filter_map(interface).collect(),
-            free_ports: free_ports(root),
-            hardware: DomainHardware::read(root),
+            free_ports: if hardware.has_layout() { BTreeSet::new() } else { free_ports(root) },
+            hardware,
         })
     }
 }

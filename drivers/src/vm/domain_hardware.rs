@@ -6,7 +6,7 @@ use hostler_model::value::ByteSize;
 use roxmltree::Node;
 
 use super::domain::{attribute, child, devices};
-use super::{CDROM_ALIAS_PREFIX, DeviceModels, GUEST_AGENT_CHANNEL};
+use super::{CDROM_ALIAS_PREFIX, DeviceModels, GUEST_AGENT_CHANNEL, domain_name};
 use crate::pci;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct DomainHardware {
     pub pci: Vec<pci::Address>,
     /// A program in the guest has opened the port of the guest agent.
     pub has_guest_agent: bool,
+    /// Hostler has not written its XML.
+    pub is_foreign_made: bool,
 }
 
 /// Whether a `<disk>` is one of the CD-ROM drives that Hostler has given to the domain.
@@ -43,8 +45,14 @@ fn host_address(device: Node<'_, '_>) -> Option<pci::Address> {
 }
 
 impl DomainHardware {
+    /// Whether its devices are where an adopted guest knows them. No disk or NIC can then be plugged in.
+    pub fn has_layout(&self) -> bool {
+        self.is_foreign_made || self.models.is_inherited
+    }
+
     pub(super) fn read(domain: Node<'_, '_>) -> Self {
-        let number = |name| child(domain, name)?.text()?.parse::<u64>().ok();
+        let text = |name| child(domain, name)?.text();
+        let number = |name| text(name)?.parse::<u64>().ok();
         let variables = child(domain, "os").and_then(|os| child(os, "nvram"));
         let is_agent = |target: Node<'_, '_>| {
             (target.attribute("name"), target.attribute("state"))
@@ -61,6 +69,8 @@ impl DomainHardware {
                 .and_then(|own| attribute(own, "source", "file").or(own.text()))
                 .map(PathBuf::from),
             has_tpm: devices(domain, "tpm").next().is_some(),
+            is_foreign_made: text("name")
+                != text("uuid").and_then(|id| id.parse().ok()).map(domain_name).as_deref(),
             must_pause_to_migrate: domain.attribute("type") == Some("qemu")
                 && child(domain, "maxMemory").or_else(|| child(child(domain, "features")?, "smm")).is_some(),
             // A NIC that another tool has passed through names its source in the same way.

@@ -1,5 +1,6 @@
 //! An XML tree. All text goes through the writer's escaping, so none can become markup.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io;
 
@@ -8,7 +9,7 @@ use quick_xml::events::BytesText;
 
 pub(super) struct Element {
     name: &'static str,
-    attributes: Vec<(&'static str, String)>,
+    attributes: Vec<(Cow<'static, str>, String)>,
     text: Option<String>,
     children: Vec<Element>,
 }
@@ -18,8 +19,8 @@ pub(super) fn element(name: &'static str) -> Element {
 }
 
 impl Element {
-    pub fn set(mut self, name: &'static str, value: impl Display) -> Self {
-        self.attributes.push((name, value.to_string()));
+    pub fn set(mut self, name: impl Into<Cow<'static, str>>, value: impl Display) -> Self {
+        self.attributes.push((name.into(), value.to_string()));
         self
     }
 
@@ -53,7 +54,7 @@ impl Element {
     }
 
     fn write(&self, writer: &mut Writer<Vec<u8>>) -> io::Result<()> {
-        let attributes = self.attributes.iter().map(|(name, value)| (*name, value.as_str()));
+        let attributes = self.attributes.iter().map(|(name, value)| (name.as_ref(), value.as_str()));
         let start = writer.create_element(self.name).with_attributes(attributes);
         match &self.text {
             Some(text) => start.write_text_content(BytesText::new(text))?,

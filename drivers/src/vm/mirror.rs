@@ -5,6 +5,7 @@ use std::time::Duration;
 use hostler_model::value::Id;
 use roxmltree::Document;
 use virt::domain::Domain as Handle;
+use virt::error::Error;
 use virt::sys;
 
 use super::domain::{attribute, child, devices};
@@ -39,6 +40,24 @@ fn look(handle: &Handle, source: &DiskSource) -> Result<Option<Disk>, Fault> {
     }))
 }
 
+pub(super) fn begin_mirror(handle: &Handle, device: &str, to: &DiskSource) -> Result<(), Error> {
+    let target = disk_element(to, element("driver").set("type", "qcow2")).child(element("backingStore"));
+    raw::begin_mirror(handle, device, &target.to_xml())
+}
+
+/// Pauses a guest whose mirrors have caught up. Each write has waited for both files, and the pause syncs them.
+pub(super) fn hold(handle: &Handle) -> Result<(), Error> {
+    let (kind, held) = (sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed(), element("held").to_xml());
+    handle.set_metadata(
+        kind,
+        Some(&held),
+        Some("held"),
+        Some(HELD_NAMESPACE),
+        sys::VIR_DOMAIN_AFFECT_LIVE,
+    )?;
+    handle.suspend().map(drop)
+}
+
 impl Libvirt {
     /// Copies a disk into a blank qcow2 file, pauses the guest, and gives it that file. The guest is then held, and runs again
     /// on [`Operation::Release`](super::Operation::Release). `go_on` hears the bytes that are done and the total. After any
@@ -58,9 +77,7 @@ impl Libvirt {
                 disk.ok_or_else(|| Fault::passing("its guest has stopped, or has been paused"))
             };
             let device = running()?.device;
-            let target =
-                disk_element(to, element("driver").set("type", "qcow2")).child(element("backingStore"));
-            raw::begin_mirror(handle, &device, &target.to_xml()).map_err(failed)?;
+            begin_mirror(handle, &device, to).map_err(failed)?;
             loop {
                 let (done, total) = raw::job_progress(handle, &device).map_err(failed)?;
                 go_on(done, total)?;
@@ -70,19 +87,7 @@ impl Libvirt {
                     None => return Err(Fault::passing(format!("QEMU could not write {to}; check its room"))),
                 }
             }
-            let kind = sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed();
-            let held = element("held").to_xml();
-            handle
-                .set_metadata(
-                    kind,
-                    Some(&held),
-                    Some("held"),
-                    Some(HELD_NAMESPACE),
-                    sys::VIR_DOMAIN_AFFECT_LIVE,
-                )
-                .map_err(failed)?;
-            // Each write has waited for both files, and a pause syncs them.
-            handle.suspend().and_then(|_| raw::end_job(handle, &device, true)).map_err(failed)?;
+            hold(handle).and_then(|()| raw::end_job(handle, &device, true)).map_err(failed)?;
             look(handle, to)?.map(drop).ok_or_else(|| Fault::passing("QEMU has not switched to the new file"))
         };
         self.with_domain(vm, |own| own == mark, switch)

@@ -3,6 +3,7 @@
 //! Every action names the [`Mark`] that it expects, and leaves a domain with another alone.
 
 mod abandoned;
+mod adoption;
 mod apparmor;
 mod backup;
 mod bitmaps;
@@ -19,6 +20,7 @@ mod listing;
 mod migration;
 mod mirror;
 mod monitor;
+mod names;
 mod operation;
 mod orphaned_backup;
 mod pace;
@@ -40,6 +42,7 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
+pub use adoption::Takeover;
 pub use backup::BackupDisk;
 pub use definition::{Definition, DeviceModels, DiskFile, Found, Plug, SERIAL_LOG, domain_name};
 pub use domain::{Domain, Drive, Interface, Mark, RunState};
@@ -185,8 +188,10 @@ impl Libvirt {
         shutdown::forget(definition.vm.id);
         quota::forget(definition.vm.id);
         FreezeNote::forget(definition.vm.id);
+        names::forget(definition.vm.id);
+        let xml = definition.to_xml(found)?;
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
-        let created = virt::domain::Domain::create_xml(&connection.connect, &definition.to_xml(found), flags);
+        let created = virt::domain::Domain::create_xml(&connection.connect, &xml, flags);
         let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
         created.map(note).map_err(|error| {
             let mut fault = fault("start it", &error);
@@ -225,6 +230,7 @@ pub fn remove_traces(vm: Id) {
     panics::forget(vm);
     FreezeNote::forget(vm);
     tpm::stop(vm);
+    names::forget(vm);
     let name = domain_name(vm);
     let log = |suffix: &str| std::fs::remove_file(format!("{DOMAIN_LOGS}/{name}.log{suffix}"));
     drop(log(""));

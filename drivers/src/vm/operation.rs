@@ -158,7 +158,7 @@ impl Libvirt {
     }
 }
 
-fn release(handle: &virt::domain::Domain, domain: &Domain) -> Result<(), Error> {
+pub(super) fn release(handle: &virt::domain::Domain, domain: &Domain) -> Result<(), Error> {
     if domain.state != RunState::Running {
         handle.resume()?;
     }

@@ -11,7 +11,7 @@ use hostler_model::value::Id;
 use serde_json::{Value, json};
 
 use super::monitor::ask;
-use super::{daemon, domain_name};
+use super::{daemon, names};
 use crate::Fault;
 
 /// The extension of every scratch file.
@@ -23,7 +23,7 @@ const BEGINNING: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(50);
 
 fn status_file(vm: Id) -> PathBuf {
-    daemon::status_file(daemon::STATUSES, &domain_name(vm))
+    daemon::status_file(daemon::STATUSES, &names::current(vm))
 }
 
 /// The domain's status, if that has a backup job and no description of it.

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{DOMAIN_LOGS, Domain, Mark, domain_name};
+use super::{DOMAIN_LOGS, Domain, Mark, names};
 
 const NOTES: &str = "/run/hostler/domains";
 /// The lines that tell how a run has ended are among a log's last.
@@ -99,7 +99,7 @@ fn create(vm: Id, note: Note) -> io::Result<()> {
 }
 
 fn log_tail(vm: Id) -> io::Result<String> {
-    let mut log = File::open(Path::new(DOMAIN_LOGS).join(format!("{}.log", domain_name(vm))))?;
+    let mut log = File::open(Path::new(DOMAIN_LOGS).join(format!("{}.log", names::current(vm))))?;
     log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(LOG_TAIL_BYTES)))?;
     let mut tail = Vec::new();
     log.read_to_end(&mut tail)?;

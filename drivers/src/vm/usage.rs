@@ -5,7 +5,7 @@ use std::fs::read_to_string;
 use hostler_model::value::Id;
 use procfs::process::Process;
 
-use super::domain_name;
+use super::names;
 
 /// All but `cpu_ms` are in bytes. `received` and `sent` are as the guest sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Consumption {
 /// `None` if the VM has no QEMU.
 pub fn consumption(vm: Id, taps: &[String]) -> Option<Consumption> {
     let pid: i32 =
-        read_to_string(format!("/run/libvirt/qemu/{}.pid", domain_name(vm))).ok()?.trim().parse().ok()?;
+        read_to_string(format!("/run/libvirt/qemu/{}.pid", names::current(vm))).ok()?.trim().parse().ok()?;
     let process = Process::new(pid).ok()?;
     let stat = process.stat().ok()?;
     let io = process.io().ok();

@@ -73,6 +73,13 @@ impl Name {
         &self.0
     }
 
+    /// The name nearest to one from another hypervisor, which may hold spaces and more.
+    pub fn like(text: &str) -> Option<Self> {
+        let words =
+            text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).filter(|word| !word.is_empty());
+        Vec::from_iter(words).join("-").parse().ok()
+    }
+
     /// A key that sorts `web-2` before `web-10`.
     pub fn natural_order(&self) -> (String, usize, Name) {
         let stem = self.0.trim_end_matches(|c: char| c.is_ascii_digit());

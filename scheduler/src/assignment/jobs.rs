@@ -61,6 +61,7 @@ fn assigned_job(records: &Records, job: &Job) -> Option<jobs::Job> {
                 vm: vm.id,
                 name: vm.name.clone(),
                 request: Secret::new(request_of(records, vm).to_string()),
+                inheritance: vm.inheritance(),
                 stamp,
                 repositories: records.of_kind(Kind::Repository).map(|repository| repository.id).collect(),
             }))

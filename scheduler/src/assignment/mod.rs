@@ -22,7 +22,7 @@ pub use perimeter::whole_perimeter;
 pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
-use crate::kinds::{Body, DiskMoveStage};
+use crate::kinds::{AdoptionStage, Body, DiskMoveStage};
 use crate::records::{Cause, Move, Node, Records, Resource, Stage, Trashed};
 
 pub fn assignment(records: &Records, node: &Node) -> Assignment {
@@ -148,6 +148,8 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
         hardware_version: state.version,
         cpu_features: cpu_features.to_vec(),
         firmware_volume: state.firmware_volume(vm),
+        layout: state.layout.clone(),
+        adoption: resource.adoption().and_then(AdoptionStage::order).cloned().map(Box::new),
         disks: volumes.iter().filter_map(disk).collect(),
         nics: nics.iter().filter_map(|id| assigned_nic(records.resource(*id)?, slot(id)?)).collect(),
         ports: ports.clone(),

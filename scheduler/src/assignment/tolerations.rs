@@ -26,6 +26,9 @@ pub fn own_failover<'a>(records: &'a Records, resource: &'a Resource) -> Result<
     if let Some(moving) = records.volumes_of(resource).find(|volume| volume.disk_move().is_some()) {
         return Err(Obstacle::Moving(moving));
     }
+    if resource.adoption().is_some() {
+        return Err(Obstacle::Adopted);
+    }
     if vm.volumes.is_empty() {
         return Err(Obstacle::NoDisk);
     }
@@ -42,6 +45,7 @@ pub fn own_failover<'a>(records: &'a Records, resource: &'a Resource) -> Result<
 pub enum Obstacle<'a> {
     Local(&'a Resource),
     Moving(&'a Resource),
+    Adopted,
     NoDisk,
     Swapped,
     Uefi,
@@ -53,6 +57,7 @@ impl std::fmt::Display for Obstacle<'_> {
         match self {
             Self::Local(volume) => write!(f, "{volume} is on its node's own disk"),
             Self::Moving(volume) => write!(f, "{volume} is being moved, and only its node knows which copy is current"),
+            Self::Adopted => f.write_str("it has not been restarted since its adoption"),
             Self::NoDisk => f.write_str("it has no volume, whose lock would keep it from running twice"),
             Self::Swapped => f.write_str("it holds the lock of none of its volumes until it is restarted"),
             Self::Uefi => f.write_str("its UEFI variables are on its node's own disk, until it is restarted there with libvirt 9.0 or later"),

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewClone,
-    NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Undeletion, VolumeMove,
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewAdoption,
+    NewClone, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Undeletion, VolumeMove,
 };
+use hostler_model::adoption::Survey;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
 
@@ -81,6 +82,11 @@ pub enum Command<'a> {
         vm: &'a Reference,
         order: &'a NewClone,
     },
+    /// Without a survey, it is about an adoption that is under way.
+    Adopt {
+        order: &'a NewAdoption,
+        survey: Option<&'a Survey>,
+    },
     MoveVolume {
         volume: &'a Reference,
         order: &'a VolumeMove,
@@ -124,13 +130,21 @@ impl Command<'_> {
     pub(super) fn is_dry_run(&self) -> bool {
         matches!(
             self,
-            Self::Migrate(Migration { dry_run: true, .. }) | Self::Drain(DrainRequest { dry_run: true, .. })
+            Self::Migrate(Migration { dry_run: true, .. })
+                | Self::Drain(DrainRequest { dry_run: true, .. })
+                | Self::Adopt { order: NewAdoption { dry_run: true, .. }, .. }
         )
     }
 
     /// Whether it applies a request, and so tries the waiting ones on its way.
     pub(super) fn applies(&self) -> bool {
-        matches!(self, Self::Apply { .. } | Self::Clone { .. } | Self::Jobs(JobCommand::Restore { .. }))
+        matches!(
+            self,
+            Self::Apply { .. }
+                | Self::Clone { .. }
+                | Self::Adopt { .. }
+                | Self::Jobs(JobCommand::Restore { .. })
+        )
     }
 
     /// Whether it is a user's command that changes resources.
@@ -145,6 +159,7 @@ impl Command<'_> {
                 | Self::Upgrade(_)
                 | Self::Clone { .. }
                 | Self::MoveVolume { .. }
+                | Self::Adopt { .. }
                 | Self::TakeSnapshot { .. }
                 | Self::Revert { .. }
                 | Self::DeleteSnapshot { .. }

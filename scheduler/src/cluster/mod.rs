@@ -16,6 +16,7 @@ use std::ops::Deref;
 
 use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions};
 use hostler_model::assigned::Assignment;
+use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
 use hostler_model::value::Id;
 
@@ -100,8 +101,12 @@ impl Cluster {
         let backlog = command.applies().then(|| self.backlog.clone());
 
         let outcome = self.dispatch(&command, context);
-        let heard =
-            if command.edits_resources() { restore::check_heard(&self.records, mark) } else { Ok(()) };
+        let heard = match command {
+            Command::Adopt { .. } => restore::check_heard(&self.records, mark),
+            _ if command.edits_resources() => restore::check_heard(&self.records, mark)
+                .and_then(|()| commands::check_not_being_adopted(&self.records, mark)),
+            _ => Ok(()),
+        };
         let outcome =
             heard.and(outcome).and_then(|outcome| self.authorize_writes(caller, mark).map(|()| outcome));
         if outcome.is_err() || command.is_dry_run() {
@@ -145,12 +150,18 @@ impl Cluster {
             }
             Command::Clone { vm, order } => {
                 let requests = commands::clone_request(records, vm, order)?;
+                let inheritance = records.need(Kind::Vm, vm)?.inheritance();
                 let (outcome, _) = commands::apply(&mut self.placer(), &requests, false, context)?;
+                commands::pass_on_layout(&mut self.records, inheritance.as_ref(), &outcome);
                 return Ok(Outcome {
                     waiting: why_waiting(&self.records, &requests, "is waiting"),
                     ..outcome
                 });
             }
+            Command::Adopt { order, survey: Some(survey) } => {
+                return commands::adopt(&mut self.placer(), order, survey, context);
+            }
+            Command::Adopt { order, survey: None } => return commands::rejoin_adoption(records, order),
             Command::MoveVolume { volume, order } => return moves::move_volume(records, volume, order),
             Command::Jobs(ref command) => return jobs::execute(&mut self.placer(), command, context),
             Command::EditNodes(edit) => return commands::edit_nodes(records, edit),

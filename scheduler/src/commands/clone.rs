@@ -1,6 +1,7 @@
 //! Clones. A clone is a request like any other, whose volumes are [copies](super::copies).
 
-use hostler_api::wire::{ApiError, ErrorCode, NewClone};
+use hostler_api::wire::{Action, ApiError, ErrorCode, NewClone, Outcome};
+use hostler_model::adoption::Inheritance;
 use hostler_model::assigned::Goal;
 use hostler_model::document::portable_json;
 use hostler_model::fields::Secrets;
@@ -30,6 +31,9 @@ pub fn clone_request(records: &Records, vm: &Reference, order: &NewClone) -> Res
         order.snapshot.as_ref().map(|name| need_snapshot(records, vm, name)).transpose()?.map(|(_, own)| own);
     let vm = records.need(Kind::Vm, vm)?;
     let spec = vm.vm().filter(|_| !vm.deleting).ok_or_else(|| refused(format!("{vm} is being deleted")))?;
+    if vm.is_being_adopted() {
+        return Err(refused(format!("{vm} has not been adopted yet")));
+    }
     if records.request(&order.name).is_some() {
         return Err(refused(format!("there is a request \"{}\" already; choose another name", order.name)));
     }
@@ -77,5 +81,13 @@ pub fn clone_request(records: &Records, vm: &Reference, order: &NewClone) -> Res
     match resources.find_map(|stated| records.find(stated.kind(), &stated.reference())) {
         Some(taken) => Err(refused(format!("there is a {taken} already; choose another name"))),
         None => Ok(file.requests),
+    }
+}
+
+/// Gives the VMs that a command has made the machine of an adopted VM.
+pub fn pass_on_layout(records: &mut Records, inheritance: Option<&Inheritance>, outcome: &Outcome) {
+    let made = outcome.changes.iter().filter(|change| change.action == Action::Created);
+    for (id, inheritance) in made.filter_map(|change| change.id.zip(inheritance)) {
+        records.edit_vm(id, |vm, state| state.inherit(vm, inheritance));
     }
 }

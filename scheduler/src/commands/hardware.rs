@@ -21,7 +21,9 @@ pub fn upgrade(records: &mut Records, name: &Reference) -> Result<Outcome, ApiEr
     check_at_rest(records, &vm).map_err(refused)?;
     let mut outcome = Outcome::default();
     // A VM that is not placed yet gets the newest hardware anyway.
-    if let Some((node, state)) = vm.node.and_then(|id| records.node(id)).zip(vm.vm_state()) {
+    if vm.inheritance().is_some() {
+        outcome.notes.push(format!("{vm} keeps the machine that it was adopted with"));
+    } else if let Some((node, state)) = vm.node.and_then(|id| records.node(id)).zip(vm.vm_state()) {
         if !node.facts.capabilities.contains(Capability::Guests) {
             return Err(refused(format!(
                 "{vm} is on {}, whose agent is too old; upgrade that first",

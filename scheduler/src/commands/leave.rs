@@ -24,7 +24,9 @@ pub fn remove_node(records: &mut Records, name: &Reference, force: bool) -> Resu
     let mut notes = settle_moves_without(records, id, force).map_err(refused)?;
     notes.extend(drop_disk_moves(records, id, force).map_err(refused)?);
     // A VM that is waiting for one of its volumes could never start.
-    let held = records.on_node(id).filter(|resource| resource.is_local());
+    let is_unfinished = |volume: &Resource| records.users_of(volume.id).any(Resource::is_being_adopted);
+    let held =
+        records.on_node(id).filter(|own| own.is_local() || (own.volume().is_some() && is_unfinished(own)));
     let lost: BTreeSet<_> =
         held.flat_map(|held| records.users_of(held.id).chain([held])).map(|lost| lost.id).collect();
     let mut lost: Vec<_> = records.all(lost).collect();

@@ -2,6 +2,7 @@
 //! caller undoes that.
 
 mod addresses;
+mod adopt;
 mod apply;
 mod clone;
 mod consent;
@@ -19,8 +20,9 @@ mod snapshots;
 mod trash;
 mod users;
 
+pub use adopt::{adopt, adoption_request, check_not_being_adopted, find_adoption, rejoin_adoption};
 pub use apply::apply;
-pub use clone::clone_request;
+pub use clone::{clone_request, pass_on_layout};
 pub use consent::PendingErasure;
 pub use copies::tend_copies;
 pub use delete::{delete, expire_trash};

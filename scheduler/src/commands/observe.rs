@@ -9,13 +9,14 @@ use hostler_model::kinds::{Firmware, Image, Kind, Power};
 use hostler_model::node::Condition;
 use hostler_model::value::Id;
 
+use super::adopt::follow_adoptions;
 use super::delete::{release, remove_resource};
 use super::leave::adopt;
 use super::snapshots::end_task;
 use super::trash::{follow_trash, put_in_trash};
 use crate::assignment::uses_share;
 use crate::clock::Timestamp;
-use crate::kinds::{Body, FirmwareHome};
+use crate::kinds::{AdoptionStage, Body, FirmwareHome};
 use crate::moves::{follow_disk_moves, follow_moves};
 use crate::records::{Node, Records, Resource};
 
@@ -28,6 +29,7 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
     for share in follow_disk_moves(records, node, report) {
         release(records, share);
     }
+    follow_adoptions(records, node, report);
     for (volume, end) in &report.tasks {
         end_task(records, node, *volume, end);
     }
@@ -125,10 +127,17 @@ fn observe_vm(records: &mut Records, id: Id, status: &Status, is_current: bool) 
         && status.lag.is_none_or(|lag| !lag.disks);
     let home =
         firmware_home(records, resource, status, is_current).filter(|home| *home != state.firmware_home);
+    let is_restarted = resource.adoption() == Some(&AdoptionStage::Unrestarted)
+        && matches!(status.state, State::Running | State::Stopped)
+        && is_current
+        && status.lag.is_none_or(|lag| !lag.is_adopted);
     if has_shut_itself_down && !vm.is_kept_running {
         records.edit_vm(id, |vm, _| vm.status = Power::Poweroff);
     } else if has_all_disks && state.locked.is_some() {
         records.edit_vm(id, |_, state| state.locked = None);
+    }
+    if is_restarted {
+        records.edit_vm(id, |_, state| state.adoption = None);
     }
     if let Some(home) = home {
         records.edit_vm(id, |_, state| state.firmware_home = home);

@@ -384,6 +384,7 @@ impl<'a> Restore<'a> {
         let (applied, _) = apply(placer, &parse(&request::to_json(&[request]))?, false, context)?;
 
         let records = &mut *placer.records;
+        crate::commands::pass_on_layout(records, self.found.manifest.inheritance.as_ref(), &applied);
         let Some(mut request) = records.request(&id).cloned() else { return Ok(()) };
         if let Some(why) = &request.waiting {
             return Err(refused(format!("nothing was restored, since no node can take it: {why}")));

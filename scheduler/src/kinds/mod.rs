@@ -15,7 +15,7 @@ pub use backups::{BackupState, LastBackup, PolicyState, RepositoryState};
 pub use nic::{Lease, NicState};
 pub use relocation::{Halt, LastMoveFailure, Relocation};
 pub use share::ShareState;
-pub use vm::{FirmwareHome, VmState};
+pub use vm::{AdoptionStage, FirmwareHome, VmState};
 pub use volume::{CopyOrigin, DiskMove, DiskMoveStage, Snapshots, VolumeSnapshot, VolumeState};
 
 #[derive(Clone, Debug, PartialEq)]

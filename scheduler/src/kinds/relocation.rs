@@ -35,6 +35,6 @@ pub enum Halt {
     Drain,
     /// A taint has evicted it, until it has moved or tolerates its node's taints.
     Taint,
-    /// A drain has stopped it, so that it can move with its snapshots.
+    /// A drain has stopped it, since it can move only at rest.
     Carry,
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hostler_model::adoption::{Adoption, Inheritance, Layout};
 use hostler_model::assigned::{Boot, HardwareVersion, Ownership};
 use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::cpu::{DefaultCpu, PORTABLE_CPU};
@@ -27,6 +28,31 @@ pub enum FirmwareHome {
     Volume,
 }
 
+/// How far a libvirt domain is from being a VM like any other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AdoptionStage {
+    /// Only its node knows whether it has taken the domain over.
+    Open(Adoption),
+    /// The domain is as it was, and the VM can only be deleted.
+    Failed(Adoption, String),
+    /// It still runs as libvirt started it.
+    Unrestarted,
+}
+
+impl AdoptionStage {
+    pub fn order(&self) -> Option<&Adoption> {
+        match self {
+            Self::Open(order) | Self::Failed(order, _) => Some(order),
+            Self::Unrestarted => None,
+        }
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        if let Self::Failed(_, why) = self { Some(why) } else { None }
+    }
+}
+
 /// The fields that serde skips have a place of their own in the stored record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmState {
@@ -42,6 +68,10 @@ pub struct VmState {
     /// The volume that was its first, and has its firmware state beside it, if another has become the first since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_first_volume: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Arc<Layout>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Box<AdoptionStage>>,
     /// The PCIe port of each volume and NIC.
     pub slots: BTreeMap<Id, u8>,
     /// Rises with each change that only a restart can apply.
@@ -93,6 +123,21 @@ impl VmState {
         Capability::Backups.when(!self.backups.is_empty())
             | Capability::Guests.when(self.version > HardwareVersion::FIRST)
             | Capability::FirmwareState.when(self.firmware_home != FirmwareHome::Node)
+            | Capability::Adoption.when(self.layout.is_some())
+    }
+
+    pub fn inheritance(&self, vm: &Vm) -> Option<Inheritance> {
+        let slots = vm.nics.iter().chain(&vm.volumes).filter_map(|id| self.slots.get(id)).copied();
+        Some(Inheritance { layout: self.layout.clone()?, slots: slots.collect() })
+    }
+
+    /// Gives a new VM the machine of an adopted one. With as many devices, each gets the place of its counterpart.
+    pub fn inherit(&mut self, vm: &Vm, Inheritance { layout, slots }: &Inheritance) {
+        self.machine = Some(layout.machine.clone());
+        self.layout = Some(layout.clone());
+        if slots.len() == self.slots.len() {
+            self.slots = vm.nics.iter().chain(&vm.volumes).copied().zip(slots.iter().copied()).collect();
+        }
     }
 
     /// Notes changes that only a restart can apply.
@@ -123,6 +168,8 @@ impl VmState {
             default_cpu,
             firmware_home,
             former_first_volume,
+            layout,
+            adoption,
             slots,
             generation,
             changes,
@@ -137,8 +184,8 @@ impl VmState {
             != (&old.machine, &old.slots, &old.generation, &old.changes)
             || (boot, locked, ownership, is_doubted)
                 != (&old.boot, &old.locked, &old.ownership, &old.is_doubted);
-        let has_other_hardware = (version, default_cpu, former_first_volume)
-            != (&old.version, &old.default_cpu, &old.former_first_volume);
+        let has_other_hardware = (version, default_cpu, former_first_volume, layout, adoption)
+            != (&old.version, &old.default_cpu, &old.former_first_volume, &old.layout, &old.adoption);
         let of_firmware = NodeImpact::Informed.when(*firmware_home != old.firmware_home);
         NodeImpact::MustAct
             .when(differs || has_other_hardware)

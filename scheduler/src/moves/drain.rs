@@ -33,11 +33,12 @@ pub fn drain(records: &mut Records, request: &DrainRequest) -> Result<Outcome, A
     for subject in &resting {
         forget_move_failure(records, *subject);
     }
-    let has_local_snapshots = |vm: &&Resource| {
-        let is_kept = |volume: &Resource| volume.is_local() && volume.snapshots().is_some();
-        request.restart_with_snapshots && vm.goal() == Some(Goal::Run) && records.volumes_of(vm).any(is_kept)
+    let moves_only_at_rest = |vm: &&Resource| {
+        let has_snapshots = |volume: &Resource| volume.is_local() && volume.snapshots().is_some();
+        let is_tied = records.volumes_of(vm).any(has_snapshots) || vm.adoption().is_some();
+        request.allow_restart && vm.goal() == Some(Goal::Run) && is_tied
     };
-    let carried: Vec<_> = records.all(resting.clone()).filter(has_local_snapshots).map(|vm| vm.id).collect();
+    let carried: Vec<_> = records.all(resting.clone()).filter(moves_only_at_rest).map(|vm| vm.id).collect();
     let running = records.checkpoint();
     halt_for_carrying(records, &carried);
     let routes = match node.is_silent() {
@@ -58,9 +59,7 @@ pub fn drain(records: &mut Records, request: &DrainRequest) -> Result<Outcome, A
     outcome.changes.push(change);
     outcome.waiting.extend(node.foreign_guests_left().filter(|_| !request.ignore_foreign));
     outcome.notes.extend(
-        records
-            .all(carried)
-            .map(|vm| format!("{vm} is shut down to move with its snapshots, and is then started again")),
+        records.all(carried).map(|vm| format!("{vm} is shut down for its move, and is then started again")),
     );
     if is_begun {
         let DrainRequest { stop_unmovable, ignore_foreign, timeout_seconds, bandwidth, .. } = *request;

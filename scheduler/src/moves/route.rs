@@ -136,6 +136,14 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
     if !is_failover && records.is_being_restored(subject.id) {
         return Some(format!("{subject} is being restored from a backup; wait for that, or cancel it"));
     }
+    if subject.is_being_adopted() {
+        return Some(format!("{subject} is being adopted, or has failed to be; see `hostler get vms`"));
+    }
+    if subject.adoption().is_some() && subject.goal() == Some(Goal::Run) {
+        return Some(format!(
+            "{subject} still runs as libvirt started it; restart it once, which a drain does with --allow-restart"
+        ));
+    }
     let has_devices = subject.vm().is_some_and(|vm| !vm.hardware.devices.is_empty());
     if has_devices && !is_failover && subject.goal() == Some(Goal::Run) {
         return Some(format!(
@@ -152,7 +160,7 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
         }
         if subject.goal() == Some(Goal::Run) && volume.is_local() {
             let names = list(all.iter().map(|snapshot| &snapshot.name));
-            let remedy = "delete those, or stop the VM, which then moves with them; a drain does that with --restart-with-snapshots";
+            let remedy = "delete those, or stop the VM, which then moves with them; a drain does that with --allow-restart";
             return Some(format!("a live copy of {volume} would lose its snapshots ({names}); {remedy}"));
         }
     }

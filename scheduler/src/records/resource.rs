@@ -182,6 +182,19 @@ impl Resource {
         self.volume_state()?.origin.as_deref()
     }
 
+    pub fn adoption(&self) -> Option<&crate::kinds::AdoptionStage> {
+        self.vm_state()?.adoption.as_deref()
+    }
+
+    /// Whether it is a VM whose domain is still libvirt's, or may be.
+    pub fn is_being_adopted(&self) -> bool {
+        self.adoption().is_some_and(|stage| stage.order().is_some())
+    }
+
+    pub fn inheritance(&self) -> Option<hostler_model::adoption::Inheritance> {
+        self.vm_state()?.inheritance(self.vm()?)
+    }
+
     pub fn disk_move(&self) -> Option<&DiskMove> {
         self.volume_state()?.disk_move.as_deref()
     }

@@ -1,6 +1,7 @@
 //! The HTTP API. [`routes`] lists it, and no handler touches the cluster but by a job.
 
 mod access;
+mod adoption;
 mod backup;
 mod calls;
 mod checksums;

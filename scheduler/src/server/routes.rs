@@ -108,6 +108,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::Migration>().gives::<Outcome>(),
         route("POST /v1/cancellations", OPERATOR, operator::cancel, "Call off a migration")
             .takes::<wire::Cancellation>().gives::<Outcome>(),
+        route("POST /v1/adoptions", ADMIN, super::adoption::adopt, "Begin to take over a libvirt domain")
+            .takes::<wire::NewAdoption>().gives::<wire::AdoptionBegun>(),
         route("POST /v1/drains", ADMIN, operator::drain, "Cordon a node, and empty it")
             .takes::<wire::DrainRequest>().gives::<Outcome>(),
         route("PATCH /v1/nodes", ADMIN, operator::edit_nodes, "Label, taint or cordon nodes")

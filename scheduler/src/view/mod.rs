@@ -22,7 +22,7 @@ pub use metrics::{Metrics, Tallies};
 
 use crate::authorize::{Attempt, Caller, Object, authorize};
 use crate::clock::Timestamp;
-use crate::kinds::Body;
+use crate::kinds::{AdoptionStage, Body};
 use crate::moves::failover_outlook;
 use crate::outcome::not_found;
 use crate::records::{Node, Records, Request, Resource, Token, User};
@@ -212,6 +212,7 @@ impl Viewer<'_> {
                     addresses: attached().flat_map(Resource::addresses).copied().collect(),
                     guest_addresses: attached().flat_map(guest_addresses).collect(),
                     guest_agent: self.guest_of(resource).is_some_and(|guest| guest.has_agent),
+                    adoption_failure: resource.adoption().and_then(AdoptionStage::failure).map(str::to_owned),
                     vcpus: vm.hardware.vcpus,
                     memory: vm.hardware.memory,
                     pending: self.pending(resource),

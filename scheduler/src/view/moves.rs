@@ -8,7 +8,7 @@ use hostler_model::value::{ByteSize, Id};
 use super::Viewer;
 use super::summary::Summary;
 use crate::assignment::tolerated_seconds;
-use crate::kinds::{DiskMoveStage, Halt};
+use crate::kinds::{AdoptionStage, DiskMoveStage, Halt};
 use crate::moves::{failover_after, is_failover_paused, is_split_from_group, moves_on_its_own};
 use crate::records::{Cause, Move, Node, Resource, Stage};
 
@@ -89,6 +89,13 @@ impl Viewer<'_> {
 
     pub(super) fn with_moves(&self, resource: &Resource, summary: Summary) -> Summary {
         let Some(node) = resource.node.and_then(|node| self.records.node(node)) else { return summary };
+        if let Some(why) = resource.adoption().and_then(AdoptionStage::failure) {
+            let message = format!("its domain was not adopted, and is as it was: {why}; delete this VM");
+            return Summary::new(Phase::Failed, message);
+        }
+        if resource.is_being_adopted() {
+            return Summary { settled: false, ..summary };
+        }
         if let Some(message) = self.disk_move_message(resource, node) {
             let phase = if node.is_silent() { summary.phase } else { Phase::Migrating };
             return Summary { phase, message, settled: false, ..summary };

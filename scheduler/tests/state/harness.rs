@@ -248,7 +248,7 @@ impl Rig {
         self.execute(Command::Drain(&DrainRequest {
             node,
             stop_unmovable,
-            restart_with_snapshots: false,
+            allow_restart: false,
             ignore_foreign: false,
             timeout_seconds: None,
             bandwidth: None,

@@ -193,8 +193,12 @@ fn found(rig: &mut Rig) -> FoundBackup {
         size: volume.volume().unwrap().size,
     };
     let disks = rig.cluster.volumes_of(rig.get("vm/web")).map(disk).collect();
-    let manifest =
-        Manifest { format: 1, request: serde_json::from_str(backup.request.expose()).unwrap(), disks };
+    let manifest = Manifest {
+        format: 1,
+        request: serde_json::from_str(backup.request.expose()).unwrap(),
+        disks,
+        inheritance: None,
+    };
     FoundBackup { repository: rig.get("repository/vault").id, view: view(rig), manifest }
 }
 

@@ -118,6 +118,18 @@ impl Calls {
             StreamKind::Checksum { download, perimeter } => {
                 caller.reply_with(checksum::look_up(self.node, &download, perimeter)).await
             }
+            StreamKind::Survey { domain } => {
+                let survey = blocking(move || {
+                    let mut survey = services.libvirt.survey(&domain)?;
+                    let kept = services.setup.folders.adopted().join(format!("{}.xml", survey.id));
+                    survey.notes.push(format!(
+                        "libvirt's definition is removed, and kept on the node as {}",
+                        kept.display()
+                    ));
+                    Ok(survey)
+                });
+                caller.reply_with(async { survey.await.map_err(|fault| fault.message) }).await
+            }
             StreamKind::Unknown => Err(Fault::lasting("its agent is too old for this")),
         };
         // A fault comes only from before the stream was opened. Afterwards, the client learns of one by the stream's end.

@@ -24,10 +24,6 @@ impl Definition {
         vnc_password: Option<&Secret>,
     ) -> Element {
         let is_modern = is_modern(&self.vm);
-        let vnc = element("graphics").set("type", "vnc").set_if("passwd", vnc_password.map(Secret::expose));
-        let serial_log =
-            element("log").set("file", self.folder.join(SERIAL_LOG).display()).set("append", "on");
-        let random = element("backend").set("model", "random").text("/dev/urandom");
         let balloon = element("memballoon")
             .set("model", "virtio")
             .set_if("freePageReporting", is_modern.then_some("on"));
@@ -43,15 +39,20 @@ impl Definition {
             })
             .children(self.drives(found, models))
             .children(self.nics.iter().map(|nic| nic.element(models)))
-            .child(element("serial").set("type", "pty").child(serial_log))
-            // A Unix socket in libvirt's own folder, which no network reaches.
-            .child(vnc.child(element("listen").set("type", "socket")))
+            .children(self.consoles(vnc_password))
             .child(element("video").child(element("model").set("type", "vga")).child(on_root(VIDEO_SLOT)))
             .child(balloon.child(on_root(BALLOON_SLOT)))
-            .child(element("rng").set("model", "virtio").child(random).child(on_root(RNG_SLOT)))
+            .child(element("rng").set("model", "virtio").child(random_source()).child(on_root(RNG_SLOT)))
             .children(is_modern.then(second_version_devices).into_iter().flatten())
-            .children(has_tpm.then(|| self.tpm()))
+            .children(has_tpm.then(|| self.tpm("tpm-crb")))
             .children(self.passed_through(models))
+    }
+
+    pub(super) fn consoles(&self, vnc_password: Option<&Secret>) -> [Element; 2] {
+        let log = element("log").set("file", self.folder.join(SERIAL_LOG).display()).set("append", "on");
+        let vnc = element("graphics").set("type", "vnc").set_if("passwd", vnc_password.map(Secret::expose));
+        // A Unix socket in libvirt's own folder, which no network reaches.
+        [element("serial").set("type", "pty").child(log), vnc.child(element("listen").set("type", "socket"))]
     }
 
     /// How many ports there are for disks and NICs.
@@ -62,12 +63,12 @@ impl Definition {
         used.saturating_add(SPARE_PORTS).min(96).next_multiple_of(8)
     }
 
-    fn tpm(&self) -> Element {
+    pub(super) fn tpm(&self, model: &str) -> Element {
         let socket = element("source")
             .set("type", "unix")
             .set("mode", "connect")
             .set("path", tpm::socket_of(self.vm.id).display());
-        element("tpm").set("model", "tpm-crb").child(element("backend").set("type", "external").child(socket))
+        element("tpm").set("model", model).child(element("backend").set("type", "external").child(socket))
     }
 
     /// The functions of one IOMMU group share a slot behind a port of their own.
@@ -88,8 +89,12 @@ impl Definition {
     }
 }
 
+pub(super) fn random_source() -> Element {
+    element("backend").set("model", "random").text("/dev/urandom")
+}
+
 /// libvirt takes a managed device from the host's driver, and gives it back when the domain ends.
-fn host_device(pci::Address { domain, bus, slot, function }: pci::Address) -> Element {
+pub(super) fn host_device(pci::Address { domain, bus, slot, function }: pci::Address) -> Element {
     let address =
         element("address").set("domain", domain).set("bus", bus).set("slot", slot).set("function", function);
     element("hostdev")

@@ -12,7 +12,7 @@ use crate::vm::source::{disk_element, unlabelled_file};
 use crate::vm::{CDROM_ALIAS_PREFIX, DISK_ALIAS_PREFIX, SEED_FILE};
 use crate::volume::DiskSource;
 
-const PORTS_PER_SATA_CONTROLLER: usize = 6;
+pub(super) const PORTS_PER_SATA_CONTROLLER: usize = 6;
 /// A drive cannot be plugged into a running guest, so there is room for an installer and its drivers from the start.
 const FEWEST_CDROM_DRIVES: usize = 2;
 /// The cloud-init disk has the last letter. No volume gets this far in the alphabet.
@@ -29,19 +29,15 @@ pub(in crate::vm) fn cache_mode(direct_io: bool) -> &'static str {
     if direct_io { "none" } else { "writeback" }
 }
 
-pub(in crate::vm) fn device_name(bus: DiskBus, index: usize) -> String {
-    let prefix = match bus {
-        DiskBus::Virtio => "vd",
-        DiskBus::Sata => "sd",
-    };
-    format!("{prefix}{}", char::from(b'a' + (index % 26) as u8))
+pub(in crate::vm) fn device_name(bus: impl std::fmt::Display, index: usize) -> String {
+    format!("{}{}", prefix_of(&bus.to_string()), char::from(b'a' + (index % 26) as u8))
 }
 
 fn driver(format: &str) -> Element {
     element("driver").set("name", "qemu").set("type", format)
 }
 
-fn sata_port(controller: usize, port: usize) -> Element {
+pub(super) fn sata_port(controller: usize, port: usize) -> Element {
     element("address")
         .set("type", "drive")
         .set("controller", controller)
@@ -50,7 +46,7 @@ fn sata_port(controller: usize, port: usize) -> Element {
         .set("unit", port)
 }
 
-fn disk(driver: Element, source: &DiskSource, device: &str, bus: DiskBus) -> Element {
+fn disk(driver: Element, source: &DiskSource, device: &str, bus: impl std::fmt::Display) -> Element {
     disk_element(source, driver)
         // States that there is no backing file, so that libvirt does not look for one.
         .child(element("backingStore"))
@@ -64,17 +60,28 @@ pub(in crate::vm) fn drive(source: &DiskSource, device: &str) -> Element {
 
 /// A CD-ROM drive, with the file that is in it. Its format is stated, so that nothing in the file is read as a header.
 pub(in crate::vm) fn cdrom(index: usize, file: Option<&Path>) -> Element {
+    unplaced_cdrom(index, file, "sata").child(sata_port(0, index))
+}
+
+/// libvirt tells by a name's first letters which bus it is for.
+pub(super) fn prefix_of(bus: &str) -> &'static str {
+    match bus {
+        "virtio" => "vd",
+        "ide" => "hd",
+        _ => "sd",
+    }
+}
+
+pub(super) fn unplaced_cdrom(index: usize, file: Option<&Path>, bus: &str) -> Element {
+    let device = format!("{}a{}", prefix_of(bus), char::from(b'a' + (index % 26) as u8));
     element("disk")
         .set("type", "file")
         .set("device", "cdrom")
         .child(driver("raw"))
         .children(file.map(unlabelled_file))
-        .child(
-            element("target").set("dev", format!("sda{}", char::from(b'a' + index as u8))).set("bus", "sata"),
-        )
+        .child(element("target").set("dev", device).set("bus", bus))
         .child(element("readonly"))
         .child(element("alias").set("name", format!("{CDROM_ALIAS_PREFIX}{index}")))
-        .child(sata_port(0, index))
 }
 
 impl DiskFile {
@@ -85,42 +92,62 @@ impl DiskFile {
         index: usize,
         boot_order: Option<usize>,
     ) -> Element {
-        let driver = driver("qcow2")
-            .set("cache", cache_mode(self.direct_io))
-            .set("discard", "unmap")
-            // A full or failing disk pauses the guest, where an error would damage its file systems.
-            .set("error_policy", "stop")
-            .set_if("iothread", models.has_io_thread.then_some(1));
         let address = match models.disk_bus {
             DiskBus::Virtio => behind_port(self.disk.slot),
             DiskBus::Sata => {
                 sata_port(1 + index / PORTS_PER_SATA_CONTROLLER, index % PORTS_PER_SATA_CONTROLLER)
             }
         };
+        self.unplaced(models.disk_bus.as_str(), models.has_io_thread, index, boot_order)
+            .child(self.serial())
+            .child(address)
+    }
+
+    /// Both buses hold 20 bytes: the first and the last group of the id.
+    pub(super) fn serial(&self) -> Element {
         let id = self.disk.volume.0.simple().to_string();
-        disk(driver, &self.source, &device_name(models.disk_bus, index), models.disk_bus)
+        element("serial").text(format!("{}{}", &id[..8], &id[20..]))
+    }
+
+    /// Without its serial number and its address.
+    pub(super) fn unplaced(
+        &self,
+        bus: &str,
+        has_io_thread: bool,
+        index: usize,
+        boot_order: Option<usize>,
+    ) -> Element {
+        let driver = driver("qcow2")
+            .set("cache", cache_mode(self.direct_io))
+            .set("discard", "unmap")
+            // A full or failing disk pauses the guest, where an error would damage its file systems.
+            .set("error_policy", "stop")
+            .set_if("iothread", has_io_thread.then_some(1));
+        disk(driver, &self.source, &device_name(bus, index), bus)
             .children(
                 self.disk.iops.map(|iops| element("iotune").child(element("total_iops_sec").text(iops))),
             )
-            // Both buses hold 20 bytes: the first and the last group of the id.
-            .child(element("serial").text(format!("{}{}", &id[..8], &id[20..])))
             .children(boot_order.map(|order| element("boot").set("order", order)))
-            .child(element("alias").set("name", format!("{DISK_ALIAS_PREFIX}{id}")))
-            .child(address)
+            .child(
+                element("alias").set("name", format!("{DISK_ALIAS_PREFIX}{}", self.disk.volume.0.simple())),
+            )
+    }
+}
+
+impl Found {
+    pub(super) fn boot_order(&self, disk: usize) -> usize {
+        if disk == self.boot_disk { 1 } else { disk + 1 + usize::from(disk < self.boot_disk) }
     }
 }
 
 impl Definition {
     /// The firmware tries the disks, and then the CD-ROMs. So an installer can stay in its drive once it has done its work.
     pub(super) fn drives(&self, found: &Found, models: DeviceModels) -> Vec<Element> {
-        let boot_order = |disk: usize| {
-            if disk == found.boot_disk { 1 } else { disk + 1 + usize::from(disk < found.boot_disk) }
-        };
         let disks = self
             .disks
             .iter()
             .enumerate()
-            .map(|(index, disk)| disk.element(models, index, Some(boot_order(index))));
+            .map(|(index, disk)| disk.element(models, index, Some(found.boot_order(index))));
 
         let sata_disks = if models.disk_bus == DiskBus::Sata { self.disks.len() } else { 0 };
         let controllers = (0..sata_disks.div_ceil(PORTS_PER_SATA_CONTROLLER) as u8).map(|number| {
@@ -138,10 +165,13 @@ impl Definition {
         controllers.chain(disks).chain(cdroms).chain(self.seed_devices(models.disk_bus)).collect()
     }
 
-    fn seed_devices(&self, bus: DiskBus) -> Vec<Element> {
+    pub(super) fn unplaced_seed(&self, bus: DiskBus) -> Element {
         let source = DiskSource::File(self.folder.join(SEED_FILE));
-        let seed = disk(driver("raw"), &source, &device_name(bus, SEED_INDEX), bus);
-        let port = self.port_count();
+        disk(driver("raw"), &source, &device_name(bus, SEED_INDEX), bus)
+    }
+
+    fn seed_devices(&self, bus: DiskBus) -> Vec<Element> {
+        let (seed, port) = (self.unplaced_seed(bus), self.port_count());
         match bus {
             _ if self.seed.is_none() => Vec::new(),
             DiskBus::Virtio => {

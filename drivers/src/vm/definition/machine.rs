@@ -22,7 +22,7 @@ const ENLIGHTENMENTS: [&str; 9] =
 #[derive(Clone, Copy)]
 pub(super) struct Size {
     vcpus: u32,
-    max_vcpus: u32,
+    pub max_vcpus: u32,
     memory: ByteSize,
     /// `None` if no memory can be added.
     max_memory: Option<ByteSize>,
@@ -126,7 +126,7 @@ impl Definition {
             .children(secure_boot.then(|| on("smm")))
     }
 
-    pub(super) fn cpu(&self, model: Option<&str>, size: Size) -> Element {
+    pub(super) fn cpu(&self, model: Option<&str>, size: Size, topology: Option<Element>) -> Element {
         let custom = |model: &str| {
             // Under emulation the host's own CPU has no say.
             let check = if self.is_kvm() { "partial" } else { "none" };
@@ -148,7 +148,9 @@ impl Definition {
             model => custom(model),
         };
         cpu.children(self.vm.cpu_features.iter().map(|name| feature("require", name)))
-            .child(element("topology").set("sockets", 1).set("cores", size.max_vcpus).set("threads", 1))
+            .child(topology.unwrap_or_else(|| {
+                element("topology").set("sockets", 1).set("cores", size.max_vcpus).set("threads", 1)
+            }))
             .children(size.numa())
     }
 

@@ -3,6 +3,7 @@
 mod addresses;
 mod devices;
 pub(super) mod drives;
+mod inherited;
 pub(super) mod machine;
 pub(super) mod models;
 pub(super) mod nics;
@@ -22,7 +23,7 @@ pub use nics::Plug;
 use super::element::{Element, element};
 use super::{HELD_NAMESPACE, METADATA_NAMESPACE, Mark, Seed};
 use crate::firmware::FirmwareState;
-use crate::pci;
+use crate::{Fault, pci};
 
 /// The name of a file in a VM's folder.
 pub const SERIAL_LOG: &str = "serial.log";
@@ -64,14 +65,7 @@ pub fn domain_name(vm: Id) -> String {
 }
 
 pub(super) fn mark_element(mark: Mark) -> Element {
-    element("hostler:vm")
-        .set("xmlns:hostler", METADATA_NAMESPACE)
-        .set("cluster", mark.cluster)
-        .set("creation", mark.creation)
-        .set("generation", mark.generation)
-        .set("epoch", mark.epoch)
-        .set("boot", mark.boot)
-        .set("starts", mark.starts)
+    mark.attributes(element("hostler:vm").set("xmlns:hostler", METADATA_NAMESPACE))
 }
 
 pub(super) fn held() -> Element {
@@ -80,19 +74,12 @@ pub(super) fn held() -> Element {
 
 /// Whether a VM has the devices of the second version. Windows needs several of them, whatever its VM's version is.
 fn is_modern(vm: &Vm) -> bool {
-    vm.hardware_version >= HardwareVersion::SECOND || vm.hardware.os == Os::Windows
+    vm.layout.is_none() && (vm.hardware_version >= HardwareVersion::SECOND || vm.hardware.os == Os::Windows)
 }
 
 impl Definition {
     pub fn mark(&self) -> Mark {
-        Mark {
-            cluster: self.cluster,
-            creation: self.vm.creation,
-            generation: self.vm.generation,
-            epoch: self.vm.ownership.epoch,
-            boot: self.vm.boot.number,
-            starts: self.vm.boot.starts,
-        }
+        Mark::of(&self.vm, self.cluster)
     }
 
     fn is_kvm(&self) -> bool {
@@ -100,7 +87,7 @@ impl Definition {
     }
 
     /// It holds the VNC password: keep it out of logs.
-    pub fn to_xml(&self, found: &Found) -> String {
+    pub fn to_xml(&self, found: &Found) -> Result<String, Fault> {
         let (vm, models) = (&self.vm, DeviceModels::of(&self.vm));
         // There is no `..`, so that a new field cannot be left out of the domain.
         let Hardware {
@@ -126,7 +113,17 @@ impl Definition {
             .child(mark_element(self.mark()))
             .children(models.element())
             .children(self.is_held.then(held));
-        element("domain")
+        let parts = match &vm.layout {
+            Some(layout) => self.inherited_parts(layout, found, size)?,
+            None => vec![
+                self.os(*arch, found.uefi_code.as_deref(), *secure_boot),
+                self.features(*os, *secure_boot),
+                self.cpu(cpu_model.as_deref(), size, None),
+                self.clock(*os),
+                self.devices(found, models, *tpm, vnc_password.as_ref()),
+            ],
+        };
+        Ok(element("domain")
             .set("type", if self.is_kvm() { "kvm" } else { "qemu" })
             .child(element("name").text(domain_name(vm.id)))
             .child(element("uuid").text(vm.id))
@@ -134,10 +131,6 @@ impl Definition {
             .child(metadata)
             .children(size.elements())
             .children(models.has_io_thread.then(|| element("iothreads").text(1)))
-            .child(self.os(*arch, found.uefi_code.as_deref(), *secure_boot))
-            .child(self.features(*os, *secure_boot))
-            .child(self.cpu(cpu_model.as_deref(), size))
-            .child(self.clock(*os))
             .child(element("on_poweroff").text("destroy"))
             .child(element("on_reboot").text("restart"))
             // A guest that has panicked stays as it is until the agent has seen that.
@@ -145,8 +138,8 @@ impl Definition {
             .child(element("pm").children(
                 ["suspend-to-mem", "suspend-to-disk"].map(|state| element(state).set("enabled", "no")),
             ))
-            .child(self.devices(found, models, *tpm, vnc_password.as_ref()))
+            .children(parts)
             .children(size.uneven_memory().filter(|_| !self.is_kvm() && !secure_boot))
-            .to_xml()
+            .to_xml())
     }
 }

@@ -26,6 +26,8 @@ pub struct DeviceModels {
     pub nic_model: NicModel,
     /// `None` for NICs with a single queue, whose taps are of another kind.
     pub nic_queues: Option<u32>,
+    /// It has the layout of an adopted domain.
+    pub is_inherited: bool,
 }
 
 impl DeviceModels {
@@ -40,6 +42,7 @@ impl DeviceModels {
                 && is_safe_for_io_threads(&vm.machine),
             nic_model: hardware.nic_model,
             nic_queues: (is_modern && hardware.nic_model == NicModel::Virtio).then_some(queues),
+            is_inherited: vm.layout.is_some(),
         }
     }
 
@@ -55,6 +58,7 @@ impl DeviceModels {
                 .set("io-thread", self.has_io_thread)
                 .set("nic-model", self.nic_model)
                 .set_if("nic-queues", self.nic_queues)
+                .set_if("inherited", self.is_inherited.then_some(true))
         })
     }
 
@@ -65,6 +69,7 @@ impl DeviceModels {
             has_io_thread: node.attribute("io-thread")?.parse().ok()?,
             nic_model: node.attribute("nic-model")?.parse().ok()?,
             nic_queues: node.attribute("nic-queues").and_then(|queues| queues.parse().ok()),
+            is_inherited: node.has_attribute("inherited"),
         })
     }
 }

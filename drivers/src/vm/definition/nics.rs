@@ -27,15 +27,20 @@ impl Plug {
     }
 
     pub(in crate::vm) fn element(&self, models: DeviceModels) -> Element {
-        interface(self.nic.mac)
-            .child(element("target").set("dev", tap_name(self.nic.id)).set("managed", "no"))
+        self.unplaced()
             .child(element("model").set("type", models.nic_model))
             .children(models.nic_queues.map(|queues| element("driver").set("queues", queues)))
+            .child(behind_port(self.nic.slot))
+    }
+
+    /// Without its model and its address.
+    pub(super) fn unplaced(&self) -> Element {
+        interface(self.nic.mac)
+            .child(element("target").set("dev", tap_name(self.nic.id)).set("managed", "no"))
             .children(self.mtu.map(|mtu| element("mtu").set("size", mtu)))
             // No boot ROM: it differs between hosts, which blocks migration, and it would try to boot from the network.
             .child(element("rom").set("enabled", "no"))
             .child(element("alias").set("name", self.alias()))
-            .child(behind_port(self.nic.slot))
     }
 }
 

@@ -1,0 +1,7 @@
+//! Takes over libvirt domains that Hostler has not started.
+
+pub(super) mod portable;
+mod survey;
+mod takeover;
+
+pub use takeover::Takeover;
