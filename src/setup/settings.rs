@@ -173,6 +173,7 @@ mod tests {
                 "access",
                 "advertise",
                 "backups.bandwidth",
+                "default_cpu_model",
                 "etcd",
                 "metrics_listen",
                 "migration.bandwidth",
