@@ -167,9 +167,9 @@ impl Folders {
         self.private().join("moves")
     }
 
-    /// Holds the XML that each adopted domain was defined by. Nothing is ever removed from it.
-    pub fn adopted(&self) -> PathBuf {
-        self.0.join("adopted")
+    /// The XML that an adopted domain was defined by. It is never removed.
+    pub fn adopted(&self, vm: Id) -> PathBuf {
+        self.0.join("adopted").join(format!("{vm}.xml"))
     }
 
     pub fn volumes(&self) -> PathBuf {

@@ -13,6 +13,7 @@ pub struct Survey {
     pub id: Id,
     pub name: String,
     pub is_running: bool,
+    pub definition: Definition,
     /// The fields of a request that state its hardware.
     pub hardware: serde_json::Map<String, serde_json::Value>,
     /// What it takes of its node while it runs.
@@ -27,11 +28,23 @@ pub struct Survey {
     pub notes: Vec<String>,
 }
 
+/// What libvirt keeps of a domain when that stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Transient,
+    Persistent,
+    /// libvirt also starts it at boot.
+    Autostart,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ForeignDisk {
     /// Such as `vda`.
     pub device: String,
     pub size: ByteSize,
+    /// The most room that its copy takes.
+    pub data: ByteSize,
     pub iops: Option<u32>,
 }
 
@@ -74,6 +87,7 @@ pub struct Adoption {
     /// libvirt's name for the domain.
     pub domain: String,
     pub was_running: bool,
+    pub definition: Definition,
     pub disks: Vec<ForeignDisk>,
     /// The node gives up, unless it has committed the adoption.
     pub is_called_off: bool,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hostler_api::durable;
 use hostler_api::parcel::Sink;
-use hostler_api::wire::{Action, Collection, Detail, Phase, VolumeMove};
+use hostler_api::wire::{Action, Collection, Detail, Outcome, Phase, VolumeMove};
 use hostler_client::error::bad_input;
 use hostler_client::workflows::import::{Disk, Import};
 use hostler_client::{Client, parse_duration, paths, workflows};
@@ -95,7 +95,8 @@ pub async fn run(command: &Command) -> Result<()> {
 
 async fn move_volume(client: &Client, args: &MoveArgs) -> Result<()> {
     let order = VolumeMove { share: args.share.clone(), local: args.local, cancel: args.cancel };
-    let mut changes = client.move_volume(&args.name, &order).await?.changes;
+    let Outcome { mut changes, notes, .. } = client.move_volume(&args.name, &order).await?;
+    notes.iter().for_each(note);
     if args.no_wait {
         return output::line(format_args!(
             "volume/{} {}",

@@ -15,8 +15,7 @@ const HARDWARE: &str = "cat /sys/class/dmi/id/product_name /sys/class/dmi/id/pro
 
 /// Makes the domain on node1, on the bridge `br0`. Its first disk is `image`.
 fn install(lab: &Lab, name: &str, image: &str, flags: &str) {
-    let bridge =
-        "ip link add br0 type bridge && ip address add 10.5.0.254/24 dev br0 && ip link set br0 up || :";
+    let bridge = "ip link add br0 address 02:00:00:00:05:fe type bridge && ip address add 10.5.0.254/24 dev br0 && ip link set br0 up || :";
     lab.list("nodes").iter().for_each(|node| drop(lab.sh(node["name"].as_str().unwrap(), bridge)));
     lab.sh(
         "node1",
@@ -172,10 +171,10 @@ fn a_domain_is_as_it_was_after_a_refusal_and_after_an_adoption_that_is_called_of
         xml.contains("/run/old/old.raw") && !xml.contains("<mirror") && !xml.contains("hostler"),
         "{xml}"
     );
-    assert_eq!(
-        (defined(&lab), lab.list("vms").len(), files(&lab.path("node1/state/volumes")).len()),
-        ("old".to_owned(), 0, 0)
-    );
+    assert_eq!((defined(&lab), lab.list("vms").len(), lab.list("nics").len()), ("old".to_owned(), 0, 0));
+    until("the copies are erased", || {
+        lab.list("volumes").is_empty() && files(&lab.path("node1/state/volumes")).is_empty()
+    });
     lab.run(&["adopt", "node1", "old", "--share", "lab"]).ok();
     assert!(writer.verify(&lab));
 
@@ -196,7 +195,6 @@ fn a_domain_that_is_shut_off_keeps_its_uefi_variables_and_its_tpm() {
     let mut guest = Guest::of_domain(&lab, "node1", "old");
     make_room_in_tpm(&mut guest);
     remember(&mut guest, 1);
-    lab.run(&["adopt", "node1", "old"]).fails(1, "shut it down first");
     lab.sh("node1", "virsh destroy old");
     lab.run(&["adopt", "node1", "old"]).ok();
     assert_eq!(
@@ -205,4 +203,36 @@ fn a_domain_that_is_shut_off_keeps_its_uefi_variables_and_its_tpm() {
     );
     lab.run(&["start", "old", "--wait"]).ok();
     assert_remembers(&lab, "old", 1, "1");
+}
+
+#[test]
+fn a_running_uefi_guest_keeps_what_it_writes_to_its_variables_and_its_tpm_after_its_adoption() {
+    let lab = up_with_installer(&[]);
+    let drives = "--disk device=cdrom --disk /run/old/data,size=0.01,bus=scsi --sysinfo system.serial=S3RIAL";
+    install(
+        &lab,
+        "old",
+        "system.raw",
+        &format!("--graphics none --memory 384 --boot uefi --tpm emulator {drives}"),
+    );
+    let mut guest = Guest::of_domain(&lab, "node1", "old");
+    let secure_boot = "xxd -p /sys/firmware/efi/efivars/SecureBoot-*";
+    let before = guest.sh(secure_boot);
+    let request = lab.run(&["adopt", "node1", "old", "-o", "json"]).ok();
+    make_room_in_tpm(&mut guest);
+    remember(&mut guest, 1);
+    lab.run(&["stop", "old", "--force", "--wait"]).ok();
+    assert!(!lab.holds("node1", "virsh start old"));
+    lab.run(&["migrate", "old"]).ok();
+    until("libvirt has forgotten it", || defined(&lab).is_empty());
+    lab.run(&["start", "old", "--wait"]).ok();
+    let mut guest = assert_remembers(&lab, "old", 1, "1");
+    assert_eq!(
+        [guest.sh(secure_boot), guest.sh("cat /sys/class/dmi/id/product_serial")],
+        [before, "S3RIAL".to_owned()]
+    );
+
+    lab.realize(&request.replace(r#""volumes":"#, r#""cdroms": ["install.iso"], "volumes":"#));
+    let xml = lab.sh("node2", "virsh dumpxml $(virsh list --name)");
+    assert!(xml.contains("/install.iso'") && xml.contains("<serial>drive-scsi0-0-0-1</serial>"), "{xml}");
 }

@@ -273,10 +273,10 @@ impl World {
             .core
             .iter()
             .flat_map(|core| core.cluster.of_kind(Kind::Volume))
-            .map(|own| (own.id, own.is_local()))
+            .map(|own| (own.id, own.is_local(), own.destination().is_some()))
             .collect();
-        let Some(&(id, is_local)) = volumes.choose(&mut self.random) else { return };
-        let order = match self.random.random_bool(0.15) {
+        let Some(&(id, is_local, is_on_its_way)) = volumes.choose(&mut self.random) else { return };
+        let order = match is_on_its_way {
             true => VolumeMove { cancel: true, ..VolumeMove::default() },
             false => VolumeMove {
                 share: is_local.then(|| "nas".parse().unwrap()),

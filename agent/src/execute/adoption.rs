@@ -1,30 +1,15 @@
 //! The files of an adoption: the domain's definition, its UEFI variables and its TPM's state.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::symlink;
 
 use hostler_api::durable::{self, FileError, ignore_missing};
 use hostler_drivers::Fault;
-use hostler_drivers::firmware::{FirmwareState, Part};
-use hostler_drivers::vm::tpm;
+use hostler_drivers::firmware::Part;
 
 use crate::plan::DomainCopy;
 use crate::services::Services;
 use crate::stored::make_vm_folder;
-
-/// A file in a VM's folder. It names the firmware's files that the adopted QEMU goes on writing to.
-const FIRMWARE_NOTE: &str = "adopted-firmware.json";
-
-/// A TPM that has never been started has no file.
-fn copy_firmware(files: &[(Part, PathBuf)], state: &FirmwareState) -> Result<(), Fault> {
-    for (part, path) in files {
-        let bytes =
-            ignore_missing(fs::read(path)).map_err(FileError::of("read", path)).map_err(Fault::passing)?;
-        let bytes = bytes.map(|bytes| if *part == Part::Tpm { tpm::as_single_file(&bytes) } else { bytes });
-        bytes.map_or(Ok(()), |bytes| state.write((*part).into(), &bytes))?;
-    }
-    Ok(())
-}
 
 pub fn copy_domain(
     work: &DomainCopy,
@@ -32,25 +17,30 @@ pub fn copy_domain(
     go_on: &mut dyn FnMut(u64, u64) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let (definition, firmware) = services.libvirt.copy_domain(&work.takeover, go_on)?;
-    let folder = services.setup.folders.adopted();
-    let file = folder.join(format!("{}.xml", work.takeover.vm));
-    durable::private_folder(&folder)
-        .and_then(|()| durable::write_private(&file, definition.as_bytes()))
-        .map_err(Fault::passing)?;
-    copy_firmware(&firmware, &work.firmware)?;
-    if work.takeover.was_running && !firmware.is_empty() {
-        make_vm_folder(&work.folder)?;
-        let note = serde_json::to_vec(&firmware).map_err(Fault::passing)?;
-        durable::write_private(&work.folder.join(FIRMWARE_NOTE), &note).map_err(Fault::passing)?;
+    let kept = &work.takeover.kept;
+    let keep = |path, bytes: &[u8]| {
+        durable::private_folder(durable::folder_of(kept))
+            .and_then(|()| durable::write_private(&kept.with_extension(path), bytes))
+    };
+    keep("xml", definition.as_bytes()).map_err(Fault::passing)?;
+    for (part, path) in firmware {
+        let bytes = fs::read(&path).map_err(FileError::of("read", &path)).map_err(Fault::passing)?;
+        if part == Part::Tpm {
+            // libvirt erases its own with the domain's definition.
+            keep("tpm", &bytes).map_err(Fault::passing)?;
+        }
+        if work.takeover.was_running {
+            // The guest goes on writing to libvirt's file, so the VM's folder leads there until the next start.
+            make_vm_folder(&work.folder)?;
+            let link = work.folder.join(part.name());
+            let make = || {
+                ignore_missing(fs::remove_file(&link))?;
+                symlink(&path, &link).and_then(|()| fs::File::open(&work.folder)?.sync_all())
+            };
+            make().map_err(FileError::of("write", &link)).map_err(Fault::passing)?;
+        } else {
+            work.firmware.write(part.into(), &bytes)?;
+        }
     }
     Ok(())
-}
-
-/// Before an adopted VM's first start, takes over what its guest has written to its firmware since the adoption.
-pub fn catch_up_firmware(vm_folder: &Path, state: &FirmwareState) -> Result<(), Fault> {
-    let path = vm_folder.join(FIRMWARE_NOTE);
-    let Some(note) = durable::read(&path).map_err(Fault::passing)? else { return Ok(()) };
-    copy_firmware(&serde_json::from_str::<Vec<_>>(&note).map_err(Fault::passing)?, state)?;
-    let remove = || fs::remove_file(&path).and_then(|()| fs::File::open(vm_folder)?.sync_all());
-    remove().map_err(FileError::of("remove", &path)).map_err(Fault::passing)
 }

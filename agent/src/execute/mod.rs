@@ -136,6 +136,9 @@ fn perform_blocking(action: &Action, services: &Services) -> Result<(), Fault> {
         Action::Operate { vm, mark, operation } => libvirt.operate(*vm, *mark, operation, None),
         Action::Forget { vm, folder } => {
             vm::remove_traces(*vm);
+            if setup.folders.adopted(*vm).exists() {
+                libvirt.remove_placeholder(*vm)?;
+            }
             let removed = ignore_missing(fs::remove_dir_all(folder));
             removed
                 .map(drop)

@@ -42,7 +42,6 @@ pub fn start(definition: &Definition, services: &Services) -> Result<(), Fault> 
 /// Makes the UEFI variables ready, and starts the TPM's emulator. Returns the firmware's code.
 fn prepare_firmware(definition: &Definition, account: Account) -> Result<std::path::PathBuf, Fault> {
     let (vm, state) = (&definition.vm, &definition.firmware_state);
-    super::adoption::catch_up_firmware(&definition.folder, state)?;
     if let Some(restored) = &definition.restored_firmware {
         state.take_back(restored)?;
     }

@@ -82,6 +82,8 @@ impl Planner<'_> {
         let takeover = Takeover {
             vm: vm.id,
             was_running: own.was_running,
+            definition: own.definition,
+            kept: self.setup.folders.adopted(vm.id),
             disks: own.disks.iter().map(|disk| disk.device.clone()).zip(sources).collect(),
             mark: Mark::of(vm, self.desired.assignment.cluster),
             secure_boot: vm.hardware.secure_boot,
@@ -98,6 +100,7 @@ impl Planner<'_> {
             (Some(Entry::Copied), fault) if fault.is_none_or(|fault| !fault.is_lasting()) => finish.into(),
             _ if own.is_called_off => give_back("it was called off"),
             (_, Some(fault)) => give_back(&fault.message),
+            (None, _) if let Some(why) = self.lack_of_room(own, &copies) => give_back(&why),
             _ => {
                 let work = DomainCopy {
                     id: own.id,
@@ -111,6 +114,13 @@ impl Planner<'_> {
             }
         };
         Ok(self.attempt(vm.id, None, Action::InOrder(actions), ""))
+    }
+
+    /// A full pool would pause the other guests in it.
+    fn lack_of_room(&self, own: &Adoption, copies: &[(Pool, Volume)]) -> Option<String> {
+        let ((pool, volume), data) =
+            (copies.first()?, ByteSize(own.disks.iter().map(|disk| disk.data.0).sum()));
+        (self.room_of(volume)? < data).then(|| format!("{} has no room for {}", pool.key(), data.human()))
     }
 
     fn make_blanks(&self, vm: &Vm, copies: Vec<(Pool, Volume)>) -> Result<Vec<Action>, Blocker> {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use hostler_api::wire::{Collection, Deletion, Detail, Erasure, NewAdoption, Outcome, Target};
+use hostler_api::wire::{Collection, Deletion, Detail, NewAdoption, Outcome, Target};
 use hostler_model::kinds::Kind;
+use serde_json::Value;
 
 use super::changes;
 use crate::{Client, Frontend};
@@ -27,11 +28,13 @@ pub async fn until_done(
         return Ok(format!("vm/{} adopted", vm.name));
     };
     let Ok(view) = client.get(vms, &vm.name).await else { return Err(error) };
-    let (Detail::Vm { adoption_failure: Some(why), .. }, Some(id)) = (view.detail, view.request) else {
-        return Err(error);
-    };
-    let deletion =
-        Deletion { targets: vec![Target::Request { id }], erase: Some(Erasure::ANY.to_owned()), now: true };
+    let Detail::Vm { adoption_failure: Some(why), .. } = view.detail else { return Err(error) };
+    // The scheduler has deleted its volumes already.
+    let nics = view.spec.get("nics").and_then(Value::as_array).into_iter().flatten();
+    let nics = nics.filter_map(|nic| Some((Kind::Nic, nic.as_str()?.parse().ok()?)));
+    let targets =
+        nics.chain([(Kind::Vm, vm.name.clone().into())]).map(|(kind, name)| Target::Resource { kind, name });
+    let deletion = Deletion { targets: targets.collect(), erase: None, now: false };
     changes::until_done(client, &client.delete(&deletion).await?.changes, timeout, frontend).await?;
     let said = format!("the domain was not adopted, and is as it was: {why}");
     if order.cancel { Ok(said) } else { bail!(said) }

@@ -103,6 +103,24 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
+/// Under libvirt, `swtpm` keeps a TPM's permanent state as one of several files. This puts that of an adopted guest into the
+/// format of a single file, and returns any other as it is.
+fn as_single_file(state: Vec<u8>) -> Vec<u8> {
+    const MAGIC: [u8; 8] = u64::from_be_bytes(*b"swtpmlin").to_le_bytes();
+    const VERSION: u16 = 1;
+    /// It has room for the offset, the length and the room of 15 parts. The permanent state is the first.
+    const HEADER: u16 = 192;
+    if state.starts_with(&MAGIC) || state.iter().all(|byte| *byte == 0) {
+        return state;
+    }
+    let length = state.len() as u32;
+    let first_part = [HEADER.into(), length, length].map(u32::to_le_bytes).concat();
+    let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &HEADER.to_le_bytes(), &first_part].concat();
+    file.resize(HEADER.into(), 0);
+    file.extend(state);
+    file
+}
+
 impl FirmwareState {
     pub fn in_vm_folder(folder: PathBuf, account: Account) -> Self {
         Self { folder, home: Home::VmFolder, account }
@@ -303,15 +321,16 @@ impl FirmwareState {
 
     /// Returns the file for the emulator of a QEMU that is about to be launched under `epoch`.
     pub fn prepare_tpm(&self, epoch: Epoch) -> Result<PathBuf, Fault> {
-        let state = self.read(Part::Tpm.into())?;
+        let stored = self.read(Part::Tpm.into())?;
+        let state = as_single_file(stored.clone().unwrap_or_default());
         if !self.is_shared() {
-            if state.is_none() {
-                self.write(Part::Tpm.into(), &[])?;
+            if stored.as_ref() != Some(&state) {
+                self.write(Part::Tpm.into(), &state)?;
             }
             return Ok(self.path_of(Part::Tpm.into()));
         }
         let draft = format!("{TPM_DRAFT_PREFIX}{epoch}");
-        self.act("write in", || self.write_named(&draft, &state.unwrap_or_default()))?;
+        self.act("write in", || self.write_named(&draft, &state))?;
         Ok(self.folder.join(draft))
     }
 

@@ -190,6 +190,9 @@ impl Libvirt {
         FreezeNote::forget(definition.vm.id);
         names::forget(definition.vm.id);
         let xml = definition.to_xml(found)?;
+        if definition.vm.layout.is_some() {
+            self.remove_placeholder(definition.vm.id)?;
+        }
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
         let created = virt::domain::Domain::create_xml(&connection.connect, &xml, flags);
         let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));

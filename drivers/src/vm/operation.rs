@@ -125,10 +125,10 @@ impl Libvirt {
             }
             Operation::ChangeCdrom { drive, image: _ } => {
                 let flags = sys::VIR_DOMAIN_DEVICE_MODIFY_LIVE | sys::VIR_DOMAIN_DEVICE_MODIFY_FORCE;
-                (
-                    "change a CD-ROM",
-                    handle.update_device_flags(&drives::cdrom(*drive, cdrom).to_xml(), flags).map(drop),
-                )
+                let xml = handle.get_xml_desc(0).map_err(|error| fault("read its domain", &error))?;
+                let drive = drives::changed_cdrom(&xml, *drive, cdrom)
+                    .ok_or_else(|| Fault::passing("it has no such CD-ROM drive"))?;
+                ("change a CD-ROM", handle.update_device_flags(&drive.to_xml(), flags).map(drop))
             }
             Operation::EndMirror(source) => return super::mirror::end_mirror(&handle, source),
             Operation::AddVcpus(vcpus) if domain.vcpus >= *vcpus => return Ok(()),

@@ -108,18 +108,3 @@ pub fn stop_unused() {
         }
     }
 }
-
-/// Puts the permanent state that `swtpm` keeps in a folder, as it does under libvirt, into its format for a single file.
-pub fn as_single_file(permanent_state: &[u8]) -> Vec<u8> {
-    const MAGIC: u64 = u64::from_be_bytes(*b"swtpmlin");
-    const VERSION: u16 = 1;
-    /// It has room for the offset, the length and the room of 15 parts. The permanent state is the first.
-    const HEADER: u16 = 192;
-    let length = permanent_state.len() as u32;
-    let first_part = [HEADER.into(), length, length].map(u32::to_le_bytes).concat();
-    let mut file =
-        [&MAGIC.to_le_bytes()[..], &VERSION.to_le_bytes(), &HEADER.to_le_bytes(), &first_part].concat();
-    file.resize(HEADER.into(), 0);
-    file.extend(permanent_state);
-    file
-}

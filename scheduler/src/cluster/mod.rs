@@ -16,7 +16,6 @@ use std::ops::Deref;
 
 use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions};
 use hostler_model::assigned::Assignment;
-use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
 use hostler_model::value::Id;
 
@@ -148,16 +147,7 @@ impl Cluster {
                     commands::apply(&mut self.placer(), requests, options.prune, context)?;
                 return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
             }
-            Command::Clone { vm, order } => {
-                let requests = commands::clone_request(records, vm, order)?;
-                let inheritance = records.need(Kind::Vm, vm)?.inheritance();
-                let (outcome, _) = commands::apply(&mut self.placer(), &requests, false, context)?;
-                commands::pass_on_layout(&mut self.records, inheritance.as_ref(), &outcome);
-                return Ok(Outcome {
-                    waiting: why_waiting(&self.records, &requests, "is waiting"),
-                    ..outcome
-                });
-            }
+            Command::Clone { vm, order } => return commands::clone(&mut self.placer(), vm, order, context),
             Command::Adopt { order, survey: Some(survey) } => {
                 return commands::adopt(&mut self.placer(), order, survey, context);
             }

@@ -2,7 +2,6 @@
 //!
 //! The node commits an adoption in its ledger. Until it has said how that went, nothing may change the VM or its parts.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hostler_api::wire::{Action, ApiError, ErrorCode, MoveStatus, NewAdoption, Outcome, Report};
@@ -15,11 +14,9 @@ use hostler_model::request::RequestFile;
 use hostler_model::value::{ByteSize, Id, Name};
 use serde_json::{Value, json};
 
-use super::consent::PendingErasure;
-use super::delete::{Disposal, mark_deleted};
-use super::{apply, pass_on_layout};
+use super::apply::apply_inheriting;
 use crate::context::Context;
-use crate::kinds::AdoptionStage;
+use crate::kinds::{AdoptionStage, FirmwareHome};
 use crate::moves::move_id;
 use crate::outcome::change;
 use crate::placing::Placer;
@@ -59,8 +56,12 @@ pub fn rejoin_adoption(records: &mut Records, order: &NewAdoption) -> Result<Out
 fn network_of(records: &Records, nic: &ForeignNic, requests: &mut Vec<Value>) -> Result<Name, ApiError> {
     let choose = |why: String| refused(format!("{why}; choose its network with --network"));
     let bridge = nic.bridge.as_ref();
-    let bridge =
-        bridge.ok_or_else(|| choose(format!("the NIC {} is no plain port of a Linux bridge", nic.mac)))?;
+    let bridge = bridge.ok_or_else(|| {
+        choose(format!(
+            "the NIC {} is on a network of libvirt's own, or is no plain port of a bridge",
+            nic.mac
+        ))
+    })?;
     let is_on_it =
         |own: &&Resource| own.network().is_some_and(|own| own.segment == Segment::Flat(bridge.clone()));
     if let Some(network) = records.of_kind(Kind::Network).find(is_on_it) {
@@ -168,7 +169,8 @@ pub fn adopt(
         node.facts.unreserved_use - Capacity { cpus: vcpus.into(), memory, ..Capacity::default() };
     records
         .put(Node { facts: Arc::new(Facts { unreserved_use, ..Facts::clone(&node.facts) }), ..node.clone() });
-    let (mut outcome, _) = apply(placer, &requests, false, context)?;
+    let inheritance = Inheritance { layout: Arc::new(survey.layout.clone()), slots: Vec::new() };
+    let mut outcome = apply_inheriting(placer, &requests, Some(&inheritance), context)?;
 
     let records = &mut *placer.records;
     let Some(mut request) = records.request(&id).cloned() else { return Ok(outcome) };
@@ -177,16 +179,21 @@ pub fn adopt(
     }
     request.annotations.node_name = None;
     records.put(request);
-    let inheritance = Inheritance { layout: Arc::new(survey.layout.clone()), slots: Vec::new() };
-    pass_on_layout(records, Some(&inheritance), &outcome);
     let adoption = Adoption {
         id: move_id(survey.id, records.next_epochs().1),
         domain: survey.name.clone(),
         was_running: survey.is_running,
+        definition: survey.definition,
         disks: survey.disks.clone(),
         is_called_off: false,
     };
-    records.edit_vm(survey.id, |_, state| state.adoption = Some(Box::new(AdoptionStage::Open(adoption))));
+    records.edit_vm(survey.id, |_, state| {
+        state.adoption = Some(Box::new(AdoptionStage::Open(adoption)));
+        // A running guest goes on writing its UEFI variables to libvirt's file.
+        if survey.is_running && state.firmware_home == FirmwareHome::Volume {
+            state.firmware_home = FirmwareHome::Moving;
+        }
+    });
     outcome.notes.extend(survey.notes.iter().take(100).map(|note| format!("{note:.500}")));
     Ok(outcome)
 }
@@ -212,20 +219,14 @@ pub(super) fn follow_adoptions(records: &mut Records, node: Id, report: &Report)
 
 /// Erases the unfinished copies, so that none is ever taken for a disk.
 fn fail_adoption(records: &mut Records, vm: Id, order: Adoption, why: &str) {
-    let mut volumes = BTreeSet::new();
+    let mut volumes = Vec::new();
     records.edit_vm(vm, |spec, state| {
-        volumes.extend(spec.volumes.drain(..));
+        volumes.append(&mut spec.volumes);
         state.slots.retain(|id, _| !volumes.contains(id));
         let order = Adoption { is_called_off: true, ..order };
         state.adoption = Some(Box::new(AdoptionStage::Failed(order, why.to_owned())));
     });
-    drop(mark_deleted(
-        records,
-        &volumes,
-        Disposal::Erase,
-        &mut Outcome::default(),
-        &mut PendingErasure::default(),
-    ));
+    volumes.into_iter().for_each(|volume| records.edit(volume, |volume| volume.deleting = true));
 }
 
 /// Refuses a command that has changed a VM which is being adopted, or one of its parts. A failed one may be deleted.

@@ -1,6 +1,6 @@
 //! Clones. A clone is a request like any other, whose volumes are [copies](super::copies).
 
-use hostler_api::wire::{Action, ApiError, ErrorCode, NewClone, Outcome};
+use hostler_api::wire::{ApiError, ErrorCode, NewClone, Outcome};
 use hostler_model::adoption::Inheritance;
 use hostler_model::assigned::Goal;
 use hostler_model::document::portable_json;
@@ -10,8 +10,10 @@ use hostler_model::request::{Request, RequestFile};
 use hostler_model::value::{Id, Name, Reference};
 use serde_json::{Map, Value, json};
 
-use super::apply::part_name;
+use super::apply::{apply_inheriting, part_name};
 use super::snapshots::need_snapshot;
+use crate::context::Context;
+use crate::placing::{Placer, why_waiting};
 use crate::records::{Records, Resource};
 
 /// A resource's spec and labels, without the `omitted` keys.
@@ -24,8 +26,23 @@ fn stated(records: &Records, resource: &Resource, omitted: &[&str]) -> Map<Strin
     stated
 }
 
+pub fn clone(
+    placer: &mut Placer<'_>,
+    vm: &Reference,
+    order: &NewClone,
+    context: &mut Context<'_>,
+) -> Result<Outcome, ApiError> {
+    let (requests, inheritance) = clone_request(placer.records, vm, order)?;
+    let outcome = apply_inheriting(placer, &requests, inheritance.as_ref(), context)?;
+    Ok(Outcome { waiting: why_waiting(placer.records, &requests, "is waiting"), ..outcome })
+}
+
 /// The request that makes the clones of a VM. They have none of its addresses and none of its host ports.
-pub fn clone_request(records: &Records, vm: &Reference, order: &NewClone) -> Result<Vec<Request>, ApiError> {
+fn clone_request(
+    records: &Records,
+    vm: &Reference,
+    order: &NewClone,
+) -> Result<(Vec<Request>, Option<Inheritance>), ApiError> {
     let refused = |why: String| ApiError::new(ErrorCode::Refused, why);
     let snapshot =
         order.snapshot.as_ref().map(|name| need_snapshot(records, vm, name)).transpose()?.map(|(_, own)| own);
@@ -47,18 +64,21 @@ pub fn clone_request(records: &Records, vm: &Reference, order: &NewClone) -> Res
         copy.insert("image".to_owned(), json!({"volume": volume.name, "snapshot": order.snapshot}));
         Value::from(copy)
     };
-    let volumes = records
-        .volumes_of(vm)
-        .filter(|own| snapshot.is_none_or(|snapshot| snapshot.volumes.contains(&own.id)));
+    let volumes = records.volumes_of(vm);
+    let volumes: Vec<_> =
+        volumes.filter(|own| snapshot.is_none_or(|snapshot| snapshot.volumes.contains(&own.id))).collect();
     let nics = records.all(spec.nics.iter().copied());
-    let nics = nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == NicStatus::Attached));
+    let nics: Vec<_> =
+        nics.filter(|nic| nic.nic().is_some_and(|nic| nic.status == NicStatus::Attached)).collect();
+    let inheritance =
+        vm.vm_state().and_then(|state| state.inheritance(nics.iter().chain(&volumes).map(|part| &part.id)));
     let mut clone = stated(records, vm, &["ports", "status"]);
     clone.insert("name".to_owned(), json!(order.name));
     clone.insert("count".to_owned(), json!(order.count));
-    clone.insert("volumes".to_owned(), volumes.map(volume).collect());
+    clone.insert("volumes".to_owned(), volumes.into_iter().map(volume).collect());
     clone.insert(
         "nics".to_owned(),
-        nics.map(|nic| stated(records, nic, &["ip_addresses", "hw_addr"])).collect(),
+        nics.into_iter().map(|nic| stated(records, nic, &["ip_addresses", "hw_addr"])).collect(),
     );
     clone.insert("annotations".to_owned(), json!(spec.annotations.rules()));
     if vm.goal() != Some(Goal::Run) || spec.is_kept_running {
@@ -80,14 +100,6 @@ pub fn clone_request(records: &Records, vm: &Reference, order: &NewClone) -> Res
     let mut resources = file.requests.iter().flat_map(|request| &request.resources);
     match resources.find_map(|stated| records.find(stated.kind(), &stated.reference())) {
         Some(taken) => Err(refused(format!("there is a {taken} already; choose another name"))),
-        None => Ok(file.requests),
-    }
-}
-
-/// Gives the VMs that a command has made the machine of an adopted VM.
-pub fn pass_on_layout(records: &mut Records, inheritance: Option<&Inheritance>, outcome: &Outcome) {
-    let made = outcome.changes.iter().filter(|change| change.action == Action::Created);
-    for (id, inheritance) in made.filter_map(|change| change.id.zip(inheritance)) {
-        records.edit_vm(id, |vm, state| state.inherit(vm, inheritance));
+        None => Ok((file.requests, inheritance)),
     }
 }

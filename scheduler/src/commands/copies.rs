@@ -41,6 +41,9 @@ pub fn check_copy(records: &Records, copy: &Resource) -> Result<(), Objection> {
     if chain.take(hostler_model::limits::RESOURCES).any(|own| own.id == copy.id) {
         return Err(("image", format!("{copy} would be a copy of itself; name a volume that has data")));
     }
+    if let Some(vm) = records.users_of(source.id).find(|vm| vm.is_being_adopted()) {
+        return Err(("image", format!("{source} has no data until {vm} has been adopted; try again then")));
+    }
     named_snapshot(source, image).transpose().map_err(|why| ("image", why))?;
     match source.volume().filter(|own| own.size > spec.size) {
         Some(own) => Err((

@@ -21,8 +21,8 @@ mod trash;
 mod users;
 
 pub use adopt::{adopt, adoption_request, check_not_being_adopted, find_adoption, rejoin_adoption};
-pub use apply::apply;
-pub use clone::{clone_request, pass_on_layout};
+pub use apply::{apply, apply_inheriting};
+pub use clone::clone;
 pub use consent::PendingErasure;
 pub use copies::tend_copies;
 pub use delete::{delete, expire_trash};

@@ -13,7 +13,7 @@ use rand::RngExt;
 
 use super::dispatch::{Wait, node_for_vm};
 use super::order::{queue_by_hand, refused};
-use crate::commands::{PendingErasure, apply};
+use crate::commands::{PendingErasure, apply_inheriting};
 use crate::context::Context;
 use crate::placing::Placer;
 use crate::records::{JobWork, Machine, NewDisk, Records, Replacement, Resource};
@@ -381,10 +381,10 @@ impl<'a> Restore<'a> {
         }
         let request =
             Request { id: id.clone(), id_is_default: false, annotations, resources, nodes: Vec::new() };
-        let (applied, _) = apply(placer, &parse(&request::to_json(&[request]))?, false, context)?;
+        let inheritance = self.found.manifest.inheritance.as_ref();
+        let applied = apply_inheriting(placer, &parse(&request::to_json(&[request]))?, inheritance, context)?;
 
         let records = &mut *placer.records;
-        crate::commands::pass_on_layout(records, self.found.manifest.inheritance.as_ref(), &applied);
         let Some(mut request) = records.request(&id).cloned() else { return Ok(()) };
         if let Some(why) = &request.waiting {
             return Err(refused(format!("nothing was restored, since no node can take it: {why}")));

@@ -126,8 +126,9 @@ impl VmState {
             | Capability::Adoption.when(self.layout.is_some())
     }
 
-    pub fn inheritance(&self, vm: &Vm) -> Option<Inheritance> {
-        let slots = vm.nics.iter().chain(&vm.volumes).filter_map(|id| self.slots.get(id)).copied();
+    /// `parts` are the NICs and then the volumes that the heir has counterparts of.
+    pub fn inheritance<'a>(&self, parts: impl Iterator<Item = &'a Id>) -> Option<Inheritance> {
+        let slots = parts.filter_map(|id| self.slots.get(id)).copied();
         Some(Inheritance { layout: self.layout.clone()?, slots: slots.collect() })
     }
 

@@ -100,9 +100,26 @@ pub fn begin_disk_move(records: &mut Records, id: Id, to: Location) -> Result<()
     Ok(())
 }
 
+fn other_file(volume: &Resource, own: &DiskMove) -> String {
+    let copy = if own.copy.is_zero() { String::new() } else { format!("-{}", own.copy) };
+    let filed_as = volume.volume_state().and_then(|state| state.filed_as).unwrap_or(volume.id);
+    format!("{filed_as}.{}{copy}.qcow2", volume.creation)
+}
+
+/// A note on the file that a move has left on a share which its node can no longer use.
+fn stuck_clearing(records: &Records, volume: &Resource) -> Option<String> {
+    let (own, node) = (volume.disk_move()?, records.node(volume.node?)?);
+    own.other.share().filter(|share| !node.facts.shares.contains(share))?;
+    Some(format!(
+        "the file {} is left on {}; remove it once that is back",
+        other_file(volume, own),
+        records.place_name(own.other)
+    ))
+}
+
 pub fn move_volume(records: &mut Records, name: &Reference, order: &VolumeMove) -> Result<Outcome, ApiError> {
     let refused = |why| ApiError::new(ErrorCode::Refused, why);
-    let volume = records.need(Kind::Volume, name)?.clone();
+    let (volume, mut notes) = (records.need(Kind::Volume, name)?.clone(), Vec::new());
     match (&order.share, order.local, order.cancel) {
         (Some(share), false, false) => {
             let to = Location::Share(records.need(Kind::Share, share)?.id);
@@ -112,12 +129,16 @@ pub fn move_volume(records: &mut Records, name: &Reference, order: &VolumeMove) 
         (None, false, true) if volume.destination().is_some() => records.edit_volume(volume.id, |state| {
             state.disk_move.iter_mut().for_each(|own| own.stage = DiskMoveStage::Cancelling);
         }),
+        (None, false, true) if let Some(note) = stuck_clearing(records, &volume) => {
+            records.edit_volume(volume.id, |state| state.disk_move = None);
+            notes.push(note);
+        }
         (None, false, true) => return Err(refused(format!("{volume} is not on its way anywhere"))),
         _ => return Err(ApiError::new(ErrorCode::Invalid, "give one of `share`, `local` and `cancel`")),
     }
     let action =
         if records.resource(volume.id) == Some(&volume) { Action::Unchanged } else { Action::Updated };
-    Ok(Outcome { changes: vec![change(&volume, action)], ..Outcome::default() })
+    Ok(Outcome { changes: vec![change(&volume, action)], notes, ..Outcome::default() })
 }
 
 /// Returns the shares that a move has let go of.
@@ -164,8 +185,7 @@ pub fn drop_disk_moves(records: &mut Records, node: Id, force: bool) -> Result<V
             ));
         }
         if let Some((to, own)) = volume.destination().zip(volume.disk_move()) {
-            let (place, file) =
-                (records.place_name(to), format!("{}.{}-{}.qcow2", volume.id, volume.creation, own.copy));
+            let (place, file) = (records.place_name(to), other_file(&volume, own));
             notes.push(format!("{volume} was being moved to {place}, and the file {file} there may have newer data; it is kept"));
         }
         records.edit_volume(volume.id, |state| state.disk_move = None);

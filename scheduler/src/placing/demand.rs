@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_model::assigned::Goal;
+use hostler_model::cpu::Cpu;
 use hostler_model::kinds::{self, Firmware, Hardware, Image, Location};
 use hostler_model::node::Capacity;
 use hostler_model::value::Id;
@@ -122,6 +123,18 @@ impl<'a> DemandBuilder<'a, '_> {
                     let given = state.default_cpu.as_ref().map(|cpu| cpu.model.as_str());
                     let default = given.or(of_cluster.filter(|_| state.machine.is_none()));
                     demand.cpu_models.extend(hardware.cpu_model.as_deref().or(default));
+                }
+                if demand.is_new && state.layout.is_some() {
+                    static UNKNOWN: Cpu =
+                        Cpu { vendor: String::new(), features: String::new(), models: String::new() };
+                    let ((model, features), machine) = (state.cpu(vm), state.machine.as_deref());
+                    demand.processors.push(Processor {
+                        model,
+                        features,
+                        machine,
+                        is_live: false,
+                        source: (None, &UNKNOWN),
+                    });
                 }
             }
             Purpose::Move(departure) => {

@@ -23,10 +23,10 @@ pub fn default_cpu(records: &Records, node: &Facts) -> Option<Arc<DefaultCpu>> {
 /// Puts a resource on a node. A VM that has never been on one gets the newest hardware that this node's agent knows.
 pub(super) fn put_on_node(records: &mut Records, id: Id, node: Id) {
     let Some(facts) = records.node(node).map(|node| node.facts.clone()) else { return };
-    let is_new = records
-        .resource(id)
-        .is_some_and(|own| own.node.is_none() && own.vm_state().is_some_and(|state| state.machine.is_none()));
-    let is_modern = is_new && facts.capabilities.contains(Capability::Guests);
+    let unplaced = records.resource(id).filter(|own| own.node.is_none()).and_then(|own| own.vm_state());
+    let has_layout = unplaced.is_some_and(|state| state.layout.is_some());
+    let is_new = has_layout || unplaced.is_some_and(|state| state.machine.is_none());
+    let is_modern = is_new && !has_layout && facts.capabilities.contains(Capability::Guests);
     let cpu = if is_modern { default_cpu(records, &facts) } else { None };
     records.edit(id, |resource| {
         resource.node = Some(node);

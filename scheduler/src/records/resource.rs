@@ -192,7 +192,7 @@ impl Resource {
     }
 
     pub fn inheritance(&self) -> Option<hostler_model::adoption::Inheritance> {
-        self.vm_state()?.inheritance(self.vm()?)
+        self.vm_state()?.inheritance(self.vm()?.nics.iter().chain(&self.vm()?.volumes))
     }
 
     pub fn disk_move(&self) -> Option<&DiskMove> {

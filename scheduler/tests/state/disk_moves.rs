@@ -81,3 +81,22 @@ fn a_move_needs_room_and_an_agent_that_knows_of_it() {
     rig.set_facts("hv1", |facts| facts.capabilities = Capabilities::NONE);
     assert_refused(order(&mut rig, r#"{"local": true}"#), ErrorCode::Refused, "too old");
 }
+
+#[test]
+fn a_share_that_has_died_does_not_hold_a_volume_for_ever() {
+    let mut rig = with_a_vm("");
+    order(&mut rig, r#"{"share": "nas"}"#).unwrap();
+    let mut report = rig.obedient_report("hv1");
+    report
+        .moves
+        .values_mut()
+        .for_each(|status| *status = MoveStatus::Aborted("it does not answer".to_owned()));
+    rig.report("hv1", &report);
+    assert_refused(order(&mut rig, r#"{"cancel": true}"#), ErrorCode::Refused, "not on its way");
+    report.facts.shares.clear();
+    rig.report("hv1", &report);
+    assert!(
+        order(&mut rig, r#"{"cancel": true}"#).unwrap().notes[0].contains(".qcow2 is left on share \"nas\"")
+    );
+    rig.migrate("db", None).unwrap();
+}

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod addresses;
+mod adoption;
 mod brute_force;
 mod capabilities;
 mod copies;

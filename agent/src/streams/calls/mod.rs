@@ -121,7 +121,7 @@ impl Calls {
             StreamKind::Survey { domain } => {
                 let survey = blocking(move || {
                     let mut survey = services.libvirt.survey(&domain)?;
-                    let kept = services.setup.folders.adopted().join(format!("{}.xml", survey.id));
+                    let kept = services.setup.folders.adopted(survey.id);
                     survey.notes.push(format!(
                         "libvirt's definition is removed, and kept on the node as {}",
                         kept.display()

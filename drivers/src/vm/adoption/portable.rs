@@ -10,7 +10,7 @@ use crate::vm::element::{Element, element};
 const ELEMENTS: &str = "features acpi apic pae hap viridian privnet pvspinlock pmu vmport smm tseg ioapic vmcoreinfo msrs \
     hyperv relaxed vapic spinlocks vpindex runtime synic stimer direct reset vendor_id frequencies reenlightenment tlbflush \
     ipi evmcs avic emsr_bitmap xmm_input kvm hidden hint-dedicated poll-control pv-ipi ps2 \
-    clock timer catchup sysinfo bios system baseBoard chassis oemStrings entry genid topology \
+    clock timer catchup sysinfo bios system baseBoard chassis oemStrings entry genid cpu feature topology \
     controller master pcihole64 video resolution input sound codec hub memballoon stats watchdog panic rate \
     channel console serial wwn vendor product blockio geometry model target address";
 /// They are libvirt's own record of a running domain, or tune the host's side of a device.
@@ -21,8 +21,8 @@ pub fn children<'a, 'i>(node: Node<'a, 'i>) -> impl Iterator<Item = Node<'a, 'i>
     node.children().filter(Node::is_element)
 }
 
-/// The error is the name of what is not known to be portable.
-pub fn copy(node: Node<'_, '_>) -> Result<Element, String> {
+/// Copies only its name and its attributes. The error is the name of what is not known to be portable.
+pub fn empty_copy(node: Node<'_, '_>) -> Result<Element, String> {
     let name = node.tag_name().name();
     let known = ELEMENTS.split(' ').find(|own| *own == name && node.tag_name().namespace().is_none());
     let mut own = element(known.ok_or(name)?);
@@ -32,6 +32,11 @@ pub fn copy(node: Node<'_, '_>) -> Result<Element, String> {
         }
         own = own.set(attribute.name().to_owned(), attribute.value());
     }
+    Ok(own)
+}
+
+pub fn copy(node: Node<'_, '_>) -> Result<Element, String> {
+    let own = empty_copy(node)?;
     if children(node).next().is_none() {
         return Ok(node.text().filter(|text| !text.trim().is_empty()).into_iter().fold(own, Element::text));
     }

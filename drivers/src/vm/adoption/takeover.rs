@@ -1,19 +1,21 @@
 //! Gives a foreign domain copies of its disks, and Hostler's mark.
 //!
-//! Each disk is mirrored, and the guest is paused once all mirrors have caught up. Until its definition is removed, the domain
+//! Each disk is mirrored, and the guest is paused once all mirrors have caught up. Until QEMU has switched to a copy, the domain
 //! can be given back as it was. One that is shut off is started paused for the copies, and its guest never runs. Each step can be
 //! repeated from wherever it was interrupted.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hostler_model::adoption::Definition;
 use hostler_model::value::Id;
 use roxmltree::{Document, Node};
 use virt::domain::Domain as Handle;
 use virt::error::Error;
 use virt::sys;
 
-use super::survey::disks_of;
+use super::findings::disks_of;
+use super::placeholder::{is_defined, take_definition_away};
 use crate::Fault;
 use crate::firmware::Part;
 use crate::vm::domain::{attribute, child, devices};
@@ -33,6 +35,9 @@ const TPM_STATES: &str = "/var/lib/libvirt/swtpm";
 pub struct Takeover {
     pub vm: Id,
     pub was_running: bool,
+    pub definition: Definition,
+    /// The file that keeps the domain's definition.
+    pub kept: PathBuf,
     /// Each disk's device name, and the blank file that it is copied to.
     pub disks: Vec<(String, DiskSource)>,
     pub mark: Mark,
@@ -68,7 +73,7 @@ pub(super) fn variables_file(domain: Node<'_, '_>) -> Option<PathBuf> {
     }
 }
 
-fn failed(error: Error) -> Fault {
+pub(super) fn failed(error: Error) -> Fault {
     Fault::passing(fault("take the domain over", &error))
 }
 
@@ -130,7 +135,7 @@ impl Takeover {
 
 impl Libvirt {
     /// `None` if libvirt knows no such domain.
-    fn with_foreign<T>(
+    pub(super) fn with_foreign<T>(
         &self,
         id: Id,
         work: impl FnOnce(&Handle) -> Result<T, Fault>,
@@ -194,22 +199,20 @@ impl Libvirt {
     /// the domain is still libvirt's, and has to be given back.
     pub fn take_domain(&self, takeover: &Takeover) -> Result<(), Fault> {
         let take = |handle: &Handle| {
-            let is_defined = handle.is_persistent().map_err(failed)?;
+            let was_defined = is_defined(handle).map_err(failed)?;
             let Some(sight) = takeover.look(handle)? else {
-                return if is_defined { Err(Fault::lasting("it has stopped")) } else { Ok(()) };
+                return if was_defined { Err(Fault::lasting("it has stopped")) } else { Ok(()) };
             };
             let is_ready = sight.domain.is_held && sight.disks.iter().all(|disk| *disk == Progress::CaughtUp);
-            if !is_ready
-                && !sight.disks.contains(&Progress::Switched)
-                && (is_defined || !sight.domain.is_held)
-            {
+            if !is_ready && !sight.disks.contains(&Progress::Switched) {
                 return Err(Fault::lasting("it has been restarted or changed"));
             }
-            if is_defined && let Err(error) = handle.undefine_flags(sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM) {
-                return Err(Fault::lasting_if(
-                    handle.is_persistent().unwrap_or(false),
-                    failed(error).message,
-                ));
+            let keeps_tpm = takeover.was_running && sight.domain.hardware.has_tpm;
+            let needs_placeholder = keeps_tpm && !handle.is_persistent().map_err(failed)?;
+            if (was_defined || needs_placeholder)
+                && let Err(error) = take_definition_away(handle, &sight.domain, keeps_tpm)
+            {
+                return Err(Fault::lasting_if(is_defined(handle).unwrap_or(false), failed(error).message));
             }
             for (device, _) in takeover.devices(&sight, &[Progress::CaughtUp]) {
                 raw::end_job(handle, device, true).map_err(failed)?;
@@ -218,9 +221,7 @@ impl Libvirt {
                 .look(handle)?
                 .is_some_and(|now| now.disks.iter().any(|disk| *disk != Progress::Switched))
             {
-                return Err(Fault::passing(
-                    "QEMU has not switched to the copies; `virsh destroy` has it started from them",
-                ));
+                return Err(Fault::passing("QEMU has not switched to all the copies of its disks"));
             }
             if !takeover.was_running {
                 return handle.destroy().map_err(failed);
@@ -242,6 +243,13 @@ impl Libvirt {
             let Some(sight) = takeover.look(handle)? else { return Ok(()) };
             if sight.disks.contains(&Progress::Switched) {
                 return Err(Fault::passing("it has the copies of its disks already"));
+            }
+            if takeover.definition != Definition::Transient && !is_defined(handle).map_err(failed)? {
+                let xml = std::fs::read_to_string(&takeover.kept).map_err(Fault::passing)?;
+                let defined = handle.get_connect().and_then(|connect| Handle::define_xml(&connect, &xml));
+                defined
+                    .and_then(|own| own.set_autostart(takeover.definition == Definition::Autostart))
+                    .map_err(failed)?;
             }
             for (device, _) in takeover.devices(&sight, &[Progress::Copying, Progress::CaughtUp]) {
                 raw::end_job(handle, device, false).map_err(failed)?;

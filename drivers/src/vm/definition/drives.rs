@@ -4,9 +4,12 @@ use std::path::Path;
 
 use hostler_model::assigned::Disk;
 use hostler_model::kinds::vm::DiskBus;
+use roxmltree::Document;
 
 use super::addresses::{FIRST_SATA_SLOT, SEED_PORT_SLOT, behind_port, on_root, root_port};
 use super::{Definition, DeviceModels, Found, is_modern};
+use crate::vm::adoption::portable::copy_named;
+use crate::vm::domain::{attribute, devices};
 use crate::vm::element::{Element, element};
 use crate::vm::source::{disk_element, unlabelled_file};
 use crate::vm::{CDROM_ALIAS_PREFIX, DISK_ALIAS_PREFIX, SEED_FILE};
@@ -58,9 +61,15 @@ pub(in crate::vm) fn drive(source: &DiskSource, device: &str) -> Element {
     disk(driver("qcow2"), source, device, DiskBus::Virtio)
 }
 
-/// A CD-ROM drive, with the file that is in it. Its format is stated, so that nothing in the file is read as a header.
-pub(in crate::vm) fn cdrom(index: usize, file: Option<&Path>) -> Element {
-    unplaced_cdrom(index, file, "sata").child(sata_port(0, index))
+/// A running domain's CD-ROM drive, with another file in it.
+pub(in crate::vm) fn changed_cdrom(xml: &str, index: usize, file: Option<&Path>) -> Option<Element> {
+    let (document, alias) = (Document::parse(xml).ok()?, format!("{CDROM_ALIAS_PREFIX}{index}"));
+    let drive = devices(document.root_element(), "disk")
+        .find(|own| attribute(*own, "alias", "name") == Some(&alias))?;
+    Some(
+        unplaced_cdrom(index, file, attribute(drive, "target", "bus")?)
+            .children(copy_named(drive, &["address"]).ok()?),
+    )
 }
 
 /// libvirt tells by a name's first letters which bus it is for.
@@ -72,6 +81,7 @@ pub(super) fn prefix_of(bus: &str) -> &'static str {
     }
 }
 
+/// A CD-ROM drive, with the file that is in it. Its format is stated, so that nothing in the file is read as a header.
 pub(super) fn unplaced_cdrom(index: usize, file: Option<&Path>, bus: &str) -> Element {
     let device = format!("{}a{}", prefix_of(bus), char::from(b'a' + (index % 26) as u8));
     element("disk")
@@ -159,7 +169,8 @@ impl Definition {
 
         let drives = found.cdroms.len().max(if is_modern(&self.vm) { FEWEST_CDROM_DRIVES } else { 0 });
         let cdroms = (0..drives).map(|index| {
-            cdrom(index, found.cdroms.get(index).and_then(Option::as_deref))
+            unplaced_cdrom(index, found.cdroms.get(index).and_then(Option::as_deref), "sata")
+                .child(sata_port(0, index))
                 .child(element("boot").set("order", self.disks.len() + index + 1))
         });
         controllers.chain(disks).chain(cdroms).chain(self.seed_devices(models.disk_bus)).collect()

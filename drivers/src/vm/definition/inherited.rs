@@ -61,8 +61,15 @@ impl Definition {
             .map_err(|error| Fault::lasting(format!("its layout cannot be read: {error}")))?;
         let (root, hardware) = (document.root_element(), &self.vm.hardware);
         let parts = || -> Parts {
-            let mut parts = copy_named(root, &["sysinfo", "genid"])?;
-            let smbios = child(root, "sysinfo").map(|_| element("smbios").set("mode", "sysinfo"));
+            let mut parts = copy_named(root, &["sysinfo"])?;
+            let smbios = children(root)
+                .find(|own| own.has_tag_name("sysinfo") && own.attribute("type") == Some("smbios"));
+            let smbios = smbios.map(|_| element("smbios").set("mode", "sysinfo"));
+            // By its generation id, a clone's guest can tell that it is not the original.
+            let id = self.vm.id.to_string();
+            let generation =
+                child(root, "genid").map(|own| own.text().filter(|_| own.attribute("of") == Some(&id)));
+            parts.extend(generation.map(|own| element("genid").text(own.unwrap_or(&id))));
             parts.push(
                 self.os(hardware.arch, found.uefi_code.as_deref(), hardware.secure_boot).children(smbios),
             );
@@ -78,7 +85,13 @@ impl Definition {
                 counts.try_fold(1, |all, count| count?.checked_mul(all)) == Some(size.max_vcpus)
             };
             let topology = child(root, "topology").filter(has_all_vcpus).map(copy).transpose()?;
-            parts.push(self.cpu(hardware.cpu_model.as_deref(), size, topology));
+            let cpu =
+                child(root, "cpu").filter(|own| own.attribute("model") == hardware.cpu_model.as_deref());
+            let features = cpu.map(|own| copy_named(own, &["feature"])).transpose()?;
+            parts.push(
+                self.cpu(hardware.cpu_model.as_deref(), size, topology)
+                    .children(features.into_iter().flatten()),
+            );
             let devices = [
                 self.inherited_drives(layout, root, found)?,
                 self.inherited_nics(layout, root)?,

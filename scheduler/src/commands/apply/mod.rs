@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome};
+use hostler_model::adoption::Inheritance;
 use hostler_model::kinds::{Kind, Location};
 use hostler_model::node::Facts;
 use hostler_model::problem::{Place, Problem, list};
@@ -40,6 +41,26 @@ pub fn apply(
     prune: bool,
     context: &mut Context<'_>,
 ) -> Result<(Outcome, PendingErasure)> {
+    apply_all(placer, requests, prune, None, context)
+}
+
+/// Applies requests that only add. The VMs that they make are given the machine of an adopted one before they are placed.
+pub fn apply_inheriting(
+    placer: &mut Placer<'_>,
+    requests: &[request::Request],
+    inheritance: Option<&Inheritance>,
+    context: &mut Context<'_>,
+) -> Result<Outcome> {
+    apply_all(placer, requests, false, inheritance, context).map(|(outcome, _)| outcome)
+}
+
+fn apply_all(
+    placer: &mut Placer<'_>,
+    requests: &[request::Request],
+    prune: bool,
+    inheritance: Option<&Inheritance>,
+    context: &mut Context<'_>,
+) -> Result<(Outcome, PendingErasure)> {
     let mut outcome = Outcome::default();
     let mut erasure = PendingErasure::default();
     placer.backlog.begin_command();
@@ -56,6 +77,12 @@ pub fn apply(
             relocated: Vec::new(),
         };
         let revisit = application.run(prune, context, &mut outcome, &mut erasure)?;
+        let made = outcome.changes.iter().filter(|change| change.action == Action::Created);
+        for (id, inheritance) in
+            inheritance.iter().flat_map(|own| made.clone().filter_map(move |change| Some((change.id?, *own))))
+        {
+            placer.records.edit_vm(id, |vm, state| state.inherit(vm, inheritance));
+        }
         if let Err(why) = placer.place_or_wait(&request.id, &revisit) {
             let refusal =
                 |verb| format!("the update of request \"{}\" does not fit, so {verb}: {why}", request.id);
