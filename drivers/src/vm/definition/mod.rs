@@ -113,7 +113,7 @@ impl Definition {
             .child(mark_element(self.mark()))
             .children(models.element())
             .children(self.is_held.then(held));
-        let parts = match &vm.layout {
+let mut parts = match &vm.layout {
             Some(layout) => self.inherited_parts(layout, found, size)?,
             None => vec![
                 self.os(*arch, found.uefi_code.as_deref(), *secure_boot),
@@ -123,6 +123,7 @@ impl Definition {
                 self.devices(found, models, *tpm, vnc_password.as_ref()),
             ],
         };
+        let devices = parts.pop();
         Ok(element("domain")
             .set("type", if self.is_kvm() { "kvm" } else { "qemu" })
             .child(element("name").text(domain_name(vm.id)))
@@ -131,6 +132,7 @@ impl Definition {
             .child(metadata)
             .children(size.elements())
             .children(models.has_io_thread.then(|| element("iothreads").text(1)))
+            .children(parts)
             .child(element("on_poweroff").text("destroy"))
             .child(element("on_reboot").text("restart"))
             // A guest that has panicked stays as it is until the agent has seen that.
@@ -138,7 +140,7 @@ impl Definition {
             .child(element("pm").children(
                 ["suspend-to-mem", "suspend-to-disk"].map(|state| element(state).set("enabled", "no")),
             ))
-            .children(parts)
+            .children(devices)
             .children(size.uneven_memory().filter(|_| !self.is_kvm() && !secure_boot))
             .to_xml())
     }
