@@ -70,6 +70,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
                 world.clone_node(number);
             }
             21..31 if has_disk_moves && !is_outage => world.move_a_disk(),
+            31..60 if has_disk_moves && !is_outage => world.restart_agents_at_a_switch(),
             _ => {}
         }
         if is_outage {
@@ -286,6 +287,18 @@ impl World {
         };
         let outcome = self.execute(Command::MoveVolume { volume: &Reference::Id(id), order: &order });
         self.say(format_args!("DISK {id} {order:?} {:?}", outcome.err()));
+    }
+
+    /// The moment between a guest's switch to the new file and the record of that is short, and matters most.
+    fn restart_agents_at_a_switch(&mut self) {
+        for number in 0..self.nodes.len() {
+            let mut qemus = self.hosts.all[number].qemus.values();
+            if !self.hosts.moved.is_empty() && qemus.any(|qemu| qemu.domain.is_held && qemu.mirror.is_none()) {
+                self.say(format_args!("FAULT restart n{number}"));
+                self.kill_agent(number);
+                self.start_agent(number);
+            }
+        }
     }
 
     fn operate(&mut self, requests: &mut Vec<(&str, &[&[&str]])>, tolerated: u64) {
