@@ -4,24 +4,38 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::ArgValueCompleter;
+use hostler_client::ContextName;
+use hostler_model::value::ProjectName;
 
+use crate::commands::names::{NameArg, PROJECT, without_kind};
 use crate::commands::{
-    adopt, apply, backup, clone, console, events, exec, import, inventory, look, moves, node, plan, power,
-    run, snapshot, token, trash, upgrade, user, validate, volume,
+    adopt, apply, backup, clone, completion, console, context, describe, edit, events, exec, export, get,
+    import, inventory, label, moves, node, plan, power, run, snapshot, ssh, token, top, trash, upgrade, user,
+    validate, version, volume, wait,
 };
-use crate::terminal::output;
 
 /// Runs virtual machines on a fleet of Linux hypervisors.
 #[derive(Parser)]
 #[command(
     name = "hostler",
     version,
-    after_help = "HOSTLER_CONFIG names the client's configuration. On the scheduler's host, root needs none.\n\
+    after_help = "HOSTLER_CONFIG or a context names the client's configuration. On the scheduler's host, root needs none.\n\
                   Exit status: 0 for success, 1 for a failed operation, 2 for bad input."
 )]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// The project that the command is about. The default is HOSTLER_PROJECT, or else that of the configuration
+    #[arg(long, global = true, alias = "namespace", help_heading = "Global options", completed_by = PROJECT)]
+    #[arg(value_parser = |text: &str| without_kind(PROJECT, text).parse::<ProjectName>())]
+    pub project: Option<ProjectName>,
+    /// The context to use, in place of the current one
+    #[arg(long, global = true, help_heading = "Global options", add = ArgValueCompleter::new(completion::contexts))]
+    pub context: Option<ContextName>,
+    /// Print tables without their headings
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub no_headers: bool,
 }
 
 #[derive(Subcommand)]
@@ -30,6 +44,8 @@ pub enum Command {
     Apply(apply::ApplyArgs),
     /// Show what applying a request file, or losing a node, would do
     Plan(plan::Args),
+    /// Show how request files differ from the cluster, and exit with 1 if they do
+    Diff(plan::DiffArgs),
     /// Delete what a request file lists, or resources by name
     Delete(apply::DeleteArgs),
     /// Bring a deleted volume back from the trash
@@ -38,10 +54,20 @@ pub enum Command {
     /// List or erase the deleted volumes that are still kept
     #[command(subcommand)]
     Trash(trash::Command),
-    /// List vms, volumes, nics, networks, shares, repositories, backup_policies, nodes or requests
-    Get(look::GetArgs),
-    /// Show one resource, node or request in full
-    Describe(look::DescribeArgs),
+    /// List vms, volumes, nics, networks, nodes, requests, projects, snapshots, images, events, users and more, or `all`
+    Get(get::Args),
+    /// Show resources, nodes or requests in full
+    Describe(describe::Args),
+    /// Show the CPU, memory, disk and network that vms or nodes really use
+    Top(top::Args),
+    /// Wait until resources are in a phase, have settled, or are gone
+    Wait(wait::Args),
+    /// Change a resource in your editor
+    Edit(edit::Args),
+    /// Set or remove the labels of resources or nodes
+    Label(label::Args),
+    /// Print a request as a file that applies as no change
+    Export(export::Args),
     /// Check a request file, without a cluster
     Validate(validate::Args),
     /// Print the JSON Schema of a request
@@ -52,11 +78,19 @@ pub enum Command {
     Stop(power::Args),
     /// Shut VMs down and start them again, which applies their pending changes
     Restart(power::Args),
+    /// Make the CPUs of VMs stand still; the guests keep their memory
+    Pause(power::ChangeArgs),
+    /// Let paused VMs go on
+    Resume(power::ChangeArgs),
     /// Move VMs to the newest virtual hardware
     #[command(subcommand)]
     Upgrade(upgrade::Command),
     /// Run a command in a VM through its guest agent, and exit as that does
     Exec(exec::Args),
+    /// Log in to a VM with ssh, through its node if it is on a NAT network
+    Ssh(ssh::SshArgs),
+    /// Reach a TCP port of a VM on a NAT network, through its node
+    Tunnel(ssh::TunnelArgs),
     /// Type at a VM's serial port; Ctrl-] leaves
     Console(console::ConsoleArgs),
     /// Print what a VM has written to its serial port
@@ -93,6 +127,19 @@ pub enum Command {
     /// Manage nodes
     #[command(subcommand)]
     Node(node::Command),
+    /// Cordon a node, and move its VMs and file volumes to others
+    Drain(moves::DrainArgs),
+    /// Keep new work off nodes; what is there stays
+    Cordon(node::CordonArgs),
+    /// Let nodes take new work again, and end their drains
+    Uncordon(node::CordonArgs),
+    /// Set the taints of nodes with KEY[=VALUE]:EFFECT, and remove them with KEY:EFFECT- or KEY-
+    Taint(node::MarkArgs),
+    /// Keep the configurations of several clusters, and choose one
+    #[command(subcommand, alias = "contexts")]
+    Context(context::Command),
+    /// Show the releases of this client and of the scheduler, and who you are there
+    Version(version::Args),
     /// Manage the tokens that let hosts join
     #[command(subcommand)]
     Token(token::Command),
@@ -168,10 +215,8 @@ impl InternalCommand {
     }
 }
 
-pub fn completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "hostler", &mut script);
-    output::line(String::from_utf8_lossy(&script).trim_end())
+pub fn is_command(word: &str) -> bool {
+    Command::has_subcommand(word)
 }
 
 pub fn man_pages(folder: &Path) -> anyhow::Result<()> {

@@ -5,6 +5,7 @@
 
 mod cli;
 mod commands;
+mod near_miss;
 #[cfg(feature = "agent")]
 mod setup;
 mod terminal;
@@ -14,21 +15,23 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use hostler_api::wire::Switch;
-use hostler_client::{block_on, paths};
+use hostler_client::{Choice, block_on, connect};
 
 use cli::{Cli, Command, InternalCommand};
 use commands::{
-    apply, backup, clone, console, daemon, events, exec, import, inventory, look, moves, node, plan, power,
-    run, snapshot, token, trash, upgrade, user, validate, volume,
+    apply, backup, clone, completion, console, context, daemon, describe, edit, events, exec, export, get,
+    import, inventory, label, moves, node, plan, power, run, snapshot, ssh, token, top, trash, upgrade, user,
+    validate, version, volume, wait,
 };
 #[cfg(feature = "agent")]
 use commands::{doctor, lab};
 use terminal::{failure, output};
 
 fn main() -> ExitCode {
+    completion::answer_shell();
     let ran = match InternalCommand::parse_if_named() {
         Some(command) => run_internal(command),
-        None => run(Cli::parse().command),
+        None => run(Cli::try_parse().unwrap_or_else(|error| near_miss::add_suggestion(error).exit())),
     };
     ran.unwrap_or_else(|error| failure::report(&error))
 }
@@ -56,7 +59,11 @@ fn run_internal(command: InternalCommand) -> Result<ExitCode> {
     .map(|()| ExitCode::SUCCESS)
 }
 
-fn run(command: Command) -> Result<ExitCode> {
+fn run(Cli { command, project, context, no_headers }: Cli) -> Result<ExitCode> {
+    Choice { context, project }.make();
+    if no_headers {
+        terminal::table::leave_out_headers();
+    }
     match command {
         Command::Validate(args) => validate::run(&args),
         Command::Schema => output::json(&hostler_model::request::schema()),
@@ -65,16 +72,26 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Delete(args) => block_on(apply::delete(&args)),
         Command::Undelete(command) => block_on(trash::undelete(&command)),
         Command::Trash(command) => block_on(trash::run(&command)),
-        Command::Get(args) => block_on(look::get(&args)),
-        Command::Describe(args) => block_on(look::describe(&args)),
+        Command::Diff(args) => return block_on(plan::diff(&args)),
+        Command::Get(args) => block_on(get::run(&args)),
+        Command::Describe(args) => block_on(describe::run(&args)),
+        Command::Top(args) => block_on(top::run(&args)),
+        Command::Wait(args) => block_on(wait::run(&args)),
+        Command::Edit(args) => block_on(edit::run(&args)),
+        Command::Label(args) => block_on(label::run(&args)),
+        Command::Export(args) => block_on(export::run(&args)),
         Command::Migrate(args) => block_on(moves::migrate(&args)),
         Command::Run(args) => block_on(run::run(&args)),
         Command::Inventory(args) => block_on(inventory::run(&args)),
         Command::Start(args) => block_on(power::run(Switch::Start, &args)),
         Command::Stop(args) => block_on(power::run(Switch::Stop, &args)),
         Command::Restart(args) => block_on(power::run(Switch::Restart, &args)),
+        Command::Pause(args) => block_on(power::pause_or_resume(Switch::Pause, &args)),
+        Command::Resume(args) => block_on(power::pause_or_resume(Switch::Resume, &args)),
         Command::Upgrade(command) => block_on(upgrade::run(&command)),
         Command::Exec(args) => return block_on(exec::run(&args)),
+        Command::Ssh(args) => block_on(ssh::ssh(&args)),
+        Command::Tunnel(args) => block_on(ssh::tunnel(&args)),
         Command::Console(args) => block_on(console::console(&args)),
         Command::Logs(args) => block_on(console::logs(&args)),
         Command::Vnc(args) => block_on(console::vnc(&args)),
@@ -84,12 +101,18 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Adopt(args) => block_on(commands::adopt::run(&args)),
         Command::Import(args) => block_on(import::run(&args)),
         Command::Events(args) => block_on(events::run(&args)),
-        Command::Metrics => block_on(async { output::line(paths::client()?.metrics().await?.trim_end()) }),
+        Command::Metrics => block_on(async { output::line(connect()?.metrics().await?.trim_end()) }),
         Command::Openapi => output::json(&hostler_scheduler::openapi()),
         Command::User(command) => block_on(user::run(&command)),
         Command::Node(command) => block_on(node::run(&command)),
+        Command::Drain(args) => block_on(moves::drain(&args)),
+        Command::Cordon(args) => block_on(node::run(&node::Command::Cordon(args))),
+        Command::Uncordon(args) => block_on(node::run(&node::Command::Uncordon(args))),
+        Command::Taint(args) => block_on(node::run(&node::Command::Taint(args.without_kind()))),
+        Command::Context(command) => context::run(&command),
+        Command::Version(args) => block_on(version::run(&args)),
         Command::Token(command) => block_on(token::run(&command)),
-        Command::Completion { shell } => cli::completion(shell),
+        Command::Completion { shell } => completion::print_script(shell),
         Command::Backup(args) => block_on(backup::backup(&args)),
         Command::Restore(args) => backup::restore(&args),
         Command::Scheduler => daemon::scheduler(),

@@ -75,7 +75,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         migrations.listen(outputs.arrivals.subscribe()),
         execute::wiring::keep(networks, outputs.wiring.subscribe(), Notifier::new(&queue, Event::Wiring)),
         execute::mounts::sweep(outputs.mounts.subscribe()),
-        meter::keep(&services, outputs.guests.subscribe(), measured),
+        meter::keep(&services, outputs.guests.subscribe(), outputs.storage.subscribe(), measured),
         guest_agents::watch(
             services.clone(),
             outputs.guests.subscribe(),

@@ -111,6 +111,7 @@ impl Node {
         self.observed.pools.insert(
             pool.key(),
             Ok(Survey::Found {
+                space: Default::default(),
                 disks: [found].into(),
                 has_locks: true,
                 room: ByteSize::gib(9),
@@ -557,7 +558,14 @@ fn job(work: Work) -> Job {
 fn a_backup_that_cannot_begin_fails_after_ten_minutes() {
     let mut node = Node::at_rest();
     let vm = node.assignment().vms[0].clone();
-    let stamp = Stamp { cluster: node.assignment().cluster, policy: None, assigned_at: 0, number: 1 };
+    let stamp = Stamp {
+        project: Default::default(),
+        project_of_policy: Default::default(),
+        cluster: node.assignment().cluster,
+        policy: None,
+        assigned_at: 0,
+        number: 1,
+    };
     let backup = VmBackup {
         inheritance: None,
         vm: vm.id,
@@ -581,7 +589,11 @@ fn a_restore_is_done_again_if_its_worker_has_made_the_files_of_an_earlier_try() 
     let mut node = Node::at_rest();
     let mut target = node.assignment().volumes[0].clone();
     target.creation = Creation(8);
-    let job = job(Work::Restore { backup: String::new(), disks: vec![(target.name.clone(), target)] });
+    let job = job(Work::Restore {
+        project: Default::default(),
+        backup: String::new(),
+        disks: vec![(target.name.clone(), target)],
+    });
     node.desired.jobs = vec![job.clone()];
     for (made, is_done) in [(7, false), (8, true)] {
         let result = Ok(Box::new(JobResult { made: vec![Creation(made)], ..JobResult::default() }));

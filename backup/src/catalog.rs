@@ -20,6 +20,9 @@ pub mod tag {
     pub const VM_ID: &str = "vm-id";
     pub const CLUSTER: &str = "cluster";
     pub const POLICY: &str = "policy";
+    /// These two are left out for the project `default`.
+    pub const PROJECT: &str = "project";
+    pub const POLICY_PROJECT: &str = "policy-project";
     pub const JOB: &str = "job";
     pub const NUMBER: &str = "number";
     /// The dirty bitmap that has recorded the writes since this backup.
@@ -52,7 +55,8 @@ impl Backup {
     pub fn is_chosen(&self, choice: &Choice) -> bool {
         let is_of_vm =
             self.view.vm == choice.vm || (choice.vm_id.is_some() && self.view.vm_id == choice.vm_id);
-        (choice.vm.is_none() || is_of_vm)
+        choice.project.as_ref().is_none_or(|project| *project == self.view.project)
+            && (choice.vm.is_none() || is_of_vm)
             && choice.backup.as_ref().is_none_or(|id| self.view.id.starts_with(id))
     }
 }
@@ -66,8 +70,11 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Nothing tells whose an unreadable backup is, so it counts for every VM.
+    /// Nothing tells whose an unreadable backup is, so it counts for every VM of the project `default`.
     pub fn unreadable_of(&self, choice: &Choice) -> Vec<Damage> {
+        if choice.project.as_ref().is_some_and(|project| !project.is_default()) {
+            return Vec::new();
+        }
         let chosen = self
             .unreadable
             .iter()
@@ -99,6 +106,7 @@ impl Repository {
             id: snapshot.id.to_hex().to_string(),
             vm: if is_of_vm { Some(snapshot.hostname.parse().ok()?) } else { None },
             vm_id: tag_of(&snapshot, tag::VM_ID),
+            project: tag_of(&snapshot, tag::PROJECT).unwrap_or_default(),
             cluster: tag_of(&snapshot, tag::CLUSTER)?,
             repository: self.name.clone(),
             policy: tag_of(&snapshot, tag::POLICY),

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use hostler_model::kinds::Keep;
 use hostler_model::schedule::Zone;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::{Id, Name, ProjectName};
 use rustic_core::PruneOptions;
 
-use crate::catalog::Backup;
+use crate::catalog::{Backup, tag, tag_of};
 use crate::error::{Error, Result};
 use crate::repository::Repository;
 use crate::retention::kept;
@@ -45,7 +45,7 @@ impl Repository {
     /// Deletes those backups of one policy of one cluster that `keep` lets go, and returns their ids.
     pub fn retain(
         &self,
-        (cluster, policy): (Id, &Name),
+        (cluster, project, policy): (Id, &ProjectName, &Name),
         keep: Keep,
         zone: Option<&Zone>,
         Spared { pinned, damaged }: Spared<'_>,
@@ -53,8 +53,11 @@ impl Repository {
         let reader = self.reader()?;
         let mut by_vm = BTreeMap::<_, Vec<_>>::new();
         for backup in reader.catalog.backups.iter().rev() {
-            if backup.view.cluster == cluster && backup.view.policy.as_ref() == Some(policy) {
-                by_vm.entry(backup.view.vm_id).or_default().push(backup);
+            let its_project: ProjectName = tag_of(&backup.snapshot, tag::POLICY_PROJECT).unwrap_or_default();
+            if (backup.view.cluster, &its_project, backup.view.policy.as_ref())
+                == (cluster, project, Some(policy))
+            {
+                by_vm.entry((&backup.view.project, backup.view.vm_id)).or_default().push(backup);
             }
         }
         let mut deleted = Vec::new();

@@ -216,3 +216,10 @@ impl Reader<'_> {
         threads.install(|| disk.groups.iter().try_for_each(copy_group)).map_err(within(&disk.title))
     }
 }
+
+impl Reader<'_> {
+    /// From now on, the backups of every other project count as missing.
+    pub fn confine_to(&mut self, project: &hostler_model::value::ProjectName) {
+        self.catalog.backups.retain(|backup| backup.view.project == *project);
+    }
+}

@@ -12,7 +12,7 @@ use hostler_api::wire::BackupView;
 use hostler_backup::{BLOCK, Disk, DiskToBackUp, Error, Monitor, Origin, Repository, Spared};
 use hostler_model::jobs::{Choice, JobRepository, Stamp};
 use hostler_model::kinds::{self, Keep, Place, ShareSource};
-use hostler_model::value::{Creation, Id, Secret};
+use hostler_model::value::{Creation, Id, ProjectName, Secret};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 
@@ -108,6 +108,8 @@ impl Site {
         let parent = writer.parent(&[self.count.to_string()]);
         self.count += 1;
         let stamp = Stamp {
+            project: Default::default(),
+            project_of_policy: Default::default(),
             cluster: Id::from_random(3),
             policy: "nightly".parse().ok(),
             assigned_at: 1_000,
@@ -281,7 +283,9 @@ fn retention_reads_the_backups_of_a_vm_whose_damage_is_still_in_the_index() {
     site.damage_a_pack(&earlier);
     let heir = site.back_up(&mut [&mut disk]).unwrap().id;
     let (keep, spared) = (Keep { last: 1, ..Keep::default() }, Spared { pinned: &[], damaged: &damaged });
-    site.repository.retain((Id::from_random(3), &"nightly".parse().unwrap()), keep, None, spared).unwrap();
+    site.repository
+        .retain((Id::from_random(3), ProjectName::DEFAULT, &"nightly".parse().unwrap()), keep, None, spared)
+        .unwrap();
     assert_eq!(site.ids(), [good, heir]);
 }
 
@@ -298,7 +302,7 @@ fn retention_spares_the_last_good_backup_and_those_of_others() {
     let retain = |cluster, policy: &str| {
         site.repository
             .retain(
-                (Id::from_random(cluster), &policy.parse().unwrap()),
+                (Id::from_random(cluster), ProjectName::DEFAULT, &policy.parse().unwrap()),
                 Keep { last: 1, ..Keep::default() },
                 None,
                 Spared::default(),

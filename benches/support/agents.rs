@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hostler_api::wire::{Heartbeat, JoinRequest, NewToken, Report, State, Status, Usage, VmUsage};
+use hostler_api::wire::{
+    Heartbeat, HostUsage, JoinRequest, NewToken, Rates, Report, State, Status, StorageUsage, Usage, VmUsage,
+};
 use hostler_api::{ClientConfig, JoinToken, tls};
 use hostler_client::{Client, ClientError, Polled};
 use hostler_model::assigned::Assignment;
-use hostler_model::node::Facts;
+use hostler_model::node::{Facts, Space};
 use hostler_model::value::{Id, Labels, Taint};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -40,6 +42,8 @@ pub enum News {
     Holds(usize, Vec<String>, Instant),
     /// After an outage, the scheduler has a node's report again.
     Returned(usize),
+    /// How long the scheduler took to answer a heartbeat.
+    Heard(Duration),
     Failed(anyhow::Error),
 }
 
@@ -80,6 +84,12 @@ impl Agents {
             Some(News::Failed(error)) => Err(error.context("a simulated agent failed")),
             news => news.ok_or_else(|| anyhow::anyhow!("the simulated agents have ended")),
         }
+    }
+
+    /// How long each heartbeat has taken since the news were last read or forgotten.
+    pub fn heartbeats(&mut self) -> Vec<Duration> {
+        let news = std::iter::from_fn(|| self.news.try_recv().ok());
+        news.filter_map(|news| if let News::Heard(took) = news { Some(took) } else { None }).collect()
     }
 
     pub fn forget_news(&mut self) {
@@ -211,7 +221,21 @@ impl Agent {
         };
         let report = self.reports.borrow();
         let running = report.statuses.iter().filter(|(_, status)| status.state == State::Running);
-        Usage { failures: 0, vms: running.map(|(vm, _)| (*vm, used)).collect() }
+        let rates = Rates { millicores: 500, ..Rates::default() };
+        let space = Space { used_bytes: 1 << 38, free_bytes: 1 << 39 };
+        // A volume grows a little between two measurements.
+        let volumes = report
+            .statuses
+            .iter()
+            .filter(|(_, status)| status.state == State::Ready && status.creation.is_some());
+        let volumes = volumes.map(|(volume, _)| (*volume, rand::random_range(1 << 30..1 << 31))).collect();
+        Usage {
+            failures: 0,
+            vms: running.clone().map(|(vm, _)| (*vm, used)).collect(),
+            vm_rates: running.map(|(vm, _)| (*vm, rates)).collect(),
+            host: Some(HostUsage { rates: Some(rates), ..HostUsage::default() }),
+            storage: StorageUsage { disk: Some(space), shares: Vec::new(), volumes },
+        }
     }
 
     /// Gives up its `turn` once the first report is in.
@@ -224,8 +248,10 @@ impl Agent {
             beat.report = is_due.then(|| reports.borrow_and_update().clone());
             beat.usage = (self.habits.tells_usage && measured.elapsed() >= USAGE_EVERY).then(|| self.usage());
             measured = beat.usage.as_ref().map_or(measured, |_| Instant::now());
+            let began = Instant::now();
             match self.client.heartbeat(self.id, &beat, HEARTBEAT * 2).await {
                 Ok(reply) if !reply.resend => {
+                    drop(self.news.send(News::Heard(began.elapsed())));
                     drop((turn.take(), delay.take()));
                     if self.is_lost.swap(false, Ordering::Relaxed) {
                         drop(self.news.send(News::Returned(self.number)));

@@ -58,9 +58,12 @@ impl Scheduler {
         bail!("the scheduler did not start: {}", scheduler.log()?)
     }
 
+    pub fn admin_file(&self) -> std::path::PathBuf {
+        self.folder.path().join("scheduler/admin.toml")
+    }
+
     pub fn admin(&self) -> Result<ClientConfig> {
-        ClientConfig::load(&self.folder.path().join("scheduler/admin.toml"))?
-            .context("there is no admin.toml")
+        ClientConfig::load(&self.admin_file())?.context("there is no admin.toml")
     }
 
     pub fn log(&self) -> Result<String> {

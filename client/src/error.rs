@@ -30,6 +30,24 @@ impl fmt::Display for FileProblems {
 }
 impl std::error::Error for FileProblems {}
 
+/// Faults in more than one file.
+#[derive(Debug)]
+pub struct ProblemsOfFiles(pub Vec<FileProblems>);
+
+impl ProblemsOfFiles {
+    pub fn is_bad_input(&self) -> bool {
+        self.0.iter().any(|file| file.is_bad_input)
+    }
+}
+
+impl fmt::Display for ProblemsOfFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(FileProblems::to_string)).join("\n\nerror: "))
+    }
+}
+
+impl std::error::Error for ProblemsOfFiles {}
+
 pub fn bad_input(message: impl fmt::Display) -> anyhow::Error {
     BadInput(message.to_string()).into()
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here prints. A workflow tells of its progress through a [`Frontend`], which the command line implements.
 
+mod contexts;
 mod duration;
 pub mod error;
 pub mod escape;
@@ -9,14 +10,18 @@ mod frontend;
 mod http;
 pub mod mask;
 pub mod paths;
+mod profile;
 pub mod request_file;
+pub mod request_files;
 pub mod workflows;
 
 use anyhow::{Context, Result};
 
+pub use contexts::{ContextName, Contexts};
 pub use duration::parse_duration;
 pub use frontend::{CopyProgress, Frontend, Row, RowDisplay};
 pub use http::{Client, ClientError, Polled, Stream};
+pub use profile::{Choice, Profile, connect, connect_with};
 
 /// Runs a future on this thread alone, and does not wait for blocking calls that it has given up on.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,12 +1,11 @@
 //! Where settings, state and credentials are.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use hostler_api::{ADMIN_CONFIG, ClientConfig, durable};
+use anyhow::Result;
+use hostler_api::{ADMIN_CONFIG, durable};
 use serde::de::DeserializeOwned;
 
-use crate::Client;
 use crate::error::bad_input;
 
 pub const CLIENT_VARIABLE: &str = "HOSTLER_CONFIG";
@@ -18,7 +17,7 @@ pub const SCHEDULER_SETTINGS: &str = "scheduler.toml";
 /// The scheduler's folder within the state folder.
 pub const SCHEDULER_STATE: &str = "scheduler";
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(std::path::absolute(&value).unwrap_or_else(|_| value.into()))
 }
@@ -36,33 +35,14 @@ pub fn settings<T: DeserializeOwned + Default>(file: &str) -> Result<T> {
     Ok(durable::read_toml(&settings_folder().join(file)).map_err(bad_input)?.unwrap_or_default())
 }
 
-pub fn client_from(path: &Path) -> Result<Client> {
-    let missing = || {
-        bad_input(format!(
-            "{} does not exist; set {CLIENT_VARIABLE} to a client configuration",
-            path.display()
-        ))
-    };
-    let config = ClientConfig::load(path).map_err(bad_input)?.ok_or_else(missing)?;
-    Client::new(&config).with_context(|| format!("cannot use {}", path.display()))
-}
-
 /// The client configuration that the scheduler on this host writes.
 pub fn admin_file() -> PathBuf {
     state_folder().join(SCHEDULER_STATE).join(ADMIN_CONFIG)
 }
 
-/// The file of `HOSTLER_CONFIG`, else the user's own, else that of the scheduler on this host.
-pub fn client_file() -> Option<PathBuf> {
-    let own = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
-    let defaults = own.map(|folder| folder.join("hostler/client.toml")).into_iter().chain([admin_file()]);
-    variable(CLIENT_VARIABLE).or_else(|| defaults.into_iter().find(|path| path.exists()))
-}
-
-pub fn client() -> Result<Client> {
-    client_from(&client_file().ok_or_else(|| {
-        bad_input(format!("no cluster is configured; set {CLIENT_VARIABLE} to a client configuration, or run as root on the scheduler's host"))
-    })?)
+/// The folder of the user's own configuration, which is usually `~/.config/hostler`.
+pub fn user_folder() -> Option<PathBuf> {
+    Some(variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?.join("hostler"))
 }
 
 /// Whether both folders are where systemd's units expect them.

@@ -54,21 +54,18 @@ impl Input {
 
     pub fn read(path: &Path, settings: &Settings, frontend: &dyn Frontend) -> Result<Self> {
         let input = Self::named(path, RequestFile::resolve(&read_bounded(path)?, settings, &mask::hide))?;
-        for warning in input.file.warnings() {
-            frontend.say(&input.warning(warning.at.unwrap_or(Position::START), warning));
-        }
+        input.warn(frontend);
         Ok(input)
+    }
+
+    pub fn warn(&self, frontend: &dyn Frontend) {
+        for warning in self.file.warnings() {
+            frontend.say(&self.warning(warning.at.unwrap_or(Position::START), warning));
+        }
     }
 
     pub fn warning(&self, at: Position, text: impl std::fmt::Display) -> String {
         format!("warning: {text}\n --> {}:{}:{}", self.name, at.line, at.column)
-    }
-
-    /// For a command that needs only to know which resources the file lists, and so can do without a key or a password.
-    pub fn read_outline(path: &Path, settings: &Settings) -> Result<Self> {
-        let bytes = read_bounded(path)?;
-        let outline = RequestFile::foresee(&bytes, settings, true, &mask::hide).ok().flatten();
-        Self::named(path, outline.map_or_else(|| RequestFile::resolve(&bytes, settings, &mask::hide), Ok))
     }
 
     pub fn named(path: &Path, parsed: Result<RequestFile, Vec<Problem>>) -> Result<Self> {

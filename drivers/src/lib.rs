@@ -4,10 +4,10 @@
 //! The calls of [`vm`] and [`volume`] block; those of [`network`] do not.
 
 mod bitmap;
-mod digest;
 mod fault;
 pub mod firmware;
 pub mod heap;
+pub mod host_usage;
 mod nbd;
 pub mod network;
 pub mod pci;

@@ -39,6 +39,7 @@ fn definition(text: &str) -> Definition {
         is_urgent: false,
         seed: None,
         vm: Vm {
+            pause: None,
             is_kept_running: None,
             ownership: Default::default(),
             tolerated_seconds: None,

@@ -51,6 +51,14 @@ groups:
         expr: hostler_repository_damaged_backups + hostler_repository_upkeep_failed > 0
         labels: {severity: warning}
         annotations: {summary: "See `hostler describe repository {{ $labels.repository }}`."}
+      - alert: HostlerDiskNearlyFull
+        expr: hostler_node_disk_nearly_full > 0
+        labels: {severity: critical}
+        annotations: {summary: "Guests on {{ $labels.node }} pause once its disk is full. See `hostler get volumes -A`."}
+      - alert: HostlerShareNearlyFull
+        expr: hostler_share_nearly_full > 0
+        labels: {severity: critical}
+        annotations: {summary: "Guests on {{ $labels.share }} pause once it is full. See `hostler get volumes -A`."}
       - alert: HostlerRequestsWaiting
         expr: hostler_requests_waiting > 0
         for: 15m

@@ -32,7 +32,7 @@ type Routes = BTreeMap<Ipv4Addr, Id>;
 /// Runs the operator's daemon.
 pub async fn run() -> Result<()> {
     std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
-    let client = paths::client()?;
+    let client = hostler_client::connect()?;
     let over_vxlan =
         paths::settings::<hostler_scheduler::Config>(paths::SCHEDULER_SETTINGS)?.vlan_over_vxlan.is_some();
     let mut networks = Networks::open(Settings {

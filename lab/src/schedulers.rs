@@ -96,7 +96,7 @@ pub async fn write_client_configs(lab: &Lab) -> Result<()> {
 }
 
 pub async fn until_serving(lab: &Lab) -> Result<Client> {
-    let client = paths::client_from(&lab.client_config())?;
+    let client = hostler_client::connect_with(&lab.client_config())?;
     let serves = until(async || Ok(client.list(Collection::Nodes).await?)).await;
     serves.with_context(|| format!("the scheduler does not answer{}", log_tails(lab))).map(|_| client)
 }

@@ -132,6 +132,8 @@ pub struct Vm {
     pub generation: u64,
     #[serde(default, skip_serializing_if = "Boot::is_first")]
     pub boot: Boot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
     #[serde(rename = "tenure", default)]
     pub ownership: Ownership,
     /// Whether a guest that shuts itself down is started again. A scheduler that cannot record such a shutdown says
@@ -184,6 +186,15 @@ impl Default for HardwareVersion {
     fn default() -> Self {
         Self::FIRST
     }
+}
+
+/// What an operator has asked of a guest that runs. Without either, one that something else has paused is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    Keep,
+    /// This lasts until the node has reported that the guest runs.
+    Lift,
 }
 
 /// Restarts are counted, so that each happens once however often it is heard of.

@@ -31,6 +31,10 @@ keyword! {
         DiskMoves = "disk_moves",
         /// It takes over libvirt domains, and starts VMs with the layout of one.
         Adoption = "adoption",
+        /// It pauses and resumes guests.
+        Pause = "pause",
+        /// It keeps the backups of each project apart from those of the others.
+        Projects = "projects",
     }
 }
 

@@ -9,7 +9,7 @@ use crate::assigned::Volume;
 use crate::kinds::{Keep, Repository};
 use crate::problem::{Invalid, invalid, quote};
 use crate::schedule::Zone;
-use crate::value::{ByteSize, Id, Name, Secret, plain};
+use crate::value::{ByteSize, Id, Name, ProjectName, Secret, plain};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -42,6 +42,9 @@ pub enum Work {
     /// Makes each of these volumes from the disk of that name in a backup.
     Restore {
         backup: String,
+        /// The project of the volumes. A backup of any other counts as missing.
+        #[serde(default)]
+        project: ProjectName,
         disks: Vec<(Name, Volume)>,
     },
     /// Reads back every block of the chosen backups.
@@ -55,6 +58,9 @@ pub enum Work {
     /// Deletes the backups of a policy that `keep` lets go and that are not `pinned`, and prunes.
     Retain {
         cluster: Id,
+        /// The project of the policy.
+        #[serde(default)]
+        project: ProjectName,
         policy: Name,
         keep: Keep,
         timezone: Option<Zone>,
@@ -92,7 +98,12 @@ pub struct VmBackup {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub cluster: Id,
+    /// The project of the VM.
+    #[serde(default)]
+    pub project: ProjectName,
     pub policy: Option<Name>,
+    #[serde(default)]
+    pub project_of_policy: ProjectName,
     /// When the job was given to the node, by the scheduler's clock, so that no node's clock orders backups.
     pub assigned_at: u64,
     /// It orders the backups of one second.
@@ -103,6 +114,8 @@ pub struct Stamp {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Choice {
+    /// Those of this project's VMs.
+    pub project: Option<ProjectName>,
     /// Those of a VM that had this name.
     pub vm: Option<Name>,
     /// With `vm`, also those of the VM with this id, whatever its name was.

@@ -53,6 +53,25 @@ impl Sub for Capacity {
     }
 }
 
+/// The bytes of a file system, as `df` counts them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Space {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+}
+
+impl Space {
+    pub fn total_bytes(self) -> u64 {
+        self.used_bytes.saturating_add(self.free_bytes)
+    }
+
+    /// It becomes so at 90%, and stays so until it is below 85%, so that the answer does not waver.
+    pub fn is_nearly_full(self, was_so: bool) -> bool {
+        let percent = if was_so { 85 } else { 90 };
+        self.used_bytes > 0 && u128::from(self.used_bytes) * 100 >= u128::from(self.total_bytes()) * percent
+    }
+}
+
 /// The capacity of a node that is only imagined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct StatedCapacity {
@@ -142,6 +161,10 @@ pub struct Facts {
     pub shares: BTreeSet<Id>,
     /// Those of them whose file system is not known to show one host's locks to another.
     pub lockless_shares: BTreeSet<Id>,
+    /// Over nine tenths of the file system of its file volumes are really used.
+    pub is_disk_nearly_full: bool,
+    /// The shares of which that holds.
+    pub nearly_full_shares: BTreeSet<Id>,
 }
 
 impl Facts {
@@ -181,6 +204,8 @@ impl Default for Facts {
             images: BTreeSet::new(),
             shares: BTreeSet::new(),
             lockless_shares: BTreeSet::new(),
+            is_disk_nearly_full: false,
+            nearly_full_shares: BTreeSet::new(),
         }
     }
 }

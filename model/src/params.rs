@@ -162,6 +162,10 @@ impl Declarations {
         self.0.is_empty()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// The parameters that have no default.
     pub fn required(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, (_, declared))| declared.default.is_none()).map(|(name, _)| name.as_str())

@@ -39,11 +39,21 @@ pub struct Problem {
     pub at: Option<Position>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    #[serde(skip)]
+    pub key: Option<KeyFault>,
+}
+
+/// What is wrong with the keys of a map. It lets the reader go on to the faults behind this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFault {
+    /// With the key that was probably meant.
+    Unknown(Option<&'static str>),
+    Missing(&'static str),
 }
 
 impl Problem {
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), at: None, place: None }
+        Self { message: message.to_string(), at: None, place: None, key: None }
     }
 
     pub fn at(at: Position, message: impl fmt::Display) -> Self {

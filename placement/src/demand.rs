@@ -41,6 +41,8 @@ pub struct Demand<'a> {
     pub devices: BTreeMap<&'a str, u32>,
     /// The CPU models that its VMs are to be started with.
     pub cpu_models: Vec<&'a str>,
+    /// The labels of the nodes that its project may use. Work that is on another node already can stay there.
+    pub project_nodes: Option<&'a Labels>,
     pub rules: Vec<Rules<'a>>,
     pub guests: Vec<Guest<'a>>,
     pub pins: Vec<Pin<'a>>,
@@ -172,6 +174,7 @@ impl<'a> Work<'a> {
             needs_tpm,
             devices,
             cpu_models,
+            project_nodes,
             rules,
             guests,
             pins,
@@ -184,6 +187,7 @@ impl<'a> Work<'a> {
         } = demand;
         let joined = &mut self.demand;
         joined.is_new |= is_new;
+        joined.project_nodes = joined.project_nodes.or(project_nodes);
         joined.needs_uefi |= needs_uefi;
         joined.needs_secure_boot |= needs_secure_boot;
         joined.needs_tpm |= needs_tpm;

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use hostler_model::placement::unmatched;
 use hostler_model::placement::{HOSTNAME_LABEL, Selector};
 use hostler_model::problem::nearest;
-use hostler_model::value::Name;
+use hostler_model::value::{Name, ProjectName};
 
 use crate::board::{Board, Conflict, Move};
 use crate::filter::{self, Rejection, Shortage};
@@ -55,11 +56,11 @@ impl<'a> Reason<'a> {
     }
 
     /// `nearest_miss` is given when the reason stands for many nodes. It is the one that came closest to passing.
-    fn text(&self, board: &Board<'_>, nearest_miss: Option<Slot>) -> String {
+    fn text(&self, board: &Board<'_>, class: usize, nearest_miss: Option<Slot>) -> String {
         match (self, nearest_miss.map(|slot| &board.fleet.nodes[slot])) {
             (Self::Node(Rejection::Image(image)), Some(_)) => {
-                let images =
-                    || board.fleet.nodes.iter().flat_map(|node| &node.facts.images).map(String::as_str);
+                let nodes = || slots_of_project(board, class).map(|slot| &board.fleet.nodes[slot]);
+                let images = || nodes().flat_map(|node| &node.facts.images).map(String::as_str);
                 let meant = if images().any(|known| known == *image) {
                     None
                 } else {
@@ -69,7 +70,9 @@ impl<'a> Reason<'a> {
                 format!("{}{hint}", Rejection::Image(image))
             }
             (Self::Node(rejection), _) => rejection.to_string(),
-            (Self::Neighbours(conflict), _) => conflict_text(board, *conflict),
+            (Self::Neighbours(conflict), _) => {
+                conflict_text(board, *conflict, board.works[board.classes[class].works[0]].subject.project)
+            }
             (Self::Devices { class, is_offered: false, .. }, _) => {
                 format!("it offers no device of the class {class}; see `[devices]` in agent.toml")
             }
@@ -89,6 +92,17 @@ impl<'a> Reason<'a> {
     }
 }
 
+/// A message tells a project of no node but those that it may use, and that which holds the work.
+fn slots_of_project(board: &Board<'_>, class: usize) -> impl Iterator<Item = Slot> {
+    let demand = board.classes[class].demand;
+    let is_usable = move |slot: &Slot| {
+        let node = &board.fleet.nodes[*slot];
+        demand.project_nodes.is_none_or(|labels| unmatched(labels, &node.labels).is_none())
+            || demand.pins.iter().any(|pin| pin.node == node.id)
+    };
+    (0..board.fleet.len()).filter(is_usable)
+}
+
 fn vm_with(selectors: &[Cow<'_, Selector>]) -> String {
     let mut texts: Vec<_> =
         selectors.iter().map(ToString::to_string).filter(|text| !text.is_empty()).collect();
@@ -96,7 +110,7 @@ fn vm_with(selectors: &[Cow<'_, Selector>]) -> String {
     if texts.is_empty() { "VM".to_owned() } else { format!("VM with {}", texts.join(",")) }
 }
 
-fn conflict_text(board: &Board<'_>, conflict: Conflict) -> String {
+fn conflict_text(board: &Board<'_>, conflict: Conflict, reader: &ProjectName) -> String {
     let (Conflict::Barred(tally)
     | Conflict::BarredInside(tally)
     | Conflict::NoTopology(tally)
@@ -112,7 +126,12 @@ fn conflict_text(board: &Board<'_>, conflict: Conflict) -> String {
         (Conflict::BarredInside(_), Counted::Nat(other)) => {
             format!("NAT {other} overlaps another that it needs")
         }
-        (_, Counted::Nat(other)) => format!("NAT {other} is there, and overlaps its own"),
+        (_, Counted::Nat(other)) if other.project == reader => {
+            format!("NAT {other} is there, and overlaps its own")
+        }
+        (_, Counted::Nat(other)) => {
+            format!("{} is there, and overlaps its own NAT network", other.title_for(reader))
+        }
         (Conflict::BarredInside(_), _) => "same_host binds VMs that vmAntiAffinity keeps apart".to_owned(),
         (_, Counted::Carrying { selector, key, .. }) => {
             format!(
@@ -127,10 +146,10 @@ fn conflict_text(board: &Board<'_>, conflict: Conflict) -> String {
         (Conflict::NoTopology(_), Counted::Matching { key, .. }) => {
             format!("vmAffinity needs the node label {key}")
         }
-        (Conflict::Alone(_), Counted::Matching { selectors: Some(selectors), key }) => {
+        (Conflict::Alone(_), Counted::Matching { selectors: Some(selectors), key, .. }) => {
             format!("vmAffinity: no {} is {}", vm_with(selectors), place(key))
         }
-        (Conflict::Barred(_), Counted::Matching { selectors: Some(selectors), key }) => {
+        (Conflict::Barred(_), Counted::Matching { selectors: Some(selectors), key, .. }) => {
             format!("vmAntiAffinity: a {} is {}", vm_with(selectors), place(key))
         }
     }
@@ -149,7 +168,7 @@ impl Verdict {
         let mut rejected = Vec::new();
         for (slot, node) in board.fleet.nodes.iter().enumerate() {
             match Reason::of(board, class, slot) {
-                Some(reason) => rejected.push((node.name.clone(), reason.text(board, None))),
+                Some(reason) => rejected.push((node.name.clone(), reason.text(board, class, None))),
                 None => feasible.push(node.name.clone()),
             }
         }
@@ -184,8 +203,11 @@ pub struct Unplaced {
     pub(crate) work: usize,
     what: String,
     nodes: usize,
+    /// Its project may use only some nodes.
+    is_confined: bool,
     /// Each reason with its number of nodes. The commonest comes first.
     reasons: Vec<(usize, String)>,
+    remedy: Option<&'static str>,
     /// Unless it is `Exhausted`, the search did not try every arrangement.
     pub(crate) end: End,
 }
@@ -216,10 +238,12 @@ impl Unplaced {
     }
 
     fn of_class(board: &Board<'_>, class: usize, end: End) -> Self {
-        let mut nodes = board.fleet.len();
+        let slots: Vec<_> = slots_of_project(board, class).collect();
+        let mut nodes = slots.len();
         // Each reason, with its count and its nearest miss.
         let mut groups: Vec<(Reason<'_>, usize, Slot)> = Vec::new();
-        for (slot, reason) in (0..nodes).filter_map(|slot| Some((slot, Reason::of(board, class, slot)?))) {
+        for (slot, reason) in slots.iter().filter_map(|slot| Some((*slot, Reason::of(board, class, *slot)?)))
+        {
             let Some(group) = groups.iter_mut().find(|(known, ..)| known.is_like(&reason)) else {
                 groups.push((reason, 1, slot));
                 continue;
@@ -231,9 +255,14 @@ impl Unplaced {
             }
         }
         groups.sort_by_key(|(_, count, _)| Reverse(*count));
+        let remedy = groups
+            .iter()
+            .find_map(|(reason, ..)| if let Reason::Room(room) = reason { room.remedy() } else { None });
         let others = groups.split_off(groups.len().min(SHOWN));
-        let mut reasons: Vec<_> =
-            groups.iter().map(|(reason, count, slot)| (*count, reason.text(board, Some(*slot)))).collect();
+        let mut reasons: Vec<_> = groups
+            .iter()
+            .map(|(reason, count, slot)| (*count, reason.text(board, class, Some(*slot))))
+            .collect();
         if !others.is_empty() {
             let count = others.iter().map(|(_, count, _)| count).sum();
             reasons.push((count, "other reasons, which `hostler plan -o json` lists".to_owned()));
@@ -241,12 +270,14 @@ impl Unplaced {
 
         let work = &board.works[board.turn(class)];
         let mut named = work.demand.annotations().filter_map(|rules| rules.node_name.as_ref());
-        if let Some(name) = named.find(|name| board.fleet.named(name).is_none()) {
+        if let Some(name) =
+            named.find(|name| board.fleet.named(name).is_none_or(|slot| !slots.contains(&slot)))
+        {
             reasons = vec![(nodes, format!("nodeName asks for {name}, and there is no such node"))];
         }
         // The other nodes were never in question.
         if let Some(slot) = work.demand.departure.and_then(|departure| board.fleet.slot(departure.to?)) {
-            let reason = Reason::of(board, class, slot).map(|reason| reason.text(board, None));
+            let reason = Reason::of(board, class, slot).map(|reason| reason.text(board, class, None));
             nodes = 1;
             reasons = Vec::from_iter(reason.map(|reason| (1, reason)));
         }
@@ -261,12 +292,16 @@ impl Unplaced {
                 ", beside the rest of the request"
             };
         }
-        Self { work: board.turn(class), what, nodes, reasons, end }
+        let is_confined = board.classes[class].demand.project_nodes.is_some();
+        Self { work: board.turn(class), what, nodes, is_confined, reasons, remedy, end }
     }
 }
 
 impl fmt::Display for Unplaced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.nodes == 0 && self.is_confined {
+            return write!(f, "no node for {} matches the nodeSelector of its project", self.what);
+        }
         if self.nodes == 0 {
             return write!(f, "the cluster has no node for {}; add one with `hostler join`", self.what);
         }
@@ -275,6 +310,9 @@ impl fmt::Display for Unplaced {
         let width = self.reasons.iter().map(|(count, _)| count.to_string().len()).max().unwrap_or(1);
         for (count, reason) in &self.reasons {
             write!(f, "\n  {count:>width$} {:<5}  {reason}", noun(*count))?;
+        }
+        if let Some(remedy) = self.remedy {
+            write!(f, "\n  Hint: {remedy}.")?;
         }
         let remedy = "so an arrangement may exist; split the request, or name some VMs' nodes";
         match self.end {

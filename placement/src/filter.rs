@@ -18,6 +18,7 @@ type Filter = for<'a> fn(&Demand<'a>, &'a Node) -> Option<Rejection<'a>>;
 /// What identifies a node comes first, so that the node that was asked for shows the reason that matters.
 const FILTERS: &[Filter] = &[
     departure,
+    project,
     identity,
     pinned,
     ready,
@@ -45,6 +46,7 @@ pub(crate) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejec
 pub(crate) enum Rejection<'a> {
     Source,
     NotAskedFor,
+    OutsideProject,
     NoMigrationAddress,
     NoLocks(Named<'a>),
     Processor(Unlike<'a>),
@@ -72,6 +74,11 @@ fn departure<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
     let Departure { from, to, avoids, .. } = demand.departure?;
     let is_unwanted = avoids == Some(node.id) || to.is_some_and(|to| to != node.id);
     (node.id == from).then_some(Rejection::Source).or(is_unwanted.then_some(Rejection::NotAskedFor))
+}
+
+fn project<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
+    unmatched(demand.project_nodes.filter(|_| demand.is_new)?, &node.labels)
+        .map(|_| Rejection::OutsideProject)
 }
 
 fn migration_address<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejection<'a>> {
@@ -223,6 +230,7 @@ impl fmt::Display for Rejection<'_> {
         match self {
             Self::Source => f.write_str("it is the node to leave"),
             Self::NotAskedFor => f.write_str("another node was asked for"),
+            Self::OutsideProject => f.write_str("the nodeSelector of the project does not match"),
             Self::NoMigrationAddress => f.write_str("no `address` for migrations is set in agent.toml"),
             Self::NoLocks(share) => write!(f, "{share} has no locks there that other hosts see"),
             Self::Processor(unlike) => unlike.fmt(f),
@@ -283,6 +291,11 @@ pub fn shortage(needs: Capacity, free: Capacity) -> Option<Shortage> {
 }
 
 impl Shortage {
+    /// What to add to a message about it, if anything.
+    pub fn remedy(self) -> Option<&'static str> {
+        (self.what == "CPUs").then_some("to let guests share CPUs, raise `overcommit.cpus` in agent.toml")
+    }
+
     /// What is needed, and what is free.
     pub fn amounts(self) -> [String; 2] {
         [self.needs, self.free]

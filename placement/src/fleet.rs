@@ -30,6 +30,8 @@ pub struct Fleet {
     pub(crate) free: Vec<Capacity>,
     pub(crate) scales: Vec<Scale>,
     pub(crate) taints: BTreeMap<Taint, Vec<Slot>>,
+    /// The nodes whose own disk is nearly full.
+    pub(crate) nearly_full: Vec<Slot>,
     /// The most memory that a VM takes on any node beside its guest's.
     pub vm_overhead: ByteSize,
     /// The nodes that take new work.
@@ -85,6 +87,7 @@ impl Fleet {
         }
         Self {
             free,
+            nearly_full: (0..nodes.len()).filter(|slot| nodes[*slot].facts.is_disk_nearly_full).collect(),
             vm_overhead: nodes.iter().map(|node| node.facts.vm_overhead).max().unwrap_or_default(),
             scales: nodes.iter().map(|node| Scale::new(node.facts.capacity)).collect(),
             by_id: nodes.iter().map(|node| node.id).zip(0..).collect(),
@@ -102,7 +105,8 @@ impl Fleet {
         let Some(slot) = self.slot(node.id) else { return false };
         let old = &self.nodes[slot];
         let is_indexed_alike = (&old.name, &old.labels, &old.taints, old.facts.vm_overhead)
-            == (&node.name, &node.labels, &node.taints, node.facts.vm_overhead);
+            == (&node.name, &node.labels, &node.taints, node.facts.vm_overhead)
+            && old.facts.is_disk_nearly_full == node.facts.is_disk_nearly_full;
         if (old.facts.virtualization, &old.facts.cpu) != (node.facts.virtualization, &node.facts.cpu) {
             self.common_cpus.take();
         }
@@ -208,6 +212,9 @@ impl Fleet {
             if let Some(to) = departure.to {
                 left &= &self.set_of(self.slot(to));
             }
+        }
+        for (key, value) in demand.project_nodes.filter(|_| demand.is_new).into_iter().flatten() {
+            left &= &self.with_label(key, [value]);
         }
         for pin in &demand.pins {
             left &= &self.set_of(self.slot(pin.node));

@@ -3,7 +3,7 @@
 //! A score is one number, in which each of these outweighs all that follow:
 //!
 //! 1. The VMs that it has to be near are there already and, on a cautious board, those that need it can follow.
-//! 2. The fewest `PreferNoSchedule` taints that it does not tolerate.
+//! 2. The fewest `PreferNoSchedule` taints that it does not tolerate. For file volumes, a nearly full disk counts as one.
 //! 3. The sum of the weights of its preferences, and of other VMs' preferences about it.
 //! 4. The least of the node in use afterwards or, to pack, the most.
 //!
@@ -35,7 +35,8 @@ impl Scorer {
             .taints
             .iter()
             .filter(|(taint, _)| taint.effect == Effect::PreferNoSchedule && !class.demand.tolerates(taint));
-        let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).collect();
+        let nearly_full = fleet.nearly_full.iter().filter(|_| class.demand.needs.disk.0 > 0);
+        let tainted: Vec<_> = taints.flat_map(|(_, slots)| slots).chain(nearly_full).collect();
         let node_preferences: Vec<_> =
             class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
         let (preferences, affinities) = (&class.ties.preferences, &class.ties.affinities);

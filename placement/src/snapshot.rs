@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hostler_model::kinds::{HostPort, Kind};
 use hostler_model::node::{Condition, Facts};
 use hostler_model::placement::{Affinity, Annotations};
-use hostler_model::value::{Id, Labels, Name, Taint};
+use hostler_model::value::{Id, Labels, Name, ProjectName, Taint};
 
 /// The VMs and networks that are in a cluster at one moment. Each query is answered from an index, so that placing a
 /// request never takes a pass over all VMs.
@@ -53,6 +53,8 @@ pub struct Resident<'a> {
 /// The annotations that bind one VM or volume: all of them must hold, and either's tolerations count.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Rules<'a> {
+    /// Affinity terms are about the VMs of this project only.
+    pub project: &'a ProjectName,
     pub request: &'a Annotations,
     pub own: Option<&'a Annotations>,
 }
@@ -72,7 +74,19 @@ impl<'a> Rules<'a> {
 pub struct Named<'a> {
     pub id: Id,
     pub kind: Kind,
+    pub project: &'a ProjectName,
     pub name: &'a Name,
+}
+
+impl Named<'_> {
+    /// What a message for a project calls it. Only `default` is told the names of what other projects have.
+    pub fn title_for(self, reader: &ProjectName) -> String {
+        match self.project {
+            own if own == reader => self.to_string(),
+            own if reader.is_default() => format!("{self} of project \"{own}\""),
+            _ => format!("a {} outside this project", self.kind),
+        }
+    }
 }
 
 impl fmt::Display for Named<'_> {

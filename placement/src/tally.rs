@@ -5,16 +5,17 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use hostler_model::kinds::HostPort;
 use hostler_model::placement::Selector;
+use hostler_model::value::ProjectName;
 
 use crate::fleet::{Fleet, Label, Nodes, Slot};
 use crate::snapshot::Named;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Counted<'a> {
-    /// VMs that match all of the selectors. `None` matches no VM.
-    Matching { selectors: Option<Vec<Cow<'a, Selector>>>, key: &'a str },
-    /// VMs that have this term: a preference, or without a weight a required anti-affinity.
-    Carrying { selector: Cow<'a, Selector>, key: &'a str, weight: Option<i32> },
+    /// The VMs of a project that match all of the selectors. `None` matches no VM.
+    Matching { project: &'a ProjectName, selectors: Option<Vec<Cow<'a, Selector>>>, key: &'a str },
+    /// The VMs of a project that have this term: a preference, or without a weight a required anti-affinity.
+    Carrying { project: &'a ProjectName, selector: Cow<'a, Selector>, key: &'a str, weight: Option<i32> },
     /// VMs with this port.
     Port(HostPort),
     /// VMs on this NAT network.

@@ -161,14 +161,15 @@ impl<'a, S: Snapshot> Builder<'a, S> {
     }
 
     fn own_terms(&mut self, part: Part, guest: Guest<'a>, group_members: &[Guest<'a>]) {
+        let project = guest.rules.project;
         for (term, weight) in guest.rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
             let (Some(selector), key) = (term.selector(guest.labels), term.topology_key.as_str()) else {
                 continue;
             };
             let (matching, _) =
-                self.tally(Counted::Matching { selectors: Some(vec![selector.clone()]), key });
+                self.tally(Counted::Matching { project, selectors: Some(vec![selector.clone()]), key });
             self.heed(matching, part, weight);
-            let (carrying, _) = self.tally(Counted::Carrying { selector, key, weight });
+            let (carrying, _) = self.tally(Counted::Carrying { project, selector, key, weight });
             self.marks.push((carrying, part));
         }
 
@@ -192,8 +193,11 @@ impl<'a, S: Snapshot> Builder<'a, S> {
                 && !is_of_its_group(group_member)
         };
         let is_met_inside = group_members.iter().enumerate().any(vouches);
-        let counted = terms(guest)
-            .map(|term| Counted::Matching { selectors: selectors.clone(), key: &term.topology_key });
+        let counted = terms(guest).map(|term| Counted::Matching {
+            project,
+            selectors: selectors.clone(),
+            key: &term.topology_key,
+        });
         let tallies = counted.map(|counted| self.tally(counted).0).collect();
         self.ties[part.0].affinities.push(Affinity { tallies, may_lead, is_met_inside });
     }
@@ -204,7 +208,12 @@ impl<'a, S: Snapshot> Builder<'a, S> {
         for vm in self.snapshot.vms_with_terms_on(&label_sets).filter(|vm| !rechecked.contains(&vm.id)) {
             for (term, weight) in vm.rules.affinities().flat_map(|affinity| affinity.mutual_terms()) {
                 let Some(selector) = term.selector(vm.labels) else { continue };
-                let (tally, _) = self.tally(Counted::Carrying { selector, key: &term.topology_key, weight });
+                let (tally, _) = self.tally(Counted::Carrying {
+                    project: vm.rules.project,
+                    selector,
+                    key: &term.topology_key,
+                    weight,
+                });
                 self.count(tally, &vm, rechecked);
             }
         }
@@ -221,9 +230,11 @@ impl<'a, S: Snapshot> Builder<'a, S> {
                 .for_each(|(key, value)| by_label.entry((key, value)).or_default().push(index));
         }
         for (counted, tally) in std::mem::take(&mut self.numbers) {
-            let selectors = match &counted {
-                Counted::Matching { selectors: Some(selectors), .. } => selectors.as_slice(),
-                Counted::Carrying { selector, .. } => std::slice::from_ref(selector),
+            let (project, selectors) = match &counted {
+                Counted::Matching { project, selectors: Some(selectors), .. } => {
+                    (*project, selectors.as_slice())
+                }
+                Counted::Carrying { project, selector, .. } => (*project, std::slice::from_ref(selector)),
                 _ => continue,
             };
             let anchors =
@@ -237,7 +248,7 @@ impl<'a, S: Snapshot> Builder<'a, S> {
             for (part, _) in suspects
                 .into_iter()
                 .map(|index| guests[index])
-                .filter(|(_, guest)| matches_all(Some(selectors), guest))
+                .filter(|(_, guest)| guest.rules.project == project && matches_all(Some(selectors), guest))
             {
                 matched = Some(matched + 1).filter(|matched| *matched <= MOST)?;
                 match counted {
@@ -247,7 +258,9 @@ impl<'a, S: Snapshot> Builder<'a, S> {
             }
             if matches!(counted, Counted::Matching { .. }) {
                 for vm in self.snapshot.vms_with_any_label(anchors.as_deref()) {
-                    if selectors.iter().all(|selector| selector.matches(vm.labels)) {
+                    if vm.rules.project == project
+                        && selectors.iter().all(|selector| selector.matches(vm.labels))
+                    {
                         self.count(tally, &vm, rechecked);
                     }
                 }

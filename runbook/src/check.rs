@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hostler_api::wire::{Plan, PlanOptions};
-use hostler_client::{Client, ClientError, Frontend, paths};
+use hostler_client::{Client, ClientError, Frontend, Profile};
 use hostler_model::document::{Path, Segment};
 use hostler_model::limits;
 use hostler_model::problem::{Problem, quote, suggest};
@@ -148,13 +148,13 @@ pub async fn plan(runbook: &Runbook, requests: &Requests, frontend: &dyn Fronten
             )),
         }
     }
-    match paths::client_file() {
+    match Profile::find()? {
         _ if previewed.is_empty() => Ok(None),
         None => {
             frontend.say("No cluster is configured, so the requests are checked but not planned.");
             Ok(None)
         }
-        Some(file) => ask(&paths::client_from(&file)?, &previewed, is_guess, frontend).await,
+        Some(_) => ask(&hostler_client::connect()?, &previewed, is_guess, frontend).await,
     }
 }
 

@@ -14,9 +14,9 @@ use super::journal::{Entry, Journal};
 use super::reply::{Reply, TryFailure};
 use super::steps::{Runbook, Step};
 use super::value::{Scope, Setting, Tree};
+use hostler_client::Frontend;
 use hostler_client::error::bad_input;
 use hostler_client::mask::{self, one_line};
-use hostler_client::{Frontend, paths};
 
 const EVERY: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -39,7 +39,7 @@ pub async fn run(
     frontend: &dyn Frontend,
 ) -> Result<Yield> {
     if runbook.steps.iter().any(|step| matches!(step.action, Action::Apply(_))) {
-        paths::client()?;
+        hostler_client::connect()?;
     }
     let mut journal = open_journal(runbook, file, options)?;
     let located = |problem: Problem| {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use hostler_model::node::Condition;
+use hostler_model::value::{Id, ProjectName};
 
-use crate::records::{Cause, EventEntry, Key, Move, Record, Records, Stage};
+use crate::records::{Cause, EventEntry, Key, Move, Node, Record, Records, Resource, Stage};
 
 /// The moves that the uncommitted records settle, each with whether it has succeeded.
 pub fn settled_moves(records: &Records) -> Vec<(&Move, bool)> {
@@ -30,9 +31,10 @@ pub fn settled_moves(records: &Records) -> Vec<(&Move, bool)> {
 /// What the uncommitted records tell of that nobody has asked for in just those words.
 pub fn consequences(records: &Records) -> Vec<EventEntry> {
     let name = |node| records.node(node).map(|node| node.name.to_string()).unwrap_or_default();
-    let title = |migration: &Move| records.resource(migration.subject).map(|subject| subject.path());
-    let mut found = BTreeMap::<(&str, String), Vec<String>>::new();
-    let mut tell = |action, object: Option<String>, message: String| {
+    let title = |migration: &Move| records.resource(migration.subject).map(Resource::object);
+    let of_cluster = |object: String| Some((ProjectName::default(), object));
+    let mut found = BTreeMap::<(&str, String), Vec<_>>::new();
+    let mut tell = |action, object: Option<(ProjectName, String)>, message: String| {
         found.entry((action, message)).or_default().extend(object)
     };
     let before: BTreeMap<_, _> = records
@@ -42,6 +44,11 @@ pub fn consequences(records: &Records) -> Vec<EventEntry> {
         .filter(|(key, _)| !matches!(key, Key::Resource(_)))
         .collect();
     for (key, old) in before {
+        if let (Some(Record::Node(old)), Some(Record::Node(node))) = (old, records.record(key)) {
+            for object in newly_full(records, old, &node) {
+                tell("nearly-full", of_cluster(object), "guests on it pause once it is full".to_owned());
+            }
+        }
         match (old, records.record(key)) {
             (Some(Record::Node(old)), Some(Record::Node(node))) if old.condition != node.condition => {
                 let (action, why) = match &node.condition {
@@ -49,12 +56,16 @@ pub fn consequences(records: &Records) -> Vec<EventEntry> {
                     Condition::NotReady(why) => ("not-ready", why.as_str()),
                     Condition::Unreachable => ("unreachable", ""),
                 };
-                tell(action, Some(format!("node/{}", node.name)), why.to_owned());
+                tell(action, of_cluster(format!("node/{}", node.name)), why.to_owned());
             }
             (Some(Record::Request(old)), Some(Record::Request(request)))
                 if old.waiting.is_some() && request.waiting.is_none() =>
             {
-                tell("placed", Some(format!("request/{}", request.id)), String::new());
+                tell(
+                    "placed",
+                    Some((request.id.project.clone(), format!("request/{}", request.id))),
+                    String::new(),
+                );
             }
             (None, Some(Record::Move(migration))) => tell(
                 "moving",
@@ -82,5 +93,19 @@ pub fn consequences(records: &Records) -> Vec<EventEntry> {
             _ => tell("moved", title(migration), format!("to {}", name(migration.to))),
         }
     }
-    found.into_iter().map(|((action, message), objects)| EventEntry::new(action, objects, message)).collect()
+    found
+        .into_iter()
+        .flat_map(|((action, message), objects)| EventEntry::by_project(action, objects, message))
+        .collect()
+}
+
+/// The node itself if its disk has become nearly full, and each share that it is the first to find so.
+fn newly_full(records: &Records, old: &Node, node: &Node) -> Vec<String> {
+    let is_news = |share: &&Id| {
+        records.nodes().all(|other| other.id == node.id || !other.facts.nearly_full_shares.contains(share))
+    };
+    let shares = node.facts.nearly_full_shares.difference(&old.facts.nearly_full_shares).filter(is_news);
+    let own = (node.facts.is_disk_nearly_full && !old.facts.is_disk_nearly_full)
+        .then(|| format!("node/{}", node.name));
+    records.all(shares.copied()).map(Resource::path).chain(own).collect()
 }

@@ -4,11 +4,12 @@
 //! |---|---|---|
 //! | `server`, one task for each connection | TLS and HTTP | jobs for the state thread, and streams between clients and nodes |
 //! | the state thread | jobs | commands to the [`Cluster`], batches to the [`store`], wake-ups to long polls. With etcd, only while it leads |
+//! | the view thread | what the state thread has committed, and reads | views from its copy of the records, and changes to watchers |
 //! | `renewal` | time | new certificates for the server and the admin |
 //! | the tick | time | a job that marks silent nodes and evicts, and then word to systemd's watchdog |
 //!
 //! Each folder imports only those before it: `kinds`, `records`, `assignment`, `placing`, `moves`, `commands`, `jobs`,
-//! `restore`, `cluster`, `reports`, `view`, `runtime`, `server`, `daemon`. Everything up to `cluster` is pure: the clock and
+//! `restore`, `cluster`, `reports`, `view`, `replica`, `runtime`, `server`, `daemon`. Everything up to `cluster` is pure: the clock and
 //! randomness are arguments.
 
 mod assignment;
@@ -28,6 +29,7 @@ pub mod moves;
 mod outcome;
 mod placing;
 pub mod records;
+mod replica;
 mod reports;
 mod restore;
 mod runtime;
@@ -36,6 +38,7 @@ mod server;
 pub mod store;
 mod view;
 
+pub use authorize::Caller;
 pub use cluster::{Cluster, Command};
 pub use commands::{Credential, OfflineError, cpu_warning, plan_offline};
 pub use config::{BackupLimits, Config, EtcdConfig, MigrationLimits, VlanOverVxlan};

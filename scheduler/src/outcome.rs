@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{Action, ApiError, Change, Collection, ErrorCode};
 use hostler_model::kinds::Kind;
-use hostler_model::value::{Name, Reference};
+use hostler_model::value::{Name, ProjectName, Reference};
 
 use crate::records::{Node, Records, Resource};
 
@@ -11,6 +11,7 @@ pub fn change(resource: &Resource, action: Action) -> Change {
         kind: Collection::Resources(resource.kind()),
         id: Some(resource.id),
         name: resource.name.clone(),
+        project: resource.project().clone(),
         action,
     }
 }
@@ -20,7 +21,13 @@ pub fn absent(kind: Kind, reference: &Reference) -> Change {
         Reference::Id(id) => Name::from(*id),
         Reference::Name(name) => name.clone(),
     };
-    Change { kind: Collection::Resources(kind), id: None, name, action: Action::Absent }
+    Change {
+        kind: Collection::Resources(kind),
+        id: None,
+        name,
+        project: ProjectName::default(),
+        action: Action::Absent,
+    }
 }
 
 /// Writes a node, and says whether its labels, taints or cordon have changed. Uncordoning a node ends its drain.
@@ -32,7 +39,13 @@ pub fn put_node(records: &mut Records, mut node: Node) -> Change {
         Some(old) if marks(old) == marks(&node) => Action::Unchanged,
         Some(_) => Action::Updated,
     };
-    let change = Change { kind: Collection::Nodes, id: Some(node.id), name: node.name.clone(), action };
+    let change = Change {
+        kind: Collection::Nodes,
+        id: Some(node.id),
+        name: node.name.clone(),
+        project: ProjectName::default(),
+        action,
+    };
     records.put(node);
     change
 }

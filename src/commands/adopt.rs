@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::Result;
 use hostler_api::wire::NewAdoption;
 use hostler_client::workflows::adoption;
-use hostler_client::{parse_duration, paths};
+use hostler_client::{connect, parse_duration};
 use hostler_model::value::{Name, Reference};
 
+use super::names::{NETWORK, NODE, NameArg, SHARE};
 use crate::terminal::Terminal;
 use crate::terminal::output::{self, Format, note};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The node that has the domain
+    #[arg(reference_to = NODE)]
     node: Reference,
     /// The domain's name or UUID, as `virsh list --all` shows it
     domain: String,
@@ -21,10 +23,10 @@ pub struct Args {
     #[arg(long)]
     name: Option<Name>,
     /// The network of every NIC; repeat it to give one for each. The default is a flat network on each NIC's bridge
-    #[arg(long)]
+    #[arg(long, name_of = NETWORK)]
     network: Vec<Name>,
     /// Put its disks on this share
-    #[arg(long)]
+    #[arg(long, name_of = SHARE)]
     share: Option<Name>,
     /// Only print the request, and what would change
     #[arg(long)]
@@ -38,12 +40,12 @@ pub struct Args {
     /// How long to wait for the copies of its disks; the work goes on afterwards
     #[arg(long, default_value = "24h", value_parser = parse_duration)]
     timeout: Duration,
-    #[arg(short, long, ignore_case = true, default_value = "yaml")]
+    #[arg(short, long, default_value = "yaml")]
     output: Format,
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     let order = NewAdoption {
         node: args.node.clone(),
         domain: args.domain.clone(),

@@ -9,13 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_api::durable;
 use hostler_api::wire::{Collection, ErrorCode, RestoreView};
 use hostler_client::error::bad_input;
-use hostler_client::{Client, block_on, parse_duration, paths};
+use hostler_client::{Client, block_on, connect, parse_duration, paths};
 use hostler_model::kinds::Kind;
 use hostler_model::problem::list;
 use hostler_scheduler::{backup, sealed};
 
 use super::{daemon, vm_backup};
 use crate::terminal::output::{self, note};
+use crate::terminal::table;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -46,7 +47,7 @@ pub struct RestoreArgs {
     /// How long to wait for the nodes
     #[arg(long, default_value = "2m", value_parser = parse_duration)]
     timeout: Duration,
-    #[arg(short, long, value_enum, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<output::Format>,
 }
 
@@ -103,7 +104,7 @@ async fn save(file: &Path) -> Result<()> {
             )));
         }
     }
-    let client = paths::client()?;
+    let client = connect()?;
     refuse_name_of_vm(&client, file).await?;
     let bytes = client.backup().await?;
     let (header, cluster) =
@@ -124,7 +125,7 @@ async fn save(file: &Path) -> Result<()> {
 }
 
 pub fn restore(args: &RestoreArgs) -> Result<()> {
-    let Some(file) = &args.file else { return block_on(status(args, paths::client()?)) };
+    let Some(file) = &args.file else { return block_on(status(args, connect()?)) };
     let mut bytes = Vec::new();
     let read = match is_standard_stream(file) {
         true => std::io::stdin().read_to_end(&mut bytes).map(drop),
@@ -146,7 +147,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     if starts {
         crate::setup::Service::Scheduler.run(true)?;
         note("The backup is in the store, and the scheduler is running.");
-        return block_on(status(args, paths::client_from(&paths::admin_file())?));
+        return block_on(status(args, hostler_client::connect_with(&paths::admin_file())?));
     }
     note("The backup is in the store. Start the scheduler, and run `hostler restore --status`.");
     Ok(())
@@ -209,7 +210,7 @@ fn show(view: &RestoreView, format: Option<output::Format>) -> Result<()> {
     }
     let rows =
         view.differences.iter().map(|one| vec![one.object.clone(), one.change.clone(), one.detail.clone()]);
-    output::table(&["OBJECT", "CHANGE", "DETAIL"], rows)?;
+    table::with_header(&["OBJECT", "CHANGE", "DETAIL"], rows)?;
     if view.unlisted > 0 {
         note(format_args!("There are {} more.", view.unlisted));
     }

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use hostler_api::wire::NewClone;
-use hostler_client::paths;
+use hostler_client::connect;
 use hostler_client::workflows::changes::until_done;
 use hostler_model::value::Name;
 
+use super::names::{NameArg, SNAPSHOT, VM};
 use super::waiting::Waiting;
 use crate::terminal::Terminal;
 use crate::terminal::output::{self, Format, note};
@@ -13,6 +14,7 @@ use crate::terminal::output::{self, Format, note};
 #[derive(clap::Args)]
 pub struct Args {
     /// The VM to copy, by its name or id
+    #[arg(name_of = VM)]
     vm: Name,
     /// The name of the clone, and of its request
     name: Name,
@@ -20,16 +22,16 @@ pub struct Args {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
     /// Copy the disks as they were at this snapshot
-    #[arg(long)]
+    #[arg(long, name_of = SNAPSHOT)]
     snapshot: Option<Name>,
     #[command(flatten)]
     waiting: Waiting,
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     let order = NewClone { name: args.name.clone(), count: args.count, snapshot: args.snapshot.clone() };
     let outcome = client.clone_vm(&args.vm, &order).await?;
     outcome.notes.iter().chain(&outcome.waiting).for_each(note);

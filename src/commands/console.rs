@@ -2,13 +2,14 @@
 
 use std::io::{ErrorKind, IsTerminal, stdin, stdout};
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use hostler_api::wire::LogOptions;
 use hostler_client::error::cut_short;
 use hostler_client::mask::printable;
-use hostler_client::{parse_duration, paths};
+use hostler_client::{ClientError, Stream, connect, parse_duration};
 use hostler_model::value::Name;
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use regex::bytes::Regex;
@@ -17,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
+use super::names::{NameArg, VM};
 use crate::terminal::output::{self, ClosedPipe, note};
 
 /// Ctrl-], as in virsh and telnet.
@@ -25,6 +27,7 @@ const LEAVE: u8 = 0x1d;
 #[derive(clap::Args)]
 pub struct ConsoleArgs {
     /// Its name or id
+    #[arg(name_of = VM)]
     vm: Name,
     /// When piped input has ended, leave once the guest has been quiet for this long
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
@@ -34,6 +37,7 @@ pub struct ConsoleArgs {
 #[derive(clap::Args)]
 pub struct LogArgs {
     /// Its name or id
+    #[arg(name_of = VM)]
     vm: Name,
     /// Go on with what it writes
     #[arg(short, long)]
@@ -46,6 +50,7 @@ pub struct LogArgs {
 #[derive(clap::Args)]
 pub struct VncArgs {
     /// Its name or id
+    #[arg(name_of = VM)]
     vm: Name,
     /// The port of 127.0.0.1 to listen on. The default is the first free one from 5900
     #[arg(short, long)]
@@ -60,7 +65,7 @@ async fn print(bytes: &[u8]) -> Result<()> {
     }
 }
 
-async fn print_all(mut stream: impl AsyncRead + Unpin, heard: &Notify) -> Result<()> {
+pub(super) async fn print_all(mut stream: impl AsyncRead + Unpin, heard: &Notify) -> Result<()> {
     let mut buffer = vec![0; 16 << 10];
     while let length @ 1.. =
         stream.read(&mut buffer).await.map_err(cut_short).context("the connection broke")?
@@ -91,7 +96,7 @@ impl Drop for Raw {
 }
 
 pub async fn console(args: &ConsoleArgs) -> Result<()> {
-    let (from_guest, mut to_guest) = tokio::io::split(paths::client()?.console(&args.vm).await?);
+    let (from_guest, mut to_guest) = tokio::io::split(connect()?.console(&args.vm).await?);
     let mut ended = signal(SignalKind::terminate())?;
     let mut hung_up = signal(SignalKind::hangup())?;
     let (raw, heard) = (Raw::enter(), Notify::new());
@@ -124,7 +129,7 @@ pub async fn console(args: &ConsoleArgs) -> Result<()> {
 }
 
 pub async fn logs(args: &LogArgs) -> Result<()> {
-    let stream = paths::client()?.logs(&args.vm, LogOptions { follow: args.follow, tail: args.tail }).await?;
+    let stream = connect()?.logs(&args.vm, LogOptions { follow: args.follow, tail: args.tail }).await?;
     if !stdout().is_terminal() {
         return print_all(stream, &Notify::new()).await;
     }
@@ -146,35 +151,47 @@ pub async fn logs(args: &LogArgs) -> Result<()> {
     Ok(())
 }
 
-async fn listen(port: Option<u16>) -> Result<TcpListener> {
+/// Listens on the first free one of these ports of 127.0.0.1, and prints which. `flag` chooses another.
+pub(super) async fn listen(ports: RangeInclusive<u16>, flag: &str) -> Result<TcpListener> {
     let mut failure = None;
-    for port in port.map_or(5900..=5999, |port| port..=port) {
+    for port in ports {
         match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
-            Ok(listener) => return Ok(listener),
+            Ok(listener) => return output::line(listener.local_addr()?).map(|()| listener),
             Err(error) => {
-                failure = Some(format!("cannot listen on port {port}: {error}; choose another with --port"))
+                failure = Some(format!("cannot listen on port {port}: {error}; choose another with {flag}"))
             }
         }
     }
     bail!("{}", failure.unwrap_or_default())
 }
 
-pub async fn vnc(args: &VncArgs) -> Result<()> {
-    let client = paths::client()?;
-    // So that what is wrong is said now, and not to a viewer.
-    drop(client.vnc(&args.vm).await?);
-    let listener = listen(args.port).await?;
-    output::line(listener.local_addr()?)?;
-    note("Point a VNC viewer there. Anyone on this machine can reach it until you press Ctrl-C.");
+/// Joins each connection to a stream of its own.
+pub(super) async fn serve<Opening>(listener: TcpListener, open: impl Fn() -> Opening) -> Result<()>
+where
+    Opening: Future<Output = Result<Stream, ClientError>> + Send + 'static,
+{
     loop {
-        let (viewer, _) = listener.accept().await.context("cannot accept a viewer")?;
-        let (client, vm) = (client.clone(), args.vm.clone());
-        drop(viewer.set_nodelay(true));
+        let (connection, _) = listener.accept().await.context("cannot accept a connection")?;
+        drop(connection.set_nodelay(true));
+        let opening = open();
         tokio::spawn(async move {
-            match client.vnc(&vm).await {
-                Ok(screen) => hostler_api::splice(viewer, screen).await,
-                Err(error) => note(printable(&error.to_string())),
+            match opening.await {
+                Ok(stream) => hostler_api::splice(connection, stream).await,
+                Err(error) => note(error),
             }
         });
     }
+}
+
+pub async fn vnc(args: &VncArgs) -> Result<()> {
+    let client = connect()?;
+    // So that what is wrong is said now, and not to a viewer.
+    drop(client.vnc(&args.vm).await?);
+    let listener = listen(args.port.map_or(5900..=5999, |port| port..=port), "--port").await?;
+    note("Point a VNC viewer there. Anyone on this machine can reach it until you press Ctrl-C.");
+    let open = || {
+        let (client, vm) = (client.clone(), args.vm.clone());
+        async move { client.vnc(&vm).await }
+    };
+    serve(listener, open).await
 }

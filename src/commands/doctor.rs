@@ -3,9 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use hostler_agent::doctor::{self, Finding, Verdict};
 use hostler_agent::{Config, Folders};
-use hostler_api::ClientConfig;
 use hostler_client::mask::one_line;
-use hostler_client::paths;
+use hostler_client::{Profile, paths};
 use hostler_drivers::Fault;
 
 use crate::terminal::output::{self, Format};
@@ -13,7 +12,7 @@ use crate::terminal::output::{self, Format};
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the findings for a program to read
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
 }
 
@@ -30,12 +29,15 @@ pub async fn run(args: &Args) -> Result<()> {
     findings.extend(
         doctor::examine(&agent.unwrap_or_default(), &Folders(paths::state_folder()), vlan_over_vxlan).await,
     );
-    match paths::client_file().map(|path| ClientConfig::load(&path)) {
-        Some(Ok(Some(client))) => findings.extend(doctor::access("client", &client).await),
-        Some(Err(error)) => {
+    match Profile::find().and_then(|file| file.as_deref().map(Profile::load).transpose()) {
+        Ok(profile) => {
+            if let Some(client) = profile.and_then(Profile::with_certificate) {
+                findings.extend(doctor::access("client", &client).await);
+            }
+        }
+        Err(error) => {
             findings.push(Finding::new("client", Err(Fault::lasting(error)), "copy admin.toml again"))
         }
-        Some(Ok(None)) | None => {}
     }
     let printed = match args.output {
         Some(format) => output::formatted(format, &findings),

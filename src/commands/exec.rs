@@ -8,14 +8,16 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hostler_api::wire::{Exec, ExecResult};
 use hostler_client::mask::printable;
-use hostler_client::{parse_duration, paths};
+use hostler_client::{connect, parse_duration};
 use hostler_model::value::Name;
 
+use super::names::{NameArg, VM};
 use crate::terminal::output::{self, Format, note};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A name or an id
+    #[arg(name_of = VM)]
     vm: Name,
     /// Pass standard input to the command, up to 256 KiB
     #[arg(short = 'i', long)]
@@ -23,7 +25,7 @@ pub struct Args {
     /// How long to wait; the command runs on afterwards
     #[arg(long, default_value = "1m", value_parser = parse_duration)]
     timeout: Duration,
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
     /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true)]
@@ -64,7 +66,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         stdin: BASE64_STANDARD.encode(stdin),
         timeout_seconds: args.timeout.as_secs().try_into().unwrap_or(u32::MAX),
     };
-    let result = paths::client()?.exec(&args.vm, &exec).await?;
+    let result = connect()?.exec(&args.vm, &exec).await?;
     match args.output {
         Some(format) => output::formatted(format, &result)?,
         None => {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hostler_client::workflows::appliance::{Appliance, Choices};
-use hostler_client::{parse_duration, paths};
+use hostler_client::{connect, parse_duration};
 use hostler_model::value::Name;
 
+use super::names::{NETWORK, NameArg, SHARE};
 use crate::terminal::Terminal;
 use crate::terminal::output::{self, Format, note};
 
@@ -19,10 +20,10 @@ pub struct Args {
     #[arg(long)]
     name: Option<Name>,
     /// The network of every NIC; repeat it to give one for each. The default is the name in the file
-    #[arg(long)]
+    #[arg(long, name_of = NETWORK)]
     network: Vec<Name>,
     /// Put its disks on this share
-    #[arg(long)]
+    #[arg(long, name_of = SHARE)]
     share: Option<Name>,
     /// Do not start it
     #[arg(long)]
@@ -33,7 +34,7 @@ pub struct Args {
     /// How long the node has to make the VM, once it has the disks
     #[arg(long, default_value = "2h", value_parser = parse_duration)]
     timeout: Duration,
-    #[arg(short, long, ignore_case = true, default_value = "yaml")]
+    #[arg(short, long, default_value = "yaml")]
     output: Format,
 }
 
@@ -44,7 +45,7 @@ pub async fn run(args: &Args) -> Result<()> {
         share: args.share.as_ref(),
         is_stopped: args.stopped,
     };
-    let client = (!args.dry_run).then(paths::client).transpose()?;
+    let client = (!args.dry_run).then(connect).transpose()?;
     let mut appliance = Appliance::open(&args.file, &choices, &Terminal).await?;
     output::formatted(args.output, &appliance.request)?;
     if let Some(client) = client {

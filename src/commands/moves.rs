@@ -6,23 +6,24 @@ use anyhow::{Result, bail, ensure};
 use hostler_api::wire::{Cancellation, DrainRequest, Migration, Outcome, PlannedMove};
 use hostler_client::error::bad_input;
 use hostler_client::workflows::moves::{MoveEnd, title, until_drained, until_ended};
-use hostler_client::{parse_duration, paths};
+use hostler_client::{connect, parse_duration};
 use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name, Reference};
 
-use crate::terminal::Terminal;
+use super::names::{NODE, NameArg, VM, VOLUME, without_kind};
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::{Terminal, table};
 
 #[derive(clap::Args)]
 pub struct MigrateArgs {
     /// The VM's name or id
-    #[arg(value_name = "VM")]
-    name: Reference,
+    #[arg(value_name = "VM", completed_by = VM)]
+    name: String,
     /// The name is that of a file volume which no VM uses
     #[arg(long)]
     volume: bool,
     /// The node to move to; without it, the best that fits
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", reference_to = NODE)]
     to: Option<Reference>,
     /// Call off its migration
     #[arg(long, conflicts_with_all = ["to", "bandwidth", "dry_run"])]
@@ -37,6 +38,7 @@ pub struct MigrateArgs {
 #[derive(clap::Args)]
 pub struct DrainArgs {
     /// Its name or id
+    #[arg(reference_to = NODE)]
     node: Reference,
     /// Shut down the VMs that cannot move, until the node is uncordoned
     #[arg(long)]
@@ -66,7 +68,7 @@ struct Common {
     #[arg(long)]
     no_wait: bool,
     /// Print the moves for a program
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
 }
 
@@ -94,7 +96,7 @@ impl Common {
         match self.output {
             Some(format) => output::formatted(format, &outcome.moves),
             None if is_table_wanted && !outcome.moves.is_empty() => {
-                output::table(&["RESOURCE", "FROM", "TO"], outcome.moves.iter().map(row))
+                table::with_header(&["RESOURCE", "FROM", "TO"], outcome.moves.iter().map(row))
             }
             None => Ok(()),
         }
@@ -102,9 +104,10 @@ impl Common {
 }
 
 pub async fn migrate(args: &MigrateArgs) -> Result<()> {
-    let (client, common) = (paths::client()?, &args.common);
-    let kind = if args.volume { Kind::Volume } else { Kind::Vm };
-    let name = args.name.clone();
+    let (client, common) = (connect()?, &args.common);
+    let is_volume = args.volume || without_kind(VOLUME, &args.name) != args.name;
+    let (kind, topic) = if is_volume { (Kind::Volume, VOLUME) } else { (Kind::Vm, VM) };
+    let name = without_kind(topic, &args.name).parse().map_err(bad_input)?;
     let outcome = match args.cancel {
         true => client.cancel(&Cancellation { kind, name }).await?,
         false => {
@@ -146,7 +149,7 @@ pub async fn migrate(args: &MigrateArgs) -> Result<()> {
 }
 
 pub async fn drain(args: &DrainArgs) -> Result<()> {
-    let (client, common) = (paths::client()?, &args.common);
+    let (client, common) = (connect()?, &args.common);
     let timeout = args.timeout.filter(|timeout| !timeout.is_zero());
     let request = DrainRequest {
         node: args.node.clone(),

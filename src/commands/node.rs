@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use hostler_api::wire::{Action, NodeEdit, RemovalOptions, TaintRemoval};
+use hostler_client::connect;
 use hostler_client::error::bad_input;
-use hostler_client::paths;
 use hostler_model::placement::Selector;
 use hostler_model::problem::{Invalid, quote};
 use hostler_model::value::{Name, check_label_key, parse_label};
 
 use super::moves;
+use super::names::{NODE, NameArg, without_kind};
 use crate::terminal::output::{self, note};
 
 #[derive(clap::Subcommand)]
@@ -26,11 +27,13 @@ pub enum Command {
     /// Give a node to the new host that has its disk, once the old host is off for good
     Rehost {
         /// Its name or id
+        #[arg(name_of = NODE)]
         node: Name,
     },
     /// Take a node out of the cluster, and revoke its certificate
     Remove {
         /// Its name or id
+        #[arg(name_of = NODE)]
         node: Name,
         /// Also forget its VMs and file volumes, for a host that is gone for good
         #[arg(long)]
@@ -41,7 +44,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct MarkArgs {
     /// The nodes' names or ids, and then the changes
-    #[arg(required = true, value_name = "NODE|CHANGE")]
+    #[arg(required = true, value_name = "NODE|CHANGE", completed_by = NODE)]
     words: Vec<String>,
     /// Replace a value that is there
     #[arg(long)]
@@ -53,7 +56,7 @@ pub struct MarkArgs {
 #[derive(clap::Args)]
 pub struct CordonArgs {
     /// Names or ids
-    #[arg(value_name = "NODE")]
+    #[arg(value_name = "NODE", completed_by = NODE)]
     nodes: Vec<String>,
     #[command(flatten)]
     choice: Choice,
@@ -80,7 +83,7 @@ impl Choice {
                 quote(name)
             ))),
             _ => Ok(NodeEdit {
-                nodes: names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+                nodes: names.iter().map(|name| without_kind(NODE, name).parse()).collect::<Result<_, _>>()?,
                 selector,
                 ..NodeEdit::default()
             }),
@@ -92,11 +95,26 @@ impl Choice {
     }
 }
 
+/// Splits what is to be changed from the changes. The last word is taken for a change in any case, so that the message
+/// says what is wrong with it.
+pub(super) fn split_changes(words: &[String]) -> (&[String], &[String]) {
+    let first = words.iter().position(|word| word.contains(['=', ':']) || word.ends_with('-'));
+    words.split_at(first.unwrap_or(words.len().saturating_sub(1)))
+}
+
 impl MarkArgs {
+    /// kubectl's `taint nodes NAME` has the kind as a word of its own.
+    pub fn without_kind(mut self) -> Self {
+        let has_others =
+            split_changes(&self.words).0.len() > 1 || self.choice.all || self.choice.selector.is_some();
+        if has_others && self.words.first().is_some_and(|word| word.parse() == Ok(NODE)) {
+            self.words.remove(0);
+        }
+        self
+    }
+
     fn edit(&self, add: fn(&mut NodeEdit, &str) -> Result<(), Invalid>) -> Result<NodeEdit, Invalid> {
-        // The last word is taken for a change in any case, so that the message says what is wrong with it.
-        let first = self.words.iter().position(|word| word.contains(['=', ':']) || word.ends_with('-'));
-        let (names, changes) = self.words.split_at(first.unwrap_or(self.words.len().saturating_sub(1)));
+        let (names, changes) = split_changes(&self.words);
         let mut marks = NodeEdit { overwrite: self.overwrite, ..NodeEdit::default() };
         changes.iter().try_for_each(|change| add(&mut marks, change.trim()))?;
         let NodeEdit { nodes, selector, .. } = self.choice.edit(names)?;
@@ -104,7 +122,7 @@ impl MarkArgs {
     }
 }
 
-fn add_label(edit: &mut NodeEdit, change: &str) -> Result<(), Invalid> {
+pub(super) fn add_label(edit: &mut NodeEdit, change: &str) -> Result<(), Invalid> {
     if let Some(key) = change.strip_suffix('-').filter(|key| !key.contains('=')) {
         edit.remove_labels.insert(key.to_owned());
         return check_label_key(key);
@@ -134,7 +152,7 @@ pub async fn run(command: &Command) -> Result<()> {
     let edit = match command {
         Command::Remove { node, force } => return remove(node, *force).await,
         Command::Rehost { node } => {
-            paths::client()?.rehost_node(node).await?;
+            connect()?.rehost_node(node).await?;
             return output::line(format_args!("node/{node} rehosted"));
         }
         Command::Drain(args) => return moves::drain(args).await,
@@ -152,7 +170,7 @@ pub async fn run(command: &Command) -> Result<()> {
         _ if edit.taints.is_empty() => "untainted",
         _ => "tainted",
     };
-    let outcome = paths::client()?.edit_nodes(&edit).await?;
+    let outcome = connect()?.edit_nodes(&edit).await?;
     for text in outcome.notes.iter() {
         note(text);
     }
@@ -166,7 +184,7 @@ pub async fn run(command: &Command) -> Result<()> {
 }
 
 async fn remove(node: &Name, force: bool) -> Result<()> {
-    let outcome = paths::client()?.remove_node(node, RemovalOptions { force }).await?;
+    let outcome = connect()?.remove_node(node, RemovalOptions { force }).await?;
     for text in outcome.notes.iter() {
         note(text);
     }

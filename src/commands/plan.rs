@@ -1,30 +1,32 @@
-//! `plan`.
+//! `plan` and `diff`.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use hostler_api::wire::{Action, Collection, LossOptions, Plan, PlanOptions};
+use hostler_client::connect;
 use hostler_client::error::bad_input;
 use hostler_client::mask::printable;
-use hostler_client::request_file::Input;
-use hostler_client::{ClientError, paths};
+use hostler_client::request_files::Inputs;
 use hostler_model::kinds::Kind;
 use hostler_model::placement::Strategy;
 use hostler_model::problem::list;
 use hostler_model::value::Reference;
 use hostler_scheduler::{OfflineError, plan_offline};
 
+use super::names::{NODE, NameArg};
 use super::params;
-use crate::terminal::Terminal;
-use crate::terminal::output::{self, Format, note};
+use crate::terminal::output::{self, ClosedPipe, Format, note};
+use crate::terminal::{Terminal, table};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The request file, in YAML or JSON; `-` reads standard input
-    #[arg(short, long, alias = "filename", required_unless_present_any = ["lose", "lose_any"])]
-    file: Option<PathBuf>,
+    /// A request file in YAML or JSON, or a folder of them; `-` reads standard input. May be repeated
+    #[arg(short, long = "file", alias = "filename", value_name = "FILE", required_unless_present_any = ["lose", "lose_any"])]
+    files: Vec<PathBuf>,
     /// Show which VMs would restart where if this node died, after any file has been applied
-    #[arg(long, value_name = "NODE", conflicts_with = "prune")]
+    #[arg(long, value_name = "NODE", conflicts_with = "prune", reference_to = NODE)]
     lose: Option<Reference>,
     /// The same for each node in turn
     #[arg(long, conflicts_with_all = ["lose", "prune"])]
@@ -39,48 +41,87 @@ pub struct Args {
     #[arg(long, conflicts_with = "nodes")]
     prune: bool,
     /// Print the plan for a program, with every node's verdict on each VM
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
     #[command(flatten)]
     params: params::Args,
 }
 
+#[derive(clap::Args)]
+pub struct DiffArgs {
+    /// A request file in YAML or JSON, or a folder of them; `-` reads standard input. May be repeated
+    #[arg(short, long = "file", alias = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// As for apply
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    params: params::Args,
+}
+
 pub async fn run(args: &Args) -> Result<()> {
-    let (settings, brief) = (args.params.settings()?, args.output.is_none());
-    let input = args.file.as_deref().map(|path| Input::read(path, &settings, &Terminal)).transpose()?;
-    let loss = (args.lose_any || args.lose.is_some()).then(|| LossOptions { node: args.lose.clone(), brief });
-    let plan = match &args.nodes {
-        Some(path) => {
+    let settings = args.params.settings()?;
+    let input =
+        (!args.files.is_empty()).then(|| Inputs::read(&args.files, &settings, &Terminal)).transpose()?;
+    let loss = (args.lose_any || args.lose.is_some())
+        .then(|| LossOptions { node: args.lose.clone(), brief: args.output.is_none() });
+    let plan = match (&args.nodes, &input, &loss) {
+        (Some(path), Some(input), _) if args.files == [path.clone()] => {
+            offline(input, input, args, loss.as_ref())?
+        }
+        (Some(path), ..) => {
             let none = Default::default();
-            let other = (Some(path) != args.file.as_ref())
-                .then(|| Input::read(path, if input.is_none() { &settings } else { &none }, &Terminal))
-                .transpose()?;
-            let (Some(nodes), Some(input)) =
-                (other.as_ref().or(input.as_ref()), input.as_ref().or(other.as_ref()))
-            else {
-                return Err(bad_input("there is no file to plan; name one with -f"));
-            };
-            offline(nodes, input, args, loss.as_ref())?
+            let nodes = Inputs::read(
+                std::slice::from_ref(path),
+                if input.is_none() { &settings } else { &none },
+                &Terminal,
+            )?;
+            offline(&nodes, input.as_ref().unwrap_or(&nodes), args, loss.as_ref())?
         }
-        None => {
-            let client = paths::client()?;
-            let body = input.as_ref().map(|input| input.file.to_json()).unwrap_or_default();
-            let answer = match &loss {
-                Some(loss) => client.plan_loss(&body, loss).await,
-                None => client.plan(&body, PlanOptions { prune: args.prune, brief }).await,
-            };
-            match (answer, &input) {
-                (Err(ClientError::Refused(refusal)), Some(input)) => return Err(input.located(refusal)),
-                (answer, _) => answer?,
-            }
+        (None, Some(input), None) => ask(input, args.prune, args.output).await?,
+        (None, Some(input), Some(loss)) => {
+            connect()?.plan_loss(&input.to_json(), loss).await.map_err(|error| input.explain(error.into()))?
         }
+        (None, None, Some(loss)) => connect()?.plan_loss("", loss).await?,
+        (None, None, None) => return Err(bad_input("there is no file to plan; name one with -f")),
     };
+    show(plan, args.output, if loss.is_some() { print_loss } else { print })
+}
+
+/// Only a program is given every node's verdict.
+pub(super) async fn ask(input: &Inputs, prune: bool, format: Option<Format>) -> Result<Plan> {
+    let answer = connect()?.plan(&input.to_json(), PlanOptions { prune, brief: format.is_none() }).await;
+    answer.map_err(|error| input.explain(error.into()))
+}
+
+/// As diff(1) does, it exits with 0 if nothing differs, with 1 if anything does, and with 2 if it cannot tell.
+pub async fn diff(args: &DiffArgs) -> Result<ExitCode> {
+    let ask = async {
+        ask(&Inputs::read(&args.files, &args.params.settings()?, &Terminal)?, args.prune, None).await
+    };
+    let plan = ask.await.map_err(|error| bad_input(format!("{error:#}")))?;
+    let mut lines = Vec::new();
+    for change in &plan.outcome.changes {
+        let sign = match change.action {
+            Action::Created | Action::Undeleted => '+',
+            Action::Updated => '~',
+            Action::Deleted => '-',
+            Action::Unchanged | Action::Reused | Action::Absent => continue,
+        };
+        lines.push(format!("{sign} {}/{}", change.kind, change.name));
+    }
+    lines.extend(plan.new_annotations.iter().map(|request| format!("~ request/{request} (its annotations)")));
+    plan.outcome.waiting.iter().for_each(note);
+    match lines.iter().try_for_each(output::line).and_then(|()| print_details(&plan)) {
+        Err(error) if !error.is::<ClosedPipe>() => Err(bad_input(error)),
+        _ => Ok(u8::from(!lines.is_empty()).into()),
+    }
+}
+
+/// Prints a plan, and fails if it does not fit.
+pub(super) fn show(plan: Plan, format: Option<Format>, for_person: fn(&Plan) -> Result<()>) -> Result<()> {
     // A closed pipe must not hide that it does not fit.
-    let printed = match args.output {
-        Some(format) => output::formatted(format, &plan),
-        None if loss.is_some() => print_loss(&plan),
-        None => print(&plan),
-    };
+    let printed = format.map_or_else(|| for_person(&plan), |format| output::formatted(format, &plan));
     for text in plan.outcome.notes.iter() {
         note(text);
     }
@@ -97,17 +138,17 @@ pub async fn run(args: &Args) -> Result<()> {
     printed
 }
 
-fn offline(nodes: &Input, input: &Input, args: &Args, loss: Option<&LossOptions>) -> Result<Plan> {
-    if nodes.file.requests.iter().all(|request| request.nodes.is_empty()) {
-        return Err(bad_input(format!("{} lists no node; add one of `type: node`", nodes.name)));
+fn offline(nodes: &Inputs, input: &Inputs, args: &Args, loss: Option<&LossOptions>) -> Result<Plan> {
+    let stated = nodes.requests();
+    if stated.iter().all(|request| request.nodes.is_empty()) {
+        let names = list(nodes.files.iter().map(|input| &input.name));
+        return Err(bad_input(format!("{names} lists no node; add one of `type: node`")));
     }
     let strategy = args.placement.unwrap_or_default();
     let brief = args.output.is_none();
-    plan_offline(&nodes.file.requests, &input.file.requests, strategy, brief, loss).map_err(|error| {
-        match error {
-            OfflineError::Nodes(refusal) => nodes.located(refusal),
-            OfflineError::Requests(refusal) => input.located(refusal),
-        }
+    plan_offline(&stated, &input.requests(), strategy, brief, loss).map_err(|error| match error {
+        OfflineError::Nodes(refusal) => nodes.located(refusal),
+        OfflineError::Requests(refusal) => input.located(refusal),
     })
 }
 
@@ -122,7 +163,7 @@ fn print_loss(plan: &Plan) -> Result<()> {
             .map_or_else(|| format!("stays down: {}", vm.reason), |node| format!("restarts on {node}"));
         vec![vm.lost.as_ref().map(ToString::to_string).unwrap_or_default(), vm.name.to_string(), outcome]
     });
-    output::table(&["LOST", "VM", "OUTCOME"], rows)
+    table::with_header(&["LOST", "VM", "OUTCOME"], rows)
 }
 
 pub fn print(plan: &Plan) -> Result<()> {
@@ -156,7 +197,12 @@ pub fn print(plan: &Plan) -> Result<()> {
             node.unwrap_or_default().to_owned(),
         ]
     });
-    output::table(&["ACTION", "RESOURCE", "NODE"], rows)?;
+    table::with_header(&["ACTION", "RESOURCE", "NODE"], rows)?;
+    print_details(plan)
+}
+
+/// Prints each field that would change, and what would be erased.
+fn print_details(plan: &Plan) -> Result<()> {
     for fields in plan.diff.chunk_by(|a, b| (a.kind, &a.name) == (b.kind, &b.name)) {
         let shown = |value: &serde_json::Value| {
             if value.is_null() { "(none)".to_owned() } else { hostler_model::document::text_of(value) }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "STEP", conflicts_with = "check")]
     redo: Vec<String>,
     /// Print the outputs for a program
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
 }
 

@@ -3,20 +3,24 @@
 use anyhow::Result;
 use hostler_api::wire::{NewSnapshot, RevertOptions, SnapshotView};
 use hostler_client::workflows::snapshots;
-use hostler_client::{Client, paths};
+use hostler_client::{Client, connect};
 use hostler_model::assigned::Verb;
 use hostler_model::problem::list;
 use hostler_model::value::Name;
 
+use super::get::columns::joined;
+use super::names::{NameArg, SNAPSHOT, VM};
 use super::waiting::Waiting;
 use crate::terminal::Terminal;
 use crate::terminal::consent::with_consent;
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::table::{self, Row};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Take a snapshot of all a VM's volumes at one instant, running or not
     Create {
+        #[arg(name_of = VM)]
         vm: Name,
         /// The default is the time
         name: Option<Name>,
@@ -26,15 +30,18 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// List a VM's snapshots, oldest first
+    /// List a VM's snapshots, oldest first. `hostler get snapshots` lists those of all VMs
     List {
+        #[arg(name_of = VM)]
         vm: Name,
-        #[arg(short, long, ignore_case = true)]
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Put the volumes back as they were. A running VM is stopped, and started again
     Revert {
+        #[arg(name_of = VM)]
         vm: Name,
+        #[arg(name_of = SNAPSHOT)]
         name: Name,
         /// Erase what was written since without asking
         #[arg(short, long)]
@@ -44,7 +51,9 @@ pub enum Command {
     },
     /// Delete a snapshot, which changes nothing that the guest sees
     Delete {
+        #[arg(name_of = VM)]
         vm: Name,
+        #[arg(name_of = SNAPSHOT)]
         name: Name,
         #[command(flatten)]
         waiting: Waiting,
@@ -61,8 +70,25 @@ impl Waiting {
     }
 }
 
+fn row(snapshot: &SnapshotView) -> Row {
+    vec![
+        ("Name", snapshot.name.to_string()),
+        ("Phase", snapshot.phase.to_string()),
+        ("Created", snapshot.created_at.clone()),
+        ("Quiesced", output::yes_or_no(snapshot.quiesced)),
+        ("Volumes", list(&snapshot.volumes)),
+        ("Description", snapshot.description.clone()),
+        ("Message", snapshot.message.clone()),
+    ]
+}
+
+pub fn row_with_vm(snapshot: &SnapshotView, shows_project: bool) -> Row {
+    let project = shows_project.then(|| ("Project", snapshot.project.to_string()));
+    project.into_iter().chain([("VM", joined(&snapshot.vm))]).chain(row(snapshot)).collect()
+}
+
 pub async fn run(command: &Command) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     match command {
         Command::Create { vm, name, description, waiting } => {
             let begun = client
@@ -86,22 +112,9 @@ pub async fn run(command: &Command) -> Result<()> {
         Command::List { vm, output: Some(format) } => {
             output::formatted(*format, &client.snapshots(vm).await?)
         }
-        Command::List { vm, output: None } => {
-            let row = |own: SnapshotView| {
-                vec![
-                    own.name.to_string(),
-                    own.phase.to_string(),
-                    own.created_at,
-                    output::yes_or_no(own.quiesced),
-                    list(own.volumes),
-                    own.description,
-                    own.message,
-                ]
-            };
-            output::table(
-                &["NAME", "PHASE", "CREATED", "QUIESCED", "VOLUMES", "DESCRIPTION", "MESSAGE"],
-                client.snapshots(vm).await?.into_iter().map(row),
-            )
-        }
+        Command::List { vm, output: None } => table::print_or_say_none(
+            &Vec::from_iter(client.snapshots(vm).await?.iter().map(row)),
+            "snapshots",
+        ),
     }
 }

@@ -6,9 +6,10 @@ use anyhow::Result;
 use hostler_api::JoinToken;
 use hostler_api::wire::NewToken;
 use hostler_client::error::bad_input;
-use hostler_client::{parse_duration, paths};
+use hostler_client::{connect, parse_duration};
 
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::table;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,12 +24,12 @@ pub enum Command {
         /// What it is for
         #[arg(long, default_value = "", hide_default_value = true)]
         description: String,
-        #[arg(short, long, ignore_case = true)]
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// List tokens, without their secrets
     List {
-        #[arg(short, long, ignore_case = true)]
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Make a token useless; nodes that joined with it stay
@@ -39,7 +40,7 @@ pub enum Command {
 }
 
 pub async fn run(command: &Command) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     match command {
         Command::Create { ttl, uses, description, output } => {
             let ttl_seconds = (!ttl.is_zero()).then(|| ttl.as_secs().max(1));
@@ -77,9 +78,10 @@ pub async fn run(command: &Command) -> Result<()> {
                     token.description,
                 ]
             });
-            output::table(&["ID", "PHASE", "USES LEFT", "EXPIRES", "DESCRIPTION"], rows)
+            table::with_header(&["ID", "PHASE", "USES LEFT", "EXPIRES", "DESCRIPTION"], rows)
         }
         Command::Revoke { id } => {
+            let id = id.trim_start_matches("token/");
             let id = id.parse().map_or_else(|_| id.trim().to_ascii_lowercase(), |token: JoinToken| token.id);
             if id.len() != JoinToken::ID_DIGITS {
                 return Err(bad_input("that is neither a token nor its id; see `hostler token list`"));

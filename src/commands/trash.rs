@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use hostler_api::wire::{Deletion, Target, TrashView, Undeletion};
-use hostler_client::paths;
+use hostler_client::connect;
 use hostler_client::workflows::{Watch, changes};
 use hostler_model::value::Name;
 
+use super::names::{NameArg, TRASHED};
+use super::span::Span;
 use super::waiting::Waiting;
 use crate::terminal::Terminal;
 use crate::terminal::consent::with_consent;
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::table::{self, Row};
 
 #[derive(clap::Subcommand)]
 pub enum Undelete {
@@ -17,6 +20,7 @@ pub enum Undelete {
     #[command(alias = "volumes")]
     Volume {
         /// The last volume that had this name, or an id from `hostler trash list`
+        #[arg(name_of = TRASHED)]
         name: Name,
         /// Give it another name
         #[arg(long = "as", value_name = "NAME")]
@@ -30,13 +34,15 @@ pub enum Undelete {
 pub enum Command {
     /// List the deleted volumes that are still kept, oldest first
     List {
-        #[arg(short, long, ignore_case = true)]
+        #[command(flatten)]
+        span: Span,
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Erase volumes in the trash, for good
     Empty {
         /// Names or ids; without any, all are erased
-        #[arg(value_name = "NAME")]
+        #[arg(value_name = "NAME", name_of = TRASHED)]
         names: Vec<Name>,
         /// Erase them without asking
         #[arg(short, long)]
@@ -47,7 +53,7 @@ pub enum Command {
 }
 
 pub async fn undelete(Undelete::Volume { name, new_name, waiting }: &Undelete) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     let outcome = client.undelete(&Undeletion { volume: name.clone(), new_name: new_name.clone() }).await?;
     if !waiting.no_wait {
         changes::until_done(&client, &outcome.changes, waiting.timeout, &Terminal).await?;
@@ -60,36 +66,35 @@ pub async fn undelete(Undelete::Volume { name, new_name, waiting }: &Undelete) -
 
 pub async fn run(command: &Command) -> Result<()> {
     match command {
-        Command::List { output: Some(format) } => {
-            output::formatted(*format, &paths::client()?.trash().await?)
+        Command::List { span, output: Some(format) } => {
+            output::formatted(*format, &span.connect()?.trash().await?)
         }
-        Command::List { output: None } => list(paths::client()?.trash().await?),
+        Command::List { span, output: None } => {
+            let trash = span.connect()?.trash().await?;
+            if trash.is_empty() {
+                note("The trash is empty.");
+            }
+            table::print(&Vec::from_iter(trash.iter().map(|volume| row(volume, span.all_projects))))
+        }
         Command::Empty { names, yes, waiting } => empty(names, *yes, waiting).await,
     }
 }
 
-fn list(trash: Vec<TrashView>) -> Result<()> {
-    if trash.is_empty() {
-        note("The trash is empty.");
-        return Ok(());
-    }
-    let row = |volume: TrashView| {
-        let location = volume.node.or(volume.share).map(|name| name.to_string()).unwrap_or_default();
-        let expires = if volume.erasing { "erasing".to_owned() } else { volume.expires_at };
-        vec![
-            volume.name.to_string(),
-            volume.size.to_string(),
-            location,
-            volume.deleted_at,
-            expires,
-            volume.id,
-        ]
-    };
-    output::table(&["NAME", "SIZE", "LOCATION", "DELETED", "EXPIRES", "ID"], trash.into_iter().map(row))
+pub fn row(volume: &TrashView, shows_project: bool) -> Row {
+    let mut row = Row::from_iter(shows_project.then(|| ("Project", volume.project.to_string())));
+    row.extend([
+        ("Name", volume.name.to_string()),
+        ("Size", volume.size.to_string()),
+        ("Location", volume.node.iter().chain(&volume.share).take(1).map(Name::as_str).collect()),
+        ("Deleted", volume.deleted_at.clone()),
+        ("Expires", if volume.erasing { "erasing".to_owned() } else { volume.expires_at.clone() }),
+        ("Id", volume.id.clone()),
+    ]);
+    row
 }
 
 async fn empty(names: &[Name], yes: bool, waiting: &Waiting) -> Result<()> {
-    let client = paths::client()?;
+    let client = connect()?;
     let mut targets: Vec<_> = names.iter().map(|name| Target::Trash { name: Some(name.clone()) }).collect();
     if targets.is_empty() {
         targets.push(Target::Trash { name: None });

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use hostler_api::wire::{Action, Outcome};
-use hostler_client::paths;
 
 use super::vm_choice::VmChoice;
 use crate::terminal::output::{self, Format, note};
@@ -14,15 +13,14 @@ pub enum Command {
     Vm {
         #[command(flatten)]
         vms: VmChoice,
-        #[arg(short, long, ignore_case = true)]
+        #[arg(short, long)]
         output: Option<Format>,
     },
 }
 
 pub async fn run(Command::Vm { vms, output: format }: &Command) -> Result<()> {
-    let client = paths::client()?;
     let mut all = Outcome::default();
-    for vm in vms.find(&client).await? {
+    for (client, vm) in vms.find().await? {
         let outcome = client.upgrade(&vm.id.parse()?).await?;
         for text in &outcome.notes {
             note(format_args!("note: {text}"));

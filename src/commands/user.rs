@@ -5,34 +5,46 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hostler_api::wire::{NewUser, Role, UserView};
-use hostler_api::{Address, ClientConfig, durable, tls};
+use hostler_api::{Address, durable, tls};
 use hostler_client::error::bad_input;
-use hostler_client::{parse_duration, paths};
+use hostler_client::{Choice, Profile, connect, parse_duration, paths};
 use hostler_model::value::Name;
 
+use super::api_token;
+use super::get::columns::joined;
+use super::names::{NameArg, USER};
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::table::{self, Row};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write a client configuration for a new user. Its key is made here, and the scheduler never sees it
+    /// Write a client configuration for a new user. Its key is made here, and the scheduler never sees it. With
+    /// --project, the user is confined to that project
     Create(CreateArgs),
+    /// Manage API tokens, with which a script acts as a user and needs no certificate
+    #[command(subcommand, alias = "tokens")]
+    Token(api_token::Command),
+    /// List users
     List {
-        #[arg(short, long, ignore_case = true)]
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Let in users whom a restore has suspended
     Confirm {
-        #[arg(required = true, value_name = "NAME")]
+        #[arg(required = true, value_name = "NAME", name_of = USER)]
         names: Vec<Name>,
     },
     /// Make a user's configuration useless at once
-    Revoke { name: Name },
+    Revoke {
+        #[arg(name_of = USER)]
+        name: Name,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct CreateArgs {
     name: Name,
-    /// admin, operator or viewer
+    /// admin, operator, console or viewer
     #[arg(long)]
     role: Role,
     /// Where to write it; `-` is standard output. The default is NAME.toml
@@ -49,7 +61,7 @@ pub struct CreateArgs {
 const PEM_FILES: [&str; 3] = ["ca.crt", "client.crt", "client.key"];
 
 /// Those that work here come first, but for loopback, which would be another host on the user's machine.
-fn servers(own: Vec<Address>, advertised: &[String]) -> Vec<Address> {
+pub(super) fn servers(own: Vec<Address>, advertised: &[String]) -> Vec<Address> {
     let is_loopback = |address: &Address| matches!(address, Address::Tcp { host, .. } if host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|host| host.is_loopback()));
     let (near, far): (Vec<_>, Vec<_>) = own.into_iter().partition(is_loopback);
     let mut servers = Vec::new();
@@ -59,49 +71,66 @@ fn servers(own: Vec<Address>, advertised: &[String]) -> Vec<Address> {
     servers
 }
 
+/// Credentials that cannot be written would only have to be revoked.
+pub(super) fn check_creatable(file: &Path) -> Result<()> {
+    let tried = durable::private_file(file, false).and_then(|_| std::fs::remove_file(file));
+    tried.map_err(|error| {
+        bad_input(format!("cannot create {}: {error}; choose another place", file.display()))
+    })
+}
+
+pub fn row(user: &UserView) -> Row {
+    vec![
+        ("Name", user.name.to_string()),
+        ("Role", user.role.as_str().to_owned()),
+        ("Created", user.created_at.clone()),
+        ("Expires", user.expires_at.clone()),
+        ("Phase", if user.suspended { "Suspended" } else { "Active" }.to_owned()),
+        ("Project", joined(&user.project)),
+    ]
+}
+
 async fn create(args: &CreateArgs) -> Result<()> {
-    let (client, key) = (paths::client()?, tls::generate_key()?);
+    let (client, key) = (connect()?, tls::generate_key()?);
     let path = args.file.clone().unwrap_or_else(|| format!("{}.toml", args.name).into());
     let is_stdout = path == Path::new("-");
     let pem_files: Vec<_> =
         args.pem.iter().flat_map(|folder| PEM_FILES.map(|name| folder.join(name))).collect();
-    // A user whose key cannot be written would only have to be revoked.
     args.pem.iter().try_for_each(|folder| durable::private_folder(folder).map_err(bad_input))?;
-    for file in pem_files.iter().chain((!is_stdout).then_some(&path)) {
-        let tried = durable::private_file(file, false).and_then(|_| std::fs::remove_file(file));
-        tried.map_err(|error| {
-            bad_input(format!("cannot create {}: {error}; choose another place", file.display()))
-        })?;
-    }
+    pem_files.iter().chain((!is_stdout).then_some(&path)).try_for_each(|file| check_creatable(file))?;
     let ttl_seconds = args.ttl.map(|ttl| ttl.as_secs().max(1));
     let issued = client
         .create_user(&NewUser {
             name: args.name.clone(),
             role: args.role,
+            // Only the flag counts. A variable that was set for other commands must not decide a user's reach.
+            project: Choice::current().project,
             signing_request: tls::signing_request(&key)?,
             ttl_seconds,
         })
         .await?;
-    let config = ClientConfig {
+    let config = Profile {
         servers: servers(client.addresses(), &issued.servers),
-        ca: issued.ca,
-        certificate: issued.certificate,
-        key,
+        project: issued.view.project,
+        ca: issued.ca.clone(),
+        certificate: Some(issued.certificate.clone()),
+        key: Some(key.clone()),
+        token: None,
     };
     let write = || {
-        let contents = [&config.ca, &config.certificate, config.key.expose()];
+        let contents = [&issued.ca, &issued.certificate, key.expose()];
         pem_files
             .iter()
             .zip(contents)
             .try_for_each(|(file, text)| durable::write_private(file, text.as_bytes()))?;
-        if is_stdout { output::line(config.to_toml()?) } else { Ok(config.save(&path)?) }
+        if is_stdout { output::line(config.to_toml()?) } else { config.save(&path) }
     };
     write().context("the user was created, but its key is lost; revoke it")?;
     if is_stdout {
         return Ok(());
     }
     note(format_args!(
-        "Hand it over privately. It is used as {}, or as ~/.config/hostler/client.toml.",
+        "Hand it over privately. It is used as {}, as ~/.config/hostler/client.toml, or with `hostler context add`.",
         paths::CLIENT_VARIABLE
     ));
     output::line(format_args!("user/{} created in {}", args.name, path.display()))
@@ -110,26 +139,13 @@ async fn create(args: &CreateArgs) -> Result<()> {
 pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Create(args) => create(args).await,
-        Command::List { output: Some(format) } => {
-            output::formatted(*format, &paths::client()?.users().await?)
-        }
+        Command::List { output: Some(format) } => output::formatted(*format, &connect()?.users().await?),
         Command::List { output: None } => {
-            let row = |user: UserView| {
-                vec![
-                    user.name.to_string(),
-                    user.role.as_str().to_owned(),
-                    user.created_at,
-                    user.expires_at,
-                    if user.suspended { "Suspended" } else { "Active" }.to_owned(),
-                ]
-            };
-            output::table(
-                &["NAME", "ROLE", "CREATED", "EXPIRES", "PHASE"],
-                paths::client()?.users().await?.into_iter().map(row),
-            )
+            table::print_or_say_none(&Vec::from_iter(connect()?.users().await?.iter().map(row)), "users")
         }
+        Command::Token(command) => api_token::run(command).await,
         Command::Confirm { names } => {
-            let client = paths::client()?;
+            let client = connect()?;
             for name in names {
                 client.confirm_user(name).await?;
                 output::line(format_args!("user/{name} confirmed"))?;
@@ -137,7 +153,7 @@ pub async fn run(command: &Command) -> Result<()> {
             Ok(())
         }
         Command::Revoke { name } => {
-            paths::client()?.revoke_user(name).await?;
+            connect()?.revoke_user(name).await?;
             output::line(format_args!("user/{name} revoked"))
         }
     }

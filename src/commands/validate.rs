@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostler_client::error::FileProblems;
-use hostler_client::request_file::Input;
+use hostler_client::error::{FileProblems, ProblemsOfFiles};
+use hostler_client::request_files::Inputs;
 use hostler_model::limits;
 use hostler_model::problem::Problem;
 use hostler_model::request::Outside;
@@ -15,11 +15,11 @@ use crate::terminal::output::{self, Format, note};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The request file, in YAML or JSON; `-` reads standard input
-    #[arg(short, long, alias = "filename")]
-    file: PathBuf,
+    /// A request file in YAML or JSON, or a folder of them; `-` reads standard input. May be repeated
+    #[arg(short, long = "file", alias = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Print the expanded request, which is the same for the same meaning
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
     /// Refuse references to resources that the file does not hold
     #[arg(long)]
@@ -37,21 +37,35 @@ fn missing(outside: &Outside) -> String {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let input = Input::read(&args.file, &args.params.settings()?, &Terminal)?;
-    let file = &input.file;
-    let outside = file.outside.iter().take(limits::PROBLEMS);
-    if args.self_contained && !file.outside.is_empty() {
-        let dangling = |outside| format!("{}; correct this, or add it to `spec`", missing(outside));
-        let problems = outside.map(|outside| Problem::at(outside.at, dangling(outside))).collect();
-        return Err(FileProblems { file: input.name, problems, is_bad_input: true }.into());
+    let inputs = Inputs::read(&args.files, &args.params.settings()?, &Terminal)?;
+    let mut faulty = Vec::new();
+    for input in &inputs.files {
+        let outside =
+            input.file.outside.iter().filter(|used| inputs.holder_of(used).is_none()).take(limits::PROBLEMS);
+        if args.self_contained {
+            let dangling = |outside| format!("{}; correct this, or add it to `spec`", missing(outside));
+            let problems: Vec<_> =
+                outside.map(|outside| Problem::at(outside.at, dangling(outside))).collect();
+            faulty.extend((!problems.is_empty()).then(|| FileProblems {
+                file: input.name.clone(),
+                problems,
+                is_bad_input: true,
+            }));
+            continue;
+        }
+        for outside in outside {
+            note(
+                input.warning(outside.at, format_args!("{}, so the cluster must have it", missing(outside))),
+            );
+        }
     }
-    for outside in outside {
-        note(input.warning(outside.at, format_args!("{}, so the cluster must have it", missing(outside))));
+    if !faulty.is_empty() {
+        return Err(ProblemsOfFiles(faulty).into());
     }
     if let Some(format) = args.output {
-        return output::formatted(format, &file.expanded());
+        return output::formatted(format, &hostler_model::request::expanded(inputs.requests()));
     }
-    file.requests.iter().try_for_each(|request| {
+    inputs.requests().iter().try_for_each(|request| {
         let count = request.resources.len() + request.nodes.len();
         output::line(format_args!(
             "request \"{}\" is valid: {count} resource{}",

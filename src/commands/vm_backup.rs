@@ -8,13 +8,19 @@ use hostler_api::wire::{
     Verification,
 };
 use hostler_client::workflows::{changes, jobs};
-use hostler_client::{Client, parse_duration, paths};
+use hostler_client::{Client, connect, parse_duration};
 use hostler_model::jobs::parse_backup_id;
+use hostler_model::problem::Invalid;
 use hostler_model::value::{ByteSize, Id, Name, Reference};
 
+use super::get::columns::joined;
+use super::names::{NODE, NameArg, REPOSITORY, SHARE, VM, VOLUME, without_kind};
+use super::span::Span;
+use super::targets::Topic;
 use crate::terminal::Terminal;
 use crate::terminal::consent::with_consent;
 use crate::terminal::output::{self, Format, note};
+use crate::terminal::table::{self, Row};
 
 /// `--timeout` has no default, and a wait for resources needs some.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -23,20 +29,23 @@ const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub enum Command {
     /// Back up VMs now, running or not
     Create {
-        #[arg(value_name = "VM", required = true)]
+        #[arg(value_name = "VM", required = true, reference_to = VM)]
         vms: Vec<Reference>,
         /// Optional while there is one
-        #[arg(long)]
+        #[arg(long, reference_to = REPOSITORY)]
         repository: Option<Reference>,
         #[command(flatten)]
         waiting: Waiting,
     },
     /// List backups, oldest first
     List {
+        #[arg(name_of = VM)]
         vm: Option<Name>,
         #[command(flatten)]
         place: Place,
-        #[arg(short, long, ignore_case = true)]
+        #[command(flatten)]
+        span: Span,
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Restore a VM in place, or as a new one. A VM that does not exist is made again
@@ -44,9 +53,10 @@ pub enum Command {
     /// Read every block of backups back
     Verify {
         /// Only this VM's backups
+        #[arg(name_of = VM)]
         vm: Option<Name>,
         /// Only this backup
-        #[arg(long, value_name = "ID", value_parser = parse_backup_id)]
+        #[arg(long, value_name = "ID", value_parser = backup_id)]
         backup: Option<String>,
         #[command(flatten)]
         place: Place,
@@ -55,7 +65,7 @@ pub enum Command {
     },
     /// Delete a backup, and free the room that no other needs
     Delete {
-        #[arg(value_parser = parse_backup_id)]
+        #[arg(value_parser = backup_id)]
         id: String,
         #[command(flatten)]
         place: Place,
@@ -71,33 +81,37 @@ pub enum Command {
     },
     /// List the jobs that run or wait in repositories
     Jobs {
-        #[arg(short, long, ignore_case = true)]
+        #[command(flatten)]
+        span: Span,
+        #[arg(short, long)]
         output: Option<Format>,
     },
     /// Cancel a job
     Cancel {
         /// Its id, from `hostler backup jobs`
+        #[arg(value_parser = |text: &str| text.trim_start_matches("job/").parse::<Id>())]
         job: Id,
     },
 }
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
+    #[arg(name_of = VM)]
     vm: Name,
     /// The default is the latest
-    #[arg(long, value_name = "ID", value_parser = parse_backup_id)]
+    #[arg(long, value_name = "ID", value_parser = backup_id)]
     backup: Option<String>,
     /// Make a new VM with new addresses or, with --volume, a new volume
     #[arg(long = "as", value_name = "NAME")]
     new_name: Option<Name>,
     /// Restore only this volume
-    #[arg(long)]
+    #[arg(long, name_of = VOLUME)]
     volume: Option<Name>,
     /// The node for a VM or a volume that is made anew
-    #[arg(long)]
+    #[arg(long, name_of = NODE)]
     node: Option<Name>,
     /// The share for the volumes that are made anew
-    #[arg(long)]
+    #[arg(long, reference_to = SHARE)]
     share: Option<Reference>,
     /// Put those on their node's own disk
     #[arg(long, conflicts_with = "share")]
@@ -114,7 +128,7 @@ pub struct RestoreArgs {
 #[derive(clap::Args)]
 pub struct Place {
     /// The default is every repository
-    #[arg(long)]
+    #[arg(long, reference_to = REPOSITORY)]
     repository: Option<Reference>,
 }
 
@@ -127,8 +141,12 @@ pub struct Waiting {
     #[arg(long, value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// Print what was done for a program to read
-    #[arg(short, long, ignore_case = true)]
+    #[arg(short, long)]
     output: Option<Format>,
+}
+
+fn backup_id(text: &str) -> Result<String, Invalid> {
+    parse_backup_id(without_kind(Topic::Backups, text))
 }
 
 impl Place {
@@ -161,16 +179,23 @@ impl Waiting {
 }
 
 pub async fn run(command: &Command) -> Result<()> {
-    let client = paths::client()?;
+    let client = match command {
+        Command::List { span, .. } | Command::Jobs { span, .. } => span.connect()?,
+        _ => connect()?,
+    };
     match command {
         Command::Create { vms, repository, waiting } => {
             let order = NewBackups { vms: vms.clone(), repository: repository.clone() };
             waiting.finish(&client, &client.create_backups(&order).await?).await
         }
-        Command::List { vm, place, output } => {
+        Command::List { vm, place, output, span } => {
             let backups =
                 client.backups(&BackupQuery { vm: vm.clone(), repository: place.repository.clone() }).await?;
-            output.map_or_else(|| list(&backups), |format| output::formatted(format, &backups))
+            let rows: Vec<_> = backups.iter().map(|backup| row(backup, span.all_projects)).collect();
+            output.map_or_else(
+                || table::print_or_say_none(&rows, "backups"),
+                |format| output::formatted(format, &backups),
+            )
         }
         Command::Restore(args) => restore(&client, args).await,
         Command::Verify { vm, backup, place, waiting } => {
@@ -184,9 +209,13 @@ pub async fn run(command: &Command) -> Result<()> {
         Command::Prune { place, waiting } => {
             waiting.finish(&client, &client.prune(&place.query()).await?).await
         }
-        Command::Jobs { output } => {
+        Command::Jobs { output, span } => {
             let jobs = client.jobs().await?;
-            output.map_or_else(|| list_jobs(&jobs), |format| output::formatted(format, &jobs))
+            let rows: Vec<_> = jobs.iter().map(|job| job_row(job, span.all_projects)).collect();
+            output.map_or_else(
+                || table::print_or_say_none(&rows, "jobs"),
+                |format| output::formatted(format, &jobs),
+            )
         }
         Command::Cancel { job } => {
             client.cancel_job(*job).await?;
@@ -235,53 +264,34 @@ async fn restore(client: &Client, args: &RestoreArgs) -> Result<()> {
     ))
 }
 
-fn or_dash(name: Option<&Name>) -> String {
-    name.map_or_else(|| "-".to_owned(), Name::to_string)
+pub fn row(backup: &BackupView, shows_project: bool) -> Row {
+    let mut row = Row::from_iter(shows_project.then(|| ("Project", backup.project.to_string())));
+    row.extend([
+        ("Id", format!("{:.8}", backup.id)),
+        ("VM", backup.vm.as_ref().map_or_else(|| "(scheduler)".to_owned(), Name::to_string)),
+        ("Created", backup.created_at.clone()),
+        ("Size", ByteSize(backup.size_bytes).human()),
+        ("Read", ByteSize(backup.read_bytes).human()),
+        ("Stored", ByteSize(backup.stored_bytes).human()),
+        ("Quiesced", output::yes_or_no(backup.quiesced)),
+        ("Repository", backup.repository.to_string()),
+        ("Policy", joined(&backup.policy)),
+        ("Message", if backup.damaged { "damaged" } else { "" }.to_owned()),
+    ]);
+    row
 }
 
-fn list(backups: &[BackupView]) -> Result<()> {
-    if backups.is_empty() {
-        note("There are no backups.");
-        return Ok(());
-    }
-    let row = |backup: &BackupView| {
-        let [size, read, stored] =
-            [backup.size_bytes, backup.read_bytes, backup.stored_bytes].map(|bytes| ByteSize(bytes).human());
-        vec![
-            format!("{:.8}", backup.id),
-            backup.vm.as_ref().map_or_else(|| "(scheduler)".to_owned(), Name::to_string),
-            backup.created_at.clone(),
-            size,
-            read,
-            stored,
-            output::yes_or_no(backup.quiesced),
-            backup.repository.to_string(),
-            or_dash(backup.policy.as_ref()),
-            if backup.damaged { "damaged" } else { "" }.to_owned(),
-        ]
-    };
-    output::table(
-        &["ID", "VM", "CREATED", "SIZE", "READ", "STORED", "QUIESCED", "REPOSITORY", "POLICY", "MESSAGE"],
-        backups.iter().map(row),
-    )
-}
-
-fn list_jobs(jobs: &[JobView]) -> Result<()> {
-    if jobs.is_empty() {
-        note("There are no jobs.");
-        return Ok(());
-    }
-    let row = |job: &JobView| {
-        let percent =
-            (u128::from(job.done) * 100).checked_div(job.total.into()).map(|percent| format!(" {percent}%"));
-        vec![
-            job.id.to_string(),
-            job.action.clone(),
-            job.subject.clone(),
-            or_dash(job.node.as_ref()),
-            format!("{:?}{}", job.phase, percent.unwrap_or_default()),
-            job.message.clone(),
-        ]
-    };
-    output::table(&["ID", "ACTION", "SUBJECT", "NODE", "PHASE", "MESSAGE"], jobs.iter().map(row))
+fn job_row(job: &JobView, shows_project: bool) -> Row {
+    let percent =
+        (u128::from(job.done) * 100).checked_div(job.total.into()).map(|percent| format!(" {percent}%"));
+    let mut row = Row::from_iter(shows_project.then(|| ("Project", joined(&job.project))));
+    row.extend([
+        ("Id", job.id.to_string()),
+        ("Action", job.action.clone()),
+        ("Subject", job.subject.clone()),
+        ("Node", joined(&job.node)),
+        ("Phase", format!("{:?}{}", job.phase, percent.unwrap_or_default())),
+        ("Message", job.message.clone()),
+    ]);
+    row
 }

@@ -10,10 +10,11 @@ use hostler_api::parcel::Sink;
 use hostler_api::wire::{Action, Collection, Detail, Outcome, Phase, VolumeMove};
 use hostler_client::error::bad_input;
 use hostler_client::workflows::import::{Disk, Import};
-use hostler_client::{Client, parse_duration, paths, workflows};
+use hostler_client::{Client, connect, parse_duration, workflows};
 use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name, Reference};
 
+use super::names::{NODE, NameArg, SHARE, SNAPSHOT, VOLUME};
 use crate::terminal::Terminal;
 use crate::terminal::output::{self, note};
 
@@ -26,6 +27,7 @@ pub enum Command {
     /// Copy a volume to a qcow2 file. That has its snapshots, unless its VM is running
     Export {
         /// Its name or id
+        #[arg(name_of = VOLUME)]
         name: Name,
         /// The file to write; `-` is standard output
         file: PathBuf,
@@ -33,7 +35,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
         /// Copy only the disk as it was at this snapshot
-        #[arg(long)]
+        #[arg(long, name_of = SNAPSHOT)]
         snapshot: Option<Name>,
     },
 }
@@ -42,9 +44,10 @@ pub enum Command {
 #[command(group = clap::ArgGroup::new("place").required(true))]
 pub struct MoveArgs {
     /// Its name or id
+    #[arg(name_of = VOLUME)]
     name: Name,
     /// Move it to this share
-    #[arg(long, group = "place")]
+    #[arg(long, group = "place", reference_to = SHARE)]
     share: Option<Reference>,
     /// Move it to its node's own disk
     #[arg(long, group = "place")]
@@ -63,6 +66,7 @@ pub struct MoveArgs {
 #[derive(clap::Args)]
 pub struct ImportArgs {
     /// The new volume's name
+    #[arg(name_of = VOLUME)]
     name: Name,
     /// A file or a block device that nothing is writing to
     file: PathBuf,
@@ -70,10 +74,10 @@ pub struct ImportArgs {
     #[arg(long)]
     size: Option<ByteSize>,
     /// The node to put it on. A VM that uses it will be placed there
-    #[arg(long)]
+    #[arg(long, name_of = NODE)]
     node: Option<Name>,
     /// Put it on this share, as a volume/nfs
-    #[arg(long, conflicts_with = "node")]
+    #[arg(long, conflicts_with = "node", name_of = SHARE)]
     share: Option<Name>,
     /// Refuse the file unless it has this SHA-256
     #[arg(long, value_name = "HEX")]
@@ -85,10 +89,10 @@ pub struct ImportArgs {
 
 pub async fn run(command: &Command) -> Result<()> {
     match command {
-        Command::Import(args) => import(&paths::client()?, args).await,
-        Command::Move(args) => move_volume(&paths::client()?, args).await,
+        Command::Import(args) => import(&connect()?, args).await,
+        Command::Move(args) => move_volume(&connect()?, args).await,
         Command::Export { name, file, force, snapshot } => {
-            export(&paths::client()?, (name, snapshot.as_ref()), file, *force).await
+            export(&connect()?, (name, snapshot.as_ref()), file, *force).await
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns an error into its message and the exit status: 2 for bad input, 1 for a failed operation.
 
 use hostler_client::ClientError;
-use hostler_client::error::{BadInput, FileProblems, is_about_input};
+use hostler_client::error::{BadInput, FileProblems, ProblemsOfFiles, is_about_input};
 use std::process::ExitCode;
 
 use super::output::{ClosedPipe, note};
@@ -15,6 +15,7 @@ fn is_bad_input(error: &anyhow::Error) -> bool {
     };
     error.is::<BadInput>()
         || error.downcast_ref::<FileProblems>().is_some_and(|file| file.is_bad_input)
+        || error.downcast_ref::<ProblemsOfFiles>().is_some_and(ProblemsOfFiles::is_bad_input)
         || matches!(refused, Some(ClientError::Refused(refusal)) if is_about_input(refusal.code))
 }
 

@@ -3,13 +3,16 @@
 mod bars;
 pub mod consent;
 pub mod failure;
+pub mod format;
+pub mod jsonpath;
 mod list;
 pub mod log;
 pub mod output;
+pub mod table;
 
 use hostler_client::{CopyProgress, Frontend, RowDisplay};
 
-/// Shows the progress of workflows. On a terminal it redraws, and elsewhere it prints a line for each change.
+/// Shows the progress of workflows. On a terminal it redraws, and elsewhere it prints lines.
 pub struct Terminal;
 
 impl Frontend for Terminal {

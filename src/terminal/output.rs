@@ -4,17 +4,11 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
-use hostler_client::mask::{self, one_line, printable};
+use hostler_client::mask::{self, printable};
 use hostler_model::problem::is_unprintable;
 use serde::Serialize;
 
-/// A format for programs.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Json,
-    Yaml,
-}
+pub use super::format::Format;
 
 /// The reader of stdout has all that it wanted, as `head` does.
 #[derive(Debug)]
@@ -56,17 +50,21 @@ pub fn yaml_text(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn formatted(format: Format, value: &impl Serialize) -> Result<()> {
-    fn text(format: Format, value: &impl Serialize) -> Result<String> {
+    fn print(format: Format, value: &impl Serialize) -> Result<()> {
         match format {
-            Format::Json => Ok(escape_unprintable(&serde_json::to_string_pretty(value)?)),
-            Format::Yaml => yaml_text(value),
+            Format::Json => write(&escape_unprintable(&serde_json::to_string_pretty(value)?)),
+            Format::Yaml => write(&yaml_text(value)?),
+            Format::JsonPath(template) => match template.fill(&serde_json::to_value(value)?) {
+                text if text.is_empty() => Ok(()),
+                text => line(text.strip_suffix('\n').unwrap_or(&text)),
+            },
         }
     }
-    write(&if mask::is_needed() {
-        text(format, &mask::value(serde_json::to_value(value)?))?
+    if mask::is_needed() {
+        print(format, &mask::value(serde_json::to_value(value)?))
     } else {
-        text(format, value)?
-    })
+        print(format, value)
+    }
 }
 
 /// Returns JSON with the same meaning, in which no string can drive a terminal.
@@ -82,43 +80,11 @@ fn escape_unprintable(json: &str) -> String {
     escaped
 }
 
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| one_line(cell)).collect::<Vec<_>>()));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    line(table.trim_fmt())
-}
-
 /// One of a stream of values: a line of JSON, or a YAML document.
 pub fn document(format: Format, value: &impl Serialize) -> Result<()> {
     match format {
         Format::Json => write(&escape_unprintable(&serde_json::to_string(value)?)),
         Format::Yaml => write(&format!("---\n{}", yaml_text(value)?)),
-    }
-}
-
-/// A table whose rows are printed as they come. A column widens when it has to.
-#[derive(Default)]
-pub struct Growing(Vec<usize>);
-
-impl Growing {
-    pub fn add(&mut self, header: &[impl AsRef<str>], mut rows: Vec<Vec<String>>) -> Result<()> {
-        if self.0.is_empty() && !rows.is_empty() {
-            rows.insert(0, header.iter().map(|heading| heading.as_ref().to_owned()).collect());
-            self.0 = vec![0; header.len()];
-        }
-        for row in &mut rows {
-            for (cell, width) in row.iter_mut().zip(&mut self.0) {
-                *cell = one_line(cell);
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        let padded = |row: &Vec<String>| {
-            row.iter().zip(&self.0).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>()
-        };
-        rows.iter().try_for_each(|row| line(padded(row).trim_end()))
+        Format::JsonPath(_) => formatted(format, value),
     }
 }

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use hostler_api::ClientConfig;
 use hostler_api::tls::{self, Fingerprint};
-use reqwest::Method;
 use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 
 use crate::host::NodeFolder;
@@ -15,12 +15,13 @@ use crate::scheduler::Scheduler;
 use crate::support::run;
 
 /// Makes one call with any certificate or none. `None` if the handshake is refused.
-pub fn exchange(
+fn send<T>(
     scheduler: &Scheduler,
     who: Option<&ClientConfig>,
     route: &str,
-    body: &str,
-) -> Option<(u16, HeaderMap, String)> {
+    build: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    read: impl AsyncFnOnce(Response) -> T,
+) -> Option<T> {
     let admin = scheduler.admin();
     let own = who.map(|who| (who.certificate.as_str(), &who.key));
     let tls = tls::client_config(Fingerprint::of_certificate(&admin.ca).unwrap(), own).unwrap();
@@ -29,9 +30,44 @@ pub fn exchange(
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
         let request =
             client.request(method.parse::<Method>().unwrap(), format!("https://{}{path}", admin.servers[0]));
-        let response = request.body(body.to_owned()).send().await.ok()?;
-        Some((response.status().as_u16(), response.headers().clone(), response.text().await.unwrap()))
+        Some(read(build(request).send().await.ok()?).await)
     })
+}
+
+pub fn exchange(
+    scheduler: &Scheduler,
+    who: Option<&ClientConfig>,
+    route: &str,
+    body: &str,
+) -> Option<(u16, HeaderMap, String)> {
+    let read = async |response: Response| {
+        (response.status().as_u16(), response.headers().clone(), response.text().await.unwrap())
+    };
+    send(scheduler, who, route, |request| request.body(body.to_owned()), read)
+}
+
+/// It does not read the answer, which may have no end.
+pub fn status(scheduler: &Scheduler, who: Option<&ClientConfig>, route: &str, body: &str) -> u16 {
+    send(
+        scheduler,
+        who,
+        route,
+        |request| request.body(body.to_owned()),
+        async |response| response.status().as_u16(),
+    )
+    .unwrap()
+}
+
+/// A call as curl makes it, with no certificate.
+pub fn status_with_token(scheduler: &Scheduler, token: &str, route: &str) -> u16 {
+    send(
+        scheduler,
+        None,
+        route,
+        |request| request.bearer_auth(token),
+        async |response| response.status().as_u16(),
+    )
+    .unwrap()
 }
 
 pub fn call(
@@ -196,6 +232,8 @@ fn schemathesis(choices: &[&str]) {
         .args(["run", "api.json", "--url", &format!("https://{}", admin.servers[0])])
         .current_dir(folder)
         .env("NO_PROXY", "*");
+    // The answer of a watch has no end.
+    command.args(["--exclude-path", "/v1/watch"]);
     let options = "--tls-verify ca.crt --request-cert client.crt --request-cert-key client.key --seed 1 --max-examples 10 \
         --checks not_a_server_error,response_schema_conformance,content_type_conformance --request-timeout 60 --suppress-health-check all";
     let said = run(command.args(options.split_whitespace()).args(choices), b"").ok();

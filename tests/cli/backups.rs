@@ -70,7 +70,7 @@ fn a_backup_that_is_newer_damaged_or_none_is_refused_and_changes_nothing() {
     scheduler.kill();
     let (text, before) = (String::from_utf8(BACKUP_1.to_vec()).unwrap(), contents(scheduler.folder.path()));
     for (file, cause) in [
-        (text.replacen("\"hostler_backup\":1", "\"hostler_backup\":3", 1), "it has format 3"),
+        (text.replacen("\"hostler_backup\":1", "\"hostler_backup\":4", 1), "it has format 4"),
         (text.replace("wiki", "wika"), "checksum does not match"),
         (text[..text.len() / 2].to_owned(), "cut short"),
         (text[..20].to_owned(), "cut short"),

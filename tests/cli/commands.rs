@@ -42,7 +42,8 @@ fn bad_input_exits_2_with_its_file_line_column_and_remedy() {
         let ran = run(Command::new(BINARY).args([command, "-f", "web.yaml"]).current_dir(folder.path()), b"");
         assert_eq!(
             ran.fails(2, ""),
-            "error: unknown field `vcpu`; did you mean `vcpus`?\n --> web.yaml:4:5\n"
+            "error: this vm/kvm has no `memory`; add it\n --> web.yaml:2:5\n\n\
+             error: unknown field `vcpu`; did you mean `vcpus`?\n --> web.yaml:4:5\n"
         );
     }
     run(Command::new(BINARY).args(["validate", "-f", "/dev/zero"]), b"").fails(2, "4 MiB");

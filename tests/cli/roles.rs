@@ -3,19 +3,32 @@
 use std::collections::BTreeSet;
 
 use hostler_api::ClientConfig;
+use hostler_api::wire::Collection;
+use hostler_model::kinds::Kind;
 use serde_json::Value;
 
-use crate::api::call;
+use crate::api::{call, status};
 use crate::host::NodeFolder;
 use crate::scheduler::Scheduler;
-use crate::support::{files, holds_text, run};
+use crate::support::{Terminal, files, holds_text, run};
 
-/// Each route with a body, the least role that it serves, and what it then answers.
+/// Each route with a body, the least role that it serves, and what it then answers. After `unconfined`, a role counts only
+/// for a user who is not confined to a project.
 const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET /healthz", "", "anyone", 200),
     ("GET /readyz", "", "anyone", 200),
     ("GET /v1/leader", "", "anyone", 200),
-    ("GET /v1/restore", "", "viewer", 404),
+    ("GET /v1/restore", "", "unconfined viewer", 404),
+    ("GET /v1/usage/nodes", "", "unconfined viewer", 200),
+    ("GET /v1/usage/vms", "", "viewer", 200),
+    ("GET /v1/snapshots", "", "viewer", 200),
+    ("GET /v1/whoami", "", "viewer", 200),
+    ("GET /v1/watch", "", "viewer", 200),
+    ("GET /v1/requests/{name}/file", "", "viewer", 404),
+    ("GET /v1/vms/{name}/tunnel", "", "operator", 404),
+    ("GET /v1/api-tokens", "", "admin", 200),
+    ("POST /v1/api-tokens", r#"{"user": "none"}"#, "admin", 404),
+    ("DELETE /v1/api-tokens/{id}", "", "admin", 404),
     ("POST /v1/restore", "", "admin", 404),
     ("GET /v1/backup", "", "admin", 200),
     ("GET /metrics", "", "viewer", 200),
@@ -26,19 +39,19 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET /v1/vms/{name}/snapshots", "", "viewer", 404),
     ("POST /v1/requests", "{id: a, spec: []}", "operator", 200),
     ("POST /v1/plans", "{id: a, spec: []}", "operator", 200),
-    ("POST /v1/losses", "", "operator", 200),
+    ("POST /v1/losses", "", "unconfined operator", 200),
     ("POST /v1/deletions", r#"{"targets": []}"#, "operator", 200),
     ("POST /v1/migrations", r#"{"kind": "nic", "name": "a"}"#, "operator", 422),
     ("POST /v1/cancellations", r#"{"kind": "vm", "name": "none"}"#, "operator", 404),
-    ("POST /v1/vms/{name}/power", r#"{"action": "stop"}"#, "operator", 404),
+    ("POST /v1/vms/{name}/power", r#"{"action": "stop"}"#, "console", 404),
     ("POST /v1/vms/{name}/snapshots", "{}", "operator", 404),
     ("POST /v1/vms/{name}/snapshots/{snapshot}/revert", "", "operator", 404),
     ("DELETE /v1/vms/{name}/snapshots/{snapshot}", "", "operator", 404),
-    ("GET /v1/vms/{name}/console", "", "operator", 404),
-    ("GET /v1/vms/{name}/vnc", "", "operator", 404),
+    ("GET /v1/vms/{name}/console", "", "console", 404),
+    ("GET /v1/vms/{name}/vnc", "", "console", 404),
     ("POST /v1/vms/{name}/exec", r#"{"command": ["true"]}"#, "operator", 404),
     ("POST /v1/vms/{name}/upgrade", "", "operator", 404),
-    ("GET /v1/vms/{name}/logs", "", "operator", 404),
+    ("GET /v1/vms/{name}/logs", "", "console", 404),
     ("GET /v1/volumes/{name}/export", "", "operator", 404),
     ("GET /v1/volumes/{name}/import", "", "operator", 404),
     ("POST /v1/volumes/{name}/move", r#"{"local": true}"#, "operator", 404),
@@ -48,10 +61,10 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("POST /v1/undeletions", r#"{"volume": "none"}"#, "operator", 404),
     ("GET /v1/backups", "", "viewer", 409),
     ("POST /v1/backups", r#"{"vms": []}"#, "operator", 409),
-    ("DELETE /v1/backups/{id}", "", "operator", 409),
+    ("DELETE /v1/backups/{id}", "", "operator", 422),
     ("POST /v1/backup-restores", r#"{"vm": "none"}"#, "operator", 409),
     ("POST /v1/verifications", "{}", "operator", 409),
-    ("POST /v1/prunes", "{}", "operator", 409),
+    ("POST /v1/prunes", "{}", "unconfined operator", 409),
     ("GET /v1/jobs", "", "viewer", 200),
     ("DELETE /v1/jobs/{id}", "", "operator", 422),
     ("POST /v1/drains", r#"{"node": "none"}"#, "admin", 404),
@@ -67,34 +80,71 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("DELETE /v1/users/{name}", "", "admin", 404),
 ];
 
+const ROLES: [&str; 4] = ["viewer", "console", "operator", "admin"];
+
 #[test]
 fn every_route_serves_just_its_roles() {
     let (scheduler, other) = (Scheduler::start(), Scheduler::start());
     let ((node, own), (_, neighbour)) =
         (NodeFolder::joined(&scheduler, "hv1"), NodeFolder::joined(&scheduler, "hv2"));
-    let [viewer, operator, admin] = ["viewer", "operator", "admin"]
-        .map(|role| ClientConfig::load(&scheduler.user(role).config).unwrap().unwrap());
-    let callers = [None, Some(&node), Some(&viewer), Some(&operator), Some(&admin), Some(&scheduler.admin())];
-    let statuses = |route: &str, body: &str| callers.map(|who| call(&scheduler, who, route, body).unwrap().0);
-    let lists = hostler_api::wire::Collection::all().map(|kind| kind.plural()).flat_map(|plural| {
+    scheduler.terminal.apply("spec: [{type: project, name: own}, {type: project, name: other}]", &[]).ok();
+    let load = |user: Terminal| ClientConfig::load(&user.config).unwrap().unwrap();
+    let users = ROLES.map(|role| load(scheduler.user(role)));
+    let confined = ["viewer", "console", "operator"].map(|role| load(scheduler.user_of("own", role)));
+    let callers =
+        [None, Some(&node), Some(&users[0]), Some(&users[2]), Some(&users[3]), Some(&scheduler.admin())];
+    let statuses = |route: &str, body: &str| callers.map(|who| status(&scheduler, who, route, body));
+    let lists = Collection::all().map(|kind| kind.plural()).flat_map(|plural| {
         [
             (format!("GET /v1/{plural}"), "", "viewer", 200),
             (format!("GET /v1/{plural}/{{name}}"), "", "viewer", 404),
         ]
     });
+    let edits = Kind::ALL.iter().map(|kind| {
+        (
+            format!("PATCH /v1/{}/{{name}}", kind.plural()),
+            "{}",
+            if kind.is_of_cluster() { "admin" } else { "operator" },
+            404,
+        )
+    });
+    let named =
+        ROUTES.iter().map(|(route, body, least, served)| ((*route).to_owned(), *body, *least, *served));
     let mut covered = BTreeSet::new();
-    for (route, body, least, served) in ROUTES
-        .iter()
-        .map(|(route, body, least, served)| ((*route).to_owned(), *body, *least, *served))
-        .chain(lists)
-    {
-        let expected = match least {
-            "anyone" => [served; 6],
-            "viewer" => [401, 403, served, served, served, served],
-            "operator" => [401, 403, 403, served, served, served],
-            _ => [401, 403, 403, 403, served, served],
+    for (route, body, least, served) in named.chain(lists).chain(edits) {
+        let path = route.replace(['{', '}'], "");
+        let ask = |who: Option<&ClientConfig>, query: &str| {
+            status(&scheduler, who, &format!("{path}{query}"), body)
         };
-        assert_eq!(statuses(&route.replace(['{', '}'], ""), body), expected, "{route}");
+        // No role has to be reached for what anyone may ask.
+        let rank = ROLES.iter().position(|role| least.ends_with(role));
+        let or_refused =
+            |is_served: bool, refusal| if is_served || rank.is_none() { served } else { refusal };
+        assert_eq!(
+            [ask(None, ""), ask(Some(&node), "")],
+            [or_refused(false, 401), or_refused(false, 403)],
+            "{route}"
+        );
+        assert_eq!(ask(Some(&scheduler.admin()), ""), served, "{route}");
+        for (own_rank, user) in users.iter().enumerate() {
+            assert_eq!(
+                ask(Some(user), ""),
+                or_refused(Some(own_rank) >= rank, 403),
+                "{route} as {}",
+                ROLES[own_rank]
+            );
+        }
+        for (own_rank, user) in confined.iter().enumerate() {
+            let at_home = or_refused(Some(own_rank) >= rank && !least.starts_with("unconfined"), 403);
+            let abroad = or_refused(false, 403);
+            assert_eq!(
+                ["", "?project=own", "?project=other", "?project=default", "?project=none"]
+                    .map(|query| ask(Some(user), query)),
+                [at_home, at_home, abroad, abroad, abroad],
+                "{route} as a confined {}",
+                ROLES[own_rank]
+            );
+        }
         covered.insert(route);
     }
     let document: Value = serde_json::from_str(&scheduler.terminal.run(&["openapi"]).ok()).unwrap();
@@ -184,7 +234,7 @@ fn a_viewer_sees_no_secret() {
     }
     assert!(!seen.contains("hunter2"), "{seen}");
     assert!(!seen.contains(token.parse::<hostler_api::JoinToken>().unwrap().secret.expose()), "{seen}");
-    viewer.run(&["console", "a"]).fails(1, "this needs the role operator");
+    viewer.run(&["console", "a"]).fails(1, "this needs the role console");
 }
 
 #[test]

@@ -62,17 +62,18 @@ impl Scheduler {
 
     /// A new user, named for its role.
     pub fn user(&self, role: &str) -> Terminal {
-        let config = self.folder.path().join(format!("a-{role}.toml"));
+        self.named_user(&format!("a-{role}"), &["--role", role])
+    }
+
+    /// A new user who is confined to a project, named `PROJECT-ROLE`.
+    pub fn user_of(&self, project: &str, role: &str) -> Terminal {
+        self.named_user(&format!("{project}-{role}"), &["--role", role, "--project", project])
+    }
+
+    fn named_user(&self, name: &str, flags: &[&str]) -> Terminal {
+        let config = self.folder.path().join(format!("{name}.toml"));
         self.terminal
-            .run(&[
-                "user",
-                "create",
-                &format!("a-{role}"),
-                "--role",
-                role,
-                "--file",
-                config.to_str().unwrap(),
-            ])
+            .run(&[&["user", "create", name, "--file", config.to_str().unwrap()], flags].concat())
             .ok();
         Terminal { binary: BINARY.into(), config }
     }

@@ -173,7 +173,7 @@ fn a_leader_that_has_been_replaced_writes_nothing_though_it_believes_that_it_lea
     call(&etcd, "kv/deleterange", &json!({"key": key("leader")}));
     let mut new = lead(&patient(&etcd));
     let (before, large) = (stored(&etcd), "x".repeat(2 << 20));
-    old.check().unwrap();
+    old.lease().check().unwrap();
     for value in ["2", &large] {
         assert!(matches!(old.commit(&batch(1, &[("a", Some(value))])), Err(StoreError::Deposed)));
     }
@@ -189,7 +189,7 @@ fn a_commit_that_etcd_does_not_answer_ends_the_term_and_is_whole_or_absent() {
     let failure = term.commit(&batch(0, &[("a", Some("1")), ("b", Some("2"))])).unwrap_err();
     assert!(matches!(failure, StoreError::Unsure(_) | StoreError::Deposed), "{failure}");
     signal(&etcd.process, "-CONT");
-    until("the term is over", || term.check().is_err());
+    until("the term is over", || term.lease().check().is_err());
     let found = contents(&mut lead(&patient(&etcd)));
     assert!([(0, Records::new()), (1, records(&[("a", "1"), ("b", "2")]))].contains(&found), "{found:?}");
 }

@@ -201,6 +201,7 @@ impl Hosts {
             )
         };
         Ok(Survey::Found {
+            space: Default::default(),
             disks: sources.map(look).collect(),
             has_locks: true,
             room: ByteSize::default(),

@@ -11,9 +11,9 @@ use hostler_model::assigned::Goal;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
 use hostler_model::request::RequestFile;
-use hostler_model::value::{Id, Name, Reference, Taint};
+use hostler_model::value::{Id, Name, ProjectName, Reference, Taint};
 use hostler_scheduler::Command;
-use hostler_scheduler::records::Resource;
+use hostler_scheduler::records::{RequestId, Resource};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -94,11 +94,11 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     (0..world.nodes.len()).for_each(|number| world.release(number));
     let texts = requests.iter().map(|request| (request.0, request_text(*request, tolerated, "running")));
     for (id, text) in texts.chain([("nas", nas)]).filter(|_| has_restores) {
-        if world
-            .core
-            .iter()
-            .any(|core| core.cluster.request(&id.parse().unwrap()).is_some_and(|own| own.waiting.is_some()))
-        {
+        if world.core.iter().any(|core| {
+            core.cluster
+                .request(&RequestId::new(ProjectName::DEFAULT, &id.parse().unwrap()))
+                .is_some_and(|own| own.waiting.is_some())
+        }) {
             world.until_accepted(|world| world.apply(&text))?;
         }
     }
@@ -140,8 +140,12 @@ impl World {
     }
 
     fn delete(&mut self, id: Name) -> bool {
-        let owned: Vec<_> =
-            self.core.iter().flat_map(|core| core.cluster.owned_by(&id)).map(|owned| owned.id).collect();
+        let owned: Vec<_> = self
+            .core
+            .iter()
+            .flat_map(|core| core.cluster.owned_by(&RequestId::new(ProjectName::DEFAULT, &id)))
+            .map(|owned| owned.id)
+            .collect();
         let deletion = Deletion {
             targets: vec![Target::Request { id }],
             erase: Some(Erasure::ANY.to_owned()),
@@ -293,7 +297,8 @@ impl World {
     fn restart_agents_at_a_switch(&mut self) {
         for number in 0..self.nodes.len() {
             let mut qemus = self.hosts.all[number].qemus.values();
-            if !self.hosts.moved.is_empty() && qemus.any(|qemu| qemu.domain.is_held && qemu.mirror.is_none()) {
+            if !self.hosts.moved.is_empty() && qemus.any(|qemu| qemu.domain.is_held && qemu.mirror.is_none())
+            {
                 self.say(format_args!("FAULT restart n{number}"));
                 self.kill_agent(number);
                 self.start_agent(number);
@@ -395,10 +400,10 @@ impl World {
         };
         let is_unwanted = |own: &&Resource| {
             is_deleted(own.id)
-                || (own.node.is_none() && !kept.contains(&own.owner.as_str()))
+                || (own.node.is_none() && !kept.contains(&own.owner.name.as_str()))
                 || (own.is_doubted_vm()
                     && own.vm().is_some()
-                    && (own.owner.as_str() == "found" || !is_whole(own)))
+                    && (own.owner.name.as_str() == "found" || !is_whole(own)))
         };
         let revived: BTreeSet<_> = all().filter(is_unwanted).map(|own| own.owner.clone()).collect();
         let doubted =
@@ -411,7 +416,7 @@ impl World {
             }));
         }
         for id in revived {
-            self.until_accepted(|world| world.delete(id.clone()))?;
+            self.until_accepted(|world| world.delete(id.name.clone()))?;
         }
         if has_found_a_move {
             self.count("a VM that a restore has found elsewhere");

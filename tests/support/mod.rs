@@ -94,6 +94,11 @@ impl Terminal {
         run(&mut self.command(arguments), b"")
     }
 
+    /// Runs a command line whose words hold no space.
+    pub fn line(&self, words: &str) -> Ran {
+        self.run(&Vec::from_iter(words.split_whitespace()))
+    }
+
     pub fn apply(&self, request: &str, flags: &[&str]) -> Ran {
         run(self.command(&["apply", "-f", "-"]).args(flags), request.as_bytes())
     }

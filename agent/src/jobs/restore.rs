@@ -36,10 +36,11 @@ fn runs_of_data(block: &[u8]) -> Vec<Range<usize>> {
 pub(super) fn restore(
     context: &Context,
     repository: &Repository,
-    backup: &str,
+    (project, backup): (&hostler_model::value::ProjectName, &str),
     targets: &[(Name, Volume)],
 ) -> Result<(), Fault> {
-    let reader = repository.reader().map_err(fault_of)?;
+    let mut reader = repository.reader().map_err(fault_of)?;
+    reader.confine_to(project);
     let disks = targets
         .iter()
         .map(|(name, _)| reader.disk(backup, name))

@@ -203,8 +203,8 @@ fn do_job(context: &Context, folder: PathBuf) -> Result<JobResult, Fault> {
             };
             result.backups.push(backup);
         }
-        Work::Restore { backup, disks } => {
-            restore::restore(context, &repository, backup, disks)?;
+        Work::Restore { backup, project, disks } => {
+            restore::restore(context, &repository, (project, backup), disks)?;
             result.made = disks.iter().map(|(_, volume)| volume.creation).collect();
         }
         Work::Verify { choice } => {
@@ -215,10 +215,11 @@ fn do_job(context: &Context, folder: PathBuf) -> Result<JobResult, Fault> {
             result.deleted.push(backup.clone());
             result.prune_failure = prune();
         }
-        Work::Retain { cluster, policy, keep, timezone, pinned, damaged } => {
+        Work::Retain { cluster, project, policy, keep, timezone, pinned, damaged } => {
             let spared = Spared { pinned, damaged };
-            result.deleted =
-                repository.retain((*cluster, policy), *keep, timezone.as_ref(), spared).map_err(fault_of)?;
+            result.deleted = repository
+                .retain((*cluster, project, policy), *keep, timezone.as_ref(), spared)
+                .map_err(fault_of)?;
             result.prune_failure = (!result.deleted.is_empty()).then(prune).flatten();
         }
         Work::Prune => repository.prune().map_err(of_repository)?,

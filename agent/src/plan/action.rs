@@ -97,6 +97,7 @@ impl fmt::Display for Action {
             Self::Operate { vm, operation, .. } => match operation {
                 Operation::PressPower => write!(f, "press the power button of vm {vm}"),
                 Operation::Destroy => write!(f, "stop vm {vm} by force"),
+                Operation::Pause => write!(f, "pause vm {vm}"),
                 Operation::Resume | Operation::Release | Operation::Recover { .. } => {
                     write!(f, "resume vm {vm}")
                 }

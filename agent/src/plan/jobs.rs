@@ -103,7 +103,8 @@ fn clash(action: &Action) -> Clash {
     match action {
         Action::Operate { operation, .. } => match operation {
             Operation::PressPower | Operation::Destroy => Clash::Cancels,
-            Operation::Resume
+            Operation::Pause
+            | Operation::Resume
             | Operation::Release
             | Operation::Plug(_)
             | Operation::Unplug(_)

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Instant;
 
-use hostler_drivers::Fault;
 use hostler_drivers::network::{Wired, Wiring};
-use hostler_drivers::pci;
 use hostler_drivers::vm::{Domain, Mark, Panics};
 use hostler_drivers::volume::{PoolKey, Survey};
+use hostler_drivers::{Fault, pci};
 use hostler_model::assigned::Task;
 use hostler_model::kinds::Download;
 use hostler_model::node::Virtualization;

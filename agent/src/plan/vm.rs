@@ -6,7 +6,7 @@ use hostler_api::wire::State;
 use hostler_drivers::vm::{Definition, DiskFile, Domain, Mark, Operation, RunState, Seed};
 use hostler_drivers::volume::DiskSource;
 use hostler_drivers::{Fault, FaultKind};
-use hostler_model::assigned::{Duty, Goal, Nic, Vm};
+use hostler_model::assigned::{Duty, Goal, Nic, Pause, Vm};
 use hostler_model::node::Capacity;
 
 use super::{Action, Blocker, Hypervisor, Planner, reached};
@@ -254,6 +254,16 @@ impl<'a> Planner<'a> {
     ) -> Outcome {
         match domain.state {
             RunState::Launching => return Err(Blocker::quietly()),
+            RunState::Running if !domain.is_held && vm.pause == Some(Pause::Keep) => {
+                return Ok((State::Running, self.operate(vm, mark, Operation::Pause).unwrap_or_default()));
+            }
+            RunState::Paused if !domain.is_held && vm.pause == Some(Pause::Keep) => {
+                self.renew_claims(vm);
+                return Ok((State::Paused, String::new()));
+            }
+            RunState::Paused if !domain.is_held && vm.pause == Some(Pause::Lift) => {
+                return Ok((State::Paused, self.resume(vm, domain, mark).unwrap_or_default()));
+            }
             RunState::Paused if !domain.is_held => {
                 return Ok((State::Paused, "it was paused outside Hostler".to_owned()));
             }

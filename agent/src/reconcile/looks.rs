@@ -67,6 +67,9 @@ impl Reconciler {
             }
             (_, Ok(Observation::Pool(_)) | Err(_)) => {}
         }
+        if matches!(source, Source::Pool(_)) {
+            self.measure_storage();
+        }
         if has_ended {
             for (subject, _) in
                 self.settling.extract_if(.., |_, (awaited, number)| *awaited == source && *number <= look)

@@ -2,6 +2,7 @@
 
 mod looks;
 mod report;
+mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -74,6 +75,7 @@ pub struct Outputs {
     /// The moves that may go on sending.
     pub sending: watch::Sender<BTreeSet<Id>>,
     pub guests: watch::Sender<Vec<plan::Guest>>,
+    pub storage: watch::Sender<hostler_api::wire::StorageUsage>,
     pub reports: watch::Sender<Option<Report>>,
 }
 

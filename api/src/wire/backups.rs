@@ -1,6 +1,6 @@
 //! Backups of VMs, and the jobs that make, check, restore and delete them.
 
-use hostler_model::value::{ByteSize, Creation, Id, Name, Reference};
+use hostler_model::value::{ByteSize, Creation, Id, Name, ProjectName, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ pub struct BackupView {
     /// The name that the VM had. It is `null` for a backup of the scheduler's own state.
     pub vm: Option<Name>,
     pub vm_id: Option<Id>,
+    #[serde(default)]
+    pub project: ProjectName,
     /// The cluster that made it.
     pub cluster: Id,
     pub repository: Name,
@@ -118,6 +120,9 @@ pub struct JobView {
     pub action: String,
     /// Such as `vm/web` or `repository/vault`.
     pub subject: String,
+    /// It is `null` for work on a whole repository.
+    #[serde(default)]
+    pub project: Option<ProjectName>,
     pub repository: Name,
     pub policy: Option<Name>,
     pub node: Option<Name>,

@@ -34,6 +34,11 @@ pub enum StreamKind {
         vm: Id,
         creation: Creation,
     },
+    /// A TCP connection to a guest on a NAT network of the node.
+    Tunnel {
+        network: Id,
+        to: std::net::SocketAddrV4,
+    },
     /// The log's bytes, from the node.
     Logs {
         vm: Id,
@@ -84,6 +89,15 @@ pub struct LogOptions {
     /// Begins with only the last so many lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u32>,
+}
+
+/// The query of `GET /v1/vms/{name}/tunnel`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TunnelOptions {
+    /// The guest's TCP port. The default is 22.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<std::num::NonZeroU16>,
 }
 
 /// The query of `GET /v1/volumes/{name}/export`.

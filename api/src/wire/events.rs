@@ -30,5 +30,8 @@ pub struct EventView {
     pub action: String,
     /// Such as `vm/web`.
     pub object: String,
+    /// The object's project. It is left out for what belongs to the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<hostler_model::value::ProjectName>,
     pub message: String,
 }

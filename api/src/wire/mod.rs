@@ -9,15 +9,17 @@ mod node;
 mod operator;
 mod restore;
 mod trash;
+mod usage;
 mod users;
 mod view;
 mod vm;
+mod watch;
 
 pub use backups::{
     BackupQuery, BackupRestore, BackupView, InRepository, JobPhase, JobProgress, JobResult, JobStatus,
     JobView, Manifest, ManifestDisk, NewBackups, RestoreBegun, Verification, VmBackups,
 };
-pub use calls::{Call, CallAnswer, ExportOptions, LogOptions, STREAM_PROTOCOL, StreamKind};
+pub use calls::{Call, CallAnswer, ExportOptions, LogOptions, STREAM_PROTOCOL, StreamKind, TunnelOptions};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};
 pub use moves::{
@@ -25,7 +27,7 @@ pub use moves::{
 };
 pub use node::{
     AssignmentQuery, GuestStatus, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest,
-    Lag, MoveStatus, Renewal, Report, State, Status, TaskEnd, Usage, VmUsage,
+    Lag, MoveStatus, Renewal, Report, State, Status, TaskEnd,
 };
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,
@@ -34,9 +36,13 @@ pub use operator::{
 };
 pub use restore::{Difference, RestoreView};
 pub use trash::{TrashView, Undeletion};
-pub use users::{IssuedUser, NewUser, Role, UserView};
+pub use usage::{HostUsage, Rates, StorageUsage, Usage, UsageView, VmUsage};
+pub use users::{
+    ApiTokenView, CallerView, IssuedApiToken, IssuedUser, NewApiToken, NewUser, Role, Scope, UserView,
+};
 pub use view::{Collection, Detail, GivenHardware, Phase, View};
 pub use vm::{
     AdoptionBegun, Exec, ExecResult, NewAdoption, NewClone, NewSnapshot, PowerChange, RevertOptions,
     SnapshotView, Switch,
 };
+pub use watch::{WatchEvent, WatchOptions};

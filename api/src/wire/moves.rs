@@ -1,7 +1,7 @@
 //! Migrations, drains and failover, as operators ask for them and see them.
 
 use hostler_model::kinds::Kind;
-use hostler_model::value::{ByteSize, Id, Name, Reference};
+use hostler_model::value::{ByteSize, Id, Name, ProjectName, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,9 @@ pub struct PlannedMove {
     pub kind: Kind,
     pub id: Id,
     pub name: Name,
+    /// It is left out for the project `default`.
+    #[serde(default, skip_serializing_if = "ProjectName::is_default")]
+    pub project: ProjectName,
     pub from: Name,
     /// `None` if it cannot move.
     pub to: Option<Name>,

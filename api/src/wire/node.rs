@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::Usage;
 use hostler_model::assigned::{Assignment, Boot};
 use hostler_model::kinds::Location;
 use hostler_model::node::Facts;
@@ -95,27 +96,6 @@ impl Heartbeat {
     pub fn new(run: Id, sequence: u64, report: Option<Report>) -> Self {
         Self { run, sequence, report, usage: None, host: None }
     }
-}
-
-/// What a node's guests use. Only the metrics read it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// The steps that have failed in this run of the agent.
-    pub failures: u64,
-    pub vms: Vec<(Id, VmUsage)>,
-}
-
-/// All but the CPU time are in bytes. All but the resident memory count from the start of the VM's QEMU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct VmUsage {
-    pub cpu_ms: u64,
-    pub resident: u64,
-    pub read: u64,
-    pub written: u64,
-    pub received: u64,
-    pub sent: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

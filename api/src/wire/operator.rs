@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
-use hostler_model::value::{Effect, Id, Labels, Name, Reference, Secret, Taint};
+use hostler_model::value::{Effect, Id, Labels, Name, ProjectName, Reference, Secret, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,9 @@ pub struct Plan {
     pub erases: Vec<String>,
     /// Each field that it would change, of a resource that exists.
     pub diff: Vec<FieldChange>,
+    /// The requests whose annotations it would change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub new_annotations: Vec<Name>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -50,6 +53,9 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedVm {
     pub name: Name,
+    /// It is left out for the project `default`.
+    #[serde(default, skip_serializing_if = "ProjectName::is_default")]
+    pub project: ProjectName,
     pub node: Option<Name>,
     pub feasible: Arc<Vec<Name>>,
     /// Every other node, with the first filter that it fails.
@@ -180,7 +186,7 @@ pub struct RemovalOptions {
 pub struct Outcome {
     /// The requests whose annotations have changed. It is for the scheduler's events, and `notes` tells a client.
     #[serde(skip)]
-    pub restated: Vec<Name>,
+    pub restated: Vec<(ProjectName, Name)>,
     pub changes: Vec<Change>,
     /// Why each request that was accepted, but not placed, is waiting.
     pub waiting: Vec<String>,
@@ -199,7 +205,17 @@ pub struct Change {
     /// `None` for what was to be deleted and did not exist.
     pub id: Option<Id>,
     pub name: Name,
+    /// It is left out for the project `default`, and for what belongs to the cluster.
+    #[serde(default, skip_serializing_if = "ProjectName::is_default")]
+    pub project: ProjectName,
     pub action: Action,
+}
+
+impl Change {
+    /// Its project, and its path such as `vm/web`.
+    pub fn object(&self) -> (ProjectName, String) {
+        (self.project.clone(), format!("{}/{}", self.kind, self.name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

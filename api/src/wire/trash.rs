@@ -1,6 +1,6 @@
 //! The trash, which holds deleted volumes for a while.
 
-use hostler_model::value::{ByteSize, Name};
+use hostler_model::value::{ByteSize, Name, ProjectName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,8 @@ pub struct TrashView {
     /// It tells this volume from others that have had its name.
     pub id: String,
     pub name: Name,
+    #[serde(default)]
+    pub project: ProjectName,
     pub size: ByteSize,
     /// Where a file volume is.
     pub node: Option<Name>,

@@ -4,17 +4,18 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::{fmt, str::FromStr};
 
 use hostler_model::kinds::Kind;
-use hostler_model::node::{Capacity, Facts};
+use hostler_model::kinds::project::Amounts;
+use hostler_model::node::{Capacity, Facts, Space};
 use hostler_model::placement::Annotations;
 use hostler_model::problem::{Invalid, quote, suggest};
-use hostler_model::value::{ByteSize, Labels, MacAddr, Name, Taint, fold};
+use hostler_model::value::{ByteSize, Labels, MacAddr, Name, ProjectName, Taint, fold};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DrainView, Failover, Transit, VmBackups};
 
 /// Something that can be listed, at `GET /v1/<plural>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "&str", try_from = "String")]
 pub enum Collection {
     Resources(Kind),
@@ -35,6 +36,15 @@ impl Collection {
             Self::Resources(kind) => kind.as_str(),
             Self::Nodes => "node",
             Self::Requests => "request",
+        }
+    }
+
+    /// Whether its members belong to the cluster, and to no project.
+    pub fn is_of_cluster(self) -> bool {
+        match self {
+            Self::Resources(kind) => kind.is_of_cluster(),
+            Self::Nodes => true,
+            Self::Requests => false,
         }
     }
 
@@ -115,6 +125,28 @@ pub enum Phase {
     Unknown,
 }
 
+impl Phase {
+    /// All but `Unknown`.
+    pub const ALL: &[Self] = &[
+        Self::Pending,
+        Self::Starting,
+        Self::Running,
+        Self::Paused,
+        Self::Migrating,
+        Self::Stopped,
+        Self::Creating,
+        Self::Ready,
+        Self::Attached,
+        Self::Detached,
+        Self::Placed,
+        Self::NotReady,
+        Self::Unreachable,
+        Self::Failed,
+        Self::Deleting,
+        Self::Deleted,
+    ];
+}
+
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}"))
@@ -125,6 +157,9 @@ impl fmt::Display for Phase {
 pub struct View {
     pub id: String,
     pub name: Name,
+    /// It is left out for what belongs to the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectName>,
     pub r#type: String,
     pub labels: Labels,
     pub phase: Phase,
@@ -187,6 +222,9 @@ pub enum Detail {
         share: Option<Name>,
         vm: Option<Name>,
         size: ByteSize,
+        /// What its file really takes up, with its snapshots, once its node has measured that.
+        #[serde(default)]
+        used_bytes: Option<u64>,
         /// Oldest first.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         snapshots: Vec<Name>,
@@ -213,6 +251,9 @@ pub enum Detail {
     },
     Share {
         source: String,
+        /// Its file system, once a node has measured that.
+        #[serde(default)]
+        space: Option<Space>,
         /// The nodes that can use it.
         nodes: Vec<Name>,
     },
@@ -231,6 +272,12 @@ pub enum Detail {
         last_run: Option<String>,
         next_run: Option<String>,
     },
+    Project {
+        /// What counts against its quota. Memory and disk are in bytes.
+        used: Amounts,
+        /// A measure that is left out has no limit.
+        quota: Amounts,
+    },
     Node {
         taints: Vec<Taint>,
         #[serde(default)]
@@ -240,8 +287,12 @@ pub enum Detail {
         /// How many hosts with a copy of its state folder are being refused.
         #[serde(default)]
         second_hosts: usize,
+        /// A user who is confined to a project is told only of that project's part in these two.
         reserved: Capacity,
         vms: usize,
+        /// The file system of its file volumes, once it has measured that.
+        #[serde(default)]
+        space: Option<Space>,
         #[serde(flatten)]
         facts: Box<Facts>,
     },

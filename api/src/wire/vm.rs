@@ -23,6 +23,9 @@ pub enum Switch {
     Start,
     Stop,
     Restart,
+    /// The guest keeps its memory, and its CPUs stand still.
+    Pause,
+    Resume,
 }
 
 /// `POST /v1/vms/{name}/snapshots`.
@@ -46,6 +49,10 @@ pub struct RevertOptions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SnapshotView {
     pub name: Name,
+    #[serde(default)]
+    pub vm: Option<Name>,
+    #[serde(default)]
+    pub project: hostler_model::value::ProjectName,
     /// `Creating`, `Ready`, `Failed` or `Deleting`.
     pub phase: Phase,
     /// Why the last work on it failed.

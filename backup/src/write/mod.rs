@@ -204,7 +204,7 @@ impl Writer<'_> {
 }
 
 fn new_snapshot(origin: &Origin<'_>, hostname: &str) -> SnapshotFile {
-    let Stamp { cluster, policy, assigned_at, number } = origin.stamp;
+    let Stamp { cluster, project, policy, project_of_policy, assigned_at, number } = origin.stamp;
     let time = Timestamp::from_second((assigned_at + origin.delay_seconds).cast_signed()).unwrap_or_default();
     let mut snapshot = SnapshotFile {
         time: time.to_zoned(TimeZone::UTC),
@@ -216,6 +216,11 @@ fn new_snapshot(origin: &Origin<'_>, hostname: &str) -> SnapshotFile {
     snapshot.tags.add(format!("{}={cluster}", tag::CLUSTER));
     snapshot.tags.add(format!("{}={}", tag::JOB, origin.job));
     snapshot.tags.add(format!("{}={number}", tag::NUMBER));
+    for (key, project) in [(tag::PROJECT, project), (tag::POLICY_PROJECT, project_of_policy)] {
+        if !project.is_default() {
+            snapshot.tags.add(format!("{key}={project}"));
+        }
+    }
     if let Some(policy) = policy {
         snapshot.tags.add(format!("{}={policy}", tag::POLICY));
     }

@@ -5,10 +5,13 @@ mod endpoint;
 mod node;
 mod operator;
 mod servers;
+mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hostler_api::wire::Scope;
+use hostler_model::value::{ProjectName, Secret};
 use reqwest::{Method, RequestBuilder, Response, Url, header};
 use serde::de::DeserializeOwned;
 
@@ -19,6 +22,9 @@ use hostler_api::{Address, ClientConfig, JoinToken};
 use endpoint::Endpoint;
 pub use node::Polled;
 use servers::{PAUSE, Servers};
+pub(crate) use watch::WatchStream;
+
+use crate::Profile;
 
 /// A connection that has left HTTP.
 pub type Stream = reqwest::Upgraded;
@@ -72,6 +78,9 @@ pub struct Client {
     patience: Duration,
     /// The host that an agent's client runs on.
     host: Option<HostClaim>,
+    scope: Scope,
+    /// An API token, which it shows in place of a certificate.
+    token: Option<Secret>,
 }
 
 impl Client {
@@ -80,8 +89,50 @@ impl Client {
         Self::with_tls(&config.servers, tls::client_config(ca, Some((&config.certificate, &config.key)))?)
     }
 
+    /// A token counts before a certificate.
+    pub(crate) fn of_profile(profile: &Profile) -> Result<Self, ClientError> {
+        let own =
+            profile.certificate.as_deref().zip(profile.key.as_ref()).filter(|_| profile.token.is_none());
+        let tls = tls::client_config(Fingerprint::of_certificate(&profile.ca)?, own)?;
+        let scope = Scope { project: profile.project.clone(), all_projects: false };
+        Ok(Self { scope, token: profile.token.clone(), ..Self::with_tls(&profile.servers, tls)? })
+    }
+
+    /// The same client for another project. What belongs to the cluster has none, and leaves it as it is.
+    pub fn in_project(&self, project: Option<&ProjectName>) -> Self {
+        let project = project.or(self.scope.project.as_ref()).cloned();
+        Self { scope: Scope { project, all_projects: false }, ..self.clone() }
+    }
+
+    /// The same client, but that its lists cover every project which its user may see.
+    pub fn in_all_projects(mut self) -> Self {
+        self.scope.all_projects = true;
+        self
+    }
+
+    pub fn spans_projects(&self) -> bool {
+        self.scope.all_projects
+    }
+
+    /// Adds what every call says: who calls, and about which project.
+    fn introduce(&self, method: &Method, mut http: RequestBuilder) -> RequestBuilder {
+        if let Some(token) = &self.token {
+            http = http.bearer_auth(token.expose().trim());
+        }
+        http.query(&Scope {
+            all_projects: self.scope.all_projects && method == Method::GET,
+            ..self.scope.clone()
+        })
+    }
+
     fn with_tls(servers: &[Address], tls: rustls::ClientConfig) -> Result<Self, ClientError> {
-        Ok(Self { servers: Arc::new(Servers::new(servers, tls)?), patience: PATIENCE, host: None })
+        Ok(Self {
+            servers: Arc::new(Servers::new(servers, tls)?),
+            patience: PATIENCE,
+            host: None,
+            scope: Scope::default(),
+            token: None,
+        })
     }
 
     /// For a caller that tries again by itself: no call waits for an election.
@@ -126,7 +177,9 @@ impl Client {
         let mut next = None::<Url>;
         loop {
             let build = |http: RequestBuilder| match &next {
-                Some(next) => http.query(&next.query_pairs().collect::<Vec<_>>()),
+                Some(next) => http.query(&Vec::from_iter(
+                    next.query_pairs().filter(|(key, _)| !Scope::KEYS.contains(&&**key)),
+                )),
                 None => http.query(query).query(&[("limit", 5_000)]),
             };
             let (endpoint, response) = self.send(Method::GET, path, build).await?;
@@ -171,7 +224,7 @@ impl Client {
                 }
             };
             let error = tokio::select! {
-                answer = endpoint.send(build(endpoint.request(method.clone(), path))) => match answer {
+                answer = endpoint.send(build(self.introduce(&method, endpoint.request(method.clone(), path)))) => match answer {
                     Ok(response) => return Ok((endpoint.clone(), response)),
                     Err(error) => error,
                 },

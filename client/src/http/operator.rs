@@ -1,10 +1,14 @@
 //! The routes of operators.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
+use hostler_api::wire::{ApiTokenView, CallerView, IssuedApiToken, NewApiToken, TunnelOptions, UsageView};
+use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
 use hostler_model::value::Name;
 use reqwest::Method;
+use serde_json::{Map, Value};
 
 use super::{Client, ClientError, Stream};
 use hostler_api::wire::{
@@ -16,6 +20,11 @@ use hostler_api::wire::{
 };
 
 pub(super) const BACKUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+fn selecting(selector: Option<&Selector>) -> ListOptions {
+    let selector = selector.map(ToString::to_string).filter(|text| !text.is_empty());
+    ListOptions { selector, ..ListOptions::default() }
+}
 
 impl Client {
     /// Applies a request file.
@@ -68,13 +77,57 @@ impl Client {
         collection: Collection,
         selector: Option<&Selector>,
     ) -> Result<Vec<View>, ClientError> {
-        let options = ListOptions { selector: selector.map(ToString::to_string), ..ListOptions::default() };
-        self.pages(&[&collection.plural()], &options).await
+        self.pages(&[&collection.plural()], &selecting(selector)).await
     }
 
     /// Finds one by its name or id.
     pub async fn get(&self, collection: Collection, name: &Name) -> Result<View, ClientError> {
         self.call(Method::GET, &[&collection.plural(), name.as_str()], |http| http).await
+    }
+
+    /// Changes one resource by a JSON merge patch.
+    pub async fn edit(
+        &self,
+        kind: Kind,
+        name: &Name,
+        patch: &Map<String, Value>,
+    ) -> Result<Outcome, ClientError> {
+        self.call(Method::PATCH, &[kind.plural(), name.as_str()], |http| http.json(patch)).await
+    }
+
+    /// A request as a file would state it.
+    pub async fn request_file(&self, request: &Name) -> Result<Value, ClientError> {
+        self.call(Method::GET, &["requests", request.as_str(), "file"], |http| http).await
+    }
+
+    /// What VMs or nodes really use.
+    pub async fn usage(
+        &self,
+        of: Collection,
+        selector: Option<&Selector>,
+    ) -> Result<Vec<UsageView>, ClientError> {
+        self.pages(&["usage", &of.plural()], &selecting(selector)).await
+    }
+
+    /// The snapshots of the VMs that have these labels.
+    pub async fn all_snapshots(&self, selector: Option<&Selector>) -> Result<Vec<SnapshotView>, ClientError> {
+        self.pages(&["snapshots"], &selecting(selector)).await
+    }
+
+    pub async fn whoami(&self) -> Result<CallerView, ClientError> {
+        self.call(Method::GET, &["whoami"], |http| http).await
+    }
+
+    pub async fn create_api_token(&self, token: &NewApiToken) -> Result<IssuedApiToken, ClientError> {
+        self.call(Method::POST, &["api-tokens"], |http| http.json(token)).await
+    }
+
+    pub async fn api_tokens(&self) -> Result<Vec<ApiTokenView>, ClientError> {
+        self.call(Method::GET, &["api-tokens"], |http| http).await
+    }
+
+    pub async fn revoke_api_token(&self, id: &str) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["api-tokens", id], |http| http).await
     }
 
     pub async fn rehost_node(&self, name: &Name) -> Result<Outcome, ClientError> {
@@ -201,6 +254,10 @@ impl Client {
 
     pub async fn vnc(&self, vm: &Name) -> Result<Stream, ClientError> {
         self.stream(&["vms", vm.as_str(), "vnc"], &()).await
+    }
+
+    pub async fn tunnel(&self, vm: &Name, port: NonZeroU16) -> Result<Stream, ClientError> {
+        self.stream(&["vms", vm.as_str(), "tunnel"], &TunnelOptions { port: Some(port) }).await
     }
 
     pub async fn logs(&self, vm: &Name, options: LogOptions) -> Result<Stream, ClientError> {

@@ -183,8 +183,13 @@ impl Import<'_> {
             self.apply(client, disk, self.node).await?;
         }
         let view = disk.send_to(client, name, frontend).await?;
-        let change =
-            Change { kind: VOLUMES, id: view.id.parse().ok(), name: name.clone(), action: Action::Created };
+        let change = Change {
+            project: view.project.clone().unwrap_or_default(),
+            kind: VOLUMES,
+            id: view.id.parse().ok(),
+            name: name.clone(),
+            action: Action::Created,
+        };
         changes::until_done(client, &[change], self.timeout, frontend).await?;
         // The node says only where the volume begins, and must not keep a drain from moving it later.
         let is_own = view.request.is_some_and(|owner| owner.as_str() == self.request_id());

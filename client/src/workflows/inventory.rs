@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use hostler_api::wire::{Collection, Detail, Phase, View};
 use hostler_model::kinds::{Kind, NicStatus, PortForward, Protocol, Type};
-use hostler_model::value::Name;
+use hostler_model::value::{Name, ProjectName};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -18,11 +18,11 @@ const SSH_PORT: u16 = 22;
 pub struct Inventory {
     /// Each host, with its variables.
     hosts: Map<String, Value>,
-    groups: BTreeMap<String, Vec<Name>>,
+    groups: BTreeMap<String, Vec<String>>,
 }
 
 /// Ansible wants a group's name to be an identifier, and cannot tell a group from a host of the same name.
-fn group(words: &[&str], hosts: &HashSet<&str>) -> String {
+fn group(words: &[&str], hosts: &HashSet<String>) -> String {
     let mut name = words.join("_").trim_end_matches('_').replace(|c: char| !c.is_alphanumeric(), "_");
     while matches!(name.as_str(), "all" | "ungrouped" | "_meta")
         || name.starts_with(char::is_numeric)
@@ -35,25 +35,58 @@ fn group(words: &[&str], hosts: &HashSet<&str>) -> String {
 
 /// What the inventory needs to know beside the VMs.
 struct Surroundings {
-    /// A VM may have a NIC that another request owns, so these are all the cluster's NICs.
+    /// A VM may have a NIC that another request owns, so these are all the project's NICs.
     nics: Vec<View>,
-    nat_networks: HashSet<String>,
+    networks: Networks,
+    /// Names are unique only within a project, so those of other projects than `default` are written `NAME.PROJECT`.
+    spans_projects: bool,
     node_addresses: HashMap<Name, IpAddr>,
 }
 
+/// For each network that a client sees, whether it is a NAT network.
+pub struct Networks(HashMap<(ProjectName, String), bool>);
+
+impl Networks {
+    pub async fn fetch(client: &Client) -> Result<Self> {
+        let entry = |network: View| {
+            (
+                (network.project.unwrap_or_default(), network.name.to_string()),
+                network.r#type == Type::Nat.as_str(),
+            )
+        };
+        Ok(Self(client.list(Collection::Resources(Kind::Network)).await?.into_iter().map(entry).collect()))
+    }
+
+    /// A project's own network hides one of the project `default` that has the same name.
+    pub fn is_nat(&self, vm: &View, network: &str) -> bool {
+        let projects = [vm.project.clone().unwrap_or_default(), ProjectName::default()];
+        projects
+            .into_iter()
+            .find_map(|project| self.0.get(&(project, network.to_owned())))
+            .is_some_and(|is_nat| *is_nat)
+    }
+}
+
 impl Surroundings {
+    fn name_of(&self, name: &Name, vm: &View) -> String {
+        match vm.project.as_ref().filter(|project| self.spans_projects && !project.is_default()) {
+            Some(project) => format!("{name}.{project}"),
+            None => name.to_string(),
+        }
+    }
+
     async fn fetch(client: &Client) -> Result<Self> {
-        let networks = client.list(Collection::Resources(Kind::Network)).await?;
-        let nat = networks.iter().filter(|network| network.r#type == Type::Nat.as_str());
-        let nat_networks: HashSet<_> = nat.map(|network| network.name.to_string()).collect();
-        let nodes = if nat_networks.is_empty() { Vec::new() } else { client.list(Collection::Nodes).await? };
+        let networks = Networks::fetch(client).await?;
+        let has_nat = networks.0.values().any(|is_nat| *is_nat);
+        let nodes = if has_nat { client.list(Collection::Nodes).await? } else { Vec::new() };
         let address = |node: View| match node.detail {
             Detail::Node { facts, .. } => Some((node.name, facts.address?)),
             _ => None,
         };
         Ok(Self {
             nics: client.list(Collection::Resources(Kind::Nic)).await?,
-            nat_networks,
+            networks,
+            spans_projects: client.spans_projects(),
             node_addresses: nodes.into_iter().filter_map(address).collect(),
         })
     }
@@ -67,7 +100,7 @@ impl Surroundings {
         networks: &Map<String, Value>,
         management: Option<&Name>,
     ) -> (Value, Option<u16>) {
-        let is_nat = |network: &str| self.nat_networks.contains(network);
+        let is_nat = |network: &str| self.networks.is_nat(vm, network);
         let forwarded_to = networks.keys().find(|network| is_nat(network));
         let ports = vm.spec.get("ports").and_then(|ports| Vec::<PortForward>::deserialize(ports).ok());
         let forward =
@@ -87,6 +120,7 @@ impl Inventory {
     /// With a `management` network, each VM is reached by its address there, and VMs that are not on it are left out.
     pub async fn of(client: &Client, vms: &[View], management: Option<&Name>) -> Result<Self> {
         let management = match management {
+            Some(network) if client.spans_projects() => Some(network.clone()),
             Some(network) => Some(client.get(Collection::Resources(Kind::Network), network).await?.name),
             None => None,
         };
@@ -94,12 +128,13 @@ impl Inventory {
     }
 
     fn new(vms: &[View], surroundings: &Surroundings, management: Option<&Name>) -> Self {
-        let nics: HashMap<_, _> = surroundings.nics.iter().map(|nic| (nic.name.as_str(), nic)).collect();
-        let hosts: HashSet<_> = vms.iter().map(|vm| vm.name.as_str()).collect();
+        let nics: HashMap<_, _> =
+            surroundings.nics.iter().map(|nic| ((&nic.project, nic.name.as_str()), nic)).collect();
+        let hosts: HashSet<_> = vms.iter().map(|vm| surroundings.name_of(&vm.name, vm)).collect();
         let mut inventory = Self::default();
         for vm in vms.iter().filter(|vm| vm.phase != Phase::Deleting) {
             let Detail::Vm { node, addresses, guest_addresses, .. } = &vm.detail else { continue };
-            let own = vm.parts(Kind::Nic).filter_map(|name| nics.get(name));
+            let own = vm.parts(Kind::Nic).filter_map(|name| nics.get(&(&vm.project, name)));
             let attached = own.filter(|nic| {
                 nic.spec.get("status").is_none_or(|status| status == NicStatus::Attached.as_str())
             });
@@ -121,6 +156,7 @@ impl Inventory {
                 "ansible_port": port,
                 "ansible_user": vm.spec.get("cloud_init").and_then(|cloud_init| cloud_init.get("user")),
                 "hostler_id": vm.id,
+                "hostler_project": vm.project.as_ref().filter(|project| !project.is_default()),
                 "hostler_request": vm.request,
                 "hostler_node": node,
                 "hostler_phase": vm.phase,
@@ -132,13 +168,21 @@ impl Inventory {
                 continue;
             };
             variables.retain(|_, value| !value.is_null());
-            inventory.hosts.insert(vm.name.to_string(), variables.into());
+            let host = surroundings.name_of(&vm.name, vm);
+            inventory.hosts.insert(host.clone(), variables.into());
             let by_label = vm.labels.iter().map(|(key, value)| group(&[key, value], &hosts));
-            for name in
-                by_label.chain(vm.request.iter().map(|request| group(&["request", request.as_str()], &hosts)))
-            {
+            let by_request = vm
+                .request
+                .iter()
+                .map(|request| group(&["request", &surroundings.name_of(request, vm)], &hosts));
+            let by_project = vm
+                .project
+                .iter()
+                .filter(|_| surroundings.spans_projects)
+                .map(|project| group(&["project", project.as_str()], &hosts));
+            for name in by_label.chain(by_request).chain(by_project) {
                 let members = inventory.groups.entry(name).or_default();
-                members.extend((members.last() != Some(&vm.name)).then(|| vm.name.clone()));
+                members.extend((members.last() != Some(&host)).then(|| host.clone()));
             }
         }
         inventory
@@ -164,7 +208,7 @@ impl Inventory {
 
     /// The shape that Ansible wants from a file.
     pub fn stored(&self) -> Value {
-        let members = |hosts: &[Name]| json!({"hosts": hosts.iter().map(|host| (host.as_str(), json!({}))).collect::<Value>()});
+        let members = |hosts: &[String]| json!({"hosts": hosts.iter().map(|host| (host.as_str(), json!({}))).collect::<Value>()});
         let children: Map<_, _> =
             self.groups.iter().map(|(name, hosts)| (name.clone(), members(hosts))).collect();
         json!({"all": {"hosts": self.hosts, "children": children}})

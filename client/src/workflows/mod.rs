@@ -4,6 +4,7 @@ pub mod adoption;
 pub mod appliance;
 pub mod changes;
 pub mod export;
+mod feed;
 pub mod import;
 pub mod inventory;
 pub mod jobs;
@@ -11,4 +12,5 @@ pub mod moves;
 pub mod snapshots;
 mod watch;
 
+pub use feed::{Changed, Feed};
 pub use watch::Watch;

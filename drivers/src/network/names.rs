@@ -1,27 +1,18 @@
 //! The names and MAC addresses of Hostler's links. They come from ids alone, and a name is always 15 bytes.
 
-use hostler_model::value::{Id, MacAddr};
-
-use crate::digest::digest;
-
-/// Names come from a digest of the id and not from a prefix, since people write ids that differ in their last digit
-/// only.
-fn bits(id: Id) -> u64 {
-    let hash = digest(id.0.as_bytes());
-    (hash ^ (hash >> 48)) & 0xffff_ffff_ffff
-}
+use hostler_model::value::{Id, MacAddr, digest};
 
 pub fn bridge_name(network: Id) -> String {
-    format!("hsb{:012x}", bits(network))
+    format!("hsb{:012x}", network.link_bits())
 }
 
 /// The VLAN or VXLAN link that joins a network's bridge to the other nodes.
 pub(super) fn carrier_name(network: Id) -> String {
-    format!("hsc{:012x}", bits(network))
+    format!("hsc{:012x}", network.link_bits())
 }
 
 pub fn tap_name(nic: Id) -> String {
-    format!("hst{:012x}", bits(nic))
+    format!("hst{:012x}", nic.link_bits())
 }
 
 /// A bridge whose address is not set takes that of a port, and changes it as VMs come and go.
@@ -31,7 +22,7 @@ pub(super) fn bridge_mac(network: Id, host: &str) -> MacAddr {
 
 /// A host's own bridge takes the lowest address among its ports, so a tap's is as high as can be.
 pub(super) fn tap_mac(nic: Id) -> MacAddr {
-    MacAddr::with_prefix(0xfe, bits(nic))
+    MacAddr::with_prefix(0xfe, nic.link_bits())
 }
 
 #[cfg(test)]

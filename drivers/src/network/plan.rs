@@ -10,8 +10,7 @@ use hostler_model::node::Mtus;
 use hostler_model::value::{Id, MacAddr};
 use ipnet::IpNet;
 
-use super::link::{Link, Links, MARK};
-use super::link::{MULTIQUEUE_TAP, TAP};
+use super::link::{Link, Links, MARK, MULTIQUEUE_TAP, TAP};
 use super::names::{bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
 use super::trunk::Trunk;
 use super::{Hold, Settings, Wiring};

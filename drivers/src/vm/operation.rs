@@ -22,6 +22,7 @@ pub enum Operation {
     /// Presses the ACPI power button.
     PressPower,
     Destroy,
+    Pause,
     Resume,
     /// Resumes it, and then takes its hold off.
     Release,
@@ -93,6 +94,7 @@ impl Libvirt {
                 ("stop it", handle.destroy().map(|()| panics::count(id, mark)))
             }
             Operation::Destroy => ("stop it", handle.destroy()),
+            Operation::Pause => ("pause it", handle.suspend().map(drop)),
             Operation::Resume => ("resume it", handle.resume().map(drop)),
             Operation::Release => ("resume it", release(&handle, &domain)),
             Operation::Recover { shared } => ("resume it", recover(&handle, shared)),

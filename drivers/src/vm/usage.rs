@@ -8,7 +8,7 @@ use procfs::process::Process;
 use super::names;
 
 /// All but `cpu_ms` are in bytes. `received` and `sent` are as the guest sees them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Consumption {
     pub cpu_ms: u64,
     pub resident: u64,

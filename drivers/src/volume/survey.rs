@@ -27,6 +27,7 @@ pub enum Survey {
         room: ByteSize,
         /// It has so little room left that guests could soon fill it.
         is_nearly_full: bool,
+        space: hostler_model::node::Space,
     },
 }
 

@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::{Field, Origin, Table};
+use super::{Field, Origin, Shape, Table};
 use crate::document::{self, Entry, Node, Value};
 use crate::limits;
-use crate::problem::{Invalid, Position, Problem, nearest, quote, suggest};
+use crate::problem::{Invalid, KeyFault, Position, Problem, nearest, quote, suggest};
 use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, plain, tidy};
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
@@ -168,6 +168,7 @@ fn field_named(tables: &[Table], key: &str) -> Option<&'static Field> {
 pub struct Fields<'a> {
     pub at: Position,
     what: &'a str,
+    tables: Vec<Table>,
     found: Vec<(&'static str, &'a Entry)>,
 }
 
@@ -195,7 +196,7 @@ impl<'a> Fields<'a> {
             found.push((field.name, entry));
         }
         found.retain(|(_, entry)| !matches!(entry.value.value, Value::Null(_)));
-        Ok(Self { at, what, found })
+        Ok(Self { at, what, tables: tables.to_vec(), found })
     }
 
     /// A key with no value counts as left out.
@@ -204,8 +205,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn need(&self, name: &str) -> Result<&'a Node> {
-        self.get(name)
-            .ok_or_else(|| Problem::at(self.at, format!("this {} has no `{name}`; add it", self.what)))
+        self.get(name).ok_or_else(|| Problem {
+            key: field_named(self.tables.as_slice(), name).map(|field| KeyFault::Missing(field.name)),
+            ..Problem::at(self.at, format!("this {} has no `{name}`; add it", self.what))
+        })
     }
 
     pub fn read<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
@@ -237,12 +240,30 @@ fn unknown(entry: &Entry, what: &str, tables: &[Table]) -> Problem {
     let fields = || tables.iter().copied().flatten();
     let names: Vec<_> = fields().map(|field| field.name).collect();
     let long_names = fields().flat_map(|field| field.synonyms).copied().filter(|name| is_offered(name));
-    let message =
-        match nearest(key, long_names.chain(names.iter().copied())).or_else(|| better_word(key, &names)) {
-            Some(name) => format!("unknown field {}; did you mean `{name}`?", quote(key)),
-            None => format!("unknown field {} in this {what}; {}", quote(key), suggest(key, &names)),
-        };
-    Problem::at(entry.at, message)
+    if let Some(home) = home_of(key, tables) {
+        let message = format!("unknown field {} in this {what}; it belongs under `{home}`", quote(key));
+        return Problem { key: Some(KeyFault::Unknown(None)), ..Problem::at(entry.at, message) };
+    }
+    let meant = nearest(key, long_names.chain(names.iter().copied())).or_else(|| better_word(key, &names));
+    let message = match meant {
+        Some(name) => format!("unknown field {}; did you mean `{name}`?", quote(key)),
+        None => format!("unknown field {} in this {what}; {}", quote(key), suggest(key, &names)),
+    };
+    Problem { key: Some(KeyFault::Unknown(meant)), ..Problem::at(entry.at, message) }
+}
+
+/// The field of `tables` whose own map takes `key`.
+fn home_of(key: &str, tables: &[Table]) -> Option<&'static str> {
+    fn takes(shape: &Shape, key: &str) -> bool {
+        match shape {
+            Shape::Map(tables) => field_named(tables, key).is_some(),
+            Shape::Annotations => field_named(&[crate::placement::ANNOTATIONS], key).is_some(),
+            Shape::List(item) => takes(item, key),
+            Shape::Either(shapes) => shapes.iter().any(|shape| takes(shape, key)),
+            _ => false,
+        }
+    }
+    tables.iter().copied().flatten().find(|field| takes(&field.shape, key)).map(|field| field.name)
 }
 
 /// Of the synonyms, the long form's and Kubernetes' are worth suggesting. The rest are misspellings.

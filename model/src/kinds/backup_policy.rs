@@ -16,6 +16,9 @@ use crate::value::{Id, Reference, Secret, fold};
 pub struct BackupPolicy<R = Id> {
     pub repository: R,
     pub selector: Selector,
+    /// It selects among the VMs of every project, and not only those of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_projects: bool,
     pub schedule: Schedule,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Zone>,
@@ -44,7 +47,13 @@ pub struct Keep {
 
 pub(crate) const KEYS: Table = keys_of!(BackupPolicy {
     repository: [field("repository", Text, "Where the backups go.").required()],
-    selector: [field("selector", Any, "The labels of the VMs to back up. `{}` is every VM.").required()],
+    selector: [field("selector", Any, "The labels of the VMs to back up. `{}` is every VM of its project.")
+        .required()],
+    all_projects: [field(
+        "all_projects",
+        crate::fields::Shape::Flag,
+        "Selects among the VMs of every project."
+    )],
     schedule: [field("schedule", Text, "When to run, as in a crontab.").required()],
     timezone: [field("timezone", Text, "Such as `Europe/Berlin`. The default is UTC.")],
     keep: [field("keep", Map(&[KEEP_KEYS]), "Which backups of each VM stay. Without it, all do.")],
@@ -70,6 +79,7 @@ impl BackupPolicy<Reference> {
         Ok(Self {
             repository: fields.need("repository")?.parse()?,
             selector: selector(fields.need("selector")?)?,
+            all_projects: fields.read("all_projects", Node::flag)?.unwrap_or_default(),
             schedule: fields.need("schedule")?.parse()?,
             timezone: fields.read("timezone", Node::parse)?,
             keep: fields.read("keep", Keep::read)?,
@@ -84,10 +94,12 @@ impl<R> BackupPolicy<R> {
     where
         R: Written,
     {
-        let Self { repository, selector, schedule, timezone, keep, verify, cluster_password } = self;
+        let Self { repository, selector, all_projects, schedule, timezone, keep, verify, cluster_password } =
+            self;
         object
             .with("repository", repository)
             .even_if_empty("selector", &json!(selector))
+            .with("all_projects", &all_projects.then_some(true))
             .with("schedule", schedule)
             .with("timezone", timezone)
             .with("keep", &keep.map(Keep::written))
@@ -99,6 +111,7 @@ impl<R> BackupPolicy<R> {
         BackupPolicy {
             repository,
             selector: self.selector.clone(),
+            all_projects: self.all_projects,
             schedule: self.schedule.clone(),
             timezone: self.timezone.clone(),
             keep: self.keep,

@@ -7,6 +7,7 @@
 pub mod backup_policy;
 pub mod network;
 pub mod nic;
+pub mod project;
 pub mod repository;
 pub mod share;
 pub mod vm;
@@ -20,6 +21,7 @@ use serde_json::{Map, Value};
 pub use backup_policy::{BackupPolicy, Keep};
 pub use network::{AddressRange, Dhcp, Network, Segment, Subnet};
 pub use nic::{Nic, NicStatus};
+pub use project::Project;
 pub use repository::{Bucket, Place, Repository};
 pub use share::{Share, ShareSource};
 pub use vm::{CloudInit, Firmware, Hardware, HostPort, PortForward, Power, Protocol, Vm};
@@ -31,8 +33,9 @@ use crate::fields::{Object, Secrets, Table, Written, field};
 use crate::value::{Id, Reference, keyword};
 
 keyword! {
-    /// The family of a resource. Names are unique within a kind. What others depend on sorts first.
+    /// The family of a resource. Names are unique within a kind and a project. What others depend on sorts first.
     Kind, "kind" {
+        Project = "project" | "projects",
         Share = "share" | "shares",
         Repository = "repository" | "repositories" | "repo" | "repos",
         BackupPolicy = "backup_policy" | "backup_policies",
@@ -57,6 +60,7 @@ keyword! {
         Share = "share",
         Repository = "repository",
         BackupPolicy = "backup_policy",
+        Project = "project",
     }
 }
 
@@ -70,6 +74,7 @@ impl Type {
             Self::Share => Kind::Share,
             Self::Repository => Kind::Repository,
             Self::BackupPolicy => Kind::BackupPolicy,
+            Self::Project => Kind::Project,
         }
     }
 }
@@ -77,7 +82,7 @@ impl Type {
 /// What every resource has, inline ones included.
 pub(crate) const IDENTITY: Table = &[
     field("id", Text, "A UUID. One is minted when it is left out."),
-    field("name", Text, "Unique among resources of its kind."),
+    field("name", Text, "Unique among the resources of its kind in its project."),
     field("labels", Labels, "Keys and values of your choice."),
     field(
         "renamed_from",
@@ -87,8 +92,17 @@ pub(crate) const IDENTITY: Table = &[
 ];
 
 impl Kind {
+    /// Whether it belongs to the cluster, and to no project.
+    pub fn is_of_cluster(self) -> bool {
+        match self {
+            Self::Project | Self::Share | Self::Repository => true,
+            Self::BackupPolicy | Self::Network | Self::Volume | Self::Nic | Self::Vm => false,
+        }
+    }
+
     pub fn plural(self) -> &'static str {
         match self {
+            Self::Project => "projects",
             Self::Share => "shares",
             Self::Repository => "repositories",
             Self::BackupPolicy => "backup_policies",
@@ -105,7 +119,9 @@ impl Kind {
             Self::Vm => Power::WORDS,
             Self::Volume => &["allocated"],
             Self::Nic => NicStatus::WORDS,
-            Self::Network | Self::Share | Self::Repository | Self::BackupPolicy => &["applied"],
+            Self::Network | Self::Share | Self::Repository | Self::BackupPolicy | Self::Project => {
+                &["applied"]
+            }
         }
     }
 }
@@ -121,6 +137,7 @@ pub enum Spec<R = Id, S = R> {
     Share(Share),
     Repository(Box<Repository>),
     BackupPolicy(Box<BackupPolicy<R>>),
+    Project(Box<Project>),
 }
 
 /// A spec as a request states it. A volume need not name its share while the cluster has only one.
@@ -136,6 +153,7 @@ pub enum SpecRef<'a, R = Id, S = R> {
     Share(&'a Share),
     Repository(&'a Repository),
     BackupPolicy(&'a BackupPolicy<R>),
+    Project(&'a Project),
 }
 
 /// One resource's use of another.
@@ -160,6 +178,7 @@ impl<R, S> Spec<R, S> {
             Self::Share(share) => SpecRef::Share(share),
             Self::Repository(repository) => SpecRef::Repository(repository),
             Self::BackupPolicy(policy) => SpecRef::BackupPolicy(policy),
+            Self::Project(project) => SpecRef::Project(project),
         }
     }
 }
@@ -174,6 +193,7 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Share(_) => Type::Share,
             Self::Repository(_) => Type::Repository,
             Self::BackupPolicy(_) => Type::BackupPolicy,
+            Self::Project(_) => Type::Project,
         }
     }
 
@@ -192,6 +212,7 @@ impl<R, S> SpecRef<'_, R, S> {
             }
             Self::Network(network) => Spec::Network(Network::clone(network)),
             Self::Share(share) => Spec::Share(Share::clone(share)),
+            Self::Project(project) => Spec::Project(Box::new(Project::clone(project))),
             Self::Repository(repository) => Spec::Repository(Box::new(Repository::clone(repository))),
             Self::BackupPolicy(policy) => {
                 let used = Use {
@@ -219,6 +240,7 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Share(share) => share.write(object),
             Self::Repository(repository) => repository.write(object),
             Self::BackupPolicy(policy) => policy.write(object),
+            Self::Project(project) => project.write(object),
         };
         object.entries
     }
@@ -232,7 +254,7 @@ impl<'a> SpecRef<'a> {
             Self::Volume(volume) => (volume.location.as_slice(), &[]),
             Self::Nic(nic) => (std::slice::from_ref(&nic.network), &[]),
             Self::BackupPolicy(policy) => (std::slice::from_ref(&policy.repository), &[]),
-            Self::Network(_) | Self::Share(_) | Self::Repository(_) => (&[], &[]),
+            Self::Network(_) | Self::Share(_) | Self::Repository(_) | Self::Project(_) => (&[], &[]),
         };
         first.iter().chain(second).copied()
     }
@@ -244,6 +266,7 @@ impl<'a> SpecRef<'a> {
             (Self::Volume(old), Self::Volume(new)) => old.check_edit(new, title),
             (Self::Nic(_), Self::Nic(_))
             | (Self::Repository(_), Self::Repository(_))
+            | (Self::Project(_), Self::Project(_))
             | (Self::BackupPolicy(_), Self::BackupPolicy(_)) => Ok(()),
             (Self::Network(old), Self::Network(new)) => old.check_edit(new, title),
             (Self::Share(old), Self::Share(new)) => old.check_edit(new, title),
@@ -254,7 +277,8 @@ impl<'a> SpecRef<'a> {
                 | Self::Network(_)
                 | Self::Share(_)
                 | Self::Repository(_)
-                | Self::BackupPolicy(_),
+                | Self::BackupPolicy(_)
+                | Self::Project(_),
                 _,
             ) => Err(("type", format!("{title} cannot become a {}", new.r#type().kind()))),
         }
@@ -270,7 +294,8 @@ impl<'a> SpecRef<'a> {
             | Self::Vm(_)
             | Self::Volume(_)
             | Self::Nic(_)
-            | Self::Network(_) => None,
+            | Self::Network(_)
+            | Self::Project(_) => None,
         }
     }
 
@@ -282,6 +307,7 @@ impl<'a> SpecRef<'a> {
             Self::Nic(nic) => nic.capabilities(),
             Self::Network(network) => network.capabilities(),
             Self::Share(share) => share.capabilities(),
+            Self::Project(_) => Capabilities::NONE,
             Self::Repository(_) | Self::BackupPolicy(_) => Capability::Backups.into(),
         }
     }

@@ -136,6 +136,13 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// Whether it names one of the taints that a silent or a sick node has by itself.
+    pub fn is_about_a_failed_node(&self) -> bool {
+        let meant =
+            ALIASES.iter().find(|(alias, _)| *alias == self.key).map_or(self.key.as_str(), |(_, key)| key);
+        [UNREACHABLE_TAINT, NOT_READY_TAINT].contains(&meant)
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.effect.is_none_or(|effect| effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key || ALIASES.contains(&(&self.key, &taint.key)))

@@ -12,12 +12,13 @@ pub(super) fn request(request: &Request) -> Value {
         .with("id", id)
         .with("id_is_default", &id_is_default.then_some(true))
         .with("annotations", annotations);
-    let spec = resources.iter().map(resource).chain(nodes.iter().map(node)).collect();
+    let spec =
+        resources.iter().map(|own| resource(own, Secrets::Shown)).chain(nodes.iter().map(node)).collect();
     object.entries.insert("spec".to_owned(), spec);
     object.into()
 }
 
-fn node(node: &StatedNode) -> Value {
+pub(super) fn node(node: &StatedNode) -> Value {
     let StatedNode { id, name, labels, taints, unschedulable, arch, capacity } = node;
     Object::new(Secrets::Shown)
         .with("type", &StatedNode::TYPE)
@@ -31,7 +32,7 @@ fn node(node: &StatedNode) -> Value {
         .into()
 }
 
-pub(super) fn resource(resource: &Resource) -> Value {
+pub(super) fn resource(resource: &Resource, secrets: Secrets) -> Value {
     let Resource { id, name, renamed_from, r#type, type_is_default, labels, spec, attachments } = resource;
     let mut object = Object::new(Secrets::Shown)
         .with("type", &if *type_is_default { Kind::Volume.as_str() } else { r#type.as_str() })
@@ -41,7 +42,7 @@ pub(super) fn resource(resource: &Resource) -> Value {
         .with("labels", labels);
     match spec {
         Some(spec) => {
-            object.entries.extend(spec.as_ref().write(Secrets::Shown));
+            object.entries.extend(spec.as_ref().write(secrets));
             if matches!(spec, Spec::Vm(vm) if !vm.states_status()) {
                 object.entries.shift_remove("status");
             }

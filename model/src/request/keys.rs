@@ -2,7 +2,7 @@
 
 use crate::fields::Shape::{self, Annotations, Either, Flag, Integer, Labels, List, Map, Size, Text, Word};
 use crate::fields::{Table, field};
-use crate::kinds::{IDENTITY, Type, backup_policy, network, nic, repository, share, vm, volume};
+use crate::kinds::{IDENTITY, Type, backup_policy, network, nic, project, repository, share, vm, volume};
 use crate::value::{Arch, Effect};
 
 pub(super) const REQUEST: Table = &[
@@ -79,5 +79,6 @@ pub(super) fn of(r#type: Type) -> &'static [Table] {
         Type::Share => &[LISTED, IDENTITY, share::KEYS],
         Type::Repository => &[LISTED, IDENTITY, repository::KEYS],
         Type::BackupPolicy => &[LISTED, IDENTITY, backup_policy::KEYS],
+        Type::Project => &[LISTED, IDENTITY, project::KEYS, project::GRANT_KEYS],
     }
 }

@@ -5,18 +5,20 @@
 
 mod canonical;
 mod check;
+mod export;
 mod keys;
+mod mend;
 mod read;
 mod resolve;
 mod schema;
 mod warnings;
 
 pub use check::Outside;
+pub use export::export;
 pub use schema::{body_schema, schema};
 
 use crate::fields::Origin;
-use crate::kinds::{Download, Image, Spec};
-use crate::kinds::{Kind, StatedSpec, Type};
+use crate::kinds::{Download, Image, Kind, Spec, StatedSpec, Type};
 use crate::node::StatedCapacity;
 use crate::params::{Given, Settings};
 use crate::placement::Annotations;
@@ -34,6 +36,13 @@ pub struct Request {
     pub resources: Vec<Resource>,
     /// Sorted by name.
     pub nodes: Vec<StatedNode>,
+}
+
+impl Request {
+    /// Whether it lists anything that belongs to the cluster, and to no project.
+    pub fn states_part_of_cluster(&self) -> bool {
+        !self.nodes.is_empty() || self.resources.iter().any(|resource| resource.kind().is_of_cluster())
+    }
 }
 
 /// What a request says of a node. It has an id, a name or both.
@@ -175,6 +184,13 @@ impl RequestFile {
         }
     }
 
+    /// The names of the parameters that a file declares. A file that cannot be read has none.
+    pub fn parameters_of(bytes: &[u8]) -> Vec<String> {
+        let declared =
+            document::parse(bytes).and_then(|(documents, _)| resolve::take_declarations(&documents));
+        declared.map(|(declared, _)| declared.names().map(str::to_owned).collect()).unwrap_or_default()
+    }
+
     fn read(documents: &[document::Node], size: usize) -> Result<Self, Vec<Problem>> {
         let mut reader = read::Reader::default();
         let mut drafts = reader.file(documents);
@@ -184,9 +200,10 @@ impl RequestFile {
             outside = check::file(&mut drafts, &mut problems);
         }
         if !problems.is_empty() {
+            add_hidden_problems(documents, &mut problems);
             problems.sort_by_key(|problem| problem.at);
             // The VMs that one `count` makes share their faults.
-            problems.dedup_by_key(|problem| problem.at);
+            problems.dedup_by(|later, first| later.at == first.at && later.key == first.key);
             problems.truncate(limits::PROBLEMS);
             return Err(problems);
         }
@@ -203,12 +220,7 @@ impl RequestFile {
 
     /// The expanded requests, with every type in full: one as an object, several as an array.
     pub fn expanded(&self) -> serde_json::Value {
-        let mut requests = self.requests.clone();
-        requests
-            .iter_mut()
-            .flat_map(|request| &mut request.resources)
-            .for_each(|own| own.type_is_default = false);
-        expand(&requests)
+        expanded(self.requests.clone())
     }
 
     /// The body of a call. Parsing it gives the same requests.
@@ -222,6 +234,32 @@ impl RequestFile {
             Some(self.origins.get(place.request)?.get(place.resource)?.position_of(&place.field))
         });
     }
+}
+
+/// Reads the file again without its known faults, until it has no others.
+fn add_hidden_problems(documents: &[document::Node], problems: &mut Vec<Problem>) {
+    let mut mender = mend::Mender::default();
+    let mut copy = mender.mend(documents, problems);
+    for _ in 0..limits::PROBLEMS {
+        let Some(documents) = copy.filter(|_| problems.len() < limits::PROBLEMS) else { return };
+        let mut reader = read::Reader::default();
+        let mut drafts = reader.file(&documents);
+        let mut found = reader.problems;
+        if found.is_empty() && !mender.has_lost_relations {
+            check::file(&mut drafts, &mut found);
+        }
+        problems.extend(found.iter().filter(|problem| !mender.is_own_doing(problem)).cloned());
+        copy = mender.mend(&documents, &found);
+    }
+}
+
+/// The requests with every type in full: one as an object, several as an array.
+pub fn expanded(mut requests: Vec<Request>) -> serde_json::Value {
+    requests
+        .iter_mut()
+        .flat_map(|request| &mut request.resources)
+        .for_each(|own| own.type_is_default = false);
+    expand(&requests)
 }
 
 fn expand(requests: &[Request]) -> serde_json::Value {

@@ -73,6 +73,11 @@ impl Name {
         &self.0
     }
 
+    /// For a name that is written in the source, and so needs no check.
+    pub fn known(name: &'static str) -> Self {
+        Self(name.into())
+    }
+
     /// The name nearest to one from another hypervisor, which may hold spaces and more.
     pub fn like(text: &str) -> Option<Self> {
         let words =

@@ -1,20 +1,26 @@
 //! The small types that strings become at the edge, so that the inside cannot hold a bad value.
 
 mod arch;
+mod digest;
 mod identity;
 mod keyword;
 mod label;
 mod mac;
+mod port_range;
+mod project;
 mod secret;
 mod size;
 mod vlan_set;
 
 pub use arch::Arch;
+pub use digest::digest;
 pub use identity::{Creation, Id, Name, Reference};
 pub use keyword::fold;
 pub(crate) use keyword::{keyword, plain, tidy};
 pub use label::{Effect, Labels, Taint, check_label_key, check_label_value, parse_label};
 pub use mac::MacAddr;
+pub use port_range::PortRange;
+pub use project::ProjectName;
 pub use secret::Secret;
 pub use size::ByteSize;
 pub use vlan_set::VlanSet;

@@ -18,6 +18,19 @@ impl VlanSet {
         Self(vec![Self::IDS])
     }
 
+    /// The ids that any of the sets has, in order.
+    pub fn union(sets: &[Self]) -> Self {
+        let mut ranges: Vec<_> = sets.iter().flat_map(|set| &set.0).collect();
+        ranges.sort_by_key(|range| range.start());
+        let mut next = 0;
+        let unseen = |range: &RangeInclusive<u16>| {
+            let first = next.max(*range.start());
+            next = next.max(range.end() + 1);
+            first..=*range.end()
+        };
+        ranges.into_iter().flat_map(unseen).collect()
+    }
+
     pub fn contains(&self, id: u16) -> bool {
         self.0.iter().any(|range| range.contains(&id))
     }

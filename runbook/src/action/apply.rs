@@ -20,7 +20,7 @@ use hostler_client::error::FileProblems;
 use hostler_client::request_file::{Input, read_bounded};
 use hostler_client::workflows::changes;
 use hostler_client::workflows::inventory::Inventory;
-use hostler_client::{ClientError, Frontend, mask, parse_duration, paths};
+use hostler_client::{ClientError, Frontend, mask, parse_duration};
 
 pub const FIELDS: Table = &[
     Field::named("file"),
@@ -66,7 +66,7 @@ fn fields_of(kind: Kind) -> Vec<&'static str> {
         Kind::Nic => &["node", "vm", "network", "addresses", "hw_addr"],
         Kind::Network => &["segment", "subnets", "mtu", "nics"],
         Kind::Share => &["source", "nodes"],
-        Kind::Repository | Kind::BackupPolicy => &[],
+        Kind::Repository | Kind::BackupPolicy | Kind::Project => &[],
     };
     [
         own,
@@ -229,7 +229,7 @@ impl Ready {
 
     pub async fn act(&self, frontend: &dyn Frontend) -> anyhow::Result<Value> {
         let input = Input::read(&self.path, &self.settings, frontend)?;
-        let client = paths::client()?;
+        let client = hostler_client::connect()?;
         let outcome = match client.apply(&input.file.to_json(), &self.options).await {
             Err(ClientError::Refused(refusal)) if refusal.code == ErrorCode::NeedsConsent => {
                 let volumes = refusal.erasure.map(|erasure| erasure.volumes).unwrap_or_default();

@@ -174,6 +174,8 @@ impl Ready {
         let (name, arguments) =
             self.command.split_first().ok_or_else(|| TryFailure::clear("there is no program"))?;
         let mut command = Command::new(if name.contains('/') { self.folder.join(name) } else { name.into() });
+        // A `hostler` that the program runs is about the same cluster and project as the runbook.
+        command.envs(hostler_client::Choice::current().variables());
         command.args(arguments).envs(self.env.iter().cloned()).current_dir(&self.folder).kill_on_drop(true);
         command
             .stdin(if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() })

@@ -4,7 +4,7 @@ use hostler_model::assigned::{self, Assignment, Duty, Goal};
 use hostler_model::fields::Secrets;
 use hostler_model::jobs::{self, JobRepository, Stamp, VmBackup, Work};
 use hostler_model::kinds::{BackupImage, Image, Kind};
-use hostler_model::value::{Id, Name, Reference, Secret};
+use hostler_model::value::{Id, ProjectName, Reference, Secret};
 use serde_json::{Map, Value, json};
 
 use super::assigned_volume;
@@ -33,22 +33,31 @@ fn restore_of(records: &Records, volume: &assigned::Volume) -> Option<jobs::Job>
         return None;
     };
     let BackupImage { repository, backup, volume: name } = &**image;
-    let repository = records.find(Kind::Repository, &Reference::from(repository.clone()))?;
+    let project = records.resource(volume.id)?.project();
+    let repository =
+        records.find(ProjectName::DEFAULT, Kind::Repository, &Reference::from(repository.clone()))?;
     // An edit of the volume or of the repository makes it another job, which is tried at once.
     let edited = records.resource(volume.id)?.changed.max(repository.changed);
     Some(jobs::Job {
         id: Id::from_random(u128::from(volume.creation.0) << 64 | u128::from(edited)),
         repository: job_repository(repository)?,
         bandwidth: None,
-        work: Work::Restore { backup: backup.clone(), disks: vec![(name.clone(), volume.clone())] },
+        work: Work::Restore {
+            backup: backup.clone(),
+            project: project.clone(),
+            disks: vec![(name.clone(), volume.clone())],
+        },
     })
 }
 
 fn assigned_job(records: &Records, job: &Job) -> Option<jobs::Job> {
     let policy = job.policy.and_then(|id| records.resource(id));
     let cluster = records.settings().id;
+    let project = records.project_of_job(job).cloned().unwrap_or_default();
     let stamp = Stamp {
         cluster,
+        project: project.clone(),
+        project_of_policy: policy.map(|policy| policy.project().clone()).unwrap_or_default(),
         policy: policy.map(|policy| policy.name.clone()),
         assigned_at: job.assigned_at,
         number: job.number,
@@ -72,14 +81,15 @@ fn assigned_job(records: &Records, job: &Job) -> Option<jobs::Job> {
                 .disks
                 .iter()
                 .filter_map(|disk| Some((disk.name.clone(), assigned_volume(&disk.volume)?)));
-            Work::Restore { backup: replacement.backup.clone(), disks: disks.collect() }
+            Work::Restore { backup: replacement.backup.clone(), project, disks: disks.collect() }
         }
         JobWork::Verify(choice) => Work::Verify { choice: choice.clone() },
-        JobWork::Delete { backup } => Work::Delete { backup: backup.clone() },
+        JobWork::Delete { backup, .. } => Work::Delete { backup: backup.clone() },
         JobWork::Retain => {
             let (spec, _) = policy?.policy()?;
             Work::Retain {
                 cluster,
+                project: stamp.project_of_policy,
                 policy: stamp.policy?,
                 keep: spec.keep?,
                 timezone: spec.timezone.clone(),
@@ -119,11 +129,11 @@ fn request_of(records: &Records, vm: &Resource) -> Value {
         networks.chain(records.members(vm)).map(|resource| stated(records, resource)).collect();
     let annotations =
         records.request(&vm.owner).map(|request| request.annotations.rules()).unwrap_or_default();
-    json!({"id": vm.owner, "annotations": annotations, "spec": spec})
+    json!({"id": vm.owner.name, "annotations": annotations, "spec": spec})
 }
 
 fn stated(records: &Records, resource: &Resource) -> Map<String, Value> {
-    let name_of = |id: Id| records.resource(id).map_or_else(|| Name::from(id), |other| other.name.clone());
+    let name_of = |id| records.reference_in(resource.project(), id);
     let mut stated = Map::new();
     stated.insert("type".to_owned(), json!(resource.spec().r#type()));
     stated.insert("id".to_owned(), json!(resource.id));

@@ -103,7 +103,7 @@ fn assigned_trash(trashed: &Trashed) -> Option<assigned::Trashed> {
 
 fn origin(resource: &Resource) -> Origin {
     Origin {
-        request: resource.owner.clone(),
+        request: resource.owner.name.clone(),
         name: resource.nic().map(|_| resource.name.clone()),
         labels: resource.labels.clone(),
         protect: resource.volume().is_some_and(|volume| volume.protect),
@@ -143,6 +143,7 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
         tolerated_seconds: own_failover(records, resource).ok(),
         generation: state.generation,
         boot: state.boot,
+        pause: state.pause,
         hardware: Hardware { cpu_model: Some(cpu_model.to_owned()), ..hardware.clone() },
         machine: state.machine.clone().unwrap_or_else(|| "q35".to_owned()),
         hardware_version: state.version,

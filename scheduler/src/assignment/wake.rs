@@ -113,7 +113,7 @@ impl Affected {
                     }
                 }
                 // A policy's jobs are taken back when it is edited.
-                SpecRef::Vm(_) | SpecRef::Volume(_) | SpecRef::BackupPolicy(_) => {}
+                SpecRef::Vm(_) | SpecRef::Volume(_) | SpecRef::BackupPolicy(_) | SpecRef::Project(_) => {}
             }
         }
     }

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
     ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewAdoption,
-    NewClone, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Undeletion, VolumeMove,
+    NewApiToken, NewClone, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Target, Undeletion,
+    VolumeMove,
 };
 use hostler_model::adoption::Survey;
+use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
+use serde_json::{Map, Value};
 
 use crate::commands::Credential;
 use crate::config::Config;
@@ -35,6 +38,12 @@ pub enum Command<'a> {
         requests: &'a [Request],
         options: &'a ApplyOptions,
     },
+    /// `patch` is a JSON merge patch of the resource's labels and spec.
+    Edit {
+        kind: Kind,
+        name: &'a Reference,
+        patch: &'a Map<String, Value>,
+    },
     Delete(&'a Deletion),
     Undelete(&'a Undeletion),
     /// Begins to erase what has had its time in the trash.
@@ -55,6 +64,13 @@ pub enum Command<'a> {
     CreateUser(&'a User),
     RevokeUser(&'a Name),
     ConfirmUser(&'a Name),
+    CreateApiToken {
+        credential: &'a Credential,
+        options: &'a NewApiToken,
+    },
+    RevokeApiToken {
+        id: &'a str,
+    },
     /// Records the one host that may speak for a node.
     SetHost {
         node: Id,
@@ -141,6 +157,7 @@ impl Command<'_> {
         matches!(
             self,
             Self::Apply { .. }
+                | Self::Edit { .. }
                 | Self::Clone { .. }
                 | Self::Adopt { .. }
                 | Self::Jobs(JobCommand::Restore { .. })
@@ -152,6 +169,7 @@ impl Command<'_> {
         matches!(
             self,
             Self::Apply { .. }
+                | Self::Edit { .. }
                 | Self::Delete(_)
                 | Self::Undelete(_)
                 | Self::Jobs(JobCommand::Restore { .. })
@@ -168,6 +186,23 @@ impl Command<'_> {
         )
     }
 
+    /// Whether it would look up a node, a share, a repository or a project in order to change it.
+    pub(super) fn is_aimed_at_cluster(&self) -> bool {
+        let is_of_cluster = |target: &Target| match target {
+            Target::Resource { kind, .. } => kind.is_of_cluster(),
+            Target::Listed { resources, nodes, .. } => {
+                !nodes.is_empty() || resources.iter().any(|(kind, _)| kind.is_of_cluster())
+            }
+            Target::Request { .. } | Target::Trash { .. } => false,
+        };
+        match self {
+            Self::Apply { requests, .. } => requests.iter().any(Request::states_part_of_cluster),
+            Self::Edit { kind, .. } => kind.is_of_cluster(),
+            Self::Delete(deletion) => deletion.targets.iter().any(is_of_cluster),
+            _ => false,
+        }
+    }
+
     /// Whether it needs no knowledge of what the nodes hold.
     pub(super) fn suits_a_restore(&self) -> bool {
         matches!(
@@ -176,6 +211,8 @@ impl Command<'_> {
                 | Self::CreateUser(_)
                 | Self::RevokeUser(_)
                 | Self::ConfirmUser(_)
+                | Self::CreateApiToken { .. }
+                | Self::RevokeApiToken { .. }
                 | Self::Silent { .. }
                 | Self::Readmit { .. }
                 | Self::Settle(_)

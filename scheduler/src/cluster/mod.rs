@@ -17,7 +17,7 @@ use std::ops::Deref;
 use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions};
 use hostler_model::assigned::Assignment;
 use hostler_model::request::Request;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, ProjectName};
 
 pub use command::Command;
 
@@ -68,22 +68,31 @@ impl Cluster {
     /// Carries out a command whole, or refuses it and changes nothing. [`Self::follow_up`] has to follow before the
     /// batch is stored.
     pub fn execute(&mut self, command: Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
-        self.execute_checked(command, None, context)
+        self.execute_checked(command, ProjectName::DEFAULT, None, context)
     }
 
-    /// As [`Self::execute`], but it also refuses a command that writes what the caller may not.
+    /// As [`Self::execute`], but in the caller's project. It also refuses a command that writes what the caller may not.
     pub fn execute_as(
         &mut self,
         caller: &Caller,
         command: Command<'_>,
         context: &mut Context<'_>,
     ) -> Result<Outcome, ApiError> {
-        self.execute_checked(command, Some(caller).filter(|caller| !caller.is_admin()), context)
+        if command.is_aimed_at_cluster() {
+            authorize(caller, Attempt::ReachCluster)?;
+        }
+        self.execute_checked(
+            command,
+            &caller.project,
+            Some(caller).filter(|caller| !caller.is_admin()),
+            context,
+        )
     }
 
     fn execute_checked(
         &mut self,
         command: Command<'_>,
+        project: &ProjectName,
         caller: Option<&Caller>,
         context: &mut Context<'_>,
     ) -> Result<Outcome, ApiError> {
@@ -99,7 +108,15 @@ impl Cluster {
         let mark = checkpoint.mark;
         let backlog = command.applies().then(|| self.backlog.clone());
 
-        let outcome = self.dispatch(&command, context);
+        let charged = self.records.charged(project);
+        let outcome = match self.dispatch(&command, project, context) {
+            Err(error) if error.code != ErrorCode::NeedsConsent => Err(error),
+            // Nobody is asked to agree to an erasure that would then be refused.
+            outcome if command.edits_resources() => commands::check_quota(&self.records, project, charged)
+                .map_err(|why| ApiError::new(ErrorCode::Refused, why))
+                .and(outcome),
+            outcome => outcome,
+        };
         let heard = match command {
             Command::Adopt { .. } => restore::check_heard(&self.records, mark),
             _ if command.edits_resources() => restore::check_heard(&self.records, mark)
@@ -122,7 +139,7 @@ impl Cluster {
         self.records.finish_change(mark);
         if let Command::Apply { requests, .. } = command {
             return outcome.map(|outcome| Outcome {
-                waiting: why_waiting(&self.records, requests, "is waiting"),
+                waiting: why_waiting(&self.records, project, requests, "is waiting"),
                 ..outcome
             });
         }
@@ -139,40 +156,54 @@ impl Cluster {
         refusals.min_by(|a, b| a.detail.cmp(&b.detail)).map_or(Ok(()), Err)
     }
 
-    fn dispatch(&mut self, command: &Command<'_>, context: &mut Context<'_>) -> Result<Outcome, ApiError> {
+    fn dispatch(
+        &mut self,
+        command: &Command<'_>,
+        project: &ProjectName,
+        context: &mut Context<'_>,
+    ) -> Result<Outcome, ApiError> {
         let records = &mut self.records;
         match *command {
             Command::Apply { requests, options } => {
                 let (outcome, erasure) =
-                    commands::apply(&mut self.placer(), requests, options.prune, context)?;
+                    commands::apply(&mut self.placer(), project, requests, options.prune, context)?;
                 return erasure.check_consent(options.erase.as_deref()).map(|()| outcome);
             }
-            Command::Clone { vm, order } => return commands::clone(&mut self.placer(), vm, order, context),
+            Command::Edit { kind, name, patch } => {
+                return commands::edit(&mut self.placer(), project, (kind, name), patch, context);
+            }
+            Command::Clone { vm, order } => {
+                return commands::clone(&mut self.placer(), project, vm, order, context);
+            }
             Command::Adopt { order, survey: Some(survey) } => {
-                return commands::adopt(&mut self.placer(), order, survey, context);
+                return commands::adopt(&mut self.placer(), project, order, survey, context);
             }
             Command::Adopt { order, survey: None } => return commands::rejoin_adoption(records, order),
-            Command::MoveVolume { volume, order } => return moves::move_volume(records, volume, order),
-            Command::Jobs(ref command) => return jobs::execute(&mut self.placer(), command, context),
+            Command::MoveVolume { volume, order } => {
+                return moves::move_volume(records, project, volume, order);
+            }
+            Command::Jobs(ref command) => {
+                return jobs::execute(&mut self.placer(), project, command, context);
+            }
             Command::EditNodes(edit) => return commands::edit_nodes(records, edit),
             Command::RemoveNode { name, force } => return commands::remove_node(records, name, force),
-            Command::Delete(deletion) => return commands::delete(records, deletion),
-            Command::Undelete(order) => return commands::undelete(records, order, context),
+            Command::Delete(deletion) => return commands::delete(records, project, deletion),
+            Command::Undelete(order) => return commands::undelete(records, project, order, context),
             Command::ExpireTrash => commands::expire_trash(records, context.now),
-            Command::Power { vm, change } => return commands::power(records, vm, change),
-            Command::Upgrade(vm) => return commands::upgrade(records, vm),
+            Command::Power { vm, change } => return commands::power(records, project, vm, change),
+            Command::Upgrade(vm) => return commands::upgrade(records, project, vm),
             Command::TakeSnapshot { vm, options } => {
-                return commands::take_snapshot(records, vm, options, context.now);
+                return commands::take_snapshot(records, project, vm, options, context.now);
             }
             Command::Revert { vm, snapshot, consent } => {
-                return commands::revert(records, vm, snapshot, consent);
+                return commands::revert(records, project, vm, snapshot, consent);
             }
             Command::DeleteSnapshot { vm, snapshot } => {
-                return commands::delete_snapshot(records, vm, snapshot);
+                return commands::delete_snapshot(records, project, vm, snapshot);
             }
-            Command::Migrate(order) => return moves::migrate(records, order),
+            Command::Migrate(order) => return moves::migrate(records, project, order),
             Command::Drain(drain) => return moves::drain(records, drain),
-            Command::Cancel(cancellation) => return moves::cancel(records, cancellation),
+            Command::Cancel(cancellation) => return moves::cancel(records, project, cancellation),
             Command::Evict { node, vms, tainted, failovers } => {
                 return Ok(moves::evict(records, node, vms, tainted, failovers));
             }
@@ -186,6 +217,10 @@ impl Cluster {
             Command::CreateUser(user) => commands::create_user(records, user)?,
             Command::RevokeUser(name) => commands::revoke_user(records, name)?,
             Command::ConfirmUser(name) => commands::confirm_user(records, name)?,
+            Command::CreateApiToken { credential, options } => {
+                commands::create_api_token(records, credential, options, context.now)?
+            }
+            Command::RevokeApiToken { id } => commands::revoke_api_token(records, id)?,
             Command::SetHost { node, host } => commands::set_host(records, node, host),
             Command::CreateToken { credential, options } => {
                 commands::create_token(records, credential, options, context.now)?
@@ -214,23 +249,25 @@ impl Cluster {
     /// Says what applying the requests would do, and changes nothing.
     pub fn plan(
         &mut self,
+        project: &ProjectName,
         requests: &[Request],
         options: PlanOptions,
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
         self.follow_up();
-        commands::plan(&mut self.records, &self.backlog, requests, options, context)
+        commands::plan(&mut self.records, &self.backlog, project, requests, options, context)
     }
 
     /// Says what losing a node would do after the requests have been applied, and changes nothing.
     pub fn plan_loss(
         &mut self,
+        project: &ProjectName,
         requests: &[Request],
         options: &LossOptions,
         context: &mut Context<'_>,
     ) -> Result<Plan, ApiError> {
         self.follow_up();
-        commands::plan_loss(&mut self.records, &self.backlog, requests, options, context)
+        commands::plan_loss(&mut self.records, &self.backlog, project, requests, options, context)
     }
 
     /// Carries out what the commands so far call for, of moves and of waiting requests, as a change of its own.

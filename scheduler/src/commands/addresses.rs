@@ -14,6 +14,11 @@ use crate::records::Records;
 /// A locally administered prefix. It is below the taps' `fe`, and leaves 40 random bits.
 const MAC_PREFIX: u8 = 0x52;
 
+/// Whether the scheduler could have picked an address. It leaves out QEMU's own range, which foreign guests are in.
+pub(super) fn could_be_picked(mac: MacAddr) -> bool {
+    mac.0[0] == MAC_PREFIX && mac.0[1..3] != [0x54, 0x00]
+}
+
 /// Why a NIC cannot have its addresses.
 pub struct Shortfall {
     pub nic: Id,
@@ -59,10 +64,11 @@ fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Res
         }
         if let Some(holder) = other(records.nic_with_address(nic.network, *address)) {
             let remedy = "choose another, leave it out to have one allocated, or delete that NIC first";
-            return refuse(
-                field,
-                format!("{address} is taken by {holder} of request \"{}\"; {remedy}", holder.owner),
-            );
+            let mut title = holder.title_for(resource.project());
+            if holder.project() == resource.project() {
+                title += &format!(" of request \"{}\"", holder.owner);
+            }
+            return refuse(field, format!("{address} is taken by {title}; {remedy}"));
         }
     }
     if addresses.is_empty() {
@@ -74,7 +80,7 @@ fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Res
         Some(mac) => mac,
         None => loop {
             let mac = MacAddr::with_prefix(MAC_PREFIX, context.random.random());
-            if records.nic_with_mac(mac).is_none() {
+            if could_be_picked(mac) && records.nic_with_mac(mac).is_none() {
                 break mac;
             }
         },
@@ -82,7 +88,10 @@ fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Res
     if let Some(holder) = other(records.nic_with_mac(mac)) {
         return refuse(
             "hw_addr".to_owned(),
-            format!("{mac} is taken by {holder}; choose another, or leave it out"),
+            format!(
+                "{mac} is taken by {}; choose another, or leave it out",
+                holder.title_for(resource.project())
+            ),
         );
     }
     records.edit_nic(id, |state| state.lease = Some(Lease { mac, addresses }));

@@ -11,16 +11,16 @@ use hostler_model::kinds::{Kind, Segment};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::problem::quote;
 use hostler_model::request::RequestFile;
-use hostler_model::value::{ByteSize, Id, Name};
+use hostler_model::value::{ByteSize, Id, Name, ProjectName};
 use serde_json::{Value, json};
 
-use super::apply::apply_inheriting;
+use super::apply::apply_in_part;
 use crate::context::Context;
 use crate::kinds::{AdoptionStage, FirmwareHome};
 use crate::moves::move_id;
 use crate::outcome::change;
 use crate::placing::Placer;
-use crate::records::{Node, Record, Records, Resource};
+use crate::records::{Node, Record, Records, RequestId, Resource};
 
 fn refused(why: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::Refused, why)
@@ -53,7 +53,12 @@ pub fn rejoin_adoption(records: &mut Records, order: &NewAdoption) -> Result<Out
 }
 
 /// The name of the flat network on a NIC's bridge. One that the cluster lacks is added to `requests`.
-fn network_of(records: &Records, nic: &ForeignNic, requests: &mut Vec<Value>) -> Result<Name, ApiError> {
+fn network_of(
+    records: &Records,
+    project: &ProjectName,
+    nic: &ForeignNic,
+    requests: &mut Vec<Value>,
+) -> Result<Name, ApiError> {
     let choose = |why: String| refused(format!("{why}; choose its network with --network"));
     let bridge = nic.bridge.as_ref();
     let bridge = bridge.ok_or_else(|| {
@@ -64,11 +69,12 @@ fn network_of(records: &Records, nic: &ForeignNic, requests: &mut Vec<Value>) ->
     })?;
     let is_on_it =
         |own: &&Resource| own.network().is_some_and(|own| own.segment == Segment::Flat(bridge.clone()));
-    if let Some(network) = records.of_kind(Kind::Network).find(is_on_it) {
+    if let Some(network) = records.usable(project, Kind::Network).find(is_on_it) {
         return Ok(network.name.clone());
     }
     let is_free = |name: &Name| {
-        records.find(Kind::Network, &name.clone().into()).is_none() && records.request(name).is_none()
+        records.find(project, Kind::Network, &name.clone().into()).is_none()
+            && records.request(&RequestId::new(project, name)).is_none()
     };
     let name = Name::like(bridge).filter(is_free);
     let name =
@@ -83,6 +89,7 @@ fn network_of(records: &Records, nic: &ForeignNic, requests: &mut Vec<Value>) ->
 /// A request file, whose last request states the VM.
 pub fn adoption_request(
     records: &Records,
+    project: &ProjectName,
     order: &NewAdoption,
     survey: &Survey,
 ) -> Result<Vec<Value>, ApiError> {
@@ -109,7 +116,7 @@ pub fn adoption_request(
     let (mut requests, mut nics) = (Vec::new(), Vec::new());
     for (index, nic) in survey.nics.iter().enumerate() {
         let chosen = order.networks.get(index).or(order.networks.first()).cloned();
-        let network = chosen.map_or_else(|| network_of(records, nic, &mut requests), Ok)?;
+        let network = chosen.map_or_else(|| network_of(records, project, nic, &mut requests), Ok)?;
         // The guest has its addresses from elsewhere, and a filter would cut it off at its next start.
         nics.push(json!({"network": network, "hw_addr": nic.mac, "anti_spoofing": false}));
     }
@@ -136,13 +143,14 @@ pub fn adoption_request(
 
 pub fn adopt(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     order: &NewAdoption,
     survey: &Survey,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
     let records = &mut *placer.records;
     let node = records.need_node(&order.node)?.clone();
-    let text = portable_json(&json!(adoption_request(records, order, survey)?));
+    let text = portable_json(&json!(adoption_request(records, project, order, survey)?));
     let unstated =
         |why: &str| refused(format!("the domain {} cannot be stated as a VM: {why}", quote(&order.domain)));
     let file = RequestFile::parse(text.as_bytes());
@@ -152,16 +160,17 @@ pub fn adopt(
         return Err(unstated("it has too many devices"));
     }
     let Some(request) = requests.last_mut() else { return Err(unstated("it is empty")) };
-    let mut names = request.resources.iter().filter_map(|own| records.find(own.kind(), &own.title().into()));
+    let id = RequestId::new(project, &request.id);
+    let mut names =
+        request.resources.iter().filter_map(|own| records.find(project, own.kind(), &own.title().into()));
     if let Some(taken) = names
         .next()
         .map(ToString::to_string)
-        .or(records.request(&request.id).map(|own| format!("request \"{}\"", own.id)))
+        .or(records.request(&id).map(|own| format!("request \"{}\"", own.id)))
     {
         return Err(refused(format!("there is a {taken} already; choose another name with --name")));
     }
     request.annotations.node_name = Some(node.name.clone());
-    let id = request.id.clone();
 
     // What the domain takes of its node is the VM's from now on. The node's next report says so too.
     let (vcpus, memory) = if survey.is_running { survey.size } else { Default::default() };
@@ -170,7 +179,7 @@ pub fn adopt(
     records
         .put(Node { facts: Arc::new(Facts { unreserved_use, ..Facts::clone(&node.facts) }), ..node.clone() });
     let inheritance = Inheritance { layout: Arc::new(survey.layout.clone()), slots: Vec::new() };
-    let mut outcome = apply_inheriting(placer, &requests, Some(&inheritance), context)?;
+    let mut outcome = apply_in_part(placer, project, &requests, Some(&inheritance), context)?;
 
     let records = &mut *placer.records;
     let Some(mut request) = records.request(&id).cloned() else { return Ok(outcome) };

@@ -7,18 +7,18 @@ use hostler_model::document::portable_json;
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::{Kind, NicStatus};
 use hostler_model::request::{Request, RequestFile};
-use hostler_model::value::{Id, Name, Reference};
+use hostler_model::value::{ProjectName, Reference};
 use serde_json::{Map, Value, json};
 
-use super::apply::{apply_inheriting, part_name};
+use super::apply::{apply_in_part, part_name};
 use super::snapshots::need_snapshot;
 use crate::context::Context;
 use crate::placing::{Placer, why_waiting};
-use crate::records::{Records, Resource};
+use crate::records::{Records, RequestId, Resource};
 
 /// A resource's spec and labels, without the `omitted` keys.
 fn stated(records: &Records, resource: &Resource, omitted: &[&str]) -> Map<String, Value> {
-    let name_of = |id: Id| records.resource(id).map_or_else(|| Name::from(id), |other| other.name.clone());
+    let name_of = |id| records.reference_in(resource.project(), id);
     let mut stated = resource.written_spec(name_of, Secrets::Shown);
     stated.retain(|key, _| !omitted.contains(&key.as_str()));
     stated.insert("type".to_owned(), json!(resource.spec().r#type()));
@@ -28,30 +28,36 @@ fn stated(records: &Records, resource: &Resource, omitted: &[&str]) -> Map<Strin
 
 pub fn clone(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     vm: &Reference,
     order: &NewClone,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
-    let (requests, inheritance) = clone_request(placer.records, vm, order)?;
-    let outcome = apply_inheriting(placer, &requests, inheritance.as_ref(), context)?;
-    Ok(Outcome { waiting: why_waiting(placer.records, &requests, "is waiting"), ..outcome })
+    let (requests, inheritance) = clone_request(placer.records, project, vm, order)?;
+    let outcome = apply_in_part(placer, project, &requests, inheritance.as_ref(), context)?;
+    Ok(Outcome { waiting: why_waiting(placer.records, project, &requests, "is waiting"), ..outcome })
 }
 
 /// The request that makes the clones of a VM. They have none of its addresses and none of its host ports.
 fn clone_request(
     records: &Records,
+    project: &ProjectName,
     vm: &Reference,
     order: &NewClone,
 ) -> Result<(Vec<Request>, Option<Inheritance>), ApiError> {
     let refused = |why: String| ApiError::new(ErrorCode::Refused, why);
-    let snapshot =
-        order.snapshot.as_ref().map(|name| need_snapshot(records, vm, name)).transpose()?.map(|(_, own)| own);
-    let vm = records.need(Kind::Vm, vm)?;
+    let snapshot = order
+        .snapshot
+        .as_ref()
+        .map(|name| need_snapshot(records, project, vm, name))
+        .transpose()?
+        .map(|(_, own)| own);
+    let vm = records.need(project, Kind::Vm, vm)?;
     let spec = vm.vm().filter(|_| !vm.deleting).ok_or_else(|| refused(format!("{vm} is being deleted")))?;
     if vm.is_being_adopted() {
         return Err(refused(format!("{vm} has not been adopted yet")));
     }
-    if records.request(&order.name).is_some() {
+    if records.request(&RequestId::new(project, &order.name)).is_some() {
         return Err(refused(format!("there is a request \"{}\" already; choose another name", order.name)));
     }
     if snapshot.is_some_and(|snapshot| snapshot.volumes.iter().any(|id| !spec.volumes.contains(id))) {
@@ -98,7 +104,7 @@ fn clone_request(
     })?;
 
     let mut resources = file.requests.iter().flat_map(|request| &request.resources);
-    match resources.find_map(|stated| records.find(stated.kind(), &stated.reference())) {
+    match resources.find_map(|stated| records.find(project, stated.kind(), &stated.reference())) {
         Some(taken) => Err(refused(format!("there is a {taken} already; choose another name"))),
         None => Ok((file.requests, inheritance)),
     }

@@ -17,9 +17,10 @@ use super::snapshots::check_idle;
 use crate::kinds::{CopyOrigin, VolumeSnapshot};
 use crate::records::{Records, Resource};
 
-fn source_of<'a>(records: &'a Records, image: &VolumeImage) -> Result<&'a Resource, String> {
-    let source =
-        records.find(Kind::Volume, &Reference::from(image.volume.clone())).filter(|source| !source.deleting);
+fn source_of<'a>(records: &'a Records, copy: &Resource, image: &VolumeImage) -> Result<&'a Resource, String> {
+    let source = records
+        .find(copy.project(), Kind::Volume, &Reference::from(image.volume.clone()))
+        .filter(|source| !source.deleting);
     source
         .ok_or_else(|| format!("there is no volume \"{}\" to copy; see `hostler get volumes`", image.volume))
 }
@@ -36,8 +37,8 @@ fn named_snapshot<'a>(
 /// Refuses a copy that could never be made.
 pub fn check_copy(records: &Records, copy: &Resource) -> Result<(), Objection> {
     let Some((image, spec)) = copy.image_to_copy().zip(copy.volume()) else { return Ok(()) };
-    let source = source_of(records, image).map_err(|why| ("image", why))?;
-    let chain = std::iter::successors(Some(source), |own| source_of(records, own.image_to_copy()?).ok());
+    let source = source_of(records, copy, image).map_err(|why| ("image", why))?;
+    let chain = std::iter::successors(Some(source), |own| source_of(records, own, own.image_to_copy()?).ok());
     if chain.take(hostler_model::limits::RESOURCES).any(|own| own.id == copy.id) {
         return Err(("image", format!("{copy} would be a copy of itself; name a volume that has data")));
     }
@@ -64,7 +65,11 @@ pub fn copies_of<'a>(
         Some(CopyOrigin::Snapshot { volume, tag: own, .. }) => {
             *volume == source.id && tag.is_none_or(|tag| tag == *own)
         }
-        _ => tag.is_none() && copy.image_to_copy().is_some_and(|image| image.volume == source.name),
+        _ => {
+            tag.is_none()
+                && copy.project() == source.project()
+                && copy.image_to_copy().is_some_and(|image| image.volume == source.name)
+        }
     })
 }
 
@@ -79,7 +84,7 @@ fn origin(records: &Records, copy: &Resource, image: &VolumeImage) -> Result<Cop
     };
     let found = pinned.map_or_else(
         || {
-            source_of(records, image)
+            source_of(records, copy, image)
                 .and_then(|source| Ok((source, named_snapshot(source, image).transpose()?)))
         },
         |(source, snapshot)| Ok((source, Some(snapshot))),
@@ -144,6 +149,7 @@ fn take_temporary_snapshot(records: &mut Records, wanted: &BTreeMap<Id, Vec<Id>>
             is_taken: false,
             is_quiesced: false,
             is_temporary: true,
+            is_for_copies: true,
             readers: Vec::new(),
             failure: None,
         };

@@ -7,15 +7,16 @@ use hostler_model::capability::Capability;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
 use hostler_model::problem::list;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, ProjectName};
 
 use super::consent::PendingErasure;
 use super::copies::copies_of;
 use super::marks::withdraw;
+use super::projects::{check_project_is_empty, only_granted};
 use super::trash::{empty_trash, expire};
 use crate::clock::Timestamp;
 use crate::outcome::{absent, change};
-use crate::records::{Key, Records, Resource};
+use crate::records::{Key, Records, RequestId, Resource};
 
 /// Why a resource cannot be deleted.
 pub struct Blocked {
@@ -31,10 +32,15 @@ pub enum Disposal {
     Erase,
 }
 
-pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, ApiError> {
+pub fn delete(
+    records: &mut Records,
+    project: &ProjectName,
+    deletion: &Deletion,
+) -> Result<Outcome, ApiError> {
     let mut outcome = Outcome::default();
     let mut erasure = PendingErasure::default();
     let mut doomed = BTreeSet::new();
+    let home_of = |kind: Kind| if kind.is_of_cluster() { ProjectName::DEFAULT } else { project };
     let missing = |kind: &str, name: &dyn std::fmt::Display| {
         ApiError::new(
             ErrorCode::NotFound,
@@ -44,9 +50,14 @@ pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, Api
     for target in &deletion.targets {
         match target {
             Target::Resource { kind, name } => {
-                doomed.insert(records.need(*kind, name)?.id);
+                let resource = records.need(home_of(*kind), *kind, name)?;
+                if resource.project() != home_of(*kind) {
+                    return Err(ApiError::new(ErrorCode::Forbidden, only_granted(resource)));
+                }
+                doomed.insert(resource.id);
             }
             Target::Request { id } => {
+                let id = &RequestId::new(project, id);
                 let withdrawn = withdraw(records, id, |_| true);
                 if withdrawn.is_empty() && records.request(id).is_none() {
                     return Err(missing("request", id));
@@ -54,13 +65,22 @@ pub fn delete(records: &mut Records, deletion: &Deletion) -> Result<Outcome, Api
                 outcome.changes.extend(withdrawn);
                 doomed.extend(records.owned_by(id).map(|resource| resource.id));
             }
-            Target::Trash { name } => empty_trash(records, name.as_ref(), &mut outcome, &mut erasure)?,
+            Target::Trash { name } => {
+                empty_trash(records, project, name.as_ref(), &mut outcome, &mut erasure)?
+            }
             Target::Listed { request, resources, nodes } => {
+                let kinds = resources.iter().map(|(kind, _)| *kind);
+                let request = &RequestId::of_stated(project, request, kinds, !nodes.is_empty());
                 let nodes: BTreeSet<_> =
                     nodes.iter().filter_map(|node| records.find_node(node)).map(|node| node.id).collect();
                 outcome.changes.extend(withdraw(records, request, |node| nodes.contains(&node.id)));
                 for (kind, reference) in resources {
-                    match records.find(*kind, reference) {
+                    match records.find(&request.project, *kind, reference) {
+                        Some(resource) if *resource.project() != request.project => {
+                            outcome
+                                .notes
+                                .push(format!("kept {resource}: it belongs to the project `default`"));
+                        }
                         Some(resource) if resource.owner == *request => doomed.extend([resource.id]),
                         Some(resource) => {
                             outcome.notes.push(format!(
@@ -98,11 +118,18 @@ pub fn mark_deleted(
         if !users.is_empty() {
             let remedy = match resource.kind() {
                 Kind::Volume | Kind::Nic => "take it out of that VM's list, or delete the VM",
-                Kind::Vm | Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy => {
-                    "delete those first"
-                }
+                Kind::Vm
+                | Kind::Network
+                | Kind::Share
+                | Kind::Repository
+                | Kind::BackupPolicy
+                | Kind::Project => "delete those first",
             };
-            return blocked(format!("{resource} is in use by {}; {remedy}", list(users)));
+            let titles = list(users.iter().map(|user| user.title_for(resource.project())));
+            return blocked(format!("{resource} is in use by {titles}; {remedy}"));
+        }
+        if let Err(why) = check_project_is_empty(records, resource) {
+            return blocked(why);
         }
         if resource.disk_move().is_some() {
             return blocked(format!(

@@ -7,7 +7,7 @@ use hostler_model::assigned::HardwareVersion;
 use hostler_model::capability::Capability;
 use hostler_model::kinds::{Firmware, Kind};
 use hostler_model::problem::list;
-use hostler_model::value::Reference;
+use hostler_model::value::{ProjectName, Reference};
 
 use crate::kinds::FirmwareHome;
 use crate::outcome::change;
@@ -15,9 +15,9 @@ use crate::placing::{check_at_rest, default_cpu};
 use crate::records::{Node, Records, Resource};
 
 /// Gives a VM the hardware that a new one would get. Its guest sees that from its next start.
-pub fn upgrade(records: &mut Records, name: &Reference) -> Result<Outcome, ApiError> {
+pub fn upgrade(records: &mut Records, project: &ProjectName, name: &Reference) -> Result<Outcome, ApiError> {
     let refused = |why: String| ApiError::new(ErrorCode::Refused, why);
-    let vm = records.need(Kind::Vm, name)?.clone();
+    let vm = records.need(project, Kind::Vm, name)?.clone();
     check_at_rest(records, &vm).map_err(refused)?;
     let mut outcome = Outcome::default();
     // A VM that is not placed yet gets the newest hardware anyway.

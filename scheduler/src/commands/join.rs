@@ -23,7 +23,7 @@ const DESCRIPTION_BYTES: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Credential {
     pub id: String,
-    hash: Fingerprint,
+    pub(super) hash: Fingerprint,
 }
 
 impl Credential {
@@ -47,6 +47,15 @@ fn denied(why: &str) -> ApiError {
     ApiError::new(ErrorCode::Unauthenticated, format!("{why}; make a new one with `hostler token create`"))
 }
 
+pub(super) fn check_description(text: &str) -> Result<(), ApiError> {
+    if text.len() > DESCRIPTION_BYTES {
+        return Err(invalid(format!(
+            "the description is past the limit of {DESCRIPTION_BYTES} bytes; shorten it"
+        )));
+    }
+    Ok(())
+}
+
 pub fn create_token(
     records: &mut Records,
     credential: &Credential,
@@ -58,11 +67,7 @@ pub fn create_token(
     {
         return Err(invalid("a token needs at least one use, and a life of one second to 100 years"));
     }
-    if options.description.len() > DESCRIPTION_BYTES {
-        return Err(invalid(format!(
-            "the description is past the limit of {DESCRIPTION_BYTES} bytes; shorten it"
-        )));
-    }
+    check_description(&options.description)?;
     if records.token(&credential.id).is_some() {
         return Err(ApiError::new(ErrorCode::Unavailable, "the new token's id was taken; try again"));
     }

@@ -7,7 +7,7 @@ use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome};
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
 use hostler_model::problem::list;
-use hostler_model::value::{Id, Reference};
+use hostler_model::value::{Id, ProjectName, Reference};
 
 use super::delete::{release, remove_if_unused, remove_resource};
 use super::trash::bequeath_trash;
@@ -33,7 +33,8 @@ pub fn remove_node(records: &mut Records, name: &Reference, force: bool) -> Resu
     lost.sort_by_cached_key(|resource| (std::cmp::Reverse(resource.kind()), resource.name.natural_order()));
     if !force && !lost.is_empty() {
         let remedy = "delete those first or, if the host is gone for good, add --force";
-        let message = format!("removing node \"{}\" would lose {}; {remedy}", name, list(&lost));
+        let titles = list(lost.iter().map(|resource| resource.title_for(ProjectName::DEFAULT)));
+        let message = format!("removing node \"{name}\" would lose {titles}; {remedy}");
         return Err(ApiError::new(ErrorCode::Refused, message));
     }
 

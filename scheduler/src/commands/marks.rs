@@ -16,7 +16,7 @@ use rand::RngExt;
 
 use crate::context::Context;
 use crate::outcome::put_node;
-use crate::records::{Node, Records, StatedMarks};
+use crate::records::{Node, Records, RequestId, StatedMarks};
 
 const OWN_LABELS: [&str; 3] = [HOSTNAME_LABEL, ARCH_LABEL, OS_LABEL];
 
@@ -123,7 +123,12 @@ pub fn state_node(records: &mut Records, request: &Name, stated: &StatedNode) ->
 }
 
 /// Takes back what a request has said of those nodes for which `is_meant` holds.
-pub fn withdraw(records: &mut Records, request: &Name, is_meant: impl Fn(&Node) -> bool) -> Vec<Change> {
+pub fn withdraw(records: &mut Records, request: &RequestId, is_meant: impl Fn(&Node) -> bool) -> Vec<Change> {
+    // Only the requests of the project `default` can state nodes.
+    if !request.project.is_default() {
+        return Vec::new();
+    }
+    let request = &request.name;
     let mut nodes: Vec<_> =
         records.nodes().filter(|node| node.stated.contains_key(request) && is_meant(node)).cloned().collect();
     nodes.sort_by_cached_key(|node| node.name.natural_order());

@@ -9,6 +9,7 @@ mod consent;
 mod copies;
 mod delete;
 mod diff;
+mod edit;
 mod hardware;
 mod join;
 mod leave;
@@ -16,16 +17,18 @@ mod marks;
 mod observe;
 mod plan;
 mod power;
+mod projects;
 mod snapshots;
 mod trash;
 mod users;
 
 pub use adopt::{adopt, adoption_request, check_not_being_adopted, find_adoption, rejoin_adoption};
-pub use apply::{apply, apply_inheriting};
+pub use apply::{apply, apply_in_part};
 pub use clone::clone;
 pub use consent::PendingErasure;
 pub use copies::tend_copies;
 pub use delete::{delete, expire_trash};
+pub use edit::edit;
 pub use hardware::{cpu_warning, upgrade};
 pub use join::{Credential, create_token, join, recognize_token, revoke_token, set_host};
 pub use leave::{node_to_serve, remove_node, take_from_silent_nodes};
@@ -33,6 +36,9 @@ pub use marks::{edit_nodes, label_stored_nodes};
 pub use observe::{mark_silent, observe};
 pub use plan::{OfflineError, plan, plan_loss, plan_offline};
 pub use power::power;
+pub use projects::check_quota;
 pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};
 pub use trash::{due_in_trash, put_in_trash, undelete};
-pub use users::{confirm_user, create_user, revoke_user};
+pub use users::{
+    confirm_user, create_api_token, create_user, recognize_api_token, revoke_api_token, revoke_user,
+};

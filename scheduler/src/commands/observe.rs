@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hostler_api::wire::{Report, State, Status};
-use hostler_model::assigned::Goal;
+use hostler_model::assigned::{Goal, Pause};
 use hostler_model::capability::Capability;
 use hostler_model::kinds::{Firmware, Image, Kind, Power};
 use hostler_model::node::Condition;
@@ -61,7 +61,7 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
             Kind::Vm => observe_vm(records, id, status, is_current),
             Kind::Volume => observe_volume(records, id, status.state, is_current),
             Kind::Share => observe_share(records, id, status.state, node),
-            Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy => {}
+            Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy | Kind::Project => {}
         }
     }
     // What uses a resource is removed before it. A volume whose VM is not gone yet stays, and the node will report it
@@ -110,7 +110,7 @@ fn is_about(records: &Records, resource: &Resource, node: Id, report: &Report, s
             report.revision >= resource.changed
                 && records.node(node).is_some_and(|node| uses_share(records, node, resource))
         }
-        Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy => false,
+        Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy | Kind::Project => false,
     }
 }
 
@@ -131,10 +131,21 @@ fn observe_vm(records: &mut Records, id: Id, status: &Status, is_current: bool) 
         && matches!(status.state, State::Running | State::Stopped)
         && is_current
         && status.lag.is_none_or(|lag| !lag.is_adopted);
+    let has_shrunk = state.held.is_some()
+        && matches!(status.state, State::Running | State::Stopped)
+        && is_current
+        && status.lag.is_none_or(|lag| lag.generation >= state.generation && !lag.vcpus && !lag.memory);
+    let is_resumed = state.pause == Some(Pause::Lift) && status.state == State::Running && is_current;
     if has_shut_itself_down && !vm.is_kept_running {
         records.edit_vm(id, |vm, _| vm.status = Power::Poweroff);
     } else if has_all_disks && state.locked.is_some() {
         records.edit_vm(id, |_, state| state.locked = None);
+    }
+    if has_shrunk {
+        records.edit_vm(id, |_, state| state.held = None);
+    }
+    if is_resumed {
+        records.edit_vm(id, |_, state| state.pause = None);
     }
     if is_restarted {
         records.edit_vm(id, |_, state| state.adoption = None);

@@ -13,14 +13,14 @@ use hostler_model::kinds::{self, Image, Kind, Segment, Spec, StatedSpec, Type};
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::placement::Strategy;
 use hostler_model::request::{Request, RequestFile};
-use hostler_model::value::{ByteSize, Id, Secret};
+use hostler_model::value::{ByteSize, Id, ProjectName, Secret};
 use hostler_placement::Verdict;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::apply;
 use super::consent::PendingErasure;
 use super::diff::diff;
+use super::{apply, check_quota};
 use crate::context::Context;
 use crate::moves::loss_of;
 use crate::placing::{Backlog, DryRun, Placer, why_waiting};
@@ -45,14 +45,16 @@ pub enum OfflineError {
 fn rehearse<T>(
     records: &mut Records,
     backlog: &Backlog,
-    (requests, prune): (&[Request], bool),
+    (project, requests, prune): (&ProjectName, &[Request], bool),
     mut dry_run: DryRun,
     context: &mut Context<'_>,
     look: impl FnOnce(&Records, usize, DryRun, (Outcome, PendingErasure)) -> Result<T, ApiError>,
 ) -> Result<T, ApiError> {
     let checkpoint = records.checkpoint();
     let mut placer = Placer { records, backlog: &mut backlog.clone(), dry_run: Some(&mut dry_run) };
-    let applied = apply(&mut placer, requests, prune, context);
+    let charged = placer.records.charged(project);
+    let applied = apply(&mut placer, project, requests, prune, context);
+    dry_run.refusals.extend(check_quota(records, project, charged).err());
     let seen = applied.and_then(|applied| look(records, checkpoint.mark, dry_run, applied));
     records.go_back_to(checkpoint);
     seen
@@ -62,6 +64,7 @@ fn rehearse<T>(
 pub fn plan(
     records: &mut Records,
     backlog: &Backlog,
+    project: &ProjectName,
     requests: &[Request],
     options: PlanOptions,
     context: &mut Context<'_>,
@@ -78,11 +81,12 @@ pub fn plan(
     rehearse(
         records,
         backlog,
-        (requests, options.prune),
+        (project, requests, options.prune),
         dry_run,
         context,
         |records, mark, dry_run, (mut outcome, erasure)| {
-            outcome.waiting = [dry_run.refusals, why_waiting(records, requests, "would wait")].concat();
+            outcome.waiting =
+                [dry_run.refusals, why_waiting(records, project, requests, "would wait")].concat();
             let stays = |change: &&Change| {
                 change.kind == Collection::Resources(Kind::Vm) && change.action != Action::Deleted
             };
@@ -93,6 +97,7 @@ pub fn plan(
                 change.id = None;
             }
             Ok(Plan {
+                new_annotations: outcome.restated.iter().map(|(_, request)| request.clone()).collect(),
                 placed: outcome.waiting.is_empty(),
                 vms,
                 erases: erasure.into_volumes(),
@@ -112,31 +117,48 @@ fn planned_vm(records: &Records, vm: &Resource, verdicts: Option<&HashMap<Id, Ve
     };
     let verdict = verdicts.map(|verdicts| verdicts.get(&vm.id).cloned().unwrap_or_else(staying));
     let Verdict { feasible, rejected } = verdict.unwrap_or_default();
-    PlannedVm { name: vm.name.clone(), node, feasible, rejected, lost: None, reason: String::new() }
+    PlannedVm {
+        name: vm.name.clone(),
+        project: vm.project().clone(),
+        node,
+        feasible,
+        rejected,
+        lost: None,
+        reason: String::new(),
+    }
 }
 
 /// Plans `requests` first, and then the loss of a node. `placed` says that every running VM would restart.
 pub fn plan_loss(
     records: &mut Records,
     backlog: &Backlog,
+    project: &ProjectName,
     requests: &[Request],
     options: &LossOptions,
     context: &mut Context<'_>,
 ) -> Result<Plan, ApiError> {
-    rehearse(records, backlog, (requests, false), DryRun::default(), context, |records, _, dry_run, _| {
-        let mut nodes = match &options.node {
-            Some(name) => vec![records.need_node(name)?],
-            None => records.nodes().collect(),
-        };
-        nodes.sort_by_cached_key(|node| node.name.natural_order());
-        // With every node's verdict, the loss of each would grow with the square of the cluster.
-        let with_verdicts = !options.brief && options.node.is_some();
-        let vms = nodes.iter().flat_map(|node| loss_of(records, node, with_verdicts)).collect();
-        let mut plan = Plan { vms, ..Plan::default() };
-        plan.outcome.waiting = [dry_run.refusals, why_waiting(records, requests, "would wait")].concat();
-        plan.placed = plan.outcome.waiting.is_empty() && plan.vms.iter().all(|vm| vm.node.is_some());
-        Ok(plan)
-    })
+    rehearse(
+        records,
+        backlog,
+        (project, requests, false),
+        DryRun::default(),
+        context,
+        |records, _, dry_run, _| {
+            let mut nodes = match &options.node {
+                Some(name) => vec![records.need_node(name)?],
+                None => records.nodes().collect(),
+            };
+            nodes.sort_by_cached_key(|node| node.name.natural_order());
+            // With every node's verdict, the loss of each would grow with the square of the cluster.
+            let with_verdicts = !options.brief && options.node.is_some();
+            let vms = nodes.iter().flat_map(|node| loss_of(records, node, with_verdicts)).collect();
+            let mut plan = Plan { vms, ..Plan::default() };
+            plan.outcome.waiting =
+                [dry_run.refusals, why_waiting(records, project, requests, "would wait")].concat();
+            plan.placed = plan.outcome.waiting.is_empty() && plan.vms.iter().all(|vm| vm.node.is_some());
+            Ok(plan)
+        },
+    )
 }
 
 /// Plans `requests`, and then any `loss`, on the nodes that `nodes` lists. Whatever else that lists is applied first.
@@ -151,6 +173,7 @@ pub fn plan_offline(
     let settings = Settings::new(Id::from_random(0), String::new(), Secret::new(""));
     let mut records = Records::new(Settings { strategy, ..settings });
     let mut backlog = Backlog::default();
+    let project = ProjectName::DEFAULT;
     let resources = nodes.iter().chain(requests).flat_map(|request| &request.resources);
     let specs: Vec<_> = resources.filter_map(|resource| resource.spec.as_ref()).collect();
     let mut dry_run = DryRun { imagined: Some(facts_for(&specs)), ..DryRun::default() };
@@ -160,7 +183,7 @@ pub fn plan_offline(
     if has_type(Type::SharedVolume) && !has_type(Type::Share) {
         let share =
             RequestFile::parse(ASSUMED_SHARE.as_bytes()).map(|file| file.requests).unwrap_or_default();
-        apply(&mut placer, &share, false, &mut context).map_err(OfflineError::Requests)?;
+        apply(&mut placer, project, &share, false, &mut context).map_err(OfflineError::Requests)?;
     }
     // One file may serve as both.
     let mut scene = nodes.to_vec();
@@ -171,11 +194,13 @@ pub fn plan_offline(
     for request in planned.iter_mut().filter(|own| nodes.contains(own)) {
         request.nodes.clear();
     }
-    apply(&mut placer, &scene, false, &mut context).map_err(OfflineError::Nodes)?;
-    let left_out = why_waiting(&records, &scene, "of the nodes' file is not placed");
+    apply(&mut placer, project, &scene, false, &mut context).map_err(OfflineError::Nodes)?;
+    let left_out = why_waiting(&records, project, &scene, "of the nodes' file is not placed");
     let plan = match loss {
-        Some(loss) => plan_loss(&mut records, &backlog, &planned, loss, &mut context),
-        None => plan(&mut records, &backlog, &planned, PlanOptions { prune: false, brief }, &mut context),
+        Some(loss) => plan_loss(&mut records, &backlog, project, &planned, loss, &mut context),
+        None => {
+            plan(&mut records, &backlog, project, &planned, PlanOptions { prune: false, brief }, &mut context)
+        }
     };
     let mut plan = plan.map_err(OfflineError::Requests)?;
     plan.outcome.notes.extend(left_out);

@@ -1,22 +1,46 @@
-//! `start`, `stop` and `restart`.
+//! `start`, `stop`, `restart`, `pause` and `resume`.
 
 use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome, PowerChange, Switch};
+use hostler_model::assigned::{Goal, Pause};
+use hostler_model::capability::Capability;
 use hostler_model::kinds::{Kind, Power};
-use hostler_model::value::Reference;
+use hostler_model::value::{ProjectName, Reference};
 
 use crate::kinds::Halt;
 use crate::outcome::change;
-use crate::records::Records;
+use crate::records::{Records, Resource};
+
+/// Why a guest cannot be paused or resumed just now. One that is frozen for a snapshot could not be thawed.
+fn check_pause(records: &Records, vm: &Resource, pause: Pause) -> Result<(), &'static str> {
+    let node = vm.node.and_then(|node| records.node(node)).filter(|_| vm.goal() == Some(Goal::Run));
+    let is_busy =
+        records.volumes_of(vm).any(|volume| volume.task().is_some() || volume.disk_move().is_some())
+            || records.open_jobs_of(vm.id).any(|job| job.node.is_some());
+    match node {
+        None => Err("is not running"),
+        Some(node) if !node.facts.capabilities.contains(Capability::Pause) => {
+            Err("is on a node whose agent is too old for this; upgrade that first")
+        }
+        Some(_) if vm.in_flight.is_some() => Err("is on its way to another node; try again when it is there"),
+        Some(_) if pause == Pause::Keep && is_busy => {
+            Err("is busy with a snapshot, a backup or a disk move; try again when that is done")
+        }
+        Some(_) => Ok(()),
+    }
+}
 
 pub fn power(
     records: &mut Records,
+    project: &ProjectName,
     name: &Reference,
     PowerChange { action, force }: PowerChange,
 ) -> Result<Outcome, ApiError> {
-    let vm = records.need(Kind::Vm, name)?.clone();
+    let vm = records.need(project, Kind::Vm, name)?.clone();
     let refusal = match (action, vm.halt()) {
         _ if vm.deleting => Some("is being deleted"),
         (Switch::Stop, _) => None,
+        (Switch::Pause, _) => check_pause(records, &vm, Pause::Keep).err(),
+        (Switch::Resume, _) => check_pause(records, &vm, Pause::Lift).err(),
         _ if vm.is_doubted_vm() && !force => Some(
             "may have disks that are out of date; see `hostler restore --status`, and add --force to start it all the same",
         ),
@@ -33,6 +57,14 @@ pub fn power(
         return Err(ApiError::new(ErrorCode::Refused, format!("{vm} {why}")));
     }
     records.edit_vm(vm.id, |spec, state| {
+        state.pause = match action {
+            Switch::Pause => Some(Pause::Keep),
+            Switch::Resume => Some(Pause::Lift),
+            Switch::Start | Switch::Stop | Switch::Restart => state.pause.map(|_| Pause::Lift),
+        };
+        if matches!(action, Switch::Pause | Switch::Resume) {
+            return;
+        }
         // A forced start cuts short a shutdown that is under way, and leaves a guest alone that is meant to run.
         let is_forced = force && (action != Switch::Start || spec.status == Power::Poweroff);
         spec.status = if action == Switch::Stop { Power::Poweroff } else { Power::Running };

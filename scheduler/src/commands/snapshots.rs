@@ -9,16 +9,15 @@ use hostler_model::assigned::{Task, Verb};
 use hostler_model::kinds::Kind;
 use hostler_model::limits;
 use hostler_model::problem::list;
-use hostler_model::value::{Id, Name, Reference};
+use hostler_model::value::{Id, Name, ProjectName, Reference};
 
 use super::consent::PendingErasure;
 use super::copies::copies_of;
+use super::join::check_description;
 use crate::clock::Timestamp;
 use crate::kinds::{Snapshots, VolumeSnapshot};
 use crate::outcome::change;
 use crate::records::{Records, Resource};
-
-const DESCRIPTION_BYTES: usize = 256;
 
 fn refused(why: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::Refused, why)
@@ -48,10 +47,11 @@ pub fn holders_of<'a>(
 
 pub(super) fn need_snapshot<'a>(
     records: &'a Records,
+    project: &ProjectName,
     vm: &Reference,
     name: &Name,
 ) -> Result<(&'a Resource, &'a VolumeSnapshot), ApiError> {
-    let vm = records.need(Kind::Vm, vm)?;
+    let vm = records.need(project, Kind::Vm, vm)?;
     let missing = || {
         ApiError::new(
             ErrorCode::NotFound,
@@ -105,18 +105,15 @@ fn assign_task(
 /// The server has put a name into `options` if the user gave none.
 pub fn take_snapshot(
     records: &mut Records,
+    project: &ProjectName,
     vm: &Reference,
     options: &NewSnapshot,
     now: Timestamp,
 ) -> Result<Outcome, ApiError> {
     let invalid = |why: &dyn std::fmt::Display| ApiError::new(ErrorCode::Invalid, why);
     let name: Name = options.name.as_ref().map_or("", Name::as_str).parse().map_err(|why| invalid(&why))?;
-    if options.description.len() > DESCRIPTION_BYTES {
-        return Err(invalid(&format_args!(
-            "the description is past the limit of {DESCRIPTION_BYTES} bytes; shorten it"
-        )));
-    }
-    let vm = records.need(Kind::Vm, vm)?;
+    check_description(&options.description)?;
+    let vm = records.need(project, Kind::Vm, vm)?;
     let (volumes, earlier): (Vec<_>, _) =
         (records.volumes_of(vm).map(|volume| volume.id).collect(), snapshots_of(records, vm));
     if vm.deleting {
@@ -143,6 +140,7 @@ pub fn take_snapshot(
         is_taken: false,
         is_quiesced: false,
         is_temporary: false,
+        is_for_copies: false,
         readers: Vec::new(),
         failure: None,
     };
@@ -154,11 +152,12 @@ pub fn take_snapshot(
 
 pub fn revert(
     records: &mut Records,
+    project: &ProjectName,
     vm: &Reference,
     name: &Name,
     consent: Option<&str>,
 ) -> Result<Outcome, ApiError> {
-    let (vm, snapshot) = need_snapshot(records, vm, name)?;
+    let (vm, snapshot) = need_snapshot(records, project, vm, name)?;
     let is_whole = |id: &&Id| {
         records
             .volumes_of(vm)
@@ -196,8 +195,13 @@ pub fn revert(
     erasure.check_consent(consent).map(|()| outcome)
 }
 
-pub fn delete_snapshot(records: &mut Records, vm: &Reference, name: &Name) -> Result<Outcome, ApiError> {
-    let (vm, snapshot) = need_snapshot(records, vm, name)?;
+pub fn delete_snapshot(
+    records: &mut Records,
+    project: &ProjectName,
+    vm: &Reference,
+    name: &Name,
+) -> Result<Outcome, ApiError> {
+    let (vm, snapshot) = need_snapshot(records, project, vm, name)?;
     let copies =
         list(holders_of(records, snapshot).flat_map(|volume| copies_of(records, volume, Some(snapshot.tag))));
     if !copies.is_empty() {

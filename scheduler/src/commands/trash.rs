@@ -11,7 +11,7 @@ use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome, Report, Undeletion
 use hostler_model::capability::Capability;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
-use hostler_model::value::{Creation, Id, Name, Reference};
+use hostler_model::value::{Creation, Id, Name, ProjectName, Reference};
 use rand::RngExt;
 
 use super::consent::PendingErasure;
@@ -34,14 +34,14 @@ pub fn put_in_trash(records: &mut Records, volume: &Resource, node: Id, now: Tim
 }
 
 /// What the trash holds under a name or an id, newest first.
-fn named<'a>(records: &'a Records, name: &Name) -> Result<Vec<&'a Trashed>, ApiError> {
+fn named<'a>(records: &'a Records, project: &ProjectName, name: &Name) -> Result<Vec<&'a Trashed>, ApiError> {
     let is_meant = |trashed: &&Trashed| {
         trashed.volume.name == *name || trashed.volume.creation.to_string() == name.as_str()
     };
-    let mut found: Vec<_> = records.trash().filter(is_meant).collect();
+    let mut found: Vec<_> = records.trash_in(project).filter(is_meant).collect();
     if found.is_empty() {
         let is_on_its_way = records
-            .find(Kind::Volume, &name.clone().into())
+            .find(project, Kind::Volume, &name.clone().into())
             .and_then(Resource::volume_state)
             .is_some_and(|state| state.goes_to_trash);
         let remedy = if is_on_its_way {
@@ -60,11 +60,12 @@ fn named<'a>(records: &'a Records, name: &Name) -> Result<Vec<&'a Trashed>, ApiE
 
 pub fn undelete(
     records: &mut Records,
+    project: &ProjectName,
     order: &Undeletion,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
     let refused = |why| ApiError::new(ErrorCode::Refused, why);
-    let found = named(records, &order.volume)?;
+    let found = named(records, project, &order.volume)?;
     let Some(trashed) = found.first().filter(|trashed| !trashed.is_erasing) else {
         return Err(refused(format!("volume \"{}\" is being erased, and cannot come back", order.volume)));
     };
@@ -80,9 +81,9 @@ pub fn undelete(
             ));
         }
         volume.name = name.clone();
-        volume.owner = name.clone();
+        volume.owner.name = name.clone();
     }
-    if records.find(Kind::Volume, &Reference::Name(volume.name.clone())).is_some() {
+    if records.find(project, Kind::Volume, &Reference::Name(volume.name.clone())).is_some() {
         return Err(refused(format!(
             "there is another {volume}; choose a name with --as, or delete that one first"
         )));
@@ -111,11 +112,13 @@ fn give_new_id(volume: &mut Resource, id: Id) {
 /// Begins to erase what the trash holds under `name`, or else all of it.
 pub(super) fn empty_trash(
     records: &mut Records,
+    project: &ProjectName,
     name: Option<&Name>,
     outcome: &mut Outcome,
     erasure: &mut PendingErasure,
 ) -> Result<(), ApiError> {
-    let found = name.map_or_else(|| Ok(records.trash().collect()), |name| named(records, name))?;
+    let found =
+        name.map_or_else(|| Ok(records.trash_in(project).collect()), |name| named(records, project, name))?;
     for trashed in found.into_iter().filter(|trashed| !trashed.is_erasing).cloned().collect::<Vec<_>>() {
         erasure.add(format!("{} in the trash", trashed.volume), trashed.volume.creation.0);
         // Another volume may have its id, and nobody should wait for that one to go.
@@ -141,13 +144,13 @@ pub(super) fn follow_trash(records: &mut Records, node: Id, report: &Report, now
         let there = records.trash_of(node).filter(|trashed| trashed.location() == *location);
         let first = there.min_by_key(|trashed| (!trashed.is_erasing, trashed.revision));
         if let Some(trashed) = first.filter(|trashed| !trashed.is_erasing).cloned() {
-            let entry = EventEntry::new(
+            let entries = EventEntry::by_project(
                 "erased",
-                [trashed.volume.path()],
+                [trashed.volume.object()],
                 "from the trash, since its room was needed",
             );
             records.put(Trashed { is_erasing: true, ..trashed });
-            records.note(now, "scheduler", vec![entry]);
+            records.note(now, "scheduler", entries);
         }
     }
     shares
@@ -189,7 +192,7 @@ pub(super) fn expire(records: &mut Records, now: Timestamp) -> Vec<Id> {
     let mut expired = Vec::new();
     for (creation, node) in due_in_trash(records, now) {
         let Some(trashed) = records.trashed(creation).cloned() else { continue };
-        expired.extend((!trashed.is_erasing).then(|| trashed.volume.path()));
+        expired.extend((!trashed.is_erasing).then(|| trashed.volume.object()));
         match node {
             Some(node) => records.put(Trashed { node, is_erasing: true, ..trashed }),
             None => {
@@ -198,7 +201,7 @@ pub(super) fn expire(records: &mut Records, now: Timestamp) -> Vec<Id> {
             }
         }
     }
-    records.note(now, "scheduler", vec![EventEntry::new("erased", expired, "from the trash")]);
+    records.note(now, "scheduler", EventEntry::by_project("erased", expired, "from the trash"));
     shares
 }
 

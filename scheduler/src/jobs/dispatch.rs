@@ -24,7 +24,8 @@ pub enum Wait {
 }
 
 fn is_able(node: &Node) -> bool {
-    node.condition == Condition::Ready && node.facts.capabilities.contains(Capability::Backups)
+    let needed = [Capability::Backups, Capability::Projects];
+    node.condition == Condition::Ready && needed.iter().all(|own| node.facts.capabilities.contains(*own))
 }
 
 /// A node for work that is on no VM. While a repository fails to open, each try is on another node. That does not hold

@@ -23,6 +23,14 @@ const PRUNE_AFTER: u64 = 60 * 60;
 /// The most damaged backups that a repository's record lists.
 const DAMAGED_LISTED: usize = 1_000;
 
+/// What a project is told in place of a repository's own error, which names its location.
+pub const UNREADABLE: &str = "the repository cannot be read; an admin can see why";
+
+/// Whether a job is that of a project which has only been granted the repository.
+fn is_of_a_guest(records: &Records, job: &Job) -> bool {
+    records.project_of_job(job).is_some_and(|project| !project.is_default())
+}
+
 pub fn follow_jobs(records: &mut Records, node: Id, report: &Report, context: &mut Context<'_>) {
     let mark = records.mark();
     for (id, status) in &report.jobs {
@@ -75,12 +83,17 @@ pub(super) fn end(
 
 fn tell(records: &mut Records, job: &Job, action: &str, message: &str, now: Timestamp) {
     let actor = records.all(job.policy).next().map_or_else(|| "scheduler".to_owned(), |policy| policy.path());
-    let entry = EventEntry::new(action, [records.path_of_subject(job)], message);
-    records.note(now, &actor, vec![entry]);
+    let object = (records.project_of_job(job).cloned().unwrap_or_default(), records.path_of_subject(job));
+    records.note(now, &actor, EventEntry::by_project(action, [object], message));
 }
 
 pub(super) fn fail(records: &mut Records, job: &Job, why: String, context: &mut Context<'_>) {
     let now = context.now;
+    let repository = records.resource(job.repository).filter(|_| is_of_a_guest(records, job));
+    let why = match repository.and_then(|own| Some((own, own.repository()?.0))) {
+        Some((own, spec)) => why.replace(&spec.place.to_string(), &own.to_string()),
+        None => why,
+    };
     end(records, job, Err(why.clone()), None, now);
     let is_gone = records.resource(job.subject()).is_none_or(|subject| subject.deleting);
     if is_gone || records.resource(job.repository).is_none() {
@@ -123,6 +136,7 @@ fn fail_to_open(records: &mut Records, job: &Job, why: &str, context: &mut Conte
     for other in
         waiting.filter(|other| !matches!(other.work, JobWork::Open { .. })).cloned().collect::<Vec<_>>()
     {
+        let why = if is_of_a_guest(records, &other) { UNREADABLE } else { why };
         fail(records, &other, why.to_owned(), context);
     }
 }
@@ -152,14 +166,14 @@ fn succeed(records: &mut Records, job: &Job, result: &JobResult, context: &mut C
             Err(why) => return fail(records, job, why, context),
         },
         JobWork::Verify(choice) => {
-            let outcome = note_verification(records, job.repository, choice, result, now);
+            let outcome = note_verification(records, job, choice, result, now);
             (if outcome.is_ok() { "verified" } else { "verify-failed" }, outcome)
         }
         JobWork::Delete { .. } | JobWork::Retain if result.deleted.is_empty() => {
             return end(records, job, Ok(String::new()), None, now);
         }
         JobWork::Delete { .. } | JobWork::Retain | JobWork::Prune => {
-            ("pruned", Ok(note_deletion(records, job.repository, result, now)))
+            ("pruned", Ok(note_deletion(records, job, result, now)))
         }
     };
     let (Ok(message) | Err(message)) = &outcome;
@@ -193,12 +207,13 @@ fn note_backup(records: &mut Records, job: &Job, backup: &BackupView, now: Times
 
 fn note_verification(
     records: &mut Records,
-    repository: Id,
+    job: &Job,
     choice: &Choice,
     result: &JobResult,
     now: Timestamp,
 ) -> Result<String, String> {
-    records.edit_repository(repository, |state| {
+    let ends_trouble = !is_of_a_guest(records, job);
+    records.edit_repository(job.repository, |state| {
         if *choice == Choice::default() {
             state.verified_at = Some(now);
             state.damaged.clear();
@@ -207,7 +222,7 @@ fn note_verification(
         }
         let room = DAMAGED_LISTED.saturating_sub(state.damaged.len());
         state.damaged.extend(result.damaged.iter().take(room).map(|(id, _)| format!("{id:.64}")));
-        state.trouble = None;
+        state.trouble.take_if(|_| ends_trouble);
     });
     let Some((_, why)) = result.damaged.first() else {
         return Ok(format!("every block is whole; backups read: {}", result.verified));
@@ -216,7 +231,8 @@ fn note_verification(
     Err(format!("{} of {} backups are damaged ({ids}): {why:.500}", result.damaged.len(), result.verified))
 }
 
-fn note_deletion(records: &mut Records, repository: Id, result: &JobResult, now: Timestamp) -> String {
+fn note_deletion(records: &mut Records, job: &Job, result: &JobResult, now: Timestamp) -> String {
+    let (repository, ends_trouble) = (job.repository, !is_of_a_guest(records, job));
     let failure = result
         .prune_failure
         .as_ref()
@@ -224,7 +240,7 @@ fn note_deletion(records: &mut Records, repository: Id, result: &JobResult, now:
     records.edit_repository(repository, |state| {
         state.damaged.retain(|id| !result.deleted.contains(id));
         state.prune_at = failure.is_some().then_some(now + PRUNE_AFTER);
-        state.trouble = None;
+        state.trouble.take_if(|_| ends_trouble);
     });
     let was_deleted = |last: &LastBackup| result.deleted.contains(&last.id);
     let bereft = records.of_kind(Kind::Vm).filter(|vm| {

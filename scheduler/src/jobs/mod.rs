@@ -11,9 +11,10 @@ mod replace;
 mod restore;
 
 use hostler_api::wire::{ApiError, BackupRestore, NewBackups, Outcome, Verification};
-use hostler_model::value::{Id, Reference};
+use hostler_model::value::{Id, ProjectName, Reference};
 
 pub use dispatch::{Wait, node_for_repository, take_back_jobs, why_queued};
+pub use follow::UNREADABLE;
 pub use follow::follow_jobs;
 pub use order::{choice_of, repositories};
 pub use restore::FoundBackup;
@@ -30,6 +31,7 @@ pub enum JobCommand<'a> {
     /// `backup` is a whole id.
     Delete {
         repository: Id,
+        project: &'a ProjectName,
         backup: &'a str,
     },
     Restore {
@@ -45,17 +47,20 @@ pub enum JobCommand<'a> {
 
 pub fn execute(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     command: &JobCommand<'_>,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
     let records = &mut *placer.records;
     let outcome = match *command {
-        JobCommand::BackUp(order) => order::back_up(records, order, context)?,
-        JobCommand::Verify(order) => order::verify(records, order, context)?,
+        JobCommand::BackUp(order) => order::back_up(records, project, order, context)?,
+        JobCommand::Verify(order) => order::verify(records, project, order, context)?,
         JobCommand::Prune { repository } => order::prune(records, repository, context)?,
-        JobCommand::Delete { repository, backup } => order::delete(records, repository, backup, context)?,
-        JobCommand::Restore { order, found } => restore::restore(placer, order, found, context)?,
-        JobCommand::Cancel { job } => order::cancel(records, job, context.now)?,
+        JobCommand::Delete { repository, project, backup } => {
+            order::delete(records, repository, project, backup, context)?
+        }
+        JobCommand::Restore { order, found } => restore::restore(placer, project, order, found, context)?,
+        JobCommand::Cancel { job } => order::cancel(records, project, job, context.now)?,
         JobCommand::Tend => {
             policy::tend(records, context);
             Outcome::default()

@@ -4,7 +4,7 @@ use hostler_api::wire::{Action, ApiError, ErrorCode, NewBackups, Outcome, Verifi
 use hostler_model::jobs::{Choice, parse_backup_id};
 use hostler_model::kinds::Kind;
 use hostler_model::problem::list;
-use hostler_model::value::{Id, Name, Reference};
+use hostler_model::value::{Id, Name, ProjectName, Reference};
 use rand::RngExt;
 
 use super::dispatch::{Wait, node_for_repository, node_for_vm};
@@ -61,12 +61,18 @@ pub(super) fn queue_by_hand(
 /// The one that is named, or else all. There is at least one.
 pub fn repositories<'a>(
     records: &'a Records,
+    project: &'a ProjectName,
     named: Option<&Reference>,
 ) -> Result<Vec<&'a Resource>, ApiError> {
     if let Some(name) = named {
-        return Ok(vec![records.need(Kind::Repository, name)?]);
+        return Ok(vec![records.need(project, Kind::Repository, name)?]);
     }
-    let mut all: Vec<_> = records.of_kind(Kind::Repository).collect();
+    let mut all: Vec<_> = records.usable(project, Kind::Repository).collect();
+    if all.is_empty() && !project.is_default() {
+        return Err(refused(format!(
+            "project \"{project}\" may use no repository; have an admin set its `repositories`"
+        )));
+    }
     if all.is_empty() {
         return Err(refused(
             "the cluster has no repository; an admin has to apply one of `type: repository` first",
@@ -77,24 +83,30 @@ pub fn repositories<'a>(
 }
 
 /// The backups that a user means by a VM's name and a backup's id.
-pub fn choice_of(records: &Records, vm: Option<&Name>, backup: Option<&str>) -> Result<Choice, ApiError> {
+pub fn choice_of(
+    records: &Records,
+    project: &ProjectName,
+    vm: Option<&Name>,
+    backup: Option<&str>,
+) -> Result<Choice, ApiError> {
     let backup = backup
         .map(parse_backup_id)
         .transpose()
         .map_err(|invalid| ApiError::new(ErrorCode::Invalid, invalid))?;
     let vm_id = vm.and_then(|name| match Reference::from(name.clone()) {
         Reference::Id(id) => Some(id),
-        name => Some(records.find(Kind::Vm, &name)?.id),
+        name => Some(records.find(project, Kind::Vm, &name)?.id),
     });
-    Ok(Choice { vm: vm.cloned(), vm_id, backup })
+    Ok(Choice { project: Some(project.clone()), vm: vm.cloned(), vm_id, backup })
 }
 
 pub(super) fn back_up(
     records: &mut Records,
+    project: &ProjectName,
     order: &NewBackups,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
-    let repository = match repositories(records, order.repository.as_ref())?.as_slice() {
+    let repository = match repositories(records, project, order.repository.as_ref())?.as_slice() {
         [only] => only.id,
         several => {
             let message =
@@ -104,7 +116,7 @@ pub(super) fn back_up(
     };
     let mut outcome = Outcome::default();
     for name in &order.vms {
-        let vm = records.need(Kind::Vm, name)?;
+        let vm = records.need(project, Kind::Vm, name)?;
         if let Err(Wait::Never(why) | Wait::Stuck(why)) = node_for_vm(records, vm.id) {
             return Err(refused(format!("{vm} cannot be backed up, since {why}")));
         }
@@ -132,17 +144,20 @@ fn in_each(
     Ok(outcome)
 }
 
-fn ids(records: &Records, named: Option<&Reference>) -> Result<Vec<Id>, ApiError> {
-    Ok(repositories(records, named)?.iter().map(|repository| repository.id).collect())
+fn ids(records: &Records, project: &ProjectName, named: Option<&Reference>) -> Result<Vec<Id>, ApiError> {
+    Ok(repositories(records, project, named)?.iter().map(|repository| repository.id).collect())
 }
 
 pub(super) fn verify(
     records: &mut Records,
+    project: &ProjectName,
     order: &Verification,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
-    let work = JobWork::Verify(choice_of(records, order.vm.as_ref(), order.backup.as_deref())?);
-    in_each(records, ids(records, order.repository.as_ref())?, &work, context)
+    let mut choice = choice_of(records, project, order.vm.as_ref(), order.backup.as_deref())?;
+    // Whoever works in `default` looks after whole repositories.
+    choice.project.take_if(|project| project.is_default() && order.vm.is_none());
+    in_each(records, ids(records, project, order.repository.as_ref())?, &JobWork::Verify(choice), context)
 }
 
 pub(super) fn prune(
@@ -150,12 +165,13 @@ pub(super) fn prune(
     repository: Option<&Reference>,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
-    in_each(records, ids(records, repository)?, &JobWork::Prune, context)
+    in_each(records, ids(records, ProjectName::DEFAULT, repository)?, &JobWork::Prune, context)
 }
 
 pub(super) fn delete(
     records: &mut Records,
     repository: Id,
+    project: &ProjectName,
     backup: &str,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
@@ -164,13 +180,24 @@ pub(super) fn delete(
             "backup {backup:.8} is being restored; wait for that, or delete the volume that is to be made from it"
         )));
     }
-    in_each(records, vec![repository], &JobWork::Delete { backup: backup.to_owned() }, context)
+    in_each(
+        records,
+        vec![repository],
+        &JobWork::Delete { backup: backup.to_owned(), project: project.clone() },
+        context,
+    )
 }
 
-pub(super) fn cancel(records: &mut Records, id: Id, now: Timestamp) -> Result<Outcome, ApiError> {
+pub(super) fn cancel(
+    records: &mut Records,
+    project: &ProjectName,
+    id: Id,
+    now: Timestamp,
+) -> Result<Outcome, ApiError> {
     let missing =
         || ApiError::new(ErrorCode::NotFound, format!("there is no job {id}; see `hostler backup jobs`"));
-    let job = records.job(id).ok_or_else(missing)?.clone();
+    let is_own = |job: &&Job| project.is_default() || records.project_of_job(job) == Some(project);
+    let job = records.job(id).filter(is_own).ok_or_else(missing)?.clone();
     if job.end.is_some() {
         return Err(refused(format!("job {id} has ended already")));
     }

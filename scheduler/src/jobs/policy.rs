@@ -85,13 +85,13 @@ fn tend_policy(records: &mut Records, resource: &Resource, context: &mut Context
     let mut due = Vec::new();
     due.extend((may_retain && policy.keep.is_some()).then_some(JobWork::Retain));
     if is_due {
-        let selected = records
-            .of_kind(Kind::Vm)
-            .filter(|vm| vm.node.is_some() && !vm.deleting && policy.selector.matches(&vm.labels));
+        let selected =
+            records.of_kind(Kind::Vm).filter(|vm| vm.node.is_some() && !vm.deleting && resource.selects(vm));
         due.extend(selected.map(|vm| JobWork::BackUp { vm: vm.id }));
         due.extend(policy.cluster_password.is_some().then_some(JobWork::BackUpCluster));
     }
-    due.extend(is_verification_due.then(|| JobWork::Verify(Choice::default())));
+    let project = Some(resource.project().clone()).filter(|project| !project.is_default());
+    due.extend(is_verification_due.then(|| JobWork::Verify(Choice { project, ..Choice::default() })));
     for work in due {
         queue(records, policy.repository, id, work, context);
     }

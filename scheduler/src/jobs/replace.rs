@@ -1,6 +1,7 @@
 //! The end of a restore in place: the new files take the place of the old ones, or else they are erased.
 
 use hostler_model::capability::Capabilities;
+use hostler_model::kinds::project::Measure;
 use hostler_model::kinds::{Hardware, Kind, Power, Spec};
 use hostler_model::limits;
 use hostler_model::node::Capacity;
@@ -35,7 +36,8 @@ pub(super) fn discard_disks(records: &mut Records, job: &Job, now: Timestamp) {
 fn objection(records: &Records, vm: Id, disk: &NewDisk) -> Option<String> {
     let NewDisk { volume, replaces, .. } = disk;
     let Some(old) = records.resource(volume.id) else {
-        let is_taken = records.find(Kind::Volume, &Reference::Name(volume.name.clone())).is_some();
+        let is_taken =
+            records.find(volume.project(), Kind::Volume, &Reference::Name(volume.name.clone())).is_some();
         let is_homeless =
             volume.on_share().is_some_and(|share| records.resource(share).is_none_or(|share| share.deleting));
         return (is_taken || is_homeless)
@@ -48,7 +50,7 @@ fn objection(records: &Records, vm: Id, disk: &NewDisk) -> Option<String> {
         _ if records.users_of(old.id).any(|user| user.id != vm) => "has been given to another VM",
         _ => return None,
     };
-    Some(format!("{old} {why} meanwhile"))
+    Some(format!("{} {why} meanwhile", old.title_for(volume.project())))
 }
 
 /// Returns what to tell the user. It changes nothing if it fails.
@@ -85,9 +87,10 @@ pub(super) fn swap_disks(
             let hardware = Hardware { vnc_password, cdroms, devices, ..hardware.clone() };
             match fits(records, &vm, &hardware) {
                 true => spec.hardware = hardware,
-                false => {
-                    notes.push("kept the VM's hardware, since its node cannot give it what it had".to_owned())
-                }
+                false => notes.push(
+                    "kept the VM's hardware, since its node or its quota cannot give it what it had"
+                        .to_owned(),
+                ),
             }
         }
         None => spec
@@ -123,13 +126,20 @@ pub(super) fn swap_disks(
 fn fits(records: &Records, vm: &Resource, hardware: &Hardware) -> bool {
     let more =
         Capacity { cpus: hardware.vcpus.into(), memory: hardware.memory, ..Capacity::default() } - vm.needs();
-    vm.node.and_then(|id| records.node(id)).is_some_and(|node| {
-        let (facts, free) = (&node.facts, node.facts.capacity - records.used(node));
-        free.holds(more)
-            && hardware.capabilities() - facts.capabilities == Capabilities::NONE
-            && (facts.secure_boot || !hardware.secure_boot)
-            && (facts.tpm || !hardware.tpm)
-    })
+    let (quota, charged) = (&records.project(vm.project()).quota.0, records.charged(vm.project()));
+    let is_within_quota =
+        [(Measure::Cpus, more.cpus), (Measure::Memory, more.memory.0)].iter().all(|(measure, more)| {
+            *more == 0
+                || quota.get(measure).is_none_or(|limit| charged.of(*measure).saturating_add(*more) <= *limit)
+        });
+    is_within_quota
+        && vm.node.and_then(|id| records.node(id)).is_some_and(|node| {
+            let (facts, free) = (&node.facts, node.facts.capacity - records.used(node));
+            free.holds(more)
+                && hardware.capabilities() - facts.capabilities == Capabilities::NONE
+                && (facts.secure_boot || !hardware.secure_boot)
+                && (facts.tpm || !hardware.tpm)
+        })
 }
 
 fn take_place(records: &mut Records, disk: &NewDisk, node: Id, now: Timestamp) {

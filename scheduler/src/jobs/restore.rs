@@ -7,16 +7,17 @@ use hostler_api::wire::{ApiError, BackupRestore, BackupView, ErrorCode, Manifest
 use hostler_model::kinds::{self, BackupImage, Image, Kind, Location, Power, Spec};
 use hostler_model::placement::Annotations;
 use hostler_model::problem::list;
-use hostler_model::request::{self, Request, RequestFile, Resource as Stated};
-use hostler_model::value::{Creation, Id, Name, Reference};
+use hostler_model::request;
+use hostler_model::request::{Request, RequestFile, Resource as Stated};
+use hostler_model::value::{Creation, Id, Name, ProjectName, Reference};
 use rand::RngExt;
 
 use super::dispatch::{Wait, node_for_vm};
 use super::order::{queue_by_hand, refused};
-use crate::commands::{PendingErasure, apply_inheriting};
+use crate::commands::{PendingErasure, apply_in_part};
 use crate::context::Context;
 use crate::placing::Placer;
-use crate::records::{JobWork, Machine, NewDisk, Records, Replacement, Resource};
+use crate::records::{JobWork, Machine, NewDisk, Records, Replacement, RequestId, Resource};
 
 type Result<T> = std::result::Result<T, ApiError>;
 type StatedVolume = kinds::Volume<Option<Reference>>;
@@ -30,6 +31,7 @@ pub struct FoundBackup {
 
 /// One restore on its way in.
 struct Restore<'a> {
+    project: &'a ProjectName,
     order: &'a BackupRestore,
     found: &'a FoundBackup,
     /// The request of the manifest, and its VM.
@@ -54,15 +56,16 @@ fn parse(file: &str) -> Result<Vec<Request>> {
 
 pub(super) fn restore(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     order: &BackupRestore,
     found: &FoundBackup,
     context: &mut Context<'_>,
 ) -> Result<Outcome> {
-    let mut restore = Restore::new(order, found)?;
+    let mut restore = Restore::new(project, order, found)?;
     if order.local && order.share.is_some() {
         return Err(invalid("give either a share or `local`"));
     }
-    let vm = placer.records.find(Kind::Vm, &order.vm.clone().into()).map(|vm| vm.id);
+    let vm = placer.records.find(project, Kind::Vm, &order.vm.clone().into()).map(|vm| vm.id);
     match (&order.new_name, &order.volume, vm) {
         (Some(name), Some(_), _) => restore.as_new_volume(placer, name, context)?,
         (Some(name), None, _) => restore.as_new_vm(placer, name, context)?,
@@ -87,14 +90,23 @@ pub(super) fn restore(
 }
 
 impl<'a> Restore<'a> {
-    fn new(order: &'a BackupRestore, found: &'a FoundBackup) -> Result<Self> {
+    fn new(project: &'a ProjectName, order: &'a BackupRestore, found: &'a FoundBackup) -> Result<Self> {
         let no_vm = || refused("the backup's manifest states no VM");
         let saved = parse(&hostler_model::document::portable_json(&found.manifest.request))?
             .pop()
             .ok_or_else(no_vm)?;
         let vm = saved.resources.iter().find(|stated| stated.kind() == Kind::Vm).ok_or_else(no_vm)?.clone();
         let Some(Spec::Vm(spec)) = vm.spec.clone() else { return Err(no_vm()) };
-        Ok(Self { order, found, saved, vm, spec: *spec, is_recreated: false, outcome: Outcome::default() })
+        Ok(Self {
+            project,
+            order,
+            found,
+            saved,
+            vm,
+            spec: *spec,
+            is_recreated: false,
+            outcome: Outcome::default(),
+        })
     }
 
     /// The resources of the manifest that these references mean.
@@ -137,9 +149,11 @@ impl<'a> Restore<'a> {
             )));
         };
         let location = match (&self.order.share, &spec.location) {
-            (Some(share), _) => Location::Share(Some(Reference::Id(records.need(Kind::Share, share)?.id))),
+            (Some(share), _) => {
+                Location::Share(Some(Reference::Id(records.need(self.project, Kind::Share, share)?.id)))
+            }
             (None, Location::Share(Some(share))) if !self.order.local => {
-                match records.find(Kind::Share, share) {
+                match records.find(self.project, Kind::Share, share) {
                     Some(share) => Location::Share(Some(Reference::Id(share.id))),
                     None => {
                         self.outcome.notes.push(format!(
@@ -192,16 +206,16 @@ impl<'a> Restore<'a> {
             .iter()
             .map(|volume| self.new_volume(placer.records, volume, None, name.clone()))
             .collect::<Result<_>>()?;
-        check_free_request(placer.records, name)?;
+        check_free_request(placer.records, self.project, name)?;
         self.apply(placer, name.clone(), Annotations::default(), stated, context)
     }
 
     fn as_new_vm(&mut self, placer: &mut Placer<'_>, name: &Name, context: &mut Context<'_>) -> Result<()> {
         let records = &*placer.records;
-        if let Some(other) = records.find(Kind::Vm, &name.clone().into()) {
+        if let Some(other) = records.find(self.project, Kind::Vm, &name.clone().into()) {
             return Err(refused(format!("{other} exists; choose another name")));
         }
-        check_free_request(records, name)?;
+        check_free_request(records, self.project, name)?;
         let old_prefix = format!("{}-", self.vm.title());
         let rename = |part: &Stated| {
             let title = part.title();
@@ -244,7 +258,7 @@ impl<'a> Restore<'a> {
         let mut spec = kinds::Vm { volumes: Vec::new(), nics: Vec::new(), ..self.spec.clone() };
         let mut kept = Vec::new();
         for volume in self.chosen_volumes()? {
-            match present(records, &volume) {
+            match present(records, self.project, &volume) {
                 Some(old) => {
                     spec.volumes.push(Reference::Id(old.id));
                     kept.push(volume);
@@ -256,7 +270,7 @@ impl<'a> Restore<'a> {
             }
         }
         for nic in self.parts(Kind::Nic, &self.spec.nics) {
-            let old = present(records, &nic);
+            let old = present(records, self.project, &nic);
             spec.nics.push(old.map_or_else(|| nic.title().into(), |old| Reference::Id(old.id)));
             if old.is_none() {
                 resources.push(Stated { id: free_id(&nic), ..self.with_free_addresses(records, nic) });
@@ -275,16 +289,14 @@ impl<'a> Restore<'a> {
             ..self.vm.clone()
         });
         let annotations = records
-            .request(&self.saved.id)
+            .request(&RequestId::new(self.project, &self.saved.id))
             .map_or(&self.saved.annotations, |request| &request.annotations)
             .clone();
         self.apply(placer, self.saved.id.clone(), annotations, resources, context)?;
-        // The file that owns the request has not left anything out.
-        self.outcome.notes.retain(|note| !note.contains("--prune"));
         if kept.is_empty() {
             return Ok(());
         }
-        let vm = placer.records.need(Kind::Vm, &name.into())?.id;
+        let vm = placer.records.need(self.project, Kind::Vm, &name.into())?.id;
         self.is_recreated = true;
         self.in_place(placer.records, vm, &kept, context)
     }
@@ -300,8 +312,8 @@ impl<'a> Restore<'a> {
     /// Networks are matched by name, and one that the cluster lacks is made as it was.
     fn missing_networks(&self, records: &Records) -> Vec<Stated> {
         let networks = self.saved.resources.iter().filter(|stated| stated.kind() == Kind::Network);
-        let missing =
-            networks.filter(|network| records.find(Kind::Network, &network.title().into()).is_none());
+        let missing = networks
+            .filter(|network| records.find(self.project, Kind::Network, &network.title().into()).is_none());
         missing
             .map(|network| Stated {
                 id: network.id.filter(|id| records.resource(*id).is_none()),
@@ -316,7 +328,7 @@ impl<'a> Restore<'a> {
         let Some(Spec::Nic(spec)) = &mut nic.spec else { return nic };
         let before = spec.clone();
         spec.hw_addr.take_if(|mac| records.nic_with_mac(*mac).is_some());
-        if let Some(network) = records.find(Kind::Network, &spec.network) {
+        if let Some(network) = records.find(self.project, Kind::Network, &spec.network) {
             let is_in_it = |address| {
                 network
                     .network()
@@ -348,10 +360,11 @@ impl<'a> Restore<'a> {
             .order
             .node
             .as_ref()
-            .map(|name| records.need_node(&name.clone().into()))
+            .map(|name| records.need_node_for(self.project, &name.clone().into()))
             .transpose()?
             .map(|node| node.name.clone());
-        let is_new = records.request(&id).is_none();
+        let key = RequestId::new(self.project, &id);
+        let is_new = records.request(&key).is_none();
         let unpin = |annotations: &mut Annotations| {
             annotations
                 .node_name
@@ -363,7 +376,7 @@ impl<'a> Restore<'a> {
         }
         let has_vm = resources.iter().any(|stated| stated.kind() == Kind::Vm);
         for stated in &mut resources {
-            if let Some(other) = records.find(stated.kind(), &stated.title().into()) {
+            if let Some(other) = records.find(self.project, stated.kind(), &stated.title().into()) {
                 return Err(refused(format!("{other} exists; choose another name, or delete that first")));
             }
             if let Some(Spec::Vm(vm)) = &mut stated.spec {
@@ -382,10 +395,16 @@ impl<'a> Restore<'a> {
         let request =
             Request { id: id.clone(), id_is_default: false, annotations, resources, nodes: Vec::new() };
         let inheritance = self.found.manifest.inheritance.as_ref();
-        let applied = apply_inheriting(placer, &parse(&request::to_json(&[request]))?, inheritance, context)?;
+        let applied = apply_in_part(
+            placer,
+            self.project,
+            &parse(&request::to_json(&[request]))?,
+            inheritance,
+            context,
+        )?;
 
         let records = &mut *placer.records;
-        let Some(mut request) = records.request(&id).cloned() else { return Ok(()) };
+        let Some(mut request) = records.request(&key).cloned() else { return Ok(()) };
         if let Some(why) = &request.waiting {
             return Err(refused(format!("nothing was restored, since no node can take it: {why}")));
         }
@@ -408,7 +427,7 @@ impl<'a> Restore<'a> {
         volumes: &[Stated],
         context: &mut Context<'_>,
     ) -> Result<()> {
-        let resource = records.need(Kind::Vm, &Reference::Id(vm))?;
+        let resource = records.need(self.project, Kind::Vm, &Reference::Id(vm))?;
         if let Err(Wait::Never(why) | Wait::Stuck(why) | Wait::Turn(why)) = node_for_vm(records, vm) {
             return Err(refused(format!(
                 "{resource} cannot be restored in place, since {why}; add --as to make a new one"
@@ -457,7 +476,7 @@ impl<'a> Restore<'a> {
             .strip_prefix(&format!("{}-", self.vm.title()))
             .and_then(|rest| format!("{}-{rest}", vm.name).parse::<Name>().ok());
         let name = renamed.unwrap_or_else(|| volume.title());
-        let old = present(records, &Stated { name: Some(name.clone()), ..volume.clone() });
+        let old = present(records, self.project, &Stated { name: Some(name.clone()), ..volume.clone() });
         let mut spec = kinds::Volume { location: Location::Local, size, image: None, protect, iops };
         if let Location::Share(Some(Reference::Id(share))) = location {
             spec.location = Location::Share(share);
@@ -504,13 +523,13 @@ impl<'a> Restore<'a> {
 }
 
 /// The resource that a part of a backup is today: the one with its id, or else with its name.
-fn present<'a>(records: &'a Records, stated: &Stated) -> Option<&'a Resource> {
-    let by_id = stated.id.and_then(|id| records.find(stated.kind(), &Reference::Id(id)));
-    by_id.or_else(|| records.find(stated.kind(), &stated.title().into()))
+fn present<'a>(records: &'a Records, project: &ProjectName, stated: &Stated) -> Option<&'a Resource> {
+    let by_id = stated.id.and_then(|id| records.find(project, stated.kind(), &Reference::Id(id)));
+    by_id.or_else(|| records.find(project, stated.kind(), &stated.title().into()))
 }
 
-fn check_free_request(records: &Records, id: &Name) -> Result<()> {
-    match records.request(id) {
+fn check_free_request(records: &Records, project: &ProjectName, id: &Name) -> Result<()> {
+    match records.request(&RequestId::new(project, id)) {
         Some(_) => Err(refused(format!("there is a request \"{id}\"; choose another name"))),
         None => Ok(()),
     }

@@ -8,7 +8,9 @@ mod share;
 mod vm;
 mod volume;
 
-use hostler_model::kinds::{BackupPolicy, Kind, Network, Nic, Repository, Share, Spec, SpecRef, Vm, Volume};
+use hostler_model::kinds::{
+    BackupPolicy, Kind, Network, Nic, Project, Repository, Share, Spec, SpecRef, Vm, Volume,
+};
 use hostler_model::value::Id;
 
 pub use backups::{BackupState, LastBackup, PolicyState, RepositoryState};
@@ -27,6 +29,7 @@ pub enum Body {
     Share(Share, ShareState),
     Repository(Box<Repository>, Box<RepositoryState>),
     BackupPolicy(Box<BackupPolicy>, PolicyState),
+    Project(Box<Project>),
 }
 
 /// What an edit of a record means to the nodes that hold the resource.
@@ -56,6 +59,7 @@ impl Body {
             Spec::Volume(volume) => Self::Volume(volume, VolumeState::default()),
             Spec::Nic(nic) => Self::Nic(nic, NicState::default()),
             Spec::Network(network) => Self::Network(network),
+            Spec::Project(project) => Self::Project(project),
             Spec::Share(share) => Self::Share(share, ShareState::default()),
             Spec::Repository(repository) => Self::Repository(repository, Box::default()),
             Spec::BackupPolicy(policy) => Self::BackupPolicy(policy, PolicyState::default()),
@@ -72,6 +76,7 @@ impl Body {
             Self::Volume(volume, _) => SpecRef::Volume(volume),
             Self::Nic(nic, _) => SpecRef::Nic(nic),
             Self::Network(network) => SpecRef::Network(network),
+            Self::Project(project) => SpecRef::Project(project),
             Self::Share(share, _) => SpecRef::Share(share),
             Self::Repository(repository, _) => SpecRef::Repository(repository),
             Self::BackupPolicy(policy, _) => SpecRef::BackupPolicy(policy),
@@ -96,7 +101,8 @@ impl Body {
                 | Self::Network(_)
                 | Self::Share(..)
                 | Self::Repository(..)
-                | Self::BackupPolicy(..),
+                | Self::BackupPolicy(..)
+                | Self::Project(_),
                 _,
             ) => None,
         }
@@ -119,6 +125,7 @@ impl Body {
                 *old = new;
             }
             (Self::Network(old), Spec::Network(new)) => *old = new,
+            (Self::Project(old), Spec::Project(new)) => *old = new,
             (Self::Share(old, state), Spec::Share(new)) => {
                 state.follow_edit(old, &new, node);
                 *old = new;
@@ -138,7 +145,8 @@ impl Body {
                 | Self::Network(_)
                 | Self::Share(..)
                 | Self::Repository(..)
-                | Self::BackupPolicy(..),
+                | Self::BackupPolicy(..)
+                | Self::Project(_),
                 _,
             ) => {}
         }
@@ -151,6 +159,7 @@ impl Body {
             (Self::Nic(_, new), Self::Nic(_, old)) => new.impact_since(old),
             (Self::Network(_), Self::Network(_))
             | (Self::Repository(..), Self::Repository(..))
+            | (Self::Project(_), Self::Project(_))
             | (Self::BackupPolicy(..), Self::BackupPolicy(..)) => NodeImpact::None,
             (Self::Share(_, new), Self::Share(_, old)) => new.impact_since(old),
             (
@@ -160,7 +169,8 @@ impl Body {
                 | Self::Network(_)
                 | Self::Share(..)
                 | Self::Repository(..)
-                | Self::BackupPolicy(..),
+                | Self::BackupPolicy(..)
+                | Self::Project(_),
                 _,
             ) => NodeImpact::MustAct,
         };
@@ -176,7 +186,8 @@ impl Body {
             | Self::Network(_)
             | Self::Share(..)
             | Self::Repository(..)
-            | Self::BackupPolicy(..) => None,
+            | Self::BackupPolicy(..)
+            | Self::Project(_) => None,
         }
     }
 
@@ -188,7 +199,8 @@ impl Body {
             | Self::Network(_)
             | Self::Share(..)
             | Self::Repository(..)
-            | Self::BackupPolicy(..) => None,
+            | Self::BackupPolicy(..)
+            | Self::Project(_) => None,
         }
     }
 }

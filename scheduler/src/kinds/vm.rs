@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hostler_model::adoption::{Adoption, Inheritance, Layout};
-use hostler_model::assigned::{Boot, HardwareVersion, Ownership};
+use hostler_model::assigned::{Boot, HardwareVersion, Ownership, Pause};
 use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::cpu::{DefaultCpu, PORTABLE_CPU};
 use hostler_model::kinds::{Firmware, Vm};
-use hostler_model::value::{Id, is_default};
+use hostler_model::value::{ByteSize, Id, is_default};
 use serde::{Deserialize, Serialize};
 
 use super::{BackupState, NodeImpact, Relocation};
@@ -53,6 +53,13 @@ impl AdoptionStage {
     }
 }
 
+/// The CPUs and the memory of a guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestSize {
+    pub vcpus: u32,
+    pub memory: ByteSize,
+}
+
 /// The fields that serde skips have a place of their own in the stored record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmState {
@@ -81,6 +88,12 @@ pub struct VmState {
     pub changes: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Boot::is_first")]
     pub boot: Boot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// After it has been made smaller, the most that its domain may still have. Its project is charged for that until its
+    /// node reports a stop or a restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<GuestSize>,
     /// After its volumes have been edited, those that its domain is sure to have open. It is `None` again once its node
     /// reports that the domain has them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -157,6 +170,12 @@ impl VmState {
         }
         self.await_restart(fields);
         self.slots = slots(new, &self.slots);
+        let (was, is) = (&old.hardware, &new.hardware);
+        if is_placed && (is.vcpus < was.vcpus || is.memory < was.memory) {
+            let held = self.held.unwrap_or_default();
+            self.held =
+                Some(GuestSize { vcpus: held.vcpus.max(was.vcpus), memory: held.memory.max(was.memory) });
+        }
         if old.volumes != new.volumes && is_placed {
             self.locked.get_or_insert_with(|| old.volumes.clone()).retain(|id| new.volumes.contains(id));
         }
@@ -175,8 +194,10 @@ impl VmState {
             generation,
             changes,
             boot,
+            pause,
             locked,
             backups: _,
+            held: _,
             ownership,
             is_doubted,
             relocation,
@@ -189,7 +210,7 @@ impl VmState {
             != (&old.version, &old.default_cpu, &old.former_first_volume, &old.layout, &old.adoption);
         let of_firmware = NodeImpact::Informed.when(*firmware_home != old.firmware_home);
         NodeImpact::MustAct
-            .when(differs || has_other_hardware)
+            .when(differs || has_other_hardware || *pause != old.pause)
             .max(of_firmware)
             .max(relocation.impact_since(&old.relocation))
     }

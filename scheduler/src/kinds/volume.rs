@@ -88,6 +88,9 @@ pub struct VolumeSnapshot {
     /// It was taken for copies, and is deleted when they are made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_temporary: bool,
+    /// It was once temporary, so no quota counts it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_copies: bool,
     /// The nodes that have yet to copy it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<Id>,

@@ -13,7 +13,7 @@ use hostler_model::assigned::Goal;
 use hostler_model::capability::Capability;
 use hostler_model::kinds::{Kind, Location};
 use hostler_model::problem::list;
-use hostler_model::value::{Id, Reference};
+use hostler_model::value::{Id, ProjectName, Reference};
 
 use super::move_id;
 use crate::assignment::uses_share;
@@ -117,12 +117,17 @@ fn stuck_clearing(records: &Records, volume: &Resource) -> Option<String> {
     ))
 }
 
-pub fn move_volume(records: &mut Records, name: &Reference, order: &VolumeMove) -> Result<Outcome, ApiError> {
+pub fn move_volume(
+    records: &mut Records,
+    project: &ProjectName,
+    name: &Reference,
+    order: &VolumeMove,
+) -> Result<Outcome, ApiError> {
     let refused = |why| ApiError::new(ErrorCode::Refused, why);
-    let (volume, mut notes) = (records.need(Kind::Volume, name)?.clone(), Vec::new());
+    let (volume, mut notes) = (records.need(project, Kind::Volume, name)?.clone(), Vec::new());
     match (&order.share, order.local, order.cancel) {
         (Some(share), false, false) => {
-            let to = Location::Share(records.need(Kind::Share, share)?.id);
+            let to = Location::Share(records.need(project, Kind::Share, share)?.id);
             begin_disk_move(records, volume.id, to).map_err(refused)?;
         }
         (None, true, false) => begin_disk_move(records, volume.id, Location::Local).map_err(refused)?,

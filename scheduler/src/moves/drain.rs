@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApiError, DrainRequest, Outcome};
 use hostler_model::assigned::Goal;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, ProjectName};
 
 use super::route::{Route, outcome_of, planned_moves, reroute, take_route};
 use super::stages::{call_off, forget_move_failure};
@@ -91,7 +91,7 @@ fn take_for_drain(records: &mut Records, node: Id, drain: &Drain, route: &Route)
             records.edit_relocation(*subject, |relocation| relocation.halt = Some(Halt::Drain));
         }
     } else if let Some(subject) = route.subjects.first().and_then(|id| records.resource(*id)) {
-        fail_drain(records, node, format!("{subject} cannot move: {why}"));
+        fail_drain(records, node, format!("{} cannot move: {why}", subject.title_for(ProjectName::DEFAULT)));
     }
 }
 

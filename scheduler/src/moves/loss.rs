@@ -16,6 +16,7 @@ pub fn loss_of(records: &Records, node: &Node, with_verdicts: bool) -> Vec<Plann
     let routes = routes_from(records, node, running, RouteOptions { with_verdicts, is_dry_run: true });
     let planned = |route: &Route, vm: &Resource| PlannedVm {
         name: vm.name.clone(),
+        project: vm.project().clone(),
         node: route.to.as_ref().ok().and_then(|to| records.node(*to)).map(|to| to.name.clone()),
         feasible: route.verdict.feasible.clone(),
         rejected: route.verdict.rejected.clone(),

@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApiError, Cancellation, ErrorCode, Migration, Outcome};
 use hostler_model::kinds::Kind;
-use hostler_model::value::Reference;
+use hostler_model::value::{ProjectName, Reference};
 use hostler_placement::Departure;
 
 use super::group::same_host_group;
@@ -17,6 +17,7 @@ fn refused(why: impl std::fmt::Display) -> ApiError {
 
 fn need_subject<'a>(
     records: &'a Records,
+    project: &ProjectName,
     kind: Kind,
     name: &Reference,
 ) -> Result<(&'a Resource, &'a Node), ApiError> {
@@ -26,7 +27,7 @@ fn need_subject<'a>(
             format!("a {kind} does not move; name a VM or a volume"),
         ));
     }
-    let subject = records.need(kind, name)?;
+    let subject = records.need(project, kind, name)?;
     match (subject.node.and_then(|node| records.node(node)), records.users_of(subject.id).next()) {
         _ if subject.deleting => Err(refused(format!("{subject} is being deleted"))),
         (_, Some(vm)) => Err(refused(format!("{subject} goes where {vm} goes; migrate that"))),
@@ -36,9 +37,10 @@ fn need_subject<'a>(
     }
 }
 
-pub fn migrate(records: &mut Records, order: &Migration) -> Result<Outcome, ApiError> {
-    let (subject, from) = need_subject(records, order.kind, &order.name)?;
-    let to = order.to.as_ref().map(|name| records.need_node(name)).transpose()?.map(|node| node.id);
+pub fn migrate(records: &mut Records, project: &ProjectName, order: &Migration) -> Result<Outcome, ApiError> {
+    let (subject, from) = need_subject(records, project, order.kind, &order.name)?;
+    let to =
+        order.to.as_ref().map(|name| records.need_node_for(project, name)).transpose()?.map(|node| node.id);
     if let Some(migration) = records.migration_of(subject) {
         if migration.cause == Cause::Failover || to.is_some_and(|to| to != migration.to) {
             return Err(refused(format!(
@@ -74,8 +76,12 @@ pub fn migrate(records: &mut Records, order: &Migration) -> Result<Outcome, ApiE
     Ok(Outcome { moves, ..Outcome::default() })
 }
 
-pub fn cancel(records: &mut Records, cancellation: &Cancellation) -> Result<Outcome, ApiError> {
-    let (subject, from) = need_subject(records, cancellation.kind, &cancellation.name)?;
+pub fn cancel(
+    records: &mut Records,
+    project: &ProjectName,
+    cancellation: &Cancellation,
+) -> Result<Outcome, ApiError> {
+    let (subject, from) = need_subject(records, project, cancellation.kind, &cancellation.name)?;
     let remedy = match records.migration_of(subject).map(|migration| migration.cause) {
         None => return Err(refused(format!("{subject} is not on its way anywhere"))),
         _ if is_split_from_group(records, subject) => {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hostler_api::wire::{Outcome, PlannedMove};
-use hostler_model::assigned::{Goal, Verb};
+use hostler_model::assigned::{Goal, Pause, Verb};
 use hostler_model::problem::list;
 use hostler_model::value::{ByteSize, Id};
 use hostler_placement::{Departure, Effort, Pin, Verdict, Work};
@@ -144,6 +144,9 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
             "{subject} still runs as libvirt started it; restart it once, which a drain does with --allow-restart"
         ));
     }
+    if !is_failover && subject.vm_state().is_some_and(|state| state.pause == Some(Pause::Keep)) {
+        return Some(format!("{subject} is paused; resume it, or stop it"));
+    }
     let has_devices = subject.vm().is_some_and(|vm| !vm.hardware.devices.is_empty());
     if has_devices && !is_failover && subject.goal() == Some(Goal::Run) {
         return Some(format!(
@@ -189,6 +192,7 @@ pub fn planned_moves(records: &Records, routes: &[Route]) -> Vec<PlannedMove> {
             kind: subject.kind(),
             id: subject.id,
             name: subject.name.clone(),
+            project: subject.project().clone(),
             from: name(subject.node?),
             to: route.to.as_ref().ok().map(|to| name(*to)),
             reason: route.to.as_ref().err().cloned().unwrap_or_default(),

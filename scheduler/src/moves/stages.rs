@@ -103,7 +103,8 @@ pub fn commit_move(records: &mut Records, migration: &Move) {
             | Body::Network(_)
             | Body::Share(..)
             | Body::Repository(..)
-            | Body::BackupPolicy(..) => {}
+            | Body::BackupPolicy(..)
+            | Body::Project(_) => {}
         }
     });
     set_stage(records, migration, if is_failover { Stage::Clearing } else { Stage::Landed });

@@ -12,19 +12,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hostler_model::value::Name;
 use hostler_placement::{Bookmark, Effort};
 
 use super::relevance::{Relevance, could_help, disturbs_search, relevance};
-use crate::records::Records;
+use crate::records::{Records, RequestId};
 
 /// None of it is stored. A scheduler that starts takes every waiting request for due.
 #[derive(Clone, Debug)]
 pub struct Backlog {
     /// The requests to try again, in order of arrival. The flag says whether the change could help the request, or only
     /// alters why it waits.
-    pub(super) due: BTreeMap<(u64, Name), bool>,
-    pub(super) searching: VecDeque<Name>,
+    pub(super) due: BTreeMap<(u64, RequestId), bool>,
+    pub(super) searching: VecDeque<RequestId>,
     /// Where the search for the first of `searching` stands. Any change that bears on placement drops it.
     pub(super) bookmark: Option<Bookmark>,
     /// What this batch may still spend on requests that are due.
@@ -110,7 +109,7 @@ impl Backlog {
         }
     }
 
-    pub fn search_later(&mut self, id: &Name) {
+    pub fn search_later(&mut self, id: &RequestId) {
         if !self.searching.contains(id) {
             self.searching.push_back(id.clone());
         }

@@ -42,7 +42,13 @@ impl<'a> DemandBuilder<'a, '_> {
     /// The work of a VM with its volumes and NICs, or of a volume that no VM uses.
     pub fn work(&self, subject: &'a Resource, request: &'a Request) -> Work<'a> {
         let mut work = Work::new(subject.named(), self.arrives(subject, subject));
-        let rules = Rules { request: &request.annotations, own: subject.vm().map(|vm| &vm.annotations) };
+        let nodes = &self.records.project(subject.project()).node_selector;
+        work.demand.project_nodes = (!nodes.is_empty()).then_some(nodes);
+        let rules = Rules {
+            project: subject.project(),
+            request: &request.annotations,
+            own: subject.vm().map(|vm| &vm.annotations),
+        };
         match self.purpose {
             Purpose::Apply(_) => work.demand.pins.extend(pin(self.records, subject)),
             Purpose::Move(departure) => work.demand.departure = Some(departure),
@@ -61,7 +67,8 @@ impl<'a> DemandBuilder<'a, '_> {
                 | Body::Network(_)
                 | Body::Share(..)
                 | Body::Repository(..)
-                | Body::BackupPolicy(..) => {}
+                | Body::BackupPolicy(..)
+                | Body::Project(_) => {}
             }
             self.add_capabilities(&mut work.demand, member, arrives);
         }

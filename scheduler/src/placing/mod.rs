@@ -11,7 +11,7 @@ mod works;
 
 use foldhash::HashMap;
 use hostler_model::node::Facts;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::Id;
 use hostler_placement::{Effort, Verdict};
 
 pub use backlog::Backlog;
@@ -20,7 +20,7 @@ pub use hardware::default_cpu;
 pub use updates::check_at_rest;
 pub use waiting::{INCARNATION, next_arrival, why_waiting};
 
-use crate::records::Records;
+use crate::records::{Records, RequestId};
 use relevance::Relevance;
 use updates::{check_growth, check_movers};
 use waiting::{is_held_back, set_waiting, stop_holding_back};
@@ -54,13 +54,13 @@ impl From<String> for Unplaced {
     }
 }
 
-pub fn is_placed(records: &Records, id: &Name) -> bool {
+pub fn is_placed(records: &Records, id: &RequestId) -> bool {
     records.owned_by(id).any(|owned| owned.is_local() && owned.node.is_some() && !owned.deleting)
 }
 
 impl Placer<'_> {
     /// Places a request. One that holds nothing on any node may wait instead, and any other must fit now.
-    pub fn place_or_wait(&mut self, id: &Name, revisit: &Revisit) -> Result<(), String> {
+    pub fn place_or_wait(&mut self, id: &RequestId, revisit: &Revisit) -> Result<(), String> {
         let is_update = revisit.was_placed || is_placed(self.records, id);
         check_movers(self.records, revisit)?;
         check_growth(self.records, revisit)?;
@@ -116,7 +116,7 @@ impl Placer<'_> {
     }
 
     /// Returns whether the effort was too little to tell.
-    fn try_again(&mut self, id: &Name, effort: &mut Effort) -> bool {
+    fn try_again(&mut self, id: &RequestId, effort: &mut Effort) -> bool {
         if self.records.request(id).is_none_or(|request| request.waiting.is_none()) {
             return false;
         }
@@ -133,7 +133,7 @@ impl Placer<'_> {
     }
 
     /// Writes nothing unless the whole request fits.
-    fn place(&mut self, id: &Name, revisit: &Revisit, effort: &mut Effort) -> Result<(), Unplaced> {
+    fn place(&mut self, id: &RequestId, revisit: &Revisit, effort: &mut Effort) -> Result<(), Unplaced> {
         for (member, node) in self.choose_nodes(id, revisit, effort)? {
             hardware::put_on_node(self.records, member, node);
         }
@@ -143,7 +143,7 @@ impl Placer<'_> {
     /// Returns each resource that was placed or checked, with its node.
     fn choose_nodes(
         &mut self,
-        id: &Name,
+        id: &RequestId,
         revisit: &Revisit,
         effort: &mut Effort,
     ) -> Result<Vec<(Id, Id)>, Unplaced> {

@@ -2,9 +2,8 @@
 
 use hostler_model::node::Facts;
 use hostler_model::placement::Annotations;
-use hostler_model::value::Name;
 
-use crate::records::{Node, Record, Records, Resource};
+use crate::records::{Node, Record, Records, RequestId, Resource};
 
 /// Which waiting requests are meant. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +100,7 @@ pub fn disturbs_search(records: &Records, old: Option<&Record>, new: Option<&Rec
 }
 
 /// `None` if the change is nothing to the request, and `false` if it only alters why it waits.
-pub fn could_help(records: &Records, relevance: Relevance, id: &Name) -> Option<bool> {
+pub fn could_help(records: &Records, relevance: Relevance, id: &RequestId) -> Option<bool> {
     let helps = match relevance.helps {
         Audience::Nobody => false,
         Audience::NearOthers => is_near_others(records, id),
@@ -111,21 +110,22 @@ pub fn could_help(records: &Records, relevance: Relevance, id: &Name) -> Option<
     (helps || relevance.alters_reasons).then_some(helps)
 }
 
-fn annotations_of<'a>(records: &'a Records, id: &Name) -> impl Iterator<Item = &'a Annotations> {
+fn annotations_of<'a>(records: &'a Records, id: &RequestId) -> impl Iterator<Item = &'a Annotations> {
     let own = records.owned_by(id).filter_map(Resource::vm).map(|vm| &vm.annotations);
     records.request(id).map(|request| &request.annotations).into_iter().chain(own)
 }
 
-fn is_near_others(records: &Records, id: &Name) -> bool {
+fn is_near_others(records: &Records, id: &RequestId) -> bool {
     let mut affinities = annotations_of(records, id).filter_map(|annotations| annotations.affinity.as_ref());
     let mut volumes =
         records.all(records.owned_by(id).filter_map(Resource::vm).flat_map(|vm| vm.volumes.iter().copied()));
     affinities.any(|affinity| !affinity.near.required.is_empty()) || volumes.any(|volume| volume.owner != *id)
 }
 
-fn selects_by_label(records: &Records, id: &Name) -> bool {
+fn selects_by_label(records: &Records, id: &RequestId) -> bool {
     annotations_of(records, id)
         .any(|annotations| !annotations.node_selector.is_empty() || annotations.affinity.is_some())
+        || !records.project(&id.project).node_selector.is_empty()
         || records.owned_by(id).filter_map(Resource::volume).any(|volume| !volume.location.is_local())
 }
 

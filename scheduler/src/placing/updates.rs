@@ -59,8 +59,9 @@ pub fn check_growth(records: &Records, revisit: &Revisit) -> Result<(), String> 
         let free = node.facts.capacity - (records.used(node) - growth);
         if let Some(shortage) = shortage(growth, free) {
             let (what, [needs, free]) = (shortage.what, shortage.amounts());
+            let remedy = shortage.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
             return Err(format!(
-                "not enough {what} on node {} (needs {needs} more; {free} is free)",
+                "not enough {what} on node {} (needs {needs} more; {free} is free){remedy}",
                 node.name
             ));
         }
@@ -83,7 +84,9 @@ fn check_network_on(
         return refuse(&format_args!("the agent lacks the capability `{capability}`; upgrade it"));
     }
     match records.overlapping_nat_networks(network.id).find(|other| records.nics_on(other.id, node.id) > 0) {
-        Some(other) => refuse(&format_args!("NAT {network} would overlap NAT {other}")),
+        Some(other) => {
+            refuse(&format_args!("NAT {network} would overlap {}", other.title_for(network.project())))
+        }
         None => Ok(()),
     }
 }

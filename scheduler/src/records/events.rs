@@ -7,7 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hostler_api::wire::{Action, Outcome};
+use hostler_api::wire::{Action, Change, Collection, Outcome};
+use hostler_model::kinds::Kind;
+use hostler_model::value::ProjectName;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
@@ -37,6 +39,9 @@ pub struct EventEntry {
     pub action: String,
     /// Each as `kind/name`.
     pub objects: Vec<String>,
+    /// The project of those objects that do not belong to the cluster.
+    #[serde(default, skip_serializing_if = "ProjectName::is_default")]
+    pub project: ProjectName,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }
@@ -50,8 +55,33 @@ impl EventEntry {
         Self {
             action: action.to_owned(),
             objects: objects.into_iter().collect(),
+            project: ProjectName::default(),
             message: message.to_string().chars().take(MESSAGE_CHARS).collect(),
         }
+    }
+
+    /// An entry for each project that has any of the objects.
+    pub fn by_project(
+        action: &str,
+        objects: impl IntoIterator<Item = (ProjectName, String)>,
+        message: impl std::fmt::Display,
+    ) -> Vec<Self> {
+        let mut grouped = BTreeMap::<_, Vec<_>>::new();
+        for (project, object) in objects {
+            grouped.entry(project).or_default().push(object);
+        }
+        grouped
+            .into_iter()
+            .map(|(project, objects)| Self { project, ..Self::new(action, objects, &message) })
+            .collect()
+    }
+
+    /// The project of one of its objects. `None` if that belongs to the cluster.
+    pub fn project_of(&self, object: &str) -> Option<&ProjectName> {
+        let kind = object.split('/').next().unwrap_or_default();
+        let is_of_project = kind == Collection::Requests.singular()
+            || Kind::ALL.iter().any(|own| own.as_str() == kind && !own.is_of_cluster());
+        is_of_project.then_some(&self.project)
     }
 
     /// What an apply or a deletion has changed, its VMs first.
@@ -59,21 +89,15 @@ impl EventEntry {
         let of = |action: Action| {
             let changes = outcome.changes.iter().filter(|change| change.action == action);
             let (vms, rest): (Vec<_>, Vec<_>) = changes.partition(|change| change.kind.singular() == "vm");
-            Self::new(
-                action.as_str(),
-                vms.into_iter().chain(rest).map(|change| format!("{}/{}", change.kind, change.name)),
-                "",
-            )
+            Self::by_project(action.as_str(), vms.into_iter().chain(rest).map(Change::object), "")
         };
-        let restated = Self::new(
-            "updated",
-            outcome.restated.iter().map(|id| format!("request/{id}")),
-            "its annotations",
-        );
-        [Action::Created, Action::Updated, Action::Deleted, Action::Undeleted]
-            .map(of)
+        let restated =
+            outcome.restated.iter().map(|(project, id)| (project.clone(), format!("request/{id}")));
+        let changed = [Action::Created, Action::Updated, Action::Deleted, Action::Undeleted].map(of);
+        changed
             .into_iter()
-            .chain([restated])
+            .flatten()
+            .chain(Self::by_project("updated", restated, "its annotations"))
             .collect()
     }
 }
@@ -94,7 +118,7 @@ struct Share {
 #[derive(Debug, Default, PartialEq)]
 pub struct EventLog {
     all: BTreeMap<u64, Arc<Event>>,
-    /// How much each actor has filled. All status changes count as one actor's.
+    /// How much each actor has filled. The status changes of a project count as one actor's.
     shares: BTreeMap<(Class, String), Share>,
 }
 
@@ -106,7 +130,10 @@ impl Event {
     fn share(&self) -> (Class, String) {
         let erases = self.entries.iter().any(|entry| ERASING_ACTIONS.contains(&entry.action.as_str()));
         match self.actor.as_str() {
-            actor if actor == "scheduler" || actor.starts_with("node/") => (Class::Status, String::new()),
+            actor if actor == "scheduler" || actor.starts_with("node/") => {
+                let project = self.entries.first().map(|entry| entry.project.to_string());
+                (Class::Status, project.unwrap_or_default())
+            }
             // Each join has a token of its own.
             actor if actor.starts_with("token/") => (Class::Change, "token/".to_owned()),
             actor => (if erases { Class::Erasure } else { Class::Change }, actor.to_owned()),

@@ -2,10 +2,10 @@
 
 use hostler_model::assigned::Ownership;
 use hostler_model::kinds::Spec;
-use hostler_model::value::{Creation, Id, Labels, Name};
+use hostler_model::value::{Creation, Id, Labels, Name, ProjectName};
 use serde::{Deserialize, Serialize};
 
-use super::{InFlightMove, Resource};
+use super::{InFlightMove, RequestId, Resource};
 use crate::clock::Timestamp;
 use crate::kinds::{
     Body, CopyOrigin, DiskMove, Halt, LastMoveFailure, Lease, NicState, PolicyState, Relocation,
@@ -18,6 +18,8 @@ pub(super) struct StoredResource {
     creation: Creation,
     name: Name,
     labels: Labels,
+    #[serde(default, skip_serializing_if = "ProjectName::is_default")]
+    project: ProjectName,
     owner: Name,
     created_at: Timestamp,
     changed: u64,
@@ -95,6 +97,7 @@ impl From<StoredResource> for Resource {
             }
             Spec::Nic(nic) => Body::Nic(nic, NicState { lease: stored.lease }),
             Spec::Network(network) => Body::Network(network),
+            Spec::Project(project) => Body::Project(project),
             Spec::Share(share) => Body::Share(share, ShareState { is_made: stored.made }),
             Spec::Repository(repository) => {
                 Body::Repository(repository, stored.repository.unwrap_or_default())
@@ -106,7 +109,7 @@ impl From<StoredResource> for Resource {
             creation: stored.creation,
             name: stored.name,
             labels: stored.labels,
-            owner: stored.owner,
+            owner: RequestId { project: stored.project, name: stored.owner },
             created_at: stored.created_at,
             changed: stored.changed,
             node: stored.node,
@@ -138,7 +141,8 @@ impl From<Resource> for StoredResource {
             creation,
             name,
             labels,
-            owner,
+            project: owner.project,
+            owner: owner.name,
             created_at,
             changed,
             spec,
@@ -199,6 +203,7 @@ impl From<Resource> for StoredResource {
             },
             Body::Nic(nic, NicState { lease }) => Self { lease, ..with_spec(Spec::Nic(nic)) },
             Body::Network(network) => with_spec(Spec::Network(network)),
+            Body::Project(project) => with_spec(Spec::Project(project)),
             Body::Repository(repository, state) => {
                 Self { repository: Some(state), ..with_spec(Spec::Repository(repository)) }
             }

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use hostler_model::kinds::{HostPort, Kind, Segment};
 use hostler_model::node::Capacity;
 use hostler_model::placement::Annotations;
-use hostler_model::value::{Creation, Id, MacAddr, Name};
+use hostler_model::value::{Creation, Id, MacAddr, Name, ProjectName};
 
-use super::{Job, Move, Node, Resource, Trashed};
+use super::{Charge, Job, JobWork, Move, Node, RequestId, Resource, Trashed};
 
 /// A map to sets that keeps no empty set.
 #[derive(Debug, PartialEq)]
@@ -37,6 +37,14 @@ impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
             None => (None, None),
         };
         one.into_iter().chain(several.into_iter().flatten()).cloned()
+    }
+
+    pub fn count(&self, key: &K) -> usize {
+        match self.0.get(key) {
+            None => 0,
+            Some(Set::One(_)) => 1,
+            Some(Set::Several(all)) => all.len(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,11 +80,12 @@ impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Index {
-    pub names: HashMap<(Kind, Name), Id>,
+    pub names: HashMap<ProjectName, HashMap<(Kind, Name), Id>>,
+    pub charged: HashMap<ProjectName, Charge>,
     pub of_kind: Sets<Kind, Id>,
     /// A resource → those that use it.
     pub users: Sets<Id, Id>,
-    pub owned: Sets<Name, Id>,
+    pub owned: Sets<RequestId, Id>,
     pub on_node: Sets<Id, Id>,
     /// A node → the moves that it is an end of.
     pub moves: Sets<Id, Id>,
@@ -103,6 +112,8 @@ pub struct Index {
     /// A network and an address → the NIC.
     pub addresses: HashMap<(Id, Ipv4Addr), Id>,
     pub macs: HashMap<MacAddr, Id>,
+    /// The [`Id::link_bits`] of each network and NIC.
+    pub links: Sets<u64, Id>,
     /// A network and a node → how many NICs.
     ports: HashMap<(Id, Id), usize>,
     pub nodes_on_network: Sets<Id, Id>,
@@ -119,7 +130,7 @@ pub struct Index {
 /// What has annotations.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Holder {
-    Request(Name),
+    Request(RequestId),
     Vm(Id),
 }
 
@@ -171,6 +182,14 @@ impl Index {
         }
     }
 
+    fn charge(&mut self, resource: &Resource, present: bool) {
+        let sum = self.charged.entry(resource.project().clone()).or_default();
+        sum.count(resource.charge(), present);
+        if *sum == Charge::default() {
+            self.charged.remove(resource.project());
+        }
+    }
+
     pub fn replace(&mut self, old: Option<&Resource>, new: Option<&Resource>) {
         // Most edits only place a resource, or note how it has fared.
         let is_alike = old.zip(new).is_some_and(|(a, b)| {
@@ -182,6 +201,7 @@ impl Index {
             if !is_alike {
                 self.update_spec(resource, present);
             }
+            self.charge(resource, present);
             resource.nodes().for_each(|node| self.update_node(resource, node, present));
             if let Some(node) = resource.node {
                 self.on_node.set(node, resource.id, present);
@@ -208,11 +228,18 @@ impl Index {
     /// Adds a record's entries, or takes them out again.
     fn update_spec(&mut self, resource: &Resource, present: bool) {
         let id = resource.id;
-        set(&mut self.names, (resource.kind(), resource.name.clone()), id, present);
+        let names = self.names.entry(resource.project().clone()).or_default();
+        set(names, (resource.kind(), resource.name.clone()), id, present);
+        if names.is_empty() {
+            self.names.remove(resource.project());
+        }
         self.of_kind.set(resource.kind(), id, present);
         self.owned.set(resource.owner.clone(), id, present);
         for target in resource.spec().targets() {
             self.users.set(target, id, present);
+        }
+        if matches!(resource.kind(), Kind::Network | Kind::Nic) {
+            self.links.set(id.link_bits(), id, present);
         }
         if let Some(network) = resource.network() {
             self.segments.set(network.segment.clone(), id, present);
@@ -250,6 +277,9 @@ impl Index {
             return;
         }
         self.open_jobs_of.set(job.subject(), job.id, present);
+        if let JobWork::Replace(replacement) = &job.work {
+            replacement.disks.iter().for_each(|disk| self.charge(&disk.volume, present));
+        }
         let place = (!job.is_by_hand, job.number, job.id);
         match (job.node, present) {
             (None, true) => self.job_queue.insert(place),
@@ -263,6 +293,9 @@ impl Index {
     }
 
     pub fn update_trash(&mut self, trashed: &Trashed, present: bool) {
+        if !trashed.is_erasing {
+            self.charge(&trashed.volume, present);
+        }
         for holder in trashed.location().share().into_iter().chain([trashed.node]) {
             self.trash.set(holder, trashed.volume.creation, present);
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use hostler_api::wire::BackupView;
 use hostler_model::jobs::Choice;
 use hostler_model::kinds::{Hardware, Power};
-use hostler_model::value::{Creation, Id, Name};
+use hostler_model::value::{Creation, Id, Name, ProjectName};
 use serde::{Deserialize, Serialize};
 
 use super::{Records, Resource};
@@ -52,6 +52,8 @@ pub enum JobWork {
     Verify(Choice),
     Delete {
         backup: String,
+        #[serde(default)]
+        project: ProjectName,
     },
     Retain,
     Prune,
@@ -170,6 +172,18 @@ impl Records {
 
     pub fn is_being_restored(&self, vm: Id) -> bool {
         self.open_jobs_of(vm).any(|job| matches!(job.work, JobWork::Replace(_)))
+    }
+
+    /// The project whose backups a job is about. `None` for work on a whole repository.
+    pub fn project_of_job<'a>(&'a self, job: &'a Job) -> Option<&'a ProjectName> {
+        match &job.work {
+            JobWork::BackUp { .. } | JobWork::Replace(_) => {
+                self.resource(job.subject()).map(Resource::project)
+            }
+            JobWork::Verify(choice) => choice.project.as_ref(),
+            JobWork::Delete { project, .. } => Some(project),
+            JobWork::Open { .. } | JobWork::BackUpCluster | JobWork::Retain | JobWork::Prune => None,
+        }
     }
 
     /// What events and lists call a job's subject.

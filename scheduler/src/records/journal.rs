@@ -4,9 +4,9 @@ use foldhash::HashMap;
 use hostler_model::assigned::{Epoch, Goal};
 use hostler_model::kinds::Vm;
 use hostler_model::placement::Annotations;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::Id;
 
-use super::{Event, EventEntry, Key, Record, Records, Request, Resource};
+use super::{Event, EventEntry, Key, Record, Records, Request, RequestId, Resource};
 use crate::clock::Timestamp;
 use crate::kinds::{
     Body, NicState, NodeImpact, PolicyState, Relocation, RepositoryState, VmState, VolumeState,
@@ -63,12 +63,14 @@ impl Records {
         edit(&mut new);
         let is_first_placed = old.node.is_none() && new.node.is_some();
         let is_started = old.goal() != Some(Goal::Run) && new.goal() == Some(Goal::Run);
+        let is_stopped = new.goal() != Some(Goal::Run);
         if let (Body::Vm(vm, state), Some(was)) = (&mut new.body, old.vm()) {
             // A disk that comes to a VM may have been claimed by any earlier epoch.
             if is_first_placed || vm.volumes != was.volumes {
                 state.ownership.epoch = self.next_epochs().0;
             }
             state.boot.starts += u64::from(is_started);
+            state.pause.take_if(|_| is_stopped || old.vm_state().is_some_and(|was| was.boot != state.boot));
         }
         if new.impact_since(old) == NodeImpact::MustAct {
             new.changed = self.next_revision();
@@ -131,7 +133,7 @@ impl Records {
     }
 
     /// Makes a request without annotations, for a resource that comes back without its own.
-    pub fn ensure_request(&mut self, id: &Name, now: Timestamp) {
+    pub fn ensure_request(&mut self, id: &RequestId, now: Timestamp) {
         if self.request(id).is_none() {
             self.put(Request {
                 id: id.clone(),
@@ -144,7 +146,7 @@ impl Records {
     }
 
     /// A request exists only for as long as it owns a resource.
-    pub fn drop_request_if_empty(&mut self, request: &Name) {
+    pub fn drop_request_if_empty(&mut self, request: &RequestId) {
         if self.owned_by(request).next().is_none() {
             self.remove(Key::Request(request.clone()));
         }

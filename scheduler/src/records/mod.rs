@@ -14,11 +14,14 @@ mod journal;
 mod migration;
 mod neighbours;
 mod node;
+mod projects;
 mod queries;
 mod record;
+mod request;
 mod resource;
 mod stored;
 mod trash;
+mod user;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,9 +36,12 @@ pub use job::{Job, JobEnd, JobWork, Machine, NewDisk, Replacement};
 pub use journal::Checkpoint;
 pub use migration::{Cause, InFlightMove, Move, Stage};
 pub use node::{Departed, Drain, Node, StatedMarks};
-pub use record::{Key, Record, Request, Restore, Settings, Token, User};
+pub use projects::Charge;
+pub use record::{Key, Record, Restore, Settings, Token};
+pub use request::{Request, RequestId};
 pub use resource::Resource;
 pub use trash::Trashed;
+pub use user::{ApiToken, User};
 
 use events::EventLog;
 use index::{Holder, Index};
@@ -48,7 +54,7 @@ pub struct Records {
     settings: Arc<Settings>,
     nodes: BTreeMap<Id, Arc<Node>>,
     tokens: BTreeMap<String, Arc<Token>>,
-    requests: HashMap<Name, Arc<Request>>,
+    requests: HashMap<RequestId, Arc<Request>>,
     resources: HashMap<Id, Arc<Resource>>,
     moves: BTreeMap<Id, Arc<Move>>,
     users: BTreeMap<Name, Arc<User>>,
@@ -60,7 +66,7 @@ pub struct Records {
     jobs: BTreeMap<Id, Arc<Job>>,
     node_names: HashMap<Name, Id>,
     /// Waiting requests, oldest first.
-    queue: BTreeSet<(u64, Name)>,
+    queue: BTreeSet<(u64, RequestId)>,
     index: Index,
     fleet: LazyFleet,
     /// Each write since the last commit, with what it replaced.

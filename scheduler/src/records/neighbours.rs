@@ -21,6 +21,7 @@ impl Records {
                 destination: vm.in_flight.map(|in_flight| in_flight.to),
                 labels: &vm.labels,
                 rules: Rules {
+                    project: vm.project(),
                     request: &self.request(&vm.owner)?.annotations,
                     own: Some(&vm.vm()?.annotations),
                 },

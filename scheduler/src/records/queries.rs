@@ -12,7 +12,9 @@ use hostler_model::node::Capacity;
 use hostler_model::problem::nearest;
 use hostler_model::value::{Id, MacAddr, Name, Reference};
 
-use super::{Departed, Event, Move, Node, Records, Request, Resource, Restore, Settings, Token, User};
+use super::{
+    Departed, Event, Move, Node, Records, Request, RequestId, Resource, Restore, Settings, Token, User,
+};
 
 const ETHERNET_MTU: u32 = 1500;
 /// What VXLAN's outer headers take over IPv4.
@@ -94,12 +96,12 @@ impl Records {
         self.requests.values().map(Arc::as_ref)
     }
 
-    pub fn request(&self, id: &Name) -> Option<&Request> {
+    pub fn request(&self, id: &RequestId) -> Option<&Request> {
         self.requests.get(id).map(Arc::as_ref)
     }
 
     /// The requests that wait, oldest first, each after its `arrival`.
-    pub fn queue(&self) -> &BTreeSet<(u64, Name)> {
+    pub fn queue(&self) -> &BTreeSet<(u64, RequestId)> {
         &self.queue
     }
 
@@ -110,24 +112,6 @@ impl Records {
 
     pub fn resource(&self, id: Id) -> Option<&Resource> {
         self.resources.get(&id).map(Arc::as_ref)
-    }
-
-    pub fn find(&self, kind: Kind, reference: &Reference) -> Option<&Resource> {
-        let id = match reference {
-            Reference::Id(id) => id,
-            Reference::Name(name) => self.index.names.get(&(kind, name.clone()))?,
-        };
-        self.resource(*id).filter(|resource| resource.kind() == kind)
-    }
-
-    pub fn need(&self, kind: Kind, name: &Reference) -> Result<&Resource, ApiError> {
-        let missing = || {
-            ApiError::new(
-                ErrorCode::NotFound,
-                format!("there is no {kind} \"{name}\"; see `hostler get {}`", kind.plural()),
-            )
-        };
-        self.find(kind, name).ok_or_else(missing)
     }
 
     /// The shares and the repositories, which are what nodes may mount.
@@ -144,12 +128,20 @@ impl Records {
         self.all(self.index.of_kind.get(&kind))
     }
 
-    pub fn owned_by(&self, request: &Name) -> impl Iterator<Item = &Resource> + use<'_> {
+    pub fn ids_of_kind(&self, kind: Kind) -> impl Iterator<Item = Id> {
+        self.index.of_kind.get(&kind)
+    }
+
+    pub fn owned_by(&self, request: &RequestId) -> impl Iterator<Item = &Resource> + use<'_> {
         self.all(self.index.owned.get(request))
     }
 
     pub fn users_of(&self, id: Id) -> impl Iterator<Item = &Resource> {
         self.all(self.index.users.get(&id))
+    }
+
+    pub fn count_users(&self, id: Id) -> usize {
+        self.index.users.count(&id)
     }
 
     pub fn on_node(&self, node: Id) -> impl Iterator<Item = &Resource> {
@@ -232,6 +224,11 @@ impl Records {
 
     pub fn nic_with_address(&self, network: Id, address: Ipv4Addr) -> Option<Id> {
         self.index.addresses.get(&(network, address)).copied()
+    }
+
+    /// Whether a network or a NIC has an id that gives its links the same names as this id would.
+    pub fn has_link_like(&self, id: Id) -> bool {
+        self.index.links.count(&id.link_bits()) > 0
     }
 
     pub fn nic_with_mac(&self, mac: MacAddr) -> Option<Id> {

@@ -8,14 +8,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::{Difference, Role};
+use hostler_api::wire::Difference;
 use hostler_model::assigned::Epoch;
 use hostler_model::perimeter::Access;
-use hostler_model::placement::{Annotations, Strategy};
+use hostler_model::placement::Strategy;
 use hostler_model::value::{Creation, Id, Name, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Departed, Event, Job, Move, Node, Resource, Trashed};
+use super::{Departed, Event, Job, Move, Node, Request, RequestId, Resource, Trashed, User};
 use crate::clock::Timestamp;
 use crate::config::{BackupLimits, Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
 
@@ -24,7 +24,7 @@ pub enum Key {
     Cluster,
     Node(Id),
     Token(String),
-    Request(Name),
+    Request(RequestId),
     Resource(Id),
     Move(Id),
     User(Name),
@@ -41,7 +41,8 @@ impl fmt::Display for Key {
             Self::Cluster => f.write_str("cluster"),
             Self::Node(id) => write!(f, "node/{id}"),
             Self::Token(id) => write!(f, "token/{id}"),
-            Self::Request(id) => write!(f, "request/{id}"),
+            Self::Request(id) if id.project.is_default() => write!(f, "request/{id}"),
+            Self::Request(id) => write!(f, "project/{}/request/{id}", id.project),
             Self::Resource(id) => write!(f, "resource/{id}"),
             Self::Move(id) => write!(f, "move/{id}"),
             Self::User(name) => write!(f, "user/{name}"),
@@ -192,32 +193,6 @@ impl Token {
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
     }
-}
-
-/// A request exists for as long as it owns a resource.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
-    pub id: Name,
-    pub annotations: Annotations,
-    pub created_at: Timestamp,
-    /// At least the revision that created it. Waiting requests are retried in this order.
-    pub arrival: u64,
-    /// Why it is not placed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waiting: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct User {
-    pub name: Name,
-    pub role: Role,
-    /// Only a certificate for this public key speaks for the user.
-    pub key: Fingerprint,
-    pub created_at: Timestamp,
-    pub expires_at: Timestamp,
-    /// The user comes from a restored backup, and may have been revoked since that was taken.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_suspended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,13 +13,13 @@ use hostler_model::kinds::{
     Volume,
 };
 use hostler_model::node::Capacity;
-use hostler_model::value::{Creation, Id, Labels, Name};
+use hostler_model::value::{Creation, Id, Labels, Name, ProjectName};
 use hostler_placement::Named;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::InFlightMove;
 use super::format::StoredResource;
+use super::{InFlightMove, RequestId};
 use crate::clock::Timestamp;
 use crate::kinds::{
     Body, CopyOrigin, DiskMove, DiskMoveStage, Halt, LastMoveFailure, Lease, NodeImpact, PolicyState,
@@ -33,8 +33,8 @@ pub struct Resource {
     pub creation: Creation,
     pub name: Name,
     pub labels: Labels,
-    /// The request that it belongs to.
-    pub owner: Name,
+    /// The request that it belongs to, and so its project.
+    pub owner: RequestId,
     pub created_at: Timestamp,
     /// The revision of the last change that a node has to act on.
     pub changed: u64,
@@ -53,7 +53,7 @@ impl Resource {
         id: Id,
         creation: Creation,
         name: Name,
-        owner: Name,
+        owner: RequestId,
         spec: Spec,
         created_at: Timestamp,
     ) -> Self {
@@ -109,8 +109,36 @@ impl Resource {
         format!("{}/{}", self.kind(), self.name)
     }
 
+    /// Its path, after its project.
+    pub fn object(&self) -> (ProjectName, String) {
+        (self.project().clone(), self.path())
+    }
+
+    /// Its path in a list that covers every project.
+    pub fn full_path(&self) -> String {
+        let project = self.project();
+        if project.is_default() { self.path() } else { format!("project/{project}/{}", self.path()) }
+    }
+
+    /// It is `default` for what belongs to the cluster.
+    pub fn project(&self) -> &ProjectName {
+        &self.owner.project
+    }
+
     pub fn named(&self) -> Named<'_> {
-        Named { id: self.id, kind: self.kind(), name: &self.name }
+        Named { id: self.id, kind: self.kind(), project: self.project(), name: &self.name }
+    }
+
+    /// See [`Named::title_for`].
+    pub fn title_for(&self, reader: &ProjectName) -> String {
+        self.named().title_for(reader)
+    }
+
+    /// Whether this is a backup policy that selects the VM.
+    pub fn selects(&self, vm: &Resource) -> bool {
+        self.policy().is_some_and(|(policy, _)| {
+            (policy.all_projects || self.project() == vm.project()) && policy.selector.matches(&vm.labels)
+        })
     }
 
     pub fn vm(&self) -> Option<&Vm> {
@@ -218,7 +246,8 @@ impl Resource {
             | Body::Network(_)
             | Body::Share(..)
             | Body::Repository(..)
-            | Body::BackupPolicy(..) => false,
+            | Body::BackupPolicy(..)
+            | Body::Project(_) => false,
         }
     }
 
@@ -239,7 +268,8 @@ impl Resource {
             | Body::Network(_)
             | Body::Share(..)
             | Body::Repository(..)
-            | Body::BackupPolicy(..) => none,
+            | Body::BackupPolicy(..)
+            | Body::Project(_) => none,
         }
     }
 
@@ -252,7 +282,8 @@ impl Resource {
             | Body::Nic(..)
             | Body::Network(_)
             | Body::Repository(..)
-            | Body::BackupPolicy(..) => false,
+            | Body::BackupPolicy(..)
+            | Body::Project(_) => false,
         }
     }
 
@@ -272,6 +303,7 @@ impl Resource {
         self.spec().capabilities()
             | Capability::Perimeter.when(self.awaits_download())
             | Capability::Trash.when(is_refiled)
+            | Capability::Projects.when(!self.project().is_default())
             | self.vm_state().map_or(Capabilities::NONE, VmState::capabilities)
     }
 
@@ -284,7 +316,8 @@ impl Resource {
             | Body::Network(_)
             | Body::Share(..)
             | Body::Repository(..)
-            | Body::BackupPolicy(..) => Ownership::default(),
+            | Body::BackupPolicy(..)
+            | Body::Project(_) => Ownership::default(),
         }
     }
 

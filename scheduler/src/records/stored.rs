@@ -53,6 +53,20 @@ impl Records {
         Some(loaded)
     }
 
+    /// Makes a copy of the records follow what has been committed to the original.
+    pub fn mirror(&mut self, revision: u64, writes: impl IntoIterator<Item = (Key, Option<Record>)>) {
+        let writes = Vec::from_iter(writes);
+        // The writes come in no order, so a name or an address is let go before another record takes it.
+        for (key, _) in writes.iter().filter(|(key, new)| new.is_none() || matches!(key, Key::Resource(_))) {
+            self.swap(key, None);
+        }
+        for (key, new) in writes.into_iter().filter(|(_, new)| new.is_some()) {
+            self.swap(&key, new);
+        }
+        self.revision = revision;
+        self.stored_revision = revision;
+    }
+
     pub fn to_vec(&self) -> Vec<Record> {
         // Without `..`, so that a new kind of record cannot be left out of backups.
         let Self {

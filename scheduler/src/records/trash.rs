@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hostler_model::kinds::Location;
-use hostler_model::value::{Creation, Id};
+use hostler_model::value::{Creation, Id, ProjectName};
 use serde::{Deserialize, Serialize};
 
 use super::{Records, Resource};
@@ -31,6 +31,10 @@ impl Trashed {
 impl Records {
     pub fn trash(&self) -> impl Iterator<Item = &Trashed> {
         self.trash.values().map(Arc::as_ref)
+    }
+
+    pub fn trash_in<'a>(&'a self, project: &ProjectName) -> impl Iterator<Item = &'a Trashed> {
+        self.trash().filter(move |trashed| trashed.volume.project() == project)
     }
 
     pub fn trashed(&self, creation: Creation) -> Option<&Trashed> {

@@ -1,10 +1,13 @@
 //! What each node said last, and when. None of it is stored: after a restart, silence is timed afresh.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use hostler_api::wire::{Heartbeat, Report, Usage};
+use foldhash::{HashMap, HashSet};
+use hostler_api::wire::{Heartbeat, Report};
 use hostler_model::value::Id;
+
+use super::{Latest, Reports};
 
 /// How many heartbeats a node sends in the time that makes it unreachable.
 const BEATS_PER_LIMIT: u32 = 5;
@@ -13,20 +16,20 @@ struct Heard {
     at: Instant,
     run: Id,
     sequence: u64,
-    report: Option<Report>,
-    usage: Option<Usage>,
-    certificate_expiry: Option<u64>,
 }
 
 pub struct Liveness {
     limit: Duration,
     last_check: Instant,
     nodes: HashMap<Id, Heard>,
+    reports: Reports,
+    /// The nodes whose last word has changed since it was last taken.
+    changed: HashSet<Id>,
 }
 
-pub enum Beat<'a> {
+pub enum Beat {
     /// A report to act on.
-    New(&'a Report),
+    New(Arc<Report>),
     Known,
     /// It names a report that the scheduler does not have.
     Missing,
@@ -34,7 +37,13 @@ pub enum Beat<'a> {
 
 impl Liveness {
     pub fn new(limit: Duration, now: Instant) -> Self {
-        Self { limit, last_check: now, nodes: HashMap::default() }
+        Self {
+            limit,
+            last_check: now,
+            nodes: HashMap::default(),
+            reports: Reports::default(),
+            changed: HashSet::default(),
+        }
     }
 
     /// How long a node may be silent.
@@ -47,49 +56,51 @@ impl Liveness {
         self.limit / BEATS_PER_LIMIT
     }
 
-    pub fn report(&self, node: Id) -> Option<&Report> {
-        self.nodes.get(&node)?.report.as_ref()
+    pub fn reports(&self) -> &Reports {
+        &self.reports
     }
 
-    pub fn usage(&self, node: Id) -> Option<&Usage> {
-        self.nodes.get(&node).filter(|heard| heard.report.is_some())?.usage.as_ref()
+    pub fn take_changed(&mut self) -> HashMap<Id, Latest> {
+        self.changed.drain().map(|node| (node, self.reports.of(node))).collect()
     }
 
-    /// When the certificate that the node showed last expires.
-    pub fn certificate_expiry(&self, node: Id) -> Option<u64> {
-        self.nodes.get(&node)?.certificate_expiry
+    fn edit(&mut self, node: Id, edit: impl FnOnce(&mut Latest)) {
+        let mut latest = self.reports.of(node);
+        edit(&mut latest);
+        self.reports.set(node, latest);
+        self.changed.insert(node);
     }
 
     pub fn saw_certificate(&mut self, node: Id, expires_at: u64) {
-        self.nodes.entry(node).and_modify(|heard| heard.certificate_expiry = Some(expires_at));
+        if self.reports.of(node).certificate_expiry != Some(expires_at) {
+            self.edit(node, |latest| latest.certificate_expiry = Some(expires_at));
+        }
     }
 
     pub fn forget(&mut self, node: Id) {
         self.nodes.remove(&node);
+        self.edit(node, |latest| *latest = Latest::default());
     }
 
     fn entry(&mut self, node: Id, now: Instant) -> &mut Heard {
-        self.nodes.entry(node).or_insert(Heard {
-            at: now,
-            run: node,
-            sequence: 0,
-            report: None,
-            usage: None,
-            certificate_expiry: None,
-        })
+        self.nodes.entry(node).or_insert(Heard { at: now, run: node, sequence: 0 })
     }
 
-    pub fn heard(&mut self, node: Id, beat: Heartbeat, now: Instant) -> Beat<'_> {
+    pub fn heard(&mut self, node: Id, beat: Heartbeat, now: Instant) -> Beat {
+        if let Some(usage) = beat.usage {
+            self.edit(node, |latest| latest.usage = Some(Arc::new(usage)));
+        }
+        let has_report = self.reports.report(node).is_some();
         let heard = self.entry(node, now);
         heard.at = now;
-        heard.usage = beat.usage.or(heard.usage.take());
-        let same_run = heard.run == beat.run && heard.report.is_some();
-        match beat.report {
+        let same_run = heard.run == beat.run && has_report;
+        match beat.report.map(Arc::new) {
             _ if same_run && beat.sequence < heard.sequence => Beat::Known,
             Some(report) => {
                 heard.run = beat.run;
                 heard.sequence = beat.sequence;
-                Beat::New(heard.report.insert(report))
+                self.edit(node, |latest| latest.report = Some(report.clone()));
+                Beat::New(report)
             }
             None if same_run && beat.sequence == heard.sequence => Beat::Known,
             None => Beat::Missing,
@@ -112,7 +123,9 @@ impl Liveness {
                 heard.at = now;
             }
             let silent = now - heard.at >= limit;
-            heard.report.take_if(|_| silent);
+            if silent {
+                self.edit(*node, |latest| latest.report = None);
+            }
             silent
         };
         nodes.filter(is_silent).collect()
@@ -160,6 +173,6 @@ mod tests {
         assert!(matches!(liveness.heard(node, beat(2, Some(20)), now), Beat::New(_)));
         assert!(matches!(liveness.heard(node, beat(1, Some(10)), now), Beat::Known));
         assert!(matches!(liveness.heard(node, beat(3, None), now), Beat::Missing));
-        assert_eq!(liveness.report(node).unwrap().revision, 20);
+        assert_eq!(liveness.reports().report(node).unwrap().revision, 20);
     }
 }

@@ -13,7 +13,7 @@ use crate::records::Node;
 const LISTED_FOR_A_NODE: usize = 8;
 
 /// For each node and each of its second hosts: the address that the host called from, and when it last did.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SecondHosts(BTreeMap<Id, BTreeMap<Id, (IpAddr, Instant)>>);
 
 impl SecondHosts {
@@ -42,6 +42,11 @@ impl SecondHosts {
 
     pub fn forget(&mut self, node: Id) {
         self.0.remove(&node);
+    }
+
+    /// The nodes that have any.
+    pub fn nodes(&self) -> impl Iterator<Item = Id> {
+        self.0.keys().copied()
     }
 
     pub fn count(&self, node: Id) -> usize {

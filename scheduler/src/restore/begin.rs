@@ -68,7 +68,14 @@ fn suspend_users(records: &mut Records, differences: &mut Vec<Difference>) {
         let detail =
             format!("this {role} may have been revoked since; if not, run `hostler user confirm {name}`");
         differences.push(difference(format_args!("user/{name}"), "suspended", detail));
-        records.put(User { is_suspended: true, ..user });
+        for token in &user.tokens {
+            differences.push(difference(
+                format_args!("api-token/{}", token.id),
+                "gone",
+                "it may have been revoked",
+            ));
+        }
+        records.put(User { is_suspended: true, tokens: Vec::new(), ..user });
     }
 }
 
@@ -103,7 +110,7 @@ fn drop_moves_and_reverts(records: &mut Records, differences: &mut Vec<Differenc
     for mut resource in busy.map(|own| Resource::clone(own)).collect::<Vec<_>>() {
         if is_reverting(&resource) {
             let detail = "its revert to a snapshot goes on only if its node is still at it";
-            differences.push(difference(resource.path(), "changed", detail));
+            differences.push(difference(resource.full_path(), "changed", detail));
             if let Body::Volume(_, VolumeState { snapshots: Some(snapshots), .. }) = &mut resource.body {
                 snapshots.task = None;
             }

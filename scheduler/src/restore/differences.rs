@@ -76,7 +76,10 @@ pub fn differences(
     found.sort_by_cached_key(|(resource, change, _)| {
         (*change != "doubted", Reverse(resource.kind()), resource.name.natural_order())
     });
-    found.into_iter().map(|(resource, change, detail)| difference(resource.path(), change, detail)).collect()
+    found
+        .into_iter()
+        .map(|(resource, change, detail)| difference(resource.full_path(), change, detail))
+        .collect()
 }
 
 /// Each finding is a resource, a word for what has become of it, and the detail.

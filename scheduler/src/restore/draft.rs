@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::{Id, Name, ProjectName};
 
 use crate::context::Context;
-use crate::records::{Records, Resource};
+use crate::records::{Records, RequestId, Resource};
 
 pub struct Draft<'a, 'b> {
     /// What the scheduler has so far: the backup, and what nodes that were heard earlier have added to it.
@@ -43,6 +43,6 @@ impl<'a, 'b> Draft<'a, 'b> {
 }
 
 /// The request that owns what belongs to no other.
-pub fn request_for_found(resource: Id) -> Name {
-    "found".parse().unwrap_or_else(|_| resource.into())
+pub fn request_for_found(project: &ProjectName) -> RequestId {
+    RequestId::new(project, &Name::known("found"))
 }

@@ -9,7 +9,7 @@ use hostler_model::assigned::{self, Assignment, Carrier, Goal, Origin};
 use hostler_model::cpu::PORTABLE_CPU;
 use hostler_model::kinds::network::CARRIED_VLAN_PORT;
 use hostler_model::kinds::{Hardware, Network, Nic, NicStatus, Power, Segment, Share, Spec, Vm, Volume};
-use hostler_model::value::{Creation, Id, Name};
+use hostler_model::value::{Creation, Id, Name, ProjectName};
 use rand::RngExt;
 
 use super::draft::{Draft, request_for_found};
@@ -37,11 +37,18 @@ fn record(
         }
         None => {
             let creation = creation.unwrap_or_else(|| Creation(draft.context.random.random()));
-            Resource::new(id, creation, name.clone(), request_for_found(id), spec, draft.context.now)
+            Resource::new(
+                id,
+                creation,
+                name.clone(),
+                request_for_found(ProjectName::DEFAULT),
+                spec,
+                draft.context.now,
+            )
         }
     };
     if let Some(origin) = origin {
-        resource.owner = origin.request.clone();
+        resource.owner.name = origin.request.clone();
         resource.labels = origin.labels.clone();
     }
     resource

@@ -31,7 +31,7 @@ fn latest_first(draft: &Draft<'_, '_>, kind: Kind) -> Vec<Arc<Resource>> {
         draft.resources.values().filter(|resource| resource.kind() == kind).cloned().collect();
     let is_adrift = |own: &Resource| match kind {
         Kind::Vm | Kind::Volume | Kind::Nic => own.may_be_gone() || own.node.is_none(),
-        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy => false,
+        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project => false,
     };
     all.sort_by_key(|own| (own.deleting, is_adrift(own), Reverse(own.changed), own.id));
     all
@@ -159,7 +159,7 @@ fn mend_names(draft: &mut Draft<'_, '_>, kind: Kind) {
     for resource in latest_first(draft, kind) {
         let id = resource.id;
         let segment = resource.network().map(|own| own.segment.clone()).filter(Segment::is_exclusive);
-        let keeps_name = names.insert(resource.name.clone());
+        let keeps_name = names.insert((resource.project().clone(), resource.name.clone()));
         let keeps_segment = segment.is_none_or(|own| segments.insert(own));
         if keeps_name && keeps_segment {
             continue;
@@ -178,7 +178,7 @@ fn mend_names(draft: &mut Draft<'_, '_>, kind: Kind) {
         }
         draft.edit(id, |resource| {
             resource.name = id.into();
-            resource.owner = request_for_found(id);
+            resource.owner = request_for_found(resource.project());
         });
     }
 }

@@ -1,8 +1,9 @@
-//! Runs the state machine: its one thread, its timers, and what it knows beyond its records.
+//! Runs the state machine: its one thread, its timers, what it knows beyond its records, and the thread that answers reads.
 
 mod core;
 mod state_thread;
 mod timers;
+mod view_thread;
 
 pub use core::Core;
 pub use state_thread::StateThread;

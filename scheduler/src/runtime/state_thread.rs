@@ -1,13 +1,15 @@
 //! The one thread that owns the cluster and its store.
 //!
 //! It runs every job that is queued, commits what they wrote in one batch, and only then answers them. So no
-//! answer, not even to a read, shows anything that a crash could take back.
+//! answer shows anything that a crash could take back. What it has committed goes to the view thread, which answers reads.
 
 use hostler_api::Address;
 use hostler_api::wire::{ApiError, ErrorCode};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Core;
+use super::view_thread::{self, Task};
+use crate::replica::{Replica, Update};
 use crate::store::{Store, StoreError};
 
 /// Also the most jobs in one batch.
@@ -17,9 +19,15 @@ type Answer = Box<dyn FnOnce(Option<&ApiError>) + Send>;
 type Job = Box<dyn FnOnce(&mut Core) -> Answer + Send>;
 
 #[derive(Clone)]
+struct Queues {
+    jobs: mpsc::Sender<Job>,
+    views: std::sync::mpsc::Sender<Task>,
+}
+
+#[derive(Clone)]
 pub struct StateThread {
-    /// The queue while this scheduler leads, and otherwise why it does not.
-    seat: watch::Sender<Result<mpsc::Sender<Job>, String>>,
+    /// The queues while this scheduler leads, and otherwise why it does not.
+    seat: watch::Sender<Result<Queues, String>>,
     /// Where there are several schedulers, their addresses.
     servers: std::sync::Arc<[String]>,
 }
@@ -43,24 +51,45 @@ impl StateThread {
         ApiError { servers: self.servers(), ..ApiError::new(ErrorCode::NotLeader, why) }
     }
 
-    fn queue(&self) -> Result<mpsc::Sender<Job>, ApiError> {
+    fn queues(&self) -> Result<Queues, ApiError> {
         self.seat.borrow().clone().map_err(|why| self.not_leading(why))
     }
 
     pub fn leads(&self) -> Result<(), ApiError> {
-        self.queue().map(drop)
+        self.queues().map(drop)
     }
 
     /// The thread's body. It calls `ready` once jobs are taken, and returns when the store is no longer this
     /// scheduler's alone.
     pub fn serve(&self, mut core: Core, store: &mut dyn Store, ready: impl FnOnce()) -> StoreError {
-        let (sender, mut jobs) = mpsc::channel::<Job>(QUEUE);
-        drop(self.seat.send_replace(Ok(sender)));
-        ready();
-        let mut batch = Vec::new();
+        let ((jobs, queued_jobs), (views, tasks)) = (mpsc::channel::<Job>(QUEUE), std::sync::mpsc::channel());
+        let (settings, lease) = (core.cluster.settings().clone(), store.lease());
+        let writes = core.cluster.to_vec().into_iter().map(|record| (record.key(), Some(record))).collect();
+        drop(views.send(Task::Update(Update { writes, ..core.take_update() })));
+        // A panic of the view thread is passed on when the scope ends.
+        std::thread::scope(|scope| {
+            scope.spawn(move || view_thread::serve(Replica::new(settings), &lease, &tasks));
+            drop(self.seat.send_replace(Ok(Queues { jobs, views: views.clone() })));
+            ready();
+            let _seat = Seat(self);
+            self.run_batches(core, store, queued_jobs, views)
+        })
+    }
+
+    fn run_batches(
+        &self,
+        mut core: Core,
+        store: &mut dyn Store,
+        mut jobs: mpsc::Receiver<Job>,
+        views: std::sync::mpsc::Sender<Task>,
+    ) -> StoreError {
+        let (mut batch, lease) = (Vec::new(), store.lease());
         while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
             let answers: Vec<_> = batch.drain(..).map(|job| job(&mut core)).collect();
-            let failure = store.check().and_then(|()| core.commit(store)).err();
+            let failure = lease.check().and_then(|()| core.commit(store)).err();
+            if views.send(Task::Update(core.take_update())).is_err() {
+                break;
+            }
             let refusal = failure.as_ref().map(|error| match error {
                 StoreError::Deposed => self.not_leading(error),
                 StoreError::Unsure(_) => ApiError::new(ErrorCode::Unsure, error),
@@ -95,7 +124,29 @@ impl StateThread {
         });
         // A job that is dropped has not been run.
         let dropped = || self.not_leading(StoreError::Deposed);
-        self.queue()?.send(job).await.map_err(|_| dropped())?;
+        let jobs = self.queues()?.jobs;
+        jobs.send(job).await.map_err(|_| dropped())?;
         answer.await.map_err(|_| dropped())?
+    }
+
+    /// Runs a job on the view thread. It has to be short, since watchers wait for it.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Replica) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let (sender, answer) = oneshot::channel();
+        let task = Task::Read(Box::new(move |replica| drop(sender.send(replica.map(job)))));
+        let deposed = || self.not_leading(StoreError::Deposed);
+        self.queues()?.views.send(task).map_err(|_| deposed())?;
+        answer.await.map_err(|_| deposed())?.map_err(|_| deposed())?
+    }
+}
+
+/// Closes the queues however the state thread ends, since the view thread runs until then.
+struct Seat<'a>(&'a StateThread);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.stand_by(&StoreError::Deposed.to_string());
     }
 }

@@ -2,26 +2,34 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::Request;
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use hostler_api::tls::{Fingerprint, Identity, Subject};
-use hostler_api::wire::{ApiError, ErrorCode, Role};
+use hostler_api::wire::{ApiError, ErrorCode, IssuedApiToken, Role};
 use hostler_model::value::Id;
 
-use super::{Refusal, Service};
-use crate::authorize::{Attempt, Caller, authorize};
+use super::{Refusal, Service, parse_query};
+use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Cluster;
-use crate::records::Node;
+use crate::commands::{Credential, recognize_api_token};
+use crate::records::{Node, User};
 use crate::restore::has_departed;
+
+/// How soon a stream ends once its user has been revoked.
+const RECHECK: Duration = Duration::from_secs(2);
 
 /// Who is on the other end of a connection.
 #[derive(Clone)]
 pub(super) struct Peer {
     pub identity: Option<Arc<Identity>>,
     pub address: IpAddr,
+    /// The API token of the request that is being served. It counts in place of any certificate.
+    pub token: Option<Credential>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +38,8 @@ pub(super) enum Access {
     Anyone,
     /// This role, or a higher one.
     Role(Role),
+    /// The same, for a caller who is not confined to a project.
+    Unconfined(Role),
     /// The node whose id is in the path.
     Node,
     /// The node whose id is in the path, even if its certificate has run out.
@@ -68,7 +78,7 @@ impl Peer {
         let identity = self
             .identity
             .as_ref()
-            .ok_or_else(|| unknown("this needs a client certificate of the cluster"))?;
+            .ok_or_else(|| unknown("this needs a client certificate of the cluster, or an API token"))?;
         if identity.expires_at < now() && !may_have_expired {
             let remedy = "a node renews its own, a user needs `hostler user create`, and the admin's is in the scheduler's admin.toml";
             return Err(ApiError::new(
@@ -81,6 +91,19 @@ impl Peer {
 
     /// Looks the caller up in the store for each request, so that a revocation counts at once, on open connections too.
     pub async fn caller(&self, service: &Service) -> Result<Caller, ApiError> {
+        if let Some(credential) = self.token.clone() {
+            let look = service.state_thread.read(move |replica| {
+                match recognize_api_token(&replica.records, &credential) {
+                    None => Err(unknown("this API token is wrong, or has been revoked")),
+                    Some((_, token)) if token.expires_at <= now() => Err(ApiError::new(
+                        ErrorCode::Expired,
+                        "this API token has expired; an admin can make a new one",
+                    )),
+                    Some((user, _)) => admit(user),
+                }
+            });
+            return look.await;
+        }
         let identity = self.identity(false)?;
         let (name, key) = match &identity.subject {
             Subject::Admin(name) => return Ok(Caller::with_role(name, Role::Admin)),
@@ -89,19 +112,48 @@ impl Peer {
             }
             Subject::User(name) => (name.clone(), identity.key),
         };
-        let look = service.state_thread.run(move |core| {
+        let look = service.state_thread.read(move |replica| {
             let user =
-                name.parse().ok().and_then(|name| core.cluster.user(&name)).filter(|user| user.key == key);
-            match user {
-                None => Err(unknown("this user has been revoked, or is newer than a restored backup")),
-                Some(user) if user.is_suspended => Err(unknown(&format!(
-                    "this user is suspended since a restore; an admin can run `hostler user confirm {name}` on the scheduler's host"
-                ))),
-                Some(user) => Ok(Caller::with_role(name, user.role)),
-            }
+                name.parse().ok().and_then(|name| replica.records.user(&name)).filter(|user| user.key == key);
+            admit(
+                user.ok_or_else(|| {
+                    unknown("this user has been revoked, or is newer than a restored backup")
+                })?,
+            )
         });
         look.await
     }
+
+    /// Returns once the caller has been revoked, or has expired.
+    pub async fn until_revoked(&self, service: &Service) {
+        while self.caller(service).await.err().is_none_or(|error| error.code == ErrorCode::Unavailable) {
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+}
+
+fn admit(user: &User) -> Result<Caller, ApiError> {
+    if user.is_suspended {
+        return Err(unknown(&format!(
+            "this user is suspended since a restore; an admin can run `hostler user confirm {}` on the scheduler's host",
+            user.name
+        )));
+    }
+    Ok(Caller::user(user))
+}
+
+/// What follows `Authorization: Bearer`.
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+fn api_token(headers: &HeaderMap) -> Result<Option<Credential>, ApiError> {
+    let Some(token) = bearer(headers) else { return Ok(None) };
+    let parts = token.strip_prefix(IssuedApiToken::PREFIX).and_then(|rest| rest.split_once('.'));
+    let (id, secret) =
+        parts.ok_or_else(|| unknown("this is not an API token; `hostler user token create` makes one"))?;
+    Ok(Some(Credential::new(id, secret)))
 }
 
 /// Finds out who the caller is, and lets the request pass if the route is for them.
@@ -121,10 +173,17 @@ pub(super) async fn guard_route(
                 return Err(Refusal::new(ErrorCode::Forbidden, "only that node may do this"));
             }
         }
-        Access::Role(least) => {
+        Access::Role(least) | Access::Unconfined(least) => {
+            let peer = Peer { token: api_token(request.headers())?, ..peer.clone() };
             let caller = peer.caller(&service).await?;
-            authorize(&caller, Attempt::Call(least))?;
+            caller.check_route(least, access == Access::Unconfined(least))?;
+            let caller = caller.within(parse_query(request.uri())?)?;
+            if !caller.is_confined() && !caller.project.is_default() {
+                let project = caller.project.clone();
+                service.state_thread.read(move |replica| replica.records.need_project(&project)).await?;
+            }
             request.extensions_mut().insert(caller);
+            request.extensions_mut().insert(peer);
         }
     }
     Ok(next.run(request).await)

@@ -60,7 +60,7 @@ pub(super) async fn adopt(service: State, who: Who, body: Body) -> Reply<Adoptio
     let job = service.state_thread.run(move |core| {
         let request = match survey
             .as_ref()
-            .map(|survey| adoption_request(&core.cluster, &order, survey))
+            .map(|survey| adoption_request(&core.cluster, &who.project, &order, survey))
             .transpose()?
         {
             Some(mut requests) if requests.len() == 1 => requests.remove(0),

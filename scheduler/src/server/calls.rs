@@ -22,8 +22,6 @@ use super::gate::lock;
 use super::{Refusal, State, read_query};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-/// How soon a stream ends once its user has been revoked.
-const RECHECK: Duration = Duration::from_secs(2);
 
 /// That is about 150,000 backups in a list.
 const LONGEST_ANSWER: u64 = 64 << 20;
@@ -128,15 +126,10 @@ pub(super) async fn connect(
                 hostler_api::splice(TokioIo::new(client), TokioIo::new(agent)).await;
             }
         };
-        let revoked = async {
-            while peer.caller(&service).await.err().is_none_or(|error| error.code == ErrorCode::Unavailable) {
-                tokio::time::sleep(RECHECK).await;
-            }
-        };
         tokio::select! {
-            () = joined => {}
-            () = revoked => {}
-        }
+                    () = joined => {}
+        () = peer.until_revoked(&service) => {}
+                }
     });
     Ok(switching())
 }

@@ -13,10 +13,11 @@ use hostler_model::kinds::{Checksum, Download};
 use hostler_model::node::Condition;
 use hostler_model::perimeter::Perimeter;
 use hostler_model::request::RequestFile;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, ProjectName};
 
 use super::{Refusal, State, calls};
 use crate::assignment::whole_perimeter;
+use crate::authorize::Caller;
 use crate::records::Records;
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -28,9 +29,9 @@ fn unpinned(file: &mut RequestFile) -> impl Iterator<Item = &mut Download> {
     resources.flat_map(|resource| resource.downloads_mut()).filter(|download| !download.is_pinned())
 }
 
-fn keep_pins(records: &Records, file: &mut RequestFile) {
+fn keep_pins(records: &Records, project: &ProjectName, file: &mut RequestFile) {
     for stated in file.requests.iter_mut().flat_map(|request| &mut request.resources) {
-        let Some(known) = records.find(stated.kind(), &stated.reference()) else { continue };
+        let Some(known) = records.find(project, stated.kind(), &stated.reference()) else { continue };
         let image = known.volume().and_then(|volume| volume.download()).filter(|_| known.is_made());
         let pinned: Vec<_> =
             image.into_iter().chain(known.vm().into_iter().flat_map(|vm| vm.hardware.downloads())).collect();
@@ -67,13 +68,17 @@ async fn look_up(
     Checksum::stated(checksum.digest(), checksum.digest().len()).map_err(|why| why.to_string())
 }
 
-pub(super) async fn pin(service: &State, mut file: RequestFile) -> Result<RequestFile, Refusal> {
+pub(super) async fn pin(
+    service: &State,
+    caller: &Caller,
+    mut file: RequestFile,
+) -> Result<RequestFile, Refusal> {
     if unpinned(&mut file).next().is_none() {
         return Ok(file);
     }
-    let job = service.state_thread.run(move |core| {
-        keep_pins(&core.cluster, &mut file);
-        Ok((file, reader(&core.cluster)))
+    let job = service.view(caller, move |viewer| {
+        keep_pins(viewer.records, &viewer.caller.project, &mut file);
+        Ok((file, reader(viewer.records)))
     });
     let (mut file, reader) = job.await?;
     let mut found =

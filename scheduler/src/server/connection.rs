@@ -78,7 +78,7 @@ async fn serve<S: Socket>(
                     }
                     None => tokio::spawn(converse(
                         Admitted(stream, pass),
-                        Peer { identity: None, address },
+                        Peer { identity: None, address, token: None },
                         router.clone(),
                     )),
                 };
@@ -101,7 +101,7 @@ async fn shake_hands(stream: impl Socket, tls: TlsAcceptor, address: IpAddr, mut
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let identity = certificate.and_then(|certificate| Identity::from_der(certificate)).map(Arc::new);
     if identity.as_ref().is_none_or(|identity| pass.hand_to(Source::Key(identity.key))) {
-        converse(Admitted(stream, pass), Peer { identity, address }, router).await;
+        converse(Admitted(stream, pass), Peer { identity, address, token: None }, router).await;
     }
 }
 

@@ -7,6 +7,7 @@ mod calls;
 mod checksums;
 mod connection;
 mod gate;
+mod lists;
 mod node;
 mod observer;
 mod openapi;
@@ -15,6 +16,7 @@ mod people;
 mod routes;
 mod vm;
 mod vm_backups;
+mod watch;
 
 use std::num::NonZeroU32;
 use std::str::FromStr;
@@ -27,7 +29,7 @@ use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::Address;
-use hostler_api::wire::{ApiError, ErrorCode, Outcome};
+use hostler_api::wire::{ApiError, Change, ErrorCode, Outcome, Scope};
 use hostler_model::limits;
 use hostler_model::problem::Invalid;
 use serde::Serialize;
@@ -44,6 +46,7 @@ use crate::authorize::Caller;
 use crate::cluster::Command;
 use crate::records::EventEntry;
 use crate::runtime::{Core, StateThread};
+use crate::view::Viewer;
 
 const PROBLEM: &str = "application/problem+json";
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -63,6 +66,16 @@ pub struct Service {
 }
 
 impl Service {
+    /// Builds views for a caller, on the view thread.
+    async fn view<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        look: impl FnOnce(&Viewer<'_>) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let caller = caller.clone();
+        self.state_thread.read(move |replica| look(&replica.viewer(&caller))).await
+    }
+
     pub fn new(state_thread: StateThread, authority: Arc<Authority>, advertise: Vec<Address>) -> Self {
         Self {
             state_thread,
@@ -100,11 +113,7 @@ fn as_one(action: &str, message: impl std::fmt::Display) -> impl FnOnce(&Outcome
     move |outcome| {
         let changed =
             outcome.changes.iter().filter(|change| change.action != hostler_api::wire::Action::Unchanged);
-        vec![EventEntry::new(
-            action,
-            changed.map(|change| format!("{}/{}", change.kind, change.name)),
-            message,
-        )]
+        EventEntry::by_project(action, changed.map(Change::object), message)
     }
 }
 
@@ -180,10 +189,23 @@ fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     })
 }
 
+/// The route's own parameters, without those that every route takes.
 fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
+    let pairs = uri.query().unwrap_or_default().split('&');
+    let own: Vec<_> =
+        pairs.filter(|pair| !Scope::KEYS.contains(&pair.split('=').next().unwrap_or_default())).collect();
+    parse_query(&format!("/?{}", own.join("&")).parse().unwrap_or_default())
+}
+
+fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
     Query::try_from_uri(uri)
         .map(|query| query.0)
         .map_err(|error| Refusal::new(ErrorCode::Invalid, error.body_text()))
+}
+
+/// Does work that may take long on a thread that serves no connection, so that no heartbeat waits for it.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Refusal::new(ErrorCode::Other, "internal error"))
 }
 
 /// A part of a path or of a query.

@@ -3,25 +3,24 @@
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
 use hostler_api::wire::{
     ApiError, AssignmentQuery, Collection, ErrorCode, Heartbeat, HeartbeatReply, JoinReply, JoinRequest,
-    Renewal, View,
+    Renewal, Usage, View,
 };
 use hostler_model::value::{Id, Reference};
 
-use super::access::Peer;
+use super::access::{Peer, bearer};
 use super::gate::JOIN_WINDOW;
 use super::{LONGEST_WAIT, Refusal, Reply, State, parse_json, read_json, read_query, read_up_to};
 use crate::authority::ClientKey;
 use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Command;
-use crate::commands::cpu_warning;
-use crate::commands::{Credential, recognize_token};
+use crate::commands::{Credential, cpu_warning, recognize_token};
 use crate::records::EventEntry;
 use crate::restore::may_readmit;
 
@@ -40,9 +39,7 @@ async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<
         );
         return Err(ApiError::new(ErrorCode::TooMany, why));
     }
-    let bearer =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let Some((id, secret)) = bearer.and_then(|bearer| bearer.split_once('.')) else {
+    let Some((id, secret)) = bearer(headers).and_then(|bearer| bearer.split_once('.')) else {
         return Err(ApiError::new(ErrorCode::Unauthenticated, "joining needs a token"));
     };
     let credential = Credential::new(id, secret);
@@ -179,6 +176,7 @@ pub(super) async fn heartbeat(
         report.clip_messages();
         report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();
     }
+    beat.usage.iter_mut().for_each(Usage::sort);
     let servers = beat.report.as_ref().map(|_| service.state_thread.servers()).unwrap_or_default();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let job = service.state_thread.run(move |core| {

@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
-use hostler_api::wire::{
-    Collection, ErrorCode, EventOptions, EventView, ListOptions, Progress, ProgressQuery, View,
-};
+use axum::{Extension, Json};
+use hostler_api::wire::{CallerView, Collection, ErrorCode, EventOptions, Progress, ProgressQuery, View};
 use hostler_model::value::Name;
 
-use super::{Refusal, Reply, State, Who, cut, page, page_size, read_json, read_query, read_word};
-use crate::authorize::Object;
-use crate::records::{Event, EventEntry};
-use crate::view::{Metrics, rfc3339};
+use super::lists::VIEWS_PER_JOB;
+use super::{Refusal, Reply, State, Who, aside, page, page_size, read_json, read_query, read_word};
+use crate::authorize::Rights;
+use crate::view::Metrics;
 
 const PROGRESS_WAIT: Duration = Duration::from_secs(20);
 /// Several of the largest requests.
@@ -24,21 +22,18 @@ const MOST_IDS: usize = 50_000;
 const MOST_EVENT_ROWS: usize = 20_000;
 const READY_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) async fn list(
-    service: State,
-    who: Who,
-    collection: Collection,
-    uri: Uri,
-) -> Result<Response, Refusal> {
-    let ListOptions { selector, limit, after } = read_query(&uri)?;
-    let selector = selector.as_deref().map(read_word).transpose()?.unwrap_or_default();
-    let size = page_size(limit);
-    let after: Option<Name> = after.as_deref().map(read_word).transpose()?;
-    let views = service
-        .state_thread
-        .run(move |core| Ok(core.viewer(&who).list(collection, &selector, after.as_ref(), size + 1)))
-        .await?;
-    Ok(cut(&uri, views, size, |view| view.name.to_string()))
+pub(super) async fn whoami(Extension(caller): Who) -> Reply<CallerView> {
+    let (Rights::Role(role) | Rights::Confined(role)) = caller.rights else {
+        return Err(Refusal::new(ErrorCode::Forbidden, "a node's certificate cannot do this"));
+    };
+    let project = caller.is_confined().then(|| caller.project.clone());
+    Ok(Json(CallerView { name: caller.name, role, project, version: env!("CARGO_PKG_VERSION").to_owned() }))
+}
+
+pub(super) async fn export(service: State, who: Who, Path(name): Path<String>) -> Reply<serde_json::Value> {
+    let name: Name = read_word(&name)?;
+    let request = service.view(&who, move |viewer| viewer.stated_request(&name)).await?;
+    Ok(Json(aside(move || hostler_model::request::export(&request)).await?))
 }
 
 pub(super) async fn get(
@@ -48,7 +43,7 @@ pub(super) async fn get(
     Path(name): Path<String>,
 ) -> Reply<View> {
     let name: Name = read_word(&name)?;
-    Ok(Json(service.state_thread.run(move |core| core.viewer(&who).get(collection, &name)).await?))
+    Ok(Json(service.view(&who, move |viewer| viewer.get(collection, &name)).await?))
 }
 
 pub(super) async fn progress(service: State, who: Who, body: Body) -> Reply<Progress> {
@@ -59,40 +54,29 @@ pub(super) async fn progress(service: State, who: Who, body: Body) -> Reply<Prog
     let mut listed = std::collections::HashSet::new();
     query.ids.retain(|id| listed.insert(*id));
     if let Some(seen) = query.seen {
-        let mut version = service.state_thread.run(|core| Ok(core.watch_version())).await?;
+        let mut version = service.state_thread.read(|replica| Ok(replica.watch_version())).await?;
         let changed = async { version.wait_for(|version| *version != seen).await.is_ok() };
         let _unchanged = tokio::time::timeout(PROGRESS_WAIT, changed).await;
     }
-    let job = service.state_thread.run(move |core| {
-        let (viewer, version) = (core.viewer(&who), *core.watch_version().borrow());
-        let resources = query.ids.iter().filter_map(|id| viewer.by_id(*id)).collect();
-        Ok(Progress { version, resources, jobs: query.ids.iter().filter_map(|id| viewer.job(*id)).collect() })
-    });
-    Ok(Json(job.await?))
+    // The version is read first, so that a change while the views are built is not missed.
+    let version = service.state_thread.read(|replica| Ok(*replica.watch_version().borrow())).await?;
+    let mut progress = Progress { version, resources: Vec::new(), jobs: Vec::new() };
+    for ids in query.ids.chunks(VIEWS_PER_JOB).map(<[_]>::to_vec) {
+        let job = service.view(&who, move |viewer| {
+            progress.resources.extend(ids.iter().filter_map(|id| viewer.by_id(*id)));
+            progress.jobs.extend(ids.iter().filter_map(|id| viewer.job(*id)));
+            Ok(progress)
+        });
+        progress = job.await?;
+    }
+    Ok(Json(progress))
 }
 
 pub(super) async fn events(service: State, who: Who, uri: Uri) -> Result<Response, Refusal> {
     let EventOptions { object, after, limit } = read_query(&uri)?;
-    let job = service.state_thread.run(move |core| {
-        let is_meant = |own: &&String| {
-            object.as_deref().is_none_or(|object| *own == object || own.split('/').next() == Some(object))
-        };
-        let rows = |event: &Event| {
-            let rows = event.entries.iter().flat_map(|EventEntry { action, objects, message }| {
-                objects.iter().filter(is_meant).map(|object| EventView {
-                    number: event.number,
-                    time: rfc3339(event.at),
-                    actor: event.actor.clone(),
-                    action: action.clone(),
-                    object: object.clone(),
-                    message: message.clone(),
-                })
-            });
-            Some(rows.collect::<Vec<_>>()).filter(|rows| !rows.is_empty())
-        };
-        let viewer = core.viewer(&who);
-        let visible = core.cluster.events_after(after).filter(|event| viewer.may_see(Object::Event(event)));
-        let mut matching = visible.filter_map(rows);
+    let job = service.view(&who, move |viewer| {
+        let rows = viewer.records.events_after(after).map(|event| viewer.rows_of(event, object.as_deref()));
+        let mut matching = rows.filter(|rows| !rows.is_empty());
         let mut rows = Vec::new();
         for of_one_number in matching.by_ref().take(page_size(limit)) {
             rows.extend(of_one_number);
@@ -112,19 +96,26 @@ pub(super) async fn openapi() -> Json<serde_json::Value> {
 }
 
 pub(super) async fn metrics(service: State, who: Who, uri: Uri) -> Result<Response, Refusal> {
-    let mut metrics =
-        match service.state_thread.run(move |core| Ok(core.viewer(&who).metrics(&core.tallies))).await {
-            // Prometheus scrapes each scheduler, and one that stands by is well.
-            Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
-                return Ok(
-                    ([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response()
-                );
-            }
-            metrics => metrics?,
-        };
-    metrics.certificates.extend(service.authority.expiries().map(|(kind, end)| (kind, kind.to_owned(), end)));
-    let text = tokio::task::spawn_blocking(move || metrics.into_text()).await.ok().and_then(Result::ok);
-    let text = text.ok_or_else(|| Refusal::new(ErrorCode::Other, "the metrics could not be written"))?;
+    let caller = who.clone();
+    let begun =
+        service.state_thread.read(move |replica| Ok(replica.viewer(&caller).begin_metrics(&replica.tallies)));
+    let (mut metrics, resources) = match begun.await {
+        // Prometheus scrapes each scheduler, and one that stands by is well.
+        Err(error) if error.code == ErrorCode::NotLeader && uri.path() == "/metrics" => {
+            return Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], Metrics::STANDING_BY).into_response());
+        }
+        metrics => metrics?,
+    };
+    for ids in resources.chunks(VIEWS_PER_JOB).map(<[_]>::to_vec) {
+        let job = service.view(&who, move |viewer| {
+            viewer.add_metrics(&mut metrics, &ids);
+            Ok(metrics)
+        });
+        metrics = job.await?;
+    }
+    metrics.add_certificates(service.authority.expiries());
+    let text = aside(move || metrics.into_text()).await?;
+    let text = text.map_err(|_| Refusal::new(ErrorCode::Other, "the metrics could not be written"))?;
     Ok(([(header::CONTENT_TYPE, Metrics::MEDIA_TYPE)], text).into_response())
 }
 

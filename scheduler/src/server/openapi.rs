@@ -18,8 +18,15 @@ pub fn openapi() -> Value {
         let Some(reply) = reply else { continue };
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let mut parameters: Vec<_> = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "minLength": 1}})).collect();
-        let query = query.map(|describe| describe(&mut types).to_value()).unwrap_or_default();
-        let in_query = query["properties"].as_object().into_iter().flatten();
+        let role = if let Access::Role(role) | Access::Unconfined(role) = access { Some(role) } else { None };
+        let scope = role.map(|_| <hostler_api::wire::Scope as schemars::JsonSchema>::json_schema(&mut types));
+        let queries: Vec<_> = query
+            .map(|describe| describe(&mut types))
+            .into_iter()
+            .chain(scope)
+            .map(|own| own.to_value())
+            .collect();
+        let in_query = queries.iter().filter_map(|query| query["properties"].as_object()).flatten();
         parameters.extend(in_query.map(|(name, schema)| json!({"name": name, "in": "query", "description": schema["description"].as_str().unwrap_or_default(), "schema": not_null(schema)})));
         let mut content = |content: Content| match content {
             Content::Json(describe) => json!({"application/json": {"schema": describe(&mut types)}}),
@@ -29,6 +36,7 @@ pub fn openapi() -> Value {
                 json!({"application/json": file, "application/yaml": file})
             }
             Content::Text(media_type) => json!({media_type: {"schema": {"type": "string"}}}),
+            Content::Lines(describe) => json!({super::watch::MEDIA_TYPE: {"schema": describe(&mut types)}}),
             Content::Stream => json!({}),
         };
         let (status, description) = match reply {
@@ -43,7 +51,7 @@ pub fn openapi() -> Value {
             "summary": summary,
             "parameters": parameters,
             "responses": {status: {"description": description, "content": content(reply)}, "default": refusal},
-            "security": if let Access::Role(role) = access { json!([{"certificate": [role]}]) } else { json!([]) },
+            "security": role.map_or(json!([]), |role| json!([{"certificate": [role]}, {"token": [role]}])),
         });
         if let Some(body) = body {
             operation["requestBody"] = json!({"required": !matches!(body, Content::File { is_required: false }), "content": content(body)});
@@ -53,11 +61,13 @@ pub fn openapi() -> Value {
     let mut schemas = types.take_definitions(true);
     schemas.insert("Request".to_owned(), hostler_model::request::body_schema());
     let certificate = json!({"type": "mutualTLS", "description": "A user's certificate. Each route names the least role that may use it."});
+    let token =
+        json!({"type": "http", "scheme": "bearer", "description": "An API token, which acts as its user."});
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Hostler", "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
-        "components": {"schemas": schemas, "securitySchemes": {"certificate": certificate}},
+        "components": {"schemas": schemas, "securitySchemes": {"certificate": certificate, "token": token}},
     })
 }
 

@@ -6,12 +6,15 @@ use axum::extract::Path;
 use axum::http::Uri;
 use hostler_api::wire::{
     ApiError, ApplyOptions, Cancellation, Deletion, DrainRequest, ErrorCode, Migration, NodeEdit, Outcome,
-    Plan, RemovalOptions, TrashView, Undeletion,
+    Plan, PlannedMove, RemovalOptions, TrashView, Undeletion,
 };
+use hostler_model::kinds::Kind;
 use hostler_model::problem::list;
 use hostler_model::request::RequestFile;
 
-use super::{Refusal, Reply, State, Who, as_one, checksums, read_body, read_json, read_query, read_word};
+use super::{
+    Refusal, Reply, State, Who, as_one, aside, checksums, read_body, read_json, read_query, read_word,
+};
 use crate::cluster::Command;
 use crate::records::EventEntry;
 
@@ -26,8 +29,7 @@ async fn parse(body: Bytes) -> Result<RequestFile, Refusal> {
     let parsed = if body.len() <= SMALL_BODY {
         RequestFile::parse(&body)
     } else {
-        let parsed = tokio::task::spawn_blocking(move || RequestFile::parse(&body)).await;
-        parsed.map_err(|_| Refusal::new(ErrorCode::Other, "the request could not be read"))?
+        aside(move || RequestFile::parse(&body)).await?
     };
     Ok(parsed.map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, problems))?)
 }
@@ -41,7 +43,7 @@ fn located(mut error: ApiError, file: &RequestFile) -> ApiError {
 
 pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Reply<Outcome> {
     let options = read_query::<ApplyOptions>(&uri)?;
-    let file = checksums::pin(&service, read_file(body).await?).await?;
+    let file = checksums::pin(&service, &who, read_file(body).await?).await?;
     // The file comes back, so that the state thread spends no time on freeing it.
     let job = service.state_thread.run(move |core| {
         Ok((
@@ -57,31 +59,43 @@ pub(super) async fn apply(service: State, who: Who, uri: Uri, body: Body) -> Rep
     Ok(Json(outcome.map_err(|error| located(error, &file))?))
 }
 
-pub(super) async fn plan(service: State, uri: Uri, body: Body) -> Reply<Plan> {
-    let (file, options) = (checksums::pin(&service, read_file(body).await?).await?, read_query(&uri)?);
-    let job = service
-        .state_thread
-        .run(move |core| core.plan(&file.requests, options).map_err(|error| located(error, &file)));
+pub(super) async fn edit(
+    service: State,
+    who: Who,
+    kind: Kind,
+    Path(name): Path<String>,
+    body: Body,
+) -> Reply<Outcome> {
+    let (patch, name) = (read_json(body).await?, read_word(&name)?);
+    let job = service.state_thread.run(move |core| {
+        who.act(core, Command::Edit { kind, name: &name, patch: &patch }, EventEntry::of_changes)
+    });
     Ok(Json(job.await?))
 }
 
-pub(super) async fn plan_loss(service: State, uri: Uri, body: Body) -> Reply<Plan> {
+pub(super) async fn plan(service: State, who: Who, uri: Uri, body: Body) -> Reply<Plan> {
+    let (file, options) = (checksums::pin(&service, &who, read_file(body).await?).await?, read_query(&uri)?);
+    let job = service
+        .state_thread
+        .run(move |core| core.plan(&who, &file.requests, options).map_err(|error| located(error, &file)));
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn plan_loss(service: State, who: Who, uri: Uri, body: Body) -> Reply<Plan> {
     let (body, options) = (read_body(body).await?, read_query(&uri)?);
     let file = if body.is_empty() { None } else { Some(parse(body).await?) };
     let job = service.state_thread.run(move |core| match &file {
-        Some(file) => core.plan_loss(&file.requests, &options).map_err(|error| located(error, file)),
-        None => core.plan_loss(&[], &options),
+        Some(file) => core.plan_loss(&who, &file.requests, &options).map_err(|error| located(error, file)),
+        None => core.plan_loss(&who, &[], &options),
     });
     Ok(Json(job.await?))
 }
 
 fn of_moves(action: &str) -> impl FnOnce(&Outcome) -> Vec<EventEntry> {
     |outcome| {
-        vec![EventEntry::new(
-            action,
-            outcome.moves.iter().map(|planned| format!("{}/{}", planned.kind, planned.name)),
-            "",
-        )]
+        let object =
+            |planned: &PlannedMove| (planned.project.clone(), format!("{}/{}", planned.kind, planned.name));
+        EventEntry::by_project(action, outcome.moves.iter().map(object), "")
     }
 }
 
@@ -145,7 +159,7 @@ pub(super) async fn delete(service: State, who: Who, body: Body) -> Reply<Outcom
 }
 
 pub(super) async fn trash(service: State, who: Who) -> Reply<Vec<TrashView>> {
-    Ok(Json(service.state_thread.run(move |core| Ok(core.viewer(&who).trash())).await?))
+    Ok(Json(service.view(&who, |viewer| Ok(viewer.trash())).await?))
 }
 
 pub(super) async fn undelete(service: State, who: Who, body: Body) -> Reply<Outcome> {

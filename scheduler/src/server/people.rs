@@ -1,4 +1,4 @@
-//! The routes of join tokens and of users.
+//! The routes of join tokens, of users, and of their API tokens.
 
 use std::time::Duration;
 
@@ -9,15 +9,18 @@ use axum::http::Uri;
 use axum::response::Response;
 use hostler_api::JoinToken;
 use hostler_api::tls::Subject;
-use hostler_api::wire::{ErrorCode, IssuedToken, IssuedUser, NewToken, NewUser, Outcome, PageOptions};
-use hostler_model::value::Name;
+use hostler_api::wire::{
+    ApiError, ApiTokenView, ErrorCode, IssuedApiToken, IssuedToken, IssuedUser, NewApiToken, NewToken,
+    NewUser, Outcome, PageOptions,
+};
+use hostler_model::value::{Name, Secret};
 
 use super::node::client_key;
 use super::{Refusal, Reply, State, Who, cut, page_size, read_json, read_query, read_word};
 use crate::authority::ADMIN_LIFETIME;
 use crate::clock::now;
 use crate::cluster::Command;
-use crate::commands::{Credential, recognize_token};
+use crate::commands::{Credential, recognize_api_token, recognize_token};
 use crate::records::{EventEntry, User};
 use crate::view;
 
@@ -28,8 +31,8 @@ fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) ->
 
 pub(super) async fn tokens(service: State, uri: Uri) -> Result<Response, Refusal> {
     let PageOptions { limit, after } = read_query(&uri)?;
-    let job = service.state_thread.run(move |core| {
-        let later = core.cluster.tokens().filter(|token| Some(&token.id) > after.as_ref());
+    let job = service.state_thread.read(move |replica| {
+        let later = replica.records.tokens().filter(|token| Some(&token.id) > after.as_ref());
         Ok(later.take(page_size(limit) + 1).map(|token| view::token(token, now())).collect())
     });
     Ok(cut(&uri, job.await?, page_size(limit), |token| token.id.clone()))
@@ -66,15 +69,15 @@ pub(super) async fn revoke_token(service: State, who: Who, Path(id): Path<String
 
 pub(super) async fn users(service: State, uri: Uri) -> Result<Response, Refusal> {
     let PageOptions { limit, after } = read_query(&uri)?;
-    let job = service.state_thread.run(move |core| {
-        let later = core.cluster.users().filter(|user| Some(user.name.as_str()) > after.as_deref());
+    let job = service.state_thread.read(move |replica| {
+        let later = replica.records.users().filter(|user| Some(user.name.as_str()) > after.as_deref());
         Ok(later.take(page_size(limit) + 1).map(view::user).collect())
     });
     Ok(cut(&uri, job.await?, page_size(limit), |user| user.name.to_string()))
 }
 
 pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<IssuedUser> {
-    let NewUser { name, role, signing_request, ttl_seconds } = read_json(body).await?;
+    let NewUser { name, role, project, signing_request, ttl_seconds } = read_json(body).await?;
     let name = read_word::<Name>(name.as_str())?;
     let key = client_key(&signing_request)?;
     let lifetime = Some(ttl_seconds.map_or(ADMIN_LIFETIME, Duration::from_secs))
@@ -89,13 +92,16 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
     let user = User {
         name,
         role,
+        project,
+        tokens: Vec::new(),
         key: key.fingerprint(),
         created_at: now(),
         expires_at: now() + lifetime.as_secs(),
         is_suspended: false,
     };
     let view = view::user(&user);
-    let tell = told("created", format!("user/{}", user.name), role.as_str());
+    let reach = user.project.as_ref().map(|project| format!(" of project {project}")).unwrap_or_default();
+    let tell = told("created", format!("user/{}", user.name), &format!("{}{reach}", role.as_str()));
     service.state_thread.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
     let servers = service.advertise.iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
@@ -115,6 +121,40 @@ pub(super) async fn revoke_user(service: State, who: Who, Path(name): Path<Strin
             .run(move |core| {
                 who.act(core, Command::RevokeUser(&name), told("revoked", format!("user/{name}"), ""))
             })
+            .await?,
+    ))
+}
+
+pub(super) async fn api_tokens(service: State) -> Reply<Vec<ApiTokenView>> {
+    let job = service.state_thread.read(|replica| {
+        Ok(replica.records.api_tokens().map(|(user, token)| view::api_token(user, token, now())).collect())
+    });
+    Ok(Json(job.await?))
+}
+
+pub(super) async fn create_api_token(service: State, who: Who, body: Body) -> Reply<IssuedApiToken> {
+    let options: NewApiToken = read_json(body).await?;
+    let (credential, secret) = Credential::generate(&mut rand::rng());
+    let job = service.state_thread.run(move |core| {
+        let tell =
+            told("created", format!("api-token/{}", credential.id), &format!("for user {}", options.user));
+        who.act(core, Command::CreateApiToken { credential: &credential, options: &options }, tell)?;
+        let made = recognize_api_token(&core.cluster, &credential);
+        made.map(|(user, token)| (view::api_token(user, token, now()), user.project.clone()))
+            .ok_or_else(|| ApiError::new(ErrorCode::Other, "the token was not recorded"))
+    });
+    let (view, project) = job.await?;
+    let token = Secret::new(format!("{}{}.{}", IssuedApiToken::PREFIX, view.id, secret.expose()));
+    let servers = service.advertise.iter().map(ToString::to_string).collect();
+    Ok(Json(IssuedApiToken { token, project, ca: service.authority.certificate.clone(), servers, view }))
+}
+
+pub(super) async fn revoke_api_token(service: State, who: Who, Path(id): Path<String>) -> Reply<Outcome> {
+    let tell = told("revoked", format!("api-token/{id}"), "");
+    Ok(Json(
+        service
+            .state_thread
+            .run(move |core| who.act(core, Command::RevokeApiToken { id: &id }, tell))
             .await?,
     ))
 }

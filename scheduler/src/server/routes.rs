@@ -9,15 +9,22 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 use axum::{Extension, Router};
 use hostler_api::wire::{self, Collection, ErrorCode, Outcome, Role, View};
+use hostler_model::kinds::Kind;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, guard_route};
-use super::{PROBLEM, Refusal, Service, backup, calls, node, observer, operator, people, vm, vm_backups};
+use super::{
+    PROBLEM, Refusal, Service, backup, calls, lists, node, observer, operator, people, vm, vm_backups, watch,
+};
 use crate::authorize::Caller;
 
 const VIEWER: Access = Access::Role(Role::Viewer);
+const CONSOLE: Access = Access::Role(Role::Console);
 const OPERATOR: Access = Access::Role(Role::Operator);
 const ADMIN: Access = Access::Role(Role::Admin);
+
+const CLUSTER_VIEWER: Access = Access::Unconfined(Role::Viewer);
+const CLUSTER_OPERATOR: Access = Access::Unconfined(Role::Operator);
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -29,6 +36,8 @@ pub(super) enum Content {
         is_required: bool,
     },
     Text(&'static str),
+    /// One JSON value on each line, for as long as the connection lasts.
+    Lines(Describe),
     /// The connection leaves HTTP.
     Stream,
 }
@@ -92,11 +101,11 @@ impl Route {
 pub(super) fn all() -> Vec<Route> {
     let (text, metrics) = (Content::Text("text/plain"), Content::Text("application/openmetrics-text"));
     let mut routes = vec![
-        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node, a share, a repository or a flat network")
+        route("POST /v1/requests", OPERATOR, operator::apply, "Apply a request file. Only an admin's may change a node, a project, a share, a repository or a flat network")
             .query::<wire::ApplyOptions>().takes_file(true).gives::<Outcome>(),
         route("POST /v1/plans", OPERATOR, operator::plan, "Say what applying a request file would do")
             .query::<wire::PlanOptions>().takes_file(true).gives::<wire::Plan>(),
-        route("POST /v1/losses", OPERATOR, operator::plan_loss, "Say what losing a node would do")
+        route("POST /v1/losses", CLUSTER_OPERATOR, operator::plan_loss, "Say what losing a node would do")
             .query::<wire::LossOptions>().takes_file(false).gives::<wire::Plan>(),
         route("POST /v1/deletions", OPERATOR, operator::delete, "Delete resources or requests")
             .takes::<wire::Deletion>().gives::<Outcome>(),
@@ -119,7 +128,7 @@ pub(super) fn all() -> Vec<Route> {
         route("DELETE /v1/nodes/{name}", ADMIN, operator::remove_node, "Remove a node")
             .query::<wire::RemovalOptions>().gives::<Outcome>(),
 
-        route("POST /v1/vms/{name}/power", OPERATOR, vm::power, "Start, stop or restart a VM")
+        route("POST /v1/vms/{name}/power", CONSOLE, vm::power, "Start, stop, restart, pause or resume a VM")
             .takes::<wire::PowerChange>().gives::<Outcome>(),
         route("POST /v1/vms/{name}/upgrade", OPERATOR, vm::upgrade, "Give a VM the hardware of a new one, from its next start")
             .gives::<Outcome>(),
@@ -135,10 +144,12 @@ pub(super) fn all() -> Vec<Route> {
             .query::<wire::RevertOptions>().gives::<Outcome>(),
         route("DELETE /v1/vms/{name}/snapshots/{snapshot}", OPERATOR, vm::delete_snapshot, "Begin to delete a snapshot")
             .gives::<Outcome>(),
-        route("GET /v1/vms/{name}/console", OPERATOR, vm::console, "Open a VM's serial port").answers(Content::Stream),
-        route("GET /v1/vms/{name}/vnc", OPERATOR, vm::vnc, "Reach a VM's VNC server").answers(Content::Stream),
-        route("GET /v1/vms/{name}/logs", OPERATOR, vm::logs, "Read a VM's serial log")
+        route("GET /v1/vms/{name}/console", CONSOLE, vm::console, "Open a VM's serial port").answers(Content::Stream),
+        route("GET /v1/vms/{name}/vnc", CONSOLE, vm::vnc, "Reach a VM's VNC server").answers(Content::Stream),
+        route("GET /v1/vms/{name}/logs", CONSOLE, vm::logs, "Read a VM's serial log")
             .query::<wire::LogOptions>().answers(Content::Stream),
+        route("GET /v1/vms/{name}/tunnel", OPERATOR, vm::tunnel, "Reach a TCP port of a VM on a NAT network, through its node")
+            .query::<wire::TunnelOptions>().answers(Content::Stream),
         route("GET /v1/volumes/{name}/export", OPERATOR, vm::export, "Fetch a volume's qcow2 file")
             .query::<wire::ExportOptions>().answers(Content::Stream),
         route("POST /v1/volumes/{name}/move", OPERATOR, vm::move_volume, "Begin to move a volume to a share, or to its node's own disk")
@@ -154,7 +165,7 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::BackupRestore>().gives::<wire::RestoreBegun>(),
         route("POST /v1/verifications", OPERATOR, vm_backups::verify, "Begin to read backups back")
             .takes::<wire::Verification>().gives::<Outcome>(),
-        route("POST /v1/prunes", OPERATOR, vm_backups::prune, "Begin to free the room that no backup uses")
+        route("POST /v1/prunes", CLUSTER_OPERATOR, vm_backups::prune, "Begin to free the room that no backup uses")
             .takes::<wire::InRepository>().gives::<Outcome>(),
         route("GET /v1/jobs", VIEWER, vm_backups::jobs, "List the jobs in repositories").gives::<Vec<wire::JobView>>(),
         route("DELETE /v1/jobs/{id}", OPERATOR, vm_backups::cancel, "Cancel a job").gives::<Outcome>(),
@@ -167,12 +178,27 @@ pub(super) fn all() -> Vec<Route> {
         route("POST /v1/users/{name}/confirm", ADMIN, people::confirm_user, "Let in a user whom a restore has suspended").gives::<Outcome>(),
         route("DELETE /v1/users/{name}", ADMIN, people::revoke_user, "Revoke a user").gives::<Outcome>(),
 
+        route("GET /v1/api-tokens", ADMIN, people::api_tokens, "List API tokens").gives::<Vec<wire::ApiTokenView>>(),
+        route("POST /v1/api-tokens", ADMIN, people::create_api_token, "Create an API token for a user")
+            .takes::<wire::NewApiToken>().gives::<wire::IssuedApiToken>(),
+        route("DELETE /v1/api-tokens/{id}", ADMIN, people::revoke_api_token, "Revoke an API token").gives::<Outcome>(),
         route("GET /v1/backup", ADMIN, backup::backup, "Fetch a backup, which holds the cluster's keys").answers(Content::Text(backup::MEDIA_TYPE)),
-        route("GET /v1/restore", VIEWER, backup::status, "Show how the last restore stands").gives::<wire::RestoreView>(),
+        route("GET /v1/restore", CLUSTER_VIEWER, backup::status, "Show how the last restore stands").gives::<wire::RestoreView>(),
         route("POST /v1/restore", ADMIN, backup::proceed, "Settle a restore without the nodes that have not reported").gives::<wire::RestoreView>(),
 
         route("POST /v1/progress", VIEWER, observer::progress, "Wait up to 20 s for any change, and show these resources and jobs")
             .takes::<wire::ProgressQuery>().gives::<wire::Progress>(),
+        route("GET /v1/watch", VIEWER, watch::watch, "Stream all that exists, and then each change")
+            .query::<wire::WatchOptions>().answers(Content::Lines(SchemaGenerator::subschema_for::<wire::WatchEvent>)),
+        route("GET /v1/usage/vms", VIEWER, |state, who, uri| lists::usage(state, who, Collection::Resources(Kind::Vm), uri), "List what the running VMs use")
+            .query::<wire::ListOptions>().gives::<Vec<wire::UsageView>>(),
+        route("GET /v1/usage/nodes", CLUSTER_VIEWER, |state, who, uri| lists::usage(state, who, Collection::Nodes, uri), "List what the nodes use")
+            .query::<wire::ListOptions>().gives::<Vec<wire::UsageView>>(),
+        route("GET /v1/snapshots", VIEWER, lists::snapshots, "List the snapshots of all VMs. A page counts VMs")
+            .query::<wire::ListOptions>().gives::<Vec<wire::SnapshotView>>(),
+        route("GET /v1/requests/{name}/file", VIEWER, observer::export, "Write a request as a file, with its secrets as parameters")
+            .gives::<serde_json::Value>(),
+        route("GET /v1/whoami", VIEWER, observer::whoami, "Show who the caller is, and the scheduler's release").gives::<wire::CallerView>(),
         route("GET /v1/events", VIEWER, observer::events, "List events, oldest first").query::<wire::EventOptions>().gives::<Vec<wire::EventView>>(),
         route("GET /v1/openapi.json", VIEWER, observer::openapi, "This document").gives::<serde_json::Value>(),
         route("GET /v1/metrics", VIEWER, observer::metrics, "The metrics").answers(metrics),
@@ -192,9 +218,16 @@ pub(super) fn all() -> Vec<Route> {
     ];
     for kind in Collection::all() {
         let plural = kind.plural();
-        let list = route(&format!("GET /v1/{plural}"), VIEWER, move |state, who, uri| observer::list(state, who, kind, uri), &format!("List {plural}"));
+        let list = route(&format!("GET /v1/{plural}"), VIEWER, move |state, who, uri| lists::list(state, who, kind, uri), &format!("List {plural}"));
         let one = route(&format!("GET /v1/{plural}/{{name}}"), VIEWER, move |state, who, name| observer::get(state, who, kind, name), &format!("Show one {kind}, by its name or id"));
         routes.extend([list.query::<wire::ListOptions>().gives::<Vec<View>>(), one.gives::<View>()]);
+    }
+    for &kind in Kind::ALL {
+        let line = format!("PATCH /v1/{}/{{name}}", kind.plural());
+        let access = if kind.is_of_cluster() { ADMIN } else { OPERATOR };
+        let summary = format!("Change one {kind} by a JSON merge patch of its `labels` and its spec's fields");
+        let edit = route(&line, access, move |state, who, name, body| operator::edit(state, who, kind, name, body), &summary);
+        routes.push(edit.takes::<serde_json::Map<String, serde_json::Value>>().gives::<Outcome>());
     }
     routes
 }

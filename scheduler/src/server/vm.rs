@@ -1,5 +1,7 @@
 //! The routes of one VM or volume: power, upgrades, snapshots, commands and streams.
 
+use std::net::SocketAddrV4;
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -9,11 +11,11 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use hostler_api::wire::{
     ApiError, ErrorCode, Exec, ExecResult, ExportOptions, NewClone, NewSnapshot, Outcome, PowerChange,
-    RevertOptions, SnapshotView, StreamKind, Switch, VolumeMove,
+    RevertOptions, SnapshotView, StreamKind, Switch, TunnelOptions, VolumeMove,
 };
 use hostler_model::assigned::Goal;
 use hostler_model::capability::Capability;
-use hostler_model::kinds::{Image, Kind};
+use hostler_model::kinds::{Image, Kind, NicStatus, Type};
 use hostler_model::value::{Name, Reference};
 
 use super::access::Peer;
@@ -33,6 +35,8 @@ pub(super) async fn power(service: State, who: Who, Path(vm): Path<String>, body
         Switch::Start => "start",
         Switch::Stop => "stop",
         Switch::Restart => "restart",
+        Switch::Pause => "pause",
+        Switch::Resume => "resume",
     };
     let tell = as_one(action, if change.force { "by force" } else { "" });
     Ok(Json(
@@ -96,7 +100,7 @@ pub(super) async fn exec(service: State, who: Who, Path(vm): Path<String>, body:
 
 pub(super) async fn snapshots(service: State, who: Who, Path(vm): Path<String>) -> Reply<Vec<SnapshotView>> {
     let vm = read_word(&vm)?;
-    let job = service.state_thread.run(move |core| core.viewer(&who).snapshots(&vm));
+    let job = service.view(&who, move |viewer| viewer.snapshots(&vm));
     Ok(Json(job.await?))
 }
 
@@ -182,8 +186,9 @@ async fn aim(
             stream: stream(&core.cluster, resource, node).map_err(refused)?,
             subject: resource.to_string(),
         };
-        let entry = event.map(|(action, message)| EventEntry::new(action, [resource.path()], message));
-        core.note(&who.name, Vec::from_iter(entry));
+        let entries =
+            event.map(|(action, message)| EventEntry::by_project(action, [resource.object()], message));
+        core.note(&who.name, entries.unwrap_or_default());
         Ok(target)
     });
     Ok(target.await?)
@@ -235,6 +240,31 @@ pub(super) async fn vnc(
         Box::new(|_, vm, _| Ok(StreamKind::Vnc { vm: vm.id, creation: vm.creation })),
     )
     .await
+}
+
+/// The node has an address only on a NAT network, so it reaches no other guest.
+pub(super) async fn tunnel(
+    service: State,
+    Path(vm): Path<String>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let TunnelOptions { port } = read_query(request.uri())?;
+    let stream = move |cluster: &Cluster, vm: &Resource, _: &Node| {
+        let on_nat = |nic: &Resource| {
+            let spec = nic.nic().filter(|spec| spec.status == NicStatus::Attached)?;
+            let is_nat = cluster.resource(spec.network)?.spec().r#type() == Type::Nat;
+            is_nat.then_some((spec.network, *nic.addresses().first()?))
+        };
+        let (network, address) = cluster
+            .members(vm)
+            .find_map(on_nat)
+            .ok_or("has no NIC on a NAT network, so its node cannot reach it")?;
+        if vm.goal() != Some(Goal::Run) {
+            return Err("is not running".to_owned());
+        }
+        Ok(StreamKind::Tunnel { network, to: SocketAddrV4::new(address, port.map_or(22, NonZeroU16::get)) })
+    };
+    call(service, (Kind::Vm, vm), request, "tunnel", Box::new(stream)).await
 }
 
 pub(super) async fn logs(

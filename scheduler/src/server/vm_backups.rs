@@ -18,10 +18,12 @@ use rand::RngExt;
 use super::access::Peer;
 use super::{Refusal, Reply, State, Who, as_one, calls, read_json, read_query, read_word};
 use crate::assignment::job_repository;
+use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Command;
-use crate::jobs::{FoundBackup, JobCommand, choice_of, node_for_repository, repositories};
+use crate::jobs::{FoundBackup, JobCommand, UNREADABLE, choice_of, node_for_repository, repositories};
 use crate::records::JobWork;
+use crate::view::rfc3339;
 
 /// How long a node may take to read a repository.
 const QUERY_DEADLINE: Duration = Duration::from_secs(10 * 60);
@@ -31,10 +33,10 @@ fn refused(why: impl std::fmt::Display) -> ApiError {
 }
 
 /// Has a node do a job that only reads.
-async fn query(service: &State, repository: Id, work: Work) -> Result<JobResult, ApiError> {
-    let target = service.state_thread.run(move |core| {
-        let resource = core.cluster.resource(repository).and_then(job_repository);
-        let node = node_for_repository(&core.cluster, repository).map(|node| (node.id, node.name.clone()));
+async fn query(service: &State, caller: &Caller, repository: Id, work: Work) -> Result<JobResult, ApiError> {
+    let target = service.state_thread.read(move |replica| {
+        let resource = replica.records.resource(repository).and_then(job_repository);
+        let node = node_for_repository(&replica.records, repository).map(|node| (node.id, node.name.clone()));
         resource
             .zip(node)
             .ok_or_else(|| refused("no node that can work in a repository is Ready; see `hostler get nodes`"))
@@ -51,6 +53,7 @@ async fn query(service: &State, repository: Id, work: Work) -> Result<JobResult,
         .and_then(|bytes| serde_json::from_slice(&bytes).map_err(|_| "its agent has broken off".to_owned()));
     match status {
         Ok(JobStatus::Succeeded(result)) => Ok(*result),
+        Ok(JobStatus::Failed(_)) if caller.is_confined() => Err(refused(UNREADABLE)),
         Ok(JobStatus::Failed(why)) | Err(why) => Err(refused(format!("on {name}: {why:.1500}"))),
         Ok(JobStatus::Working(_)) => Err(refused(format!("on {name}: its agent has broken off"))),
     }
@@ -68,20 +71,27 @@ struct Listing {
 
 async fn list_backups(
     service: &State,
+    caller: &Caller,
     repository: Option<Reference>,
     vm: Option<Name>,
     backup: Option<String>,
 ) -> Result<Listing, ApiError> {
-    let look = service.state_thread.run(move |core| {
-        let records = &core.cluster;
-        let all = repositories(records, repository.as_ref())?.into_iter();
+    let look = service.view(caller, move |viewer| {
+        let (records, project) = (viewer.records, &viewer.caller.project);
+        let mut choice = choice_of(records, project, vm.as_ref(), backup.as_deref())?;
+        // A backup's id is unique across projects.
+        choice.project.take_if(|_| {
+            viewer.caller.spans_projects || (project.is_default() && vm.is_none() && backup.is_some())
+        });
+        let all = repositories(records, project, repository.as_ref())?.into_iter();
         let all: Vec<_> = all.filter_map(|own| Some((own.id, own.repository()?.1.damaged.clone()))).collect();
-        Ok((records.settings().id, choice_of(records, vm.as_ref(), backup.as_deref())?, all))
+        let start = if viewer.caller.is_confined() { records.start_of(project) } else { 0 };
+        Ok((records.settings().id, choice, all, rfc3339(start)))
     });
-    let (cluster, choice, repositories) = look.await?;
+    let (cluster, choice, repositories, start) = look.await?;
     let mut listing = Listing { cluster, choice, backups: Vec::new(), unreadable: Vec::new() };
     for (id, damaged) in repositories {
-        let result = query(service, id, Work::List { choice: listing.choice.clone() }).await?;
+        let result = query(service, caller, id, Work::List { choice: listing.choice.clone() }).await?;
         listing.backups.extend(
             result
                 .backups
@@ -90,6 +100,11 @@ async fn list_backups(
         );
         listing.unreadable.extend(result.damaged.into_iter().map(|(backup, _)| (id, backup)));
     }
+    // The node has chosen already, but what a project is shown must not rest on a node.
+    listing
+        .backups
+        .retain(|(_, view)| listing.choice.project.as_ref().is_none_or(|own| *own == view.project));
+    listing.backups.retain(|(_, view)| view.cluster != cluster || view.created_at >= start);
     listing.backups.sort_by(|a, b| a.1.created_at.cmp(&b.1.created_at));
     Ok(listing)
 }
@@ -122,9 +137,9 @@ impl Listing {
     }
 }
 
-pub(super) async fn list(service: State, uri: Uri) -> Reply<Vec<BackupView>> {
+pub(super) async fn list(service: State, who: Who, uri: Uri) -> Reply<Vec<BackupView>> {
     let BackupQuery { vm, repository } = read_query(&uri)?;
-    let listing = list_backups(&service, repository, vm, None).await?;
+    let listing = list_backups(&service, &who, repository, vm, None).await?;
     Ok(Json(listing.backups.into_iter().map(|(_, view)| view).collect()))
 }
 
@@ -138,11 +153,13 @@ pub(super) async fn create(service: State, who: Who, body: Body) -> Reply<Outcom
 
 pub(super) async fn delete(service: State, who: Who, Path(id): Path<String>, uri: Uri) -> Reply<Outcome> {
     let InRepository { repository } = read_query(&uri)?;
-    let (repository, backup) = list_backups(&service, repository, None, Some(id)).await?.only()?;
+    let listing = list_backups(&service, &who, repository, None, Some(id)).await?;
+    let (repository, backup) = listing.only()?;
+    let project = listing.backups.first().map(|(_, view)| view.project.clone()).unwrap_or_default();
     let job = service.state_thread.run(move |core| {
         who.act(
             core,
-            Command::Jobs(JobCommand::Delete { repository, backup: &backup }),
+            Command::Jobs(JobCommand::Delete { repository, project: &project, backup: &backup }),
             as_one("delete-backup", &backup),
         )
     });
@@ -154,7 +171,8 @@ pub(super) async fn verify(service: State, who: Who, body: Body) -> Reply<Outcom
     // Nothing must pass for verified because a name was misspelt.
     if order.vm.is_some() || order.backup.is_some() {
         let listing =
-            list_backups(&service, order.repository.clone(), order.vm.clone(), order.backup.clone()).await?;
+            list_backups(&service, &who, order.repository.clone(), order.vm.clone(), order.backup.clone())
+                .await?;
         match order.backup {
             Some(_) => order.repository = Some(Reference::Id(listing.only()?.0)),
             None => drop(listing.latest()?),
@@ -180,12 +198,13 @@ pub(super) async fn prune(service: State, who: Who, body: Body) -> Reply<Outcome
 
 pub(super) async fn restore(service: State, who: Who, body: Body) -> Reply<RestoreBegun> {
     let order: BackupRestore = read_json(body).await?;
+    let who = Extension(Caller { spans_projects: false, ..who.0 });
     let listing =
-        list_backups(&service, order.repository.clone(), Some(order.vm.clone()), order.backup.clone())
+        list_backups(&service, &who, order.repository.clone(), Some(order.vm.clone()), order.backup.clone())
             .await?;
     let (repository, backup) = if order.backup.is_some() { listing.only()? } else { listing.latest()? };
     let JobResult { mut backups, manifest, .. } =
-        query(&service, repository, Work::Describe { backup }).await?;
+        query(&service, &who, repository, Work::Describe { backup }).await?;
     let (view, manifest) =
         backups.pop().zip(manifest).ok_or_else(|| refused("the node has sent no manifest"))?;
     let found = FoundBackup { repository, view, manifest };
@@ -199,7 +218,7 @@ pub(super) async fn restore(service: State, who: Who, body: Body) -> Reply<Resto
 }
 
 pub(super) async fn jobs(service: State, who: Who) -> Reply<Vec<JobView>> {
-    Ok(Json(service.state_thread.run(move |core| Ok(core.viewer(&who).jobs())).await?))
+    Ok(Json(service.view(&who, |viewer| Ok(viewer.jobs())).await?))
 }
 
 pub(super) async fn cancel(service: State, who: Who, Path(id): Path<String>) -> Reply<Outcome> {

@@ -10,8 +10,9 @@ pub use sqlite::Sqlite;
 
 /// The format of the stored records. A store with a higher one is refused and left untouched.
 ///
-/// Format 2 only adds kinds of record and of resource, so every record of format 1 is one of format 2.
-pub const FORMAT: u32 = 2;
+/// Formats 2 and 3 only add kinds of record, kinds of resource, and fields with defaults. So every record of an earlier
+/// format is one of format 3.
+pub const FORMAT: u32 = 3;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
@@ -56,8 +57,19 @@ pub trait Store: Send {
     /// Returns once the batch would survive a power cut.
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError>;
 
+    fn lease(&self) -> Lease {
+        Lease(None)
+    }
+}
+
+/// For how long the store is sure to be this scheduler's alone. `None` is for as long as it is open.
+#[derive(Clone)]
+pub struct Lease(Option<tokio::sync::watch::Receiver<std::time::Instant>>);
+
+impl Lease {
     /// Fails once another scheduler may have begun to write, so that what was loaded may be out of date.
-    fn check(&self) -> Result<(), StoreError> {
-        Ok(())
+    pub fn check(&self) -> Result<(), StoreError> {
+        let has_ended = self.0.as_ref().is_some_and(|until| std::time::Instant::now() >= *until.borrow());
+        if has_ended { Err(StoreError::Deposed) } else { Ok(()) }
     }
 }

@@ -10,7 +10,7 @@ use super::summary::Summary;
 use super::{Viewer, rfc3339};
 use crate::authorize::Object;
 use crate::clock::{Timestamp, now};
-use crate::jobs::{Wait, node_for_repository, why_queued};
+use crate::jobs::{UNREADABLE, Wait, node_for_repository, why_queued};
 use crate::kinds::{PolicyState, RepositoryState};
 use crate::records::{Job, Resource};
 
@@ -43,9 +43,10 @@ impl Viewer<'_> {
         let Some(state) = vm.vm_state() else { return Vec::new() };
         let last_at = |repository: Id| Some(state.backups.get(&repository)?.last.as_ref()?.created_at);
         let missed = self.deadlines().iter().filter_map(|(policy, run)| {
-            let (policy, _) = self.records.resource(*policy)?.policy()?;
+            let resource = self.records.resource(*policy)?;
+            let (policy, _) = resource.policy()?;
             let is_missed = last_at(policy.repository).unwrap_or(vm.created_at) < *run && vm.node.is_some();
-            (is_missed && policy.selector.matches(&vm.labels)).then_some(policy.repository)
+            (is_missed && resource.selects(vm)).then_some(policy.repository)
         });
         let overdue: BTreeSet<_> = missed.collect();
         let standing = |repository: &Resource| {
@@ -72,7 +73,10 @@ impl Viewer<'_> {
 
     pub(super) fn repository_summary(&self, resource: &Resource, state: &RepositoryState) -> Summary {
         match &state.failure {
+            Some(_) if self.caller.is_confined() => Summary::new(Phase::Failed, UNREADABLE),
             Some(why) => Summary::new(Phase::Failed, why),
+            // What has gone wrong with its backups may be about any project.
+            None if state.is_open && self.caller.is_confined() => Summary::settled(Phase::Ready),
             None if state.is_open => {
                 let damage = (!state.damaged.is_empty())
                     .then(|| format!("{} of its backups are damaged", state.damaged.len()));
@@ -89,6 +93,9 @@ impl Viewer<'_> {
     }
 
     pub(super) fn repository_detail(&self, repository: &Repository, state: &RepositoryState) -> Detail {
+        if self.caller.is_confined() {
+            return Detail::Repository { location: String::new(), verified_at: None, damaged: Vec::new() };
+        }
         Detail::Repository {
             location: repository.place.to_string(),
             verified_at: state.verified_at.map(rfc3339),
@@ -96,12 +103,17 @@ impl Viewer<'_> {
         }
     }
 
-    pub(super) fn policy_detail(&self, policy: &BackupPolicy, state: &PolicyState) -> Detail {
+    pub(super) fn policy_detail(
+        &self,
+        resource: &Resource,
+        policy: &BackupPolicy,
+        state: &PolicyState,
+    ) -> Detail {
         let next_run = state.next_run.or_else(|| policy.schedule.next_after(now(), policy.timezone.as_ref()));
         Detail::BackupPolicy {
             repository: self.name_of(policy.repository),
             schedule: policy.schedule.as_str().to_owned(),
-            vms: self.records.of_kind(Kind::Vm).filter(|vm| policy.selector.matches(&vm.labels)).count(),
+            vms: self.records.of_kind(Kind::Vm).filter(|vm| resource.selects(vm)).count(),
             last_run: state.last_run.map(rfc3339),
             next_run: next_run.map(rfc3339),
         }
@@ -113,18 +125,20 @@ impl Viewer<'_> {
         let mut ended: Vec<_> = records.jobs().filter(|job| job.end.is_some()).collect();
         ended.sort_by_key(|job| job.number);
         let all = records.given_jobs().chain(records.queued_jobs()).chain(ended);
-        all.filter_map(|job| self.job(job.id)).take(JOBS_LISTED).collect()
+        all.filter(|job| self.is_in_scope(records.project_of_job(job)))
+            .filter_map(|job| self.job(job.id))
+            .take(JOBS_LISTED)
+            .collect()
     }
 
     pub fn job(&self, id: Id) -> Option<JobView> {
         let records = self.records;
-        let job = records.job(id).filter(|job| {
-            records.all([job.subject()]).all(|subject| self.may_see(Object::Resource(subject)))
-        })?;
+        let job = records.job(id).filter(|job| self.may_see(Object::Of(records.project_of_job(job))))?;
         let mut view = JobView {
             id,
             action: job.action().to_owned(),
             subject: records.path_of_subject(job),
+            project: records.project_of_job(job).cloned(),
             repository: self.name_of(job.repository),
             policy: job.policy.map(|policy| self.name_of(policy)),
             node: job.node.map(|node| records.node_name(node)),
@@ -144,7 +158,7 @@ impl Viewer<'_> {
             (None, Some(node)) => {
                 view.phase = JobPhase::Running;
                 if let Some(JobStatus::Working(progress)) =
-                    self.liveness.report(node).and_then(|report| report.jobs.get(&id))
+                    self.reports.report(node).and_then(|report| report.jobs.get(&id))
                 {
                     view.message.clone_from(&progress.doing);
                     view.done = progress.done;

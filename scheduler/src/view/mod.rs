@@ -2,41 +2,43 @@
 //! only what that caller may see.
 
 mod backups;
+mod events;
+mod export;
+mod lists;
 mod metrics;
 mod moves;
+mod nodes;
 mod snapshots;
 mod summary;
 mod trash;
+mod usage;
 
 use std::time::{Duration, SystemTime};
 
-use hostler_api::wire::{ApiError, Collection, Detail, GivenHardware, Phase, TokenView, UserView, View};
+use hostler_api::wire::{ApiTokenView, Detail, GivenHardware, Phase, TokenView, UserView, View};
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::Kind;
-use hostler_model::node::{Condition, Facts};
-use hostler_model::placement::Selector;
-use hostler_model::value::{Id, Labels, MacAddr, Name, Reference};
+use hostler_model::value::{Id, Labels, MacAddr, Name, ProjectName};
 use serde_json::Map;
 
+pub use lists::{Member, Subject};
 pub use metrics::{Metrics, Tallies};
 
-use crate::authorize::{Attempt, Caller, Object, authorize};
+use crate::authorize::{Caller, Object};
 use crate::clock::Timestamp;
 use crate::kinds::{AdoptionStage, Body};
-use crate::moves::failover_outlook;
-use crate::outcome::not_found;
-use crate::records::{Node, Records, Request, Resource, Token, User};
-use crate::reports::{Liveness, SecondHosts};
+use crate::records::{ApiToken, Records, Request, Resource, Token, User};
+use crate::reports::{Reports, SecondHosts};
 
 pub struct Viewer<'a> {
     pub caller: &'a Caller,
     pub records: &'a Records,
-    pub liveness: &'a Liveness,
-    pub second_hosts: &'a SecondHosts,
+    reports: &'a Reports,
+    second_hosts: &'a SecondHosts,
     /// Whether failover is paused, which takes a pass over the nodes.
-    pub paused: std::cell::OnceCell<bool>,
+    paused: std::cell::OnceCell<bool>,
     /// When each backup policy should last have run.
-    pub deadlines: std::cell::OnceCell<Vec<(Id, Timestamp)>>,
+    deadlines: std::cell::OnceCell<Vec<(Id, Timestamp)>>,
 }
 
 pub fn rfc3339(time: Timestamp) -> String {
@@ -62,104 +64,39 @@ pub fn user(user: &User) -> UserView {
     UserView {
         name: user.name.clone(),
         role: user.role,
+        project: user.project.clone(),
         created_at: rfc3339(user.created_at),
         expires_at: rfc3339(user.expires_at),
         suspended: user.is_suspended,
     }
 }
 
-/// The first `limit` of those whose name comes after `after`, in order. Only those are viewed.
-fn page<'a, T>(
-    all: impl Iterator<Item = (&'a Name, T)>,
-    after: Option<&Name>,
-    limit: usize,
-    view: impl Fn(T) -> View,
-) -> Vec<View> {
-    let after = after.map(Name::natural_order);
-    let mut keyed: Vec<_> = all
-        .map(|(name, item)| (name.natural_order(), item))
-        .filter(|(key, _)| Some(key) > after.as_ref())
-        .collect();
-    if keyed.len() > limit {
-        keyed.select_nth_unstable_by(limit, |a, b| a.0.cmp(&b.0));
-        keyed.truncate(limit);
+pub fn api_token(user: &User, token: &ApiToken, now: Timestamp) -> ApiTokenView {
+    ApiTokenView {
+        id: token.id.clone(),
+        user: user.name.clone(),
+        created_at: rfc3339(token.created_at),
+        expires_at: rfc3339(token.expires_at),
+        expired: token.expires_at <= now,
+        description: token.description.clone(),
     }
-    keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    keyed.into_iter().map(|(_, item)| view(item)).collect()
 }
 
-impl Viewer<'_> {
-    pub fn may_see(&self, object: Object<'_>) -> bool {
-        authorize(self.caller, Attempt::See(object)).is_ok()
-    }
-
-    /// A resource by its name or id. One that the caller may not see is reported as missing.
-    pub fn need(&self, kind: Kind, name: &Reference) -> Result<&Resource, ApiError> {
-        let found = self.records.find(kind, name).filter(|found| self.may_see(Object::Resource(found)));
-        found.ok_or_else(|| not_found(Collection::Resources(kind), name))
-    }
-
-    /// The view of the resource or the node with this id.
-    pub fn by_id(&self, id: Id) -> Option<View> {
-        match (self.records.resource(id), self.records.node(id)) {
-            (Some(resource), _) => self.may_see(Object::Resource(resource)).then(|| self.resource(resource)),
-            (None, node) => node.filter(|node| self.may_see(Object::Node(node))).map(|node| self.node(node)),
+impl<'a> Viewer<'a> {
+    pub fn new(
+        caller: &'a Caller,
+        records: &'a Records,
+        reports: &'a Reports,
+        second_hosts: &'a SecondHosts,
+    ) -> Self {
+        Self {
+            caller,
+            records,
+            reports,
+            second_hosts,
+            paused: Default::default(),
+            deadlines: Default::default(),
         }
-    }
-
-    pub fn list(
-        &self,
-        collection: Collection,
-        selector: &Selector,
-        after: Option<&Name>,
-        limit: usize,
-    ) -> Vec<View> {
-        let records = self.records;
-        match collection {
-            Collection::Resources(kind) => {
-                let matching = records
-                    .of_kind(kind)
-                    .filter(|found| selector.matches(&found.labels) && self.may_see(Object::Resource(found)));
-                page(matching.map(|found| (&found.name, found)), after, limit, |found| self.resource(found))
-            }
-            Collection::Nodes => {
-                let matching = records
-                    .nodes()
-                    .filter(|node| selector.matches(&node.labels) && self.may_see(Object::Node(node)));
-                page(matching.map(|node| (&node.name, node)), after, limit, |node| self.node(node))
-            }
-            Collection::Requests if !selector.matches(&Labels::new()) => Vec::new(),
-            Collection::Requests => {
-                let visible = records.requests().filter(|request| self.may_see(Object::Request(request)));
-                page(visible.map(|request| (&request.id, request)), after, limit, |request| {
-                    self.request(request)
-                })
-            }
-        }
-    }
-
-    pub fn get(&self, collection: Collection, name: &Name) -> Result<View, ApiError> {
-        let reference = Reference::from(name.clone());
-        let view = match collection {
-            Collection::Resources(kind) => self.need(kind, &reference).ok().map(|resource| {
-                let mut view = self.resource(resource);
-                if let Detail::Vm { failover, .. } = &mut view.detail {
-                    *failover = failover_outlook(self.records, resource);
-                }
-                view
-            }),
-            Collection::Nodes => {
-                let node = self.records.find_node(&reference);
-                node.filter(|node| self.may_see(Object::Node(node))).map(|node| self.node(node))
-            }
-            Collection::Requests => {
-                let request = self.records.request(name);
-                request
-                    .filter(|request| self.may_see(Object::Request(request)))
-                    .map(|request| self.request(request))
-            }
-        };
-        view.ok_or_else(|| not_found(collection, name))
     }
 
     fn name_of(&self, id: Id) -> Name {
@@ -168,23 +105,62 @@ impl Viewer<'_> {
 
     fn resource(&self, resource: &Resource) -> View {
         let summary = self.summary(resource);
+        // The request of what a project has been granted is not that project's.
+        let is_own = self.may_see(Object::Of(Some(resource.project())));
+        let mut spec = resource.written_spec(|id| self.name_of(id), Secrets::Omitted);
+        spec.retain(|_, _| is_own || resource.kind() != Kind::Repository);
         View {
             id: resource.id.to_string(),
             name: resource.name.clone(),
+            project: (!resource.kind().is_of_cluster()).then(|| resource.project().clone()),
             r#type: resource.spec().r#type().to_string(),
             labels: resource.labels.clone(),
             phase: summary.phase,
             message: summary.message,
             settled: summary.settled,
             current: summary.current,
-            request: Some(resource.owner.clone()),
+            request: is_own.then(|| resource.owner.name.clone()),
             created_at: rfc3339(resource.created_at),
             transit: self.transit(resource),
             last_move_failure: resource
                 .last_move_failure()
                 .map(|last_move_failure| last_move_failure.why.clone()),
             detail: self.detail(resource),
-            spec: resource.written_spec(|id| self.name_of(id), Secrets::Omitted),
+            spec,
+        }
+    }
+
+    fn project_detail(&self, name: &ProjectName) -> Detail {
+        Detail::Project {
+            used: self.records.charged(name).amounts(),
+            quota: self.records.project(name).quota.0.clone(),
+        }
+    }
+
+    fn unstated_project(&self, name: &ProjectName) -> View {
+        let requests = self.records.requests().filter(|request| request.id.project == *name);
+        let oldest = requests
+            .map(|request| request.created_at)
+            .chain(self.records.nodes().map(|node| node.created_at))
+            .min();
+        let message =
+            if name.is_default() { "" } else { "a restore has found it on the nodes; apply it again" };
+        View {
+            id: name.to_string(),
+            name: name.to_name(),
+            project: None,
+            r#type: Kind::Project.to_string(),
+            labels: Labels::new(),
+            phase: Phase::Ready,
+            message: message.to_owned(),
+            settled: true,
+            current: true,
+            request: None,
+            created_at: rfc3339(oldest.unwrap_or_default()),
+            transit: None,
+            last_move_failure: None,
+            detail: self.project_detail(name),
+            spec: Map::new(),
         }
     }
 
@@ -194,8 +170,9 @@ impl Viewer<'_> {
         let guest_addresses =
             |nic: &Resource| self.guest_of(nic).map(|guest| guest.addresses.clone()).unwrap_or_default();
         match &resource.body {
+            Body::Project(_) => self.project_detail(&ProjectName::of(&resource.name)),
             Body::Repository(repository, state) => self.repository_detail(repository, state),
-            Body::BackupPolicy(policy, state) => self.policy_detail(policy, state),
+            Body::BackupPolicy(policy, state) => self.policy_detail(resource, policy, state),
             Body::Vm(vm, state) => {
                 let nics = || vm.nics.iter().filter_map(|id| self.records.resource(*id));
                 let attached =
@@ -226,6 +203,7 @@ impl Viewer<'_> {
                 share: volume.location.share().map(|share| self.name_of(share)),
                 vm: vm(),
                 size: volume.size,
+                used_bytes: self.used_by(resource),
                 snapshots: resource
                     .snapshots()
                     .iter()
@@ -245,53 +223,19 @@ impl Viewer<'_> {
                 segment: network.segment.to_string(),
                 subnets: network.subnets.iter().map(|subnet| subnet.cidr.to_string()).collect(),
                 mtu: self.records.mtu(network),
-                nics: self.records.users_of(resource.id).count(),
+                nics: match self.caller.is_confined() {
+                    true => self.records.users_of(resource.id).filter(|nic| self.is_listed(nic)).count(),
+                    false => self.records.count_users(resource.id),
+                },
             },
             Body::Share(share, _) => {
-                let able = self.records.nodes().filter(|node| node.facts.shares.contains(&resource.id));
+                let able = self.records.nodes().filter(|node| {
+                    node.facts.shares.contains(&resource.id) && self.may_see(Object::Node(node))
+                });
                 let mut nodes: Vec<_> = able.map(|node| node.name.clone()).collect();
                 nodes.sort_by_cached_key(Name::natural_order);
-                Detail::Share { source: share.source.to_string(), nodes }
+                Detail::Share { source: share.source.to_string(), space: self.space_of(resource), nodes }
             }
-        }
-    }
-
-    fn node(&self, node: &Node) -> View {
-        let drain = self.drain(node);
-        let phase = node.phase();
-        let of_condition = match &node.condition {
-            Condition::Ready => drain.as_ref().map(moves::drain_message),
-            Condition::NotReady(why) => Some(why.clone()),
-            Condition::Unreachable if self.is_paused() => {
-                Some(format!("its agent is not reporting; {}", moves::PAUSED))
-            }
-            Condition::Unreachable => Some("its agent is not reporting".to_owned()),
-        };
-        let message =
-            Vec::from_iter(of_condition.into_iter().chain(self.second_hosts.message(node))).join("; ");
-        View {
-            id: node.id.to_string(),
-            name: node.name.clone(),
-            r#type: "node".to_owned(),
-            labels: node.labels.clone(),
-            phase,
-            message,
-            settled: phase == Phase::Ready,
-            current: self.liveness.report(node.id).is_some(),
-            request: None,
-            created_at: rfc3339(node.created_at),
-            transit: None,
-            last_move_failure: None,
-            detail: Detail::Node {
-                taints: node.taints.iter().cloned().chain(node.automatic_taint()).collect(),
-                drain,
-                unschedulable: node.unschedulable,
-                second_hosts: self.second_hosts.count(node.id),
-                reserved: self.records.reserved(node.id),
-                vms: self.records.on_node(node.id).filter(|resource| resource.kind() == Kind::Vm).count(),
-                facts: Box::new(Facts::clone(&node.facts)),
-            },
-            spec: Map::new(),
         }
     }
 
@@ -308,7 +252,8 @@ impl Viewer<'_> {
         };
         View {
             id: request.id.to_string(),
-            name: request.id.clone(),
+            name: request.id.name.clone(),
+            project: Some(request.id.project.clone()),
             r#type: "request".to_owned(),
             labels: Labels::new(),
             phase,

@@ -32,7 +32,7 @@ impl Viewer<'_> {
     /// What a volume's node says of its disk move.
     fn disk_move_message(&self, volume: &Resource, node: &Node) -> Option<String> {
         let own = volume.disk_move()?;
-        let detail = match self.liveness.report(node.id).and_then(|report| report.moves.get(&own.id)) {
+        let detail = match self.reports.report(node.id).and_then(|report| report.moves.get(&own.id)) {
             Some(MoveStatus::Working(why)) if !why.is_empty() => format!(": {why}"),
             Some(MoveStatus::Sending { done, total }) if *total > 0 => {
                 format!(": {} of {}", ByteSize(*done).human(), ByteSize(*total).human())
@@ -48,7 +48,7 @@ impl Viewer<'_> {
     }
 
     fn said(&self, node: Id, migration: &Move) -> Option<&MoveStatus> {
-        self.liveness.report(node)?.moves.get(&migration.id)
+        self.reports.report(node)?.moves.get(&migration.id)
     }
 
     pub(super) fn transit(&self, resource: &Resource) -> Option<Transit> {

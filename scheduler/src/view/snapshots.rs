@@ -6,7 +6,7 @@ use hostler_model::kinds::Kind;
 use hostler_model::value::Reference;
 
 use super::summary::Summary;
-use super::{Viewer, rfc3339};
+use super::{Subject, Viewer, rfc3339};
 use crate::commands::{holders_of, snapshots_of};
 use crate::kinds::VolumeSnapshot;
 use crate::records::Resource;
@@ -38,7 +38,15 @@ impl Viewer<'_> {
     }
 
     pub fn snapshots(&self, vm: &Reference) -> Result<Vec<SnapshotView>, ApiError> {
-        let vm = self.need(Kind::Vm, vm)?;
+        self.need(Kind::Vm, vm).map(|vm| self.snapshots_of(vm))
+    }
+
+    pub fn listed_snapshots(&self, subject: &Subject) -> Vec<SnapshotView> {
+        let Subject::Resource(id) = subject else { return Vec::new() };
+        self.records.all([*id]).filter(|vm| self.is_listed(vm)).flat_map(|vm| self.snapshots_of(vm)).collect()
+    }
+
+    fn snapshots_of(&self, vm: &Resource) -> Vec<SnapshotView> {
         let view = |snapshot: &VolumeSnapshot| {
             let task = holders_of(self.records, snapshot)
                 .find_map(|volume| volume.task().filter(|task| task.tag == snapshot.tag));
@@ -50,6 +58,8 @@ impl Viewer<'_> {
             };
             SnapshotView {
                 name: snapshot.name.clone(),
+                vm: Some(vm.name.clone()),
+                project: vm.project().clone(),
                 phase,
                 message: snapshot.failure.clone().unwrap_or_default(),
                 created_at: rfc3339(snapshot.created_at),
@@ -58,6 +68,6 @@ impl Viewer<'_> {
                 quiesced: snapshot.is_quiesced,
             }
         };
-        Ok(snapshots_of(self.records, vm).into_iter().map(view).collect())
+        snapshots_of(self.records, vm).into_iter().map(view).collect()
     }
 }

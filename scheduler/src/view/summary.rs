@@ -1,12 +1,14 @@
 //! A resource's phase: what its record asks, against what its node has said.
 
 use hostler_api::wire::{GuestStatus, Phase, State, Status};
-use hostler_model::assigned::Goal;
+use hostler_model::assigned::{Goal, Pause};
 use hostler_model::kinds::{NicStatus, Power};
 use hostler_model::node::Condition;
 
 use super::Viewer;
+use super::usage::NEARLY_FULL;
 use crate::assignment::uses_share;
+use crate::authorize::Object;
 use crate::kinds::Body;
 use crate::records::{Node, Resource};
 
@@ -47,7 +49,7 @@ impl Viewer<'_> {
     }
 
     fn node_status<'a>(&'a self, node: &Node, resource: &Resource) -> NodeStatus<'a> {
-        let Some(report) = self.liveness.report(node.id) else {
+        let Some(report) = self.reports.report(node.id) else {
             return NodeStatus::Unheard(match node.condition {
                 Condition::Unreachable => format!("node {} is unreachable", node.name),
                 _ if node.is_awaited() => format!(
@@ -67,11 +69,13 @@ impl Viewer<'_> {
 
     pub(super) fn summary(&self, resource: &Resource) -> Summary {
         let summary = match &resource.body {
-            Body::Vm(vm, _) => self.placed(resource, Phase::Starting, |state| match state {
-                State::Running => (Phase::Running, resource.goal() == Some(Goal::Run)),
+            Body::Vm(vm, own) => self.placed(resource, Phase::Starting, |state| match state {
+                State::Running => {
+                    (Phase::Running, resource.goal() == Some(Goal::Run) && own.pause != Some(Pause::Keep))
+                }
                 State::Stopping => (Phase::Running, false),
                 State::Stopped => (Phase::Stopped, vm.status == Power::Poweroff),
-                State::Paused => (Phase::Paused, false),
+                State::Paused => (Phase::Paused, own.pause == Some(Pause::Keep)),
                 _ => (Phase::Starting, false),
             }),
             Body::Volume(..) => self.volume(resource),
@@ -87,7 +91,7 @@ impl Viewer<'_> {
             Body::Network(_) => self.network(resource),
             Body::Share(..) => self.share(resource),
             Body::Repository(_, state) => self.repository_summary(resource, state),
-            Body::BackupPolicy(..) => Summary::settled(Phase::Ready),
+            Body::BackupPolicy(..) | Body::Project(_) => Summary::settled(Phase::Ready),
         };
         if resource.deleting {
             Summary { phase: Phase::Deleting, settled: false, ..summary }
@@ -97,7 +101,7 @@ impl Viewer<'_> {
     }
 
     pub(super) fn status_of(&self, resource: &Resource) -> Option<&Status> {
-        self.liveness.report(resource.node?)?.statuses.get(&resource.id)
+        self.reports.report(resource.node?)?.statuses.get(&resource.id)
     }
 
     pub(super) fn guest_of(&self, resource: &Resource) -> Option<&GuestStatus> {
@@ -181,7 +185,8 @@ impl Viewer<'_> {
     /// A network exists only on the nodes that have a VM on it, and is as good as the worst of those.
     fn network(&self, resource: &Resource) -> Summary {
         let mut summary = Summary::settled(Phase::Ready);
-        for node in self.records.nodes_on_network(resource.id) {
+        for node in self.records.nodes_on_network(resource.id).filter(|node| self.may_see(Object::Node(node)))
+        {
             match self.node_status(node, resource) {
                 NodeStatus::Reported { status, current: true } if status.state != State::Ready => {
                     let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };
@@ -209,7 +214,8 @@ impl Viewer<'_> {
         let mut ready = 0;
         let mut trying = 0;
         let mut faults = Vec::new();
-        for node in self.records.nodes().filter(|node| uses_share(self.records, node, resource)) {
+        let visible = self.records.nodes().filter(|node| self.may_see(Object::Node(node)));
+        for node in visible.filter(|node| uses_share(self.records, node, resource)) {
             match self.node_status(node, resource) {
                 NodeStatus::Unheard(_) => {}
                 NodeStatus::NotYet | NodeStatus::Reported { current: false, .. } => trying += 1,
@@ -222,6 +228,10 @@ impl Viewer<'_> {
             }
         }
         faults.sort();
+        faults.splice(
+            ..0,
+            self.is_nearly_full(resource).then(|| format!("it {NEARLY_FULL}")).filter(|_| ready > 0),
+        );
         let message = match faults.as_slice() {
             [] if ready + trying == 0 => "no node that matches its nodeSelector is reporting".to_owned(),
             [] => String::new(),

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::harness::{HOST, Rig, term};
+use crate::harness::{HOST, Rig, request_id, term};
 
 const NODES: [&str; 4] = ["hv1", "hv2", "hv3", "hv4"];
 const REQUESTS: usize = 5;
@@ -208,7 +208,7 @@ fn grow(rig: &mut Rig, known: &mut Known, request: usize, mut vms: Vec<Vm>) {
     }
     let own = rig
         .cluster
-        .owned_by(&format!("q{request}").parse().unwrap())
+        .owned_by(&request_id(&format!("q{request}")))
         .filter(|own| own.vm().is_some() && !own.deleting);
     let mut listed: Vec<_> =
         own.map(|own| (own.name.to_string(), known[own.name.as_str()].1.clone())).collect();

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
     ApiError, ApplyOptions, Deletion, DrainRequest, Erasure, ErrorCode, JoinRequest, Migration, MoveStatus,
-    NewToken, NodeEdit, Outcome, Plan, PlanOptions, Report, State, Status, Target,
+    NewToken, NodeEdit, Outcome, Plan, PlanOptions, Report, Role, State, Status, Target, TaskEnd,
 };
 use hostler_model::assigned::{Assignment, DiskDuty, Duty, Goal, ShareDuty};
 use hostler_model::capability::Capabilities;
 use hostler_model::node::{Capacity, Facts};
 use hostler_model::request::RequestFile;
-use hostler_model::value::{ByteSize, Id, Reference, Secret, parse_label};
-use hostler_scheduler::records::{Node, Resource, Settings};
+use hostler_model::value::{ByteSize, Id, ProjectName, Reference, Secret, parse_label};
+use hostler_scheduler::records::{Node, RequestId, Resource, Settings, User};
 use hostler_scheduler::store::Snapshot;
-use hostler_scheduler::{Cluster, Command, Context, Credential};
+use hostler_scheduler::{Caller, Cluster, Command, Context, Credential};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -27,6 +27,10 @@ pub struct Rig {
     pub slices: usize,
     /// Deletions are made as with `--now`.
     pub skips_trash: bool,
+    /// Obedient nodes also take, revert to and delete snapshots.
+    pub ends_tasks: bool,
+    /// Who gives the commands, if that is not the scheduler itself.
+    caller: Option<Caller>,
     random: StdRng,
     stored: BTreeMap<String, String>,
 }
@@ -37,6 +41,24 @@ pub const NETWORK: &str =
 pub fn vm(name: &str, extra: &str) -> String {
     let memory = if extra.contains("memory") { "" } else { "memory: 1g," };
     format!("{{type: vm, name: {name}, vcpus: 1, {memory} {extra}}}")
+}
+
+/// A request of the project `default`.
+pub fn request_id(name: &str) -> RequestId {
+    RequestId::new(ProjectName::DEFAULT, &name.parse().unwrap())
+}
+
+pub fn operator_of(project: &str) -> User {
+    User {
+        name: format!("of-{project}").parse().unwrap(),
+        role: Role::Operator,
+        project: project.parse().ok(),
+        key: Fingerprint::of(project.as_bytes()),
+        created_at: 0,
+        expires_at: u32::MAX.into(),
+        is_suspended: false,
+        tokens: Vec::new(),
+    }
 }
 
 pub const HOST: &str = "kubernetes.io/hostname";
@@ -104,6 +126,8 @@ impl Rig {
             woken: BTreeSet::new(),
             slices: 0,
             skips_trash: false,
+            ends_tasks: false,
+            caller: None,
             random: StdRng::seed_from_u64(1),
             stored: BTreeMap::new(),
         };
@@ -162,11 +186,28 @@ impl Rig {
 
     /// Every command is also checked to leave in memory just what it stored, and a refused one to store nothing.
     pub fn execute(&mut self, command: Command<'_>) -> Result<Outcome, ApiError> {
-        let result = self.cluster.execute(command, &mut Context { now: self.now, random: &mut self.random });
+        let context = &mut Context { now: self.now, random: &mut self.random };
+        let result = match self.caller.as_ref().filter(|_| !matches!(command, Command::Report { .. })) {
+            Some(caller) => self.cluster.execute_as(caller, command, context),
+            None => self.cluster.execute(command, context),
+        };
         assert!(result.is_ok() || self.cluster.batch().unwrap().is_none());
         self.commit();
         assert_eq!(self.cluster, self.reloaded());
         result
+    }
+
+    /// Does the work as an operator who is confined to the project.
+    pub fn within<T>(&mut self, project: &str, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.caller = Some(Caller::user(&operator_of(project)));
+        let result = work(self);
+        self.caller = None;
+        result
+    }
+
+    pub fn set_project(&mut self, name: &str, fields: &str) {
+        self.apply(&format!("project-{name}"), &[&format!("{{type: project, name: {name}, {fields}}}")])
+            .unwrap();
     }
 
     pub fn token(&mut self, options: &NewToken) -> Credential {
@@ -223,6 +264,7 @@ impl Rig {
         let (requests, mut fresh) = (RequestFile::parse(file.as_bytes()).unwrap().requests, self.reloaded());
         let [plan, other] = [&mut self.cluster, &mut fresh].map(|cluster| {
             cluster.plan(
+                ProjectName::DEFAULT,
                 &requests,
                 PlanOptions::default(),
                 &mut Context { now: 0, random: &mut StdRng::seed_from_u64(0) },
@@ -318,9 +360,11 @@ impl Rig {
         self.delete_with(targets, Some(Erasure::ANY))
     }
 
+    /// A path is `KIND/NAME`, or `PROJECT:KIND/NAME`.
     pub fn find(&self, path: &str) -> Option<&Resource> {
         let (kind, name) = path.split_once('/').unwrap();
-        self.cluster.find(kind.parse().unwrap(), &name.parse().unwrap())
+        let (project, kind) = kind.split_once(':').unwrap_or(("default", kind));
+        self.cluster.find_own(&project.parse().unwrap(), kind.parse().unwrap(), &name.parse().unwrap())
     }
 
     #[track_caller]
@@ -377,6 +421,11 @@ impl Rig {
             say(share.id, state, None);
         }
         report.facts.shares = usable;
+        for (volume, task) in
+            assignment.volumes.iter().filter(|_| self.ends_tasks).filter_map(|own| Some((own.id, own.task?)))
+        {
+            report.tasks.insert(volume, TaskEnd { number: task.number, failure: None, is_quiesced: false });
+        }
         let trashed = assignment.trash.iter().map(|trashed| &trashed.volume);
         report.erased = trashed.filter(|volume| volume.erase).map(|volume| volume.creation).collect();
         let obey = |duty: &Duty| match duty {

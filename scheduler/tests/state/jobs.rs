@@ -26,6 +26,7 @@ fn jobs(rig: &Rig, node: &str) -> Vec<Job> {
 
 fn view(rig: &Rig) -> BackupView {
     BackupView {
+        project: Default::default(),
         quiesced: false,
         id: "ab".repeat(32),
         vm: "web".parse().ok(),

@@ -4,7 +4,7 @@ use hostler_api::wire::{ApplyOptions, ErrorCode};
 use hostler_model::assigned::ShareDuty;
 use hostler_scheduler::Command;
 
-use crate::harness::{NETWORK, Rig, actions, assert_refused, vm};
+use crate::harness::{NETWORK, Rig, actions, assert_refused, request_id, vm};
 
 const ID: &str = "5d1e0000-0000-4000-8000-00000000000a";
 
@@ -67,7 +67,7 @@ fn another_request_may_use_or_restate_a_resource_but_not_change_it_by_name() {
         ErrorCode::Invalid,
         "belongs to request \"owner\"",
     );
-    assert_eq!(rig.get("network/net").owner.as_str(), "owner");
+    assert_eq!(rig.get("network/net").owner.name.as_str(), "owner");
 }
 
 #[test]
@@ -90,10 +90,10 @@ fn restating_by_id_updates_and_takes_over() {
         rig.apply("new", &[&format!("{{type: volume, id: {ID}, name: renamed, size: 2g}}")]).unwrap();
     assert_eq!(outcome.notes, ["took over volume \"renamed\" from request \"old\""]);
     assert_eq!(
-        (rig.get("volume/renamed").owner.as_str(), rig.get("volume/renamed").creation),
+        (rig.get("volume/renamed").owner.name.as_str(), rig.get("volume/renamed").creation),
         ("new", creation)
     );
-    assert!(rig.cluster.request(&"old".parse().unwrap()).is_none());
+    assert!(rig.cluster.request(&request_id("old")).is_none());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use hostler_model::request::RequestFile;
 use hostler_model::value::ByteSize;
 use hostler_scheduler::{Command, plan_offline};
 
-use crate::harness::{HOST, Rig, apart, near, term, vm};
+use crate::harness::{HOST, Rig, apart, near, request_id, term, vm};
 
 /// Each node is its memory in MiB and its labels.
 fn plan(nodes: impl IntoIterator<Item = (usize, &'static str)>, vms: &[String]) -> Plan {
@@ -151,7 +151,7 @@ fn a_waiting_request_is_searched_in_slices_and_only_after_a_change_that_could_he
         .map(|node| (260 + node * 37 % 71, 300 + node * 53 % 67))
         .flat_map(|(a, b)| [a, b, 1000 - a - b]);
     rig.apply("tight", &Vec::from_iter(sized(triples, "").iter().map(String::as_str))).unwrap();
-    let is_waiting = |rig: &Rig| rig.cluster.request(&"tight".parse().unwrap()).unwrap().waiting.is_some();
+    let is_waiting = |rig: &Rig| rig.cluster.request(&request_id("tight")).unwrap().waiting.is_some();
     assert!(is_waiting(&rig));
 
     let vm = "web".parse().unwrap();

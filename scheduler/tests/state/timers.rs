@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{Heartbeat, LossOptions, Report};
+use hostler_api::wire::{Heartbeat, LossOptions, Report, Role};
 use hostler_model::assigned::Goal;
 use hostler_model::value::Id;
 use hostler_scheduler::records::Cause;
-use hostler_scheduler::{Config, Core};
+use hostler_scheduler::{Caller, Config, Core};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -167,7 +167,14 @@ fn the_plan_of_a_loss_is_what_a_failover_does() {
     rig.apply_annotated("c", "nodeName: hv3", &[&vm("yonder", "memory: 4g")]).unwrap();
     rig.settle();
     let mut scheduler = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
-    let plan = scheduler.core.plan_loss(&[], &LossOptions { node: "hv1".parse().ok(), brief: true }).unwrap();
+    let plan = scheduler
+        .core
+        .plan_loss(
+            &Caller::with_role("admin", Role::Admin),
+            &[],
+            &LossOptions { node: "hv1".parse().ok(), brief: true },
+        )
+        .unwrap();
     assert!(!plan.placed, "{plan:?}");
     assert!(plan.vms.iter().filter(|vm| vm.reason.contains("not enough memory")).count() == 1, "{plan:?}");
     scheduler.first_move(400).unwrap();

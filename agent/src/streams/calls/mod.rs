@@ -98,6 +98,7 @@ impl Calls {
             StreamKind::Vnc { vm, creation } => {
                 vnc(&caller, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
             }
+            StreamKind::Tunnel { network, to } => tunnel(&caller, network, to).await,
             StreamKind::Export { volume, share, snapshot } => {
                 let setup = &services.setup;
                 let pool =
@@ -144,5 +145,19 @@ async fn vnc(caller: &Caller, socket: Result<std::path::PathBuf, Fault>) -> Resu
         .await
         .map_err(|error| Fault::passing(format!("cannot reach its VNC server: {error}")))?;
     hostler_api::splice(screen, caller.open().await?).await;
+    Ok(())
+}
+
+/// The socket is bound to the network's bridge, so that it reaches a guest or nothing, whatever the host's routes say.
+async fn tunnel(caller: &Caller, network: Id, to: std::net::SocketAddrV4) -> Result<(), Fault> {
+    const CONNECT_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
+    let connect = async {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind_device(Some(hostler_drivers::network::bridge_name(network).as_bytes()))?;
+        tokio::time::timeout(CONNECT_WITHIN, socket.connect(to.into())).await?
+    };
+    let guest = connect.await.map_err(|error| Fault::passing(format!("cannot reach {to}: {error}")))?;
+    drop(guest.set_nodelay(true));
+    hostler_api::splice(guest, caller.open().await?).await;
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Gathers rules into chains, and chains into the commands that replace a table.
 
+use hostler_model::value::digest;
 use nftables::schema::{self, NfCmd, NfListObject, NfObject, Nftables};
 use nftables::stmt::Statement;
 use nftables::types::{NfChainPolicy, NfChainType, NfFamily, NfHook};
 
 use super::rule::Rule;
-use crate::digest::digest;
 
 pub const TABLE: &str = "hostler";
 

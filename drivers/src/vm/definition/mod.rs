@@ -113,7 +113,7 @@ impl Definition {
             .child(mark_element(self.mark()))
             .children(models.element())
             .children(self.is_held.then(held));
-let mut parts = match &vm.layout {
+        let mut parts = match &vm.layout {
             Some(layout) => self.inherited_parts(layout, found, size)?,
             None => vec![
                 self.os(*arch, found.uefi_code.as_deref(), *secure_boot),

@@ -1,11 +1,10 @@
 //! A domain's NICs.
 
 use hostler_model::assigned::Nic;
-use hostler_model::value::MacAddr;
+use hostler_model::value::{MacAddr, digest};
 
 use super::DeviceModels;
 use super::addresses::behind_port;
-use crate::digest::digest;
 use crate::network::tap_name;
 use crate::vm::NIC_ALIAS_PREFIX;
 use crate::vm::element::{Element, element};

@@ -138,6 +138,7 @@ impl Folder {
                 has_locks: mount.is_some_and(|mount| mount.has_locks()),
                 room,
                 is_nearly_full: reserve::is_nearly_full(&self.path),
+                space: reserve::space(&self.path).unwrap_or_default(),
             })
         })
     }

@@ -42,6 +42,13 @@ fn room_on(disk: &nix::sys::statvfs::Statvfs) -> ByteSize {
     ByteSize(bytes(disk.blocks_available()).saturating_sub(KEEP_FREE.min(bytes(disk.blocks()) / 20)))
 }
 
+pub(super) fn space(folder: &Path) -> io::Result<hostler_model::node::Space> {
+    let disk = nix::sys::statvfs::statvfs(folder)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+    let used_bytes = bytes(disk.blocks().saturating_sub(disk.blocks_free()));
+    Ok(hostler_model::node::Space { used_bytes, free_bytes: bytes(disk.blocks_available()) })
+}
+
 pub(super) fn is_nearly_full(folder: &Path) -> bool {
     nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| {
         let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hostler_model::kinds::Image;
+use hostler_model::value::digest;
 
 use crate::Fault;
-use crate::digest::digest;
 use crate::volume::{Account, failed};
 
 #[derive(Clone, Debug)]

@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 
 use hostler_model::kinds::share::nfs;
 use hostler_model::kinds::share::nfs::NFS_PORT;
-use hostler_model::value::Id;
+use hostler_model::value::{Id, digest};
 use ipnet::{IpNet, Ipv4Net};
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::Fault;
-use crate::digest::digest;
 use crate::volume::file::failed;
 use crate::volume::mounts::Mount;
 

@@ -97,7 +97,8 @@ impl Segment {
             | Type::Nic
             | Type::Share
             | Type::Repository
-            | Type::BackupPolicy => {
+            | Type::BackupPolicy
+            | Type::Project => {
                 return Err(Problem::at(fields.at, format!("a {type} is not a network")));
             }
         })

@@ -48,7 +48,12 @@ fn dependency(node: &Node, kind: Kind) -> Result<Dependency> {
         let expected = match kind {
             Kind::Vm => Some("n0stack/n0core/vm/attachments"),
             Kind::Nic => Some("n0stack/n0core/port/network"),
-            Kind::Volume | Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy => None,
+            Kind::Volume
+            | Kind::Network
+            | Kind::Share
+            | Kind::Repository
+            | Kind::BackupPolicy
+            | Kind::Project => None,
         };
         let text = relation.text()?;
         if expected.map(fold) != Some(fold(text)) {

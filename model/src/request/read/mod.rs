@@ -8,7 +8,7 @@ use super::{Request, Resource, StatedNode, canonical, keys};
 use crate::document::{self, Node, Value};
 use crate::fields::{Fields, Origin, Result};
 use crate::kinds::{
-    BackupPolicy, Kind, Network, Nic, Power, Repository, Share, Spec, StatedSpec, Type, Volume,
+    BackupPolicy, Kind, Network, Nic, Power, Project, Repository, Share, Spec, StatedSpec, Type, Volume,
 };
 use crate::limits;
 use crate::placement::read_annotations;
@@ -74,7 +74,11 @@ impl Expansion<'_> {
 
     /// Counts the resources from `first` on, which `count` made, against the file's size.
     fn charge_replica(&mut self, first: usize, at: Position) -> Result<()> {
-        let sizes = self.resources.iter().skip(first).map(|made| canonical::resource(made).to_string().len());
+        let sizes = self
+            .resources
+            .iter()
+            .skip(first)
+            .map(|made| canonical::resource(made, crate::fields::Secrets::Shown).to_string().len());
         *self.replica_bytes += sizes.sum::<usize>();
         if *self.replica_bytes > limits::BYTES { Err(document::too_large(at)) } else { Ok(()) }
     }
@@ -289,7 +293,9 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
         _ if item.deleted => None,
         Kind::Volume => Some(read_volume(fields, resource.r#type, dependencies, &mut origin)?),
         Kind::Nic => Some(read_nic(fields, dependencies, &mut origin)?),
-        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy if !dependencies.is_empty() => {
+        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project
+            if !dependencies.is_empty() =>
+        {
             let kind = resource.kind();
             return Err(fields
                 .need("dependencies")?
@@ -297,6 +303,7 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
         }
         Kind::Network => Some(Spec::Network(Network::read(fields, resource.r#type)?)),
         Kind::Share => Some(Spec::Share(Share::read(fields)?)),
+        Kind::Project => Some(Spec::Project(Box::new(Project::read(fields)?))),
         Kind::Repository => Some(Spec::Repository(Box::new(Repository::read(fields)?))),
         Kind::BackupPolicy => Some(Spec::BackupPolicy(Box::new(BackupPolicy::read(fields)?))),
     };

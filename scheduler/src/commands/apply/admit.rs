@@ -19,7 +19,7 @@ fn is_in_use(records: &Records, resource: &Resource) -> bool {
     match resource.kind() {
         Kind::Vm | Kind::Volume | Kind::Nic => resource.node.is_some(),
         Kind::Network => records.nodes_on_network(resource.id).next().is_some(),
-        Kind::Share | Kind::Repository | Kind::BackupPolicy => records.is_used(resource.id),
+        Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project => records.is_used(resource.id),
     }
 }
 
@@ -34,9 +34,13 @@ impl Application<'_> {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let mut spec = self.resolved(position, stated, spec, before.as_deref())?;
-        let owner = self.request.id.clone();
+        let owner = self.id.clone();
         let Some(old) = before else {
             let id = stated.id.unwrap_or_else(|| Id::from_random(context.random.random()));
+            if matches!(stated.kind(), Kind::Network | Kind::Nic) && self.records.has_link_like(id) {
+                let message = "a node would give this the same link as another resource; choose another `id`, or leave it out";
+                return Err(self.invalid(position, "id", message));
+            }
             let name = stated.name.clone().unwrap_or_else(|| id.into());
             self.records.put(Resource {
                 labels: stated.labels.clone(),
@@ -63,7 +67,7 @@ impl Application<'_> {
         let reused = !self.owns(&old)
             && (old.spec(), &old.name, &old.labels) == (spec.as_ref(), &name, &stated.labels);
         if !reused {
-            if !self.owns(&old) && stated.id.is_none() {
+            if *old.project() != self.id.project || (!self.owns(&old) && stated.id.is_none()) {
                 return Err(self.conflict(position, &old));
             }
             if is_in_use(self.records, &old) {
@@ -76,7 +80,7 @@ impl Application<'_> {
                 resource.body.update(spec, &mut resource.node);
             });
             self.records.edit_volume(old.id, |state| state.move_failure = None);
-            if old.owner != self.request.id {
+            if old.owner != self.id {
                 self.records.drop_request_if_empty(&old.owner);
             }
         }
@@ -103,7 +107,18 @@ impl Application<'_> {
             }
             Ok(target.id)
         };
-        let find = |kind, target: &Reference, field: &str| match self.records.find(kind, target) {
+        // What a resource uses already stays usable after the project's grant has been taken back.
+        let in_use = |kind, target: &Reference| {
+            self.records.all(old?.spec().targets()).find(|used| {
+                used.kind() == kind
+                    && [Reference::Id(used.id), Reference::Name(used.name.clone())].contains(target)
+            })
+        };
+        let find = |kind, target: &Reference, field: &str| match self
+            .records
+            .find(&self.id.project, kind, target)
+            .or_else(|| in_use(kind, target))
+        {
             Some(target) => usable(target, field),
             None => Err(self.invalid(position, field, self.dangling(kind, target))),
         };
@@ -121,18 +136,19 @@ impl Application<'_> {
         let Spec::Vm(vm) = &mut spec else { return Ok(spec) };
         for (index, id) in stated.attachments.iter().enumerate() {
             let field = format!("dependencies.{index}");
-            let (target, list, limit) = match self.records.resource(*id) {
-                Some(volume) if volume.kind() == Kind::Volume => {
-                    (volume, &mut vm.volumes, limits::VM_VOLUMES)
-                }
-                Some(nic) if nic.kind() == Kind::Nic => (nic, &mut vm.nics, limits::VM_NICS),
-                _ => {
-                    let message = format!(
-                        "no volume or NIC has the id {id}; correct it, or add that resource to `spec`"
-                    );
-                    return Err(self.invalid(position, &field, message));
-                }
-            };
+            let (target, list, limit) =
+                match self.records.resource(*id).filter(|own| *own.project() == self.id.project) {
+                    Some(volume) if volume.kind() == Kind::Volume => {
+                        (volume, &mut vm.volumes, limits::VM_VOLUMES)
+                    }
+                    Some(nic) if nic.kind() == Kind::Nic => (nic, &mut vm.nics, limits::VM_NICS),
+                    _ => {
+                        let message = format!(
+                            "no volume or NIC has the id {id}; correct it, or add that resource to `spec`"
+                        );
+                        return Err(self.invalid(position, &field, message));
+                    }
+                };
             list.push(usable(target, &field)?);
             if list.len() > limit {
                 let message = format!("this is past the limit of {limit} {}s; use fewer", target.kind());
@@ -144,9 +160,13 @@ impl Application<'_> {
 
     /// The share of a new volume that names none.
     fn only_share(&self, position: usize) -> Result<Id> {
-        let shares: Vec<_> = self.records.of_kind(Kind::Share).filter(|share| !share.deleting).collect();
+        let shares: Vec<_> =
+            self.records.usable(&self.id.project, Kind::Share).filter(|share| !share.deleting).collect();
         let message = match shares.as_slice() {
             [only] => return Ok(only.id),
+            [] if !self.id.project.is_default() => {
+                format!("project \"{}\" may use no share; have an admin set its `shares`", self.id.project)
+            }
             [] => "the cluster has no share; apply one of `type: share` first".to_owned(),
             several => format!("there are several shares ({}); choose one with `share`", list(several)),
         };
@@ -154,11 +174,16 @@ impl Application<'_> {
     }
 
     fn dangling(&self, kind: Kind, target: &Reference) -> String {
-        let names = self.records.of_kind(kind).map(|resource| resource.name.as_str());
+        let names = self.records.usable(&self.id.project, kind).map(|resource| resource.name.as_str());
         match nearest(&target.to_string(), names) {
             Some(name) if matches!(target, Reference::Name(_)) => {
                 format!("there is no {kind} \"{target}\"; did you mean \"{name}\"?")
             }
+            _ if !self.id.project.is_default() && !matches!(kind, Kind::Volume | Kind::Nic) => format!(
+                "there is no {kind} \"{target}\" that project \"{}\" may use; see `hostler get {}`",
+                self.id.project,
+                kind.plural()
+            ),
             _ => format!("there is no {kind} \"{target}\"; correct this, or add it to `spec`"),
         }
     }

@@ -10,9 +10,50 @@ use hostler_model::problem::nearest;
 
 use super::disk_edit::check_rename;
 use super::{Application, Result};
+use crate::commands::projects::{check_grants, check_tolerations, unknown_grants};
 use crate::records::Resource;
 
 impl Application<'_> {
+    /// What has to hold of the request before anything in it is looked up.
+    pub(super) fn check_project(&self) -> Result<()> {
+        let request = self.request;
+        let of_cluster = request.resources.iter().position(|stated| stated.kind().is_of_cluster());
+        let first = of_cluster.or((!request.nodes.is_empty()).then_some(request.resources.len()));
+        if let Some(position) = first.filter(|_| !self.id.project.is_default()) {
+            let message = "this belongs to the cluster, and to no project; state it in a request of its own";
+            return Err(self.invalid(position, "type", message));
+        }
+        self.check_tolerations(false)
+    }
+
+    fn check_tolerations(&self, is_growing: bool) -> Result<()> {
+        let checked = check_tolerations(self.records, &self.id, &self.request.annotations, is_growing);
+        checked.map_err(|why| self.error(ErrorCode::Forbidden, None, "", why))
+    }
+
+    pub(super) fn check_grants(&self) -> Result<()> {
+        for listed in self.listed.iter().filter(|listed| !listed.reused) {
+            let Some(resource) = self.records.resource(listed.id) else { continue };
+            check_grants(self.records, listed.before.as_deref(), resource)
+                .map_err(|(field, why)| self.about(ErrorCode::Forbidden, listed.id, field, why))?;
+        }
+        let gained = self
+            .records
+            .all(self.listed.iter().filter(|listed| listed.before.is_none()).map(|listed| listed.id));
+        self.check_tolerations(gained.into_iter().any(|new| matches!(new.kind(), Kind::Vm | Kind::Volume)))
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let shares: BTreeSet<_> = self.edited().filter_map(Resource::on_share).collect();
+        let is_nearly_full = |share: &&Resource| {
+            self.records.nodes().any(|node| node.facts.nearly_full_shares.contains(&share.id))
+        };
+        let full = self.records.all(shares).filter(is_nearly_full);
+        let full = full
+            .map(|share| format!("warning: {share} is nearly full, and guests on it pause once it is full"));
+        self.edited().flat_map(|resource| unknown_grants(self.records, resource)).chain(full).collect()
+    }
+
     pub(super) fn check_attachments(&self) -> Result<()> {
         for resource in self.own() {
             let Some(vm) = resource.vm() else { continue };
@@ -46,6 +87,14 @@ impl Application<'_> {
             let Some(new) = self.records.resource(old.id).filter(|new| new.name != old.name) else {
                 continue;
             };
+            if new.kind() == Kind::Project {
+                return Err(self.about(
+                    ErrorCode::Invalid,
+                    old.id,
+                    "name",
+                    "a project cannot be renamed; keep its name",
+                ));
+            }
             let checked = check_rename(self.records, old, new);
             checked.map_err(|(field, message)| self.about(ErrorCode::Invalid, old.id, field, message))?;
         }
@@ -67,9 +116,15 @@ impl Application<'_> {
             let server = share.spec().nfs_server()?.0.parse().ok()?;
             let subnet =
                 network.network().filter(|network| network.segment == Segment::Nat)?.subnet_of(server)?;
+            let (reader, cidr) = (&self.id.project, subnet.cidr);
+            let covered = if reader.is_default() {
+                format!("{server}, the server of {share}")
+            } else {
+                "a server of the cluster".to_owned()
+            };
+            let network = network.title_for(reader);
             Some(format!(
-                "the subnet {} of NAT {network} covers {server}, the server of {share}, and would cut nodes off from it; choose another subnet",
-                subnet.cidr
+                "the subnet {cidr} of NAT {network} covers {covered}, and would cut nodes off from it; choose another subnet"
             ))
         };
         for resource in self.edited() {
@@ -81,7 +136,7 @@ impl Application<'_> {
                     let mut networks = self.records.networks_with(&Segment::Nat);
                     networks.find_map(|network| Some(("url", clash(network, resource)?)))
                 }
-                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy => None,
+                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy | Kind::Project => None,
             };
             if let Some((field, message)) = found {
                 return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
@@ -193,7 +248,11 @@ impl Application<'_> {
             {
                 return invalid(
                     "parameters",
-                    format!("{} is taken by {other}; use that network, or choose another", network.segment),
+                    format!(
+                        "{} is taken by {}; use that network, or choose another",
+                        network.segment,
+                        other.title_for(resource.project())
+                    ),
                 );
             }
             for nic in self.records.users_of(resource.id) {
@@ -203,7 +262,8 @@ impl Application<'_> {
                     return invalid(
                         "subnets",
                         format!(
-                            "{nic} has {address}, which these subnets leave no room for; change that NIC first"
+                            "{} has {address}, which these subnets leave no room for; change that NIC first",
+                            nic.title_for(resource.project())
                         ),
                     );
                 }

@@ -9,7 +9,8 @@ use hostler_model::request::Resource as Stated;
 use hostler_model::value::{Name, Reference};
 
 use super::{Application, Result};
-use crate::records::Resource;
+use crate::commands::projects::only_granted;
+use crate::records::{RequestId, Resource};
 
 impl Application<'_> {
     /// The record of each stated resource. All are matched before any is written, so that a rename cannot hand its
@@ -19,8 +20,9 @@ impl Application<'_> {
         if request.id_is_default {
             let former_names = request.resources.iter().flat_map(|stated| &stated.renamed_from);
             let group = |name: &Name| name.as_str().strip_suffix("-1")?.parse::<Name>().ok();
-            let mut candidates = former_names.flat_map(|name| [Some(name.clone()), group(name)]).flatten();
-            self.former_id = candidates.find(|id| *id != request.id && self.records.request(id).is_some());
+            let candidates = former_names.flat_map(|name| [Some(name.clone()), group(name)]).flatten();
+            let mut candidates = candidates.map(|name| RequestId::new(&self.id.project, &name));
+            self.former_id = candidates.find(|id| *id != self.id && self.records.request(id).is_some());
         }
         let matches = request.resources.iter().enumerate().map(|(at, stated)| self.matched(at, stated));
         let mut matches = matches.collect::<Result<Vec<_>>>()?;
@@ -35,14 +37,28 @@ impl Application<'_> {
 
     /// Whether the resource is this request's, or was before a rename changed the request's default id.
     pub(super) fn owns(&self, resource: &Resource) -> bool {
-        resource.owner == self.request.id || self.former_id.as_ref() == Some(&resource.owner)
+        resource.owner == self.id || self.former_id.as_ref() == Some(&resource.owner)
     }
 
     /// The record that a stated resource means: by id, else by kind and name.
     fn matched(&mut self, position: usize, stated: &Stated) -> Result<Option<Arc<Resource>>> {
         let kind = stated.kind();
-        let by_name = stated.name.clone().and_then(|name| self.records.find(kind, &Reference::Name(name)));
+        let project = &self.id.project;
+        let by_name =
+            stated.name.clone().and_then(|name| self.records.find(project, kind, &Reference::Name(name)));
         let found = stated.id.map_or(by_name, |id| self.records.resource(id));
+        if let Some(other) = found.filter(|found| !self.records.is_usable_by(project, found)) {
+            let holder = if project.is_default() {
+                format!("that of {}", other.title_for(project))
+            } else {
+                "taken".to_owned()
+            };
+            return Err(self.invalid(
+                position,
+                "id",
+                format!("this id is {holder}; choose another, or leave it out"),
+            ));
+        }
         if let Some(other) = by_name.filter(|other| stated.id.is_some_and(|id| id != other.id)) {
             let message = format!("{other} exists with the id {}; use that id, or another name", other.id);
             return Err(self.invalid(position, "name", message));
@@ -69,7 +85,8 @@ impl Application<'_> {
             );
             return Err(self.error(ErrorCode::Refused, Some(position), "", message));
         }
-        if stated.spec.is_none() && stated.id.is_none() && !self.owns(found) {
+        if stated.spec.is_none() && (found.project() != project || (stated.id.is_none() && !self.owns(found)))
+        {
             return Err(self.conflict(position, found));
         }
         self.positions.insert(found.id, position);
@@ -77,6 +94,10 @@ impl Application<'_> {
     }
 
     pub(super) fn conflict(&self, position: usize, found: &Resource) -> ApiError {
+        if *found.project() != self.id.project {
+            let message = format!("{}; leave it out, or choose another name", only_granted(found));
+            return self.error(ErrorCode::Forbidden, Some(position), "name", message);
+        }
         let (owner, id) = (&found.owner, found.id);
         let remedy = format!(
             "if this file is that request, begin it with `id: {owner}`; else restate it identically, or take it over with `id: {id}`"
@@ -96,7 +117,8 @@ impl Application<'_> {
         found: &mut Option<Arc<Resource>>,
     ) -> Result<()> {
         for name in &stated.renamed_from {
-            let former = self.records.find(stated.kind(), &Reference::Name(name.clone()));
+            let former =
+                self.records.find_own(&self.id.project, stated.kind(), &Reference::Name(name.clone()));
             let Some(former) = former.filter(|former| !former.deleting) else { continue };
             let is_listed = self.positions.contains_key(&former.id);
             let why = match found {
@@ -127,7 +149,7 @@ impl Application<'_> {
 
     /// A file without `id` is named after a resource, and an unrelated request may have that name.
     fn check_default_id(&self) -> Result<()> {
-        let id = &self.request.id;
+        let id = &self.id;
         if !self.request.id_is_default {
             return Ok(());
         }
@@ -136,8 +158,9 @@ impl Application<'_> {
         if held.iter().any(|owned| owned.kind() == Kind::Vm) {
             held.retain(|owned| matches!(owned.kind(), Kind::Vm | Kind::Volume));
         }
-        let states_nodes =
-            self.request.nodes.is_empty() && self.records.nodes().any(|node| node.stated.contains_key(id));
+        let states_nodes = self.request.nodes.is_empty()
+            && id.project.is_default()
+            && self.records.nodes().any(|node| node.stated.contains_key(&id.name));
         if held.iter().any(|owned| self.positions.contains_key(&owned.id))
             || (held.is_empty() && !states_nodes)
         {

@@ -13,11 +13,13 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use hostler_api::wire::{Action, ApiError, ErrorCode, Outcome};
 use hostler_model::adoption::Inheritance;
-use hostler_model::kinds::{Kind, Location};
+use hostler_model::kinds::{Kind, Location, Power};
 use hostler_model::node::Facts;
 use hostler_model::problem::{Place, Problem, list};
 use hostler_model::request;
-use hostler_model::value::{Id, Name};
+use hostler_model::value::{Id, ProjectName};
+
+pub(super) use disk_edit::part_name;
 
 use super::addresses::lease_addresses;
 use super::consent::PendingErasure;
@@ -28,45 +30,58 @@ use crate::context::Context;
 use crate::moves::begin_disk_move;
 use crate::outcome::{absent, change};
 use crate::placing::{Placer, Revisit, is_placed, next_arrival};
-use crate::records::{Records, Request, Resource};
+use crate::records::{Records, Request, RequestId, Resource};
 use disk_edit::check_disk_edit;
-pub(super) use disk_edit::part_name;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
 /// Applies the requests of one file, in order. The caller has to get consent for what they would erase.
 pub fn apply(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     requests: &[request::Request],
     prune: bool,
     context: &mut Context<'_>,
 ) -> Result<(Outcome, PendingErasure)> {
-    apply_all(placer, requests, prune, None, context)
+    apply_all(
+        placer,
+        project,
+        requests,
+        if prune { Unlisted::Prune } else { Unlisted::Mention },
+        None,
+        context,
+    )
 }
 
-/// Applies requests that only add. The VMs that they make are given the machine of an adopted one before they are placed.
-pub fn apply_inheriting(
+/// Applies requests that state only a part of what they own, and delete nothing. With an `inheritance`, the VMs that they
+/// make are given the machine of an adopted one before they are placed.
+pub fn apply_in_part(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     requests: &[request::Request],
     inheritance: Option<&Inheritance>,
     context: &mut Context<'_>,
 ) -> Result<Outcome> {
-    apply_all(placer, requests, false, inheritance, context).map(|(outcome, _)| outcome)
+    apply_all(placer, project, requests, Unlisted::Ignore, inheritance, context).map(|(outcome, _)| outcome)
 }
 
 fn apply_all(
     placer: &mut Placer<'_>,
+    project: &ProjectName,
     requests: &[request::Request],
-    prune: bool,
+    unlisted: Unlisted,
     inheritance: Option<&Inheritance>,
     context: &mut Context<'_>,
 ) -> Result<(Outcome, PendingErasure)> {
     let mut outcome = Outcome::default();
     let mut erasure = PendingErasure::default();
+    placer.records.need_project(project)?;
     placer.backlog.begin_command();
     for (number, request) in requests.iter().enumerate() {
         let mark = placer.records.mark();
+        let id = RequestId::of(project, request);
         let application = Application {
+            id: id.clone(),
             records: placer.records,
             imagined: placer.dry_run.as_ref().and_then(|dry_run| dry_run.imagined.as_ref()),
             request,
@@ -76,14 +91,14 @@ fn apply_all(
             former_id: None,
             relocated: Vec::new(),
         };
-        let revisit = application.run(prune, context, &mut outcome, &mut erasure)?;
+        let revisit = application.run(unlisted, context, &mut outcome, &mut erasure)?;
         let made = outcome.changes.iter().filter(|change| change.action == Action::Created);
         for (id, inheritance) in
             inheritance.iter().flat_map(|own| made.clone().filter_map(move |change| Some((change.id?, *own))))
         {
             placer.records.edit_vm(id, |vm, state| state.inherit(vm, inheritance));
         }
-        if let Err(why) = placer.place_or_wait(&request.id, &revisit) {
+        if let Err(why) = placer.place_or_wait(&id, &revisit) {
             let refusal =
                 |verb| format!("the update of request \"{}\" does not fit, so {verb}: {why}", request.id);
             match &mut placer.dry_run {
@@ -91,11 +106,19 @@ fn apply_all(
                 None => return Err(ApiError::new(ErrorCode::Refused, refusal("nothing was changed"))),
             }
         }
-        placer.records.drop_request_if_empty(&request.id);
+        placer.records.drop_request_if_empty(&id);
         placer.backlog.note_changes_since(placer.records, mark);
         placer.retry();
     }
     Ok((outcome, erasure))
+}
+
+/// What becomes of the resources that a request owns and does not list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unlisted {
+    Prune,
+    Mention,
+    Ignore,
 }
 
 /// A resource that the request lists and does not delete.
@@ -112,13 +135,14 @@ struct Application<'a> {
     /// The facts that every node is given while an offline plan makes its nodes up.
     imagined: Option<&'a Facts>,
     request: &'a request::Request,
+    id: RequestId,
     /// Which request of its file this is.
     number: usize,
     listed: Vec<Listed>,
     /// Where in the request each record is stated.
     positions: HashMap<Id, usize>,
     /// The default id that the request had before the rename of the resource that it is named after.
-    former_id: Option<Name>,
+    former_id: Option<RequestId>,
     /// The volumes that have data, each with the place that the request states for it.
     relocated: Vec<(Id, Location)>,
 }
@@ -147,25 +171,27 @@ impl Application<'_> {
     /// Writes the request's records, and returns what placement has to look at again.
     fn run(
         mut self,
-        prune: bool,
+        unlisted: Unlisted,
         context: &mut Context<'_>,
         outcome: &mut Outcome,
         erasure: &mut PendingErasure,
     ) -> Result<Revisit> {
         let request = self.request;
-        let old = self.records.request(&request.id).cloned();
-        let was_placed = is_placed(self.records, &request.id);
+        self.check_project()?;
+        let old = self.records.request(&self.id).cloned();
+        let was_placed = is_placed(self.records, &self.id);
         let rules_changed =
             old.as_ref().is_some_and(|old| !old.annotations.has_same_rules(&request.annotations));
         if old.as_ref().is_some_and(|old| old.annotations != request.annotations) {
             outcome.notes.push(format!("request \"{}\" has other annotations than before", request.id));
-            outcome.restated.push(request.id.clone());
+            outcome.restated.push((self.id.project.clone(), request.id.clone()));
         }
         let waiting = old.as_ref().and_then(|old| old.waiting.clone());
         let (created_at, arrival) =
             old.map_or((context.now, next_arrival(self.records)), |old| (old.created_at, old.arrival));
 
         let matches = self.match_all()?;
+        let prune = unlisted == Unlisted::Prune;
         self.state_nodes(prune, context, outcome)?;
         let mut doomed = BTreeSet::new();
         for ((position, stated), before) in request.resources.iter().enumerate().zip(matches) {
@@ -176,7 +202,10 @@ impl Application<'_> {
             }
         }
         self.check_renames()?;
-        self.handle_unlisted(prune, &mut doomed, outcome)?;
+        self.check_grants()?;
+        if unlisted != Unlisted::Ignore {
+            self.handle_unlisted(prune, &mut doomed, outcome)?;
+        }
         mark_deleted(self.records, &doomed, Disposal::Trash, outcome, erasure)
             .map_err(|blocked| self.about(ErrorCode::Refused, blocked.resource, "status", blocked.why))?;
         self.release_old_targets();
@@ -219,8 +248,9 @@ impl Application<'_> {
             );
         }
 
+        outcome.notes.extend(self.warnings());
         let annotations = request.annotations.clone();
-        self.records.put(Request { id: request.id.clone(), annotations, created_at, arrival, waiting });
+        self.records.put(Request { id: self.id.clone(), annotations, created_at, arrival, waiting });
         self.report(outcome);
         Ok(Revisit { before, rules_changed, was_placed })
     }
@@ -242,15 +272,13 @@ impl Application<'_> {
             outcome.changes.push(change);
         }
         if prune {
-            outcome
-                .changes
-                .extend(withdraw(self.records, &request.id, |node| !seen.contains(&Some(node.id))));
+            outcome.changes.extend(withdraw(self.records, &self.id, |node| !seen.contains(&Some(node.id))));
         }
         Ok(())
     }
 
     fn handle_unlisted(&self, prune: bool, doomed: &mut BTreeSet<Id>, outcome: &mut Outcome) -> Result<()> {
-        let id = &self.request.id;
+        let id = &self.id;
         let unlisted = self
             .records
             .owned_by(id)
@@ -294,7 +322,7 @@ impl Application<'_> {
             let action = match &listed.before {
                 None => Action::Created,
                 Some(_) if listed.reused => Action::Reused,
-                Some(before) if **before == *now => Action::Unchanged,
+                Some(before) if **before == *now || is_stopped_alike(before, now) => Action::Unchanged,
                 Some(before) => {
                     if before.owner != now.owner {
                         outcome.notes.push(format!("took over {now} from request \"{}\"", before.owner));
@@ -305,4 +333,12 @@ impl Application<'_> {
             outcome.changes.push(change(now, action));
         }
     }
+}
+
+/// A VM that was stated as running and then stopped by hand is what `status: poweroff` states.
+fn is_stopped_alike(old: &Resource, new: &Resource) -> bool {
+    let is_alike = old.vm().zip(new.vm()).is_some_and(|(was, is)| {
+        (was.status, is.status) == (Power::Poweroff, Power::Poweroff) && was.equals_but_for_power(is)
+    });
+    is_alike && (&old.name, &old.labels, &old.owner) == (&new.name, &new.labels, &new.owner)
 }

@@ -32,7 +32,7 @@ impl Core {
         let object = format!("node/{}", record.name);
         if self.second_hosts.note(node, claim.id, from, at) {
             self.note("scheduler", vec![EventEntry::new("second-host", [object], &why)]);
-            self.views_have_changed();
+            self.have_second_hosts_changed = true;
         }
         Err(ApiError::new(ErrorCode::SecondHost, why))
     }
@@ -54,6 +54,7 @@ impl Core {
         let (node, object) = (node.id, format!("node/{}", node.name));
         let outcome = self.execute_as(caller, Command::SetHost { node, host })?;
         self.second_hosts.forget(node);
+        self.have_second_hosts_changed = true;
         self.note(
             &caller.name,
             vec![EventEntry::new("rehosted", [object], format_args!("to the host at {address}"))],

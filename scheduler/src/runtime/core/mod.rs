@@ -13,12 +13,11 @@ use hostler_api::wire::{
 use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, Reference};
-use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::sync::watch;
 
 use super::timers::Timers;
-use crate::authorize::Caller;
+use crate::authorize::{Attempt, Caller, authorize};
 use crate::clock::{Timestamp, now};
 use crate::cluster::{Cluster, Command};
 use crate::commands::due_in_trash;
@@ -27,7 +26,8 @@ use crate::consequences::{consequences, settled_moves};
 use crate::context::Context;
 use crate::jobs::JobCommand;
 use crate::moves::is_failover_paused;
-use crate::records::{EventEntry, Node};
+use crate::records::{EventEntry, Key, Node, Record};
+use crate::replica::Update;
 use crate::reports::{Beat, Liveness, SecondHosts};
 use crate::store::{Store, StoreError};
 use crate::view::{Tallies, Viewer};
@@ -50,12 +50,13 @@ pub struct Core {
     unlogged: Option<u64>,
     /// The revision at which each node's assignment last changed.
     assignments: HashMap<Id, watch::Sender<u64>>,
-    /// Changes whenever any view may have.
-    version: watch::Sender<u64>,
+    /// What the last commit has written, until that is taken for the replica.
+    committed: HashMap<Key, Option<Record>>,
+    have_second_hosts_changed: bool,
 }
 
 impl Core {
-    pub fn new(mut cluster: Cluster, config: &Config, mut random: StdRng, at: Instant) -> Self {
+    pub fn new(mut cluster: Cluster, config: &Config, random: StdRng, at: Instant) -> Self {
         cluster.retry_all();
         Self {
             cluster,
@@ -68,8 +69,8 @@ impl Core {
             has_last_commit_failed: false,
             unlogged: None,
             assignments: HashMap::default(),
-            // A client that outlasts a restart must not take the new run's count for the old one's.
-            version: watch::Sender::new(u64::from(random.random::<u16>()) << 32),
+            committed: HashMap::default(),
+            have_second_hosts_changed: false,
             random,
         }
     }
@@ -90,7 +91,7 @@ impl Core {
 
     /// What has become of a node's VMs and volumes since its last report. The first after a silence tells nothing.
     fn news(&self, node: Id, report: &Report) -> Vec<EventEntry> {
-        let Some(old) = self.liveness.report(node) else { return Vec::new() };
+        let Some(old) = self.liveness.reports().report(node) else { return Vec::new() };
         let mut news = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (id, status) in &report.statuses {
             let was = old.statuses.get(id).map(|status| status.state);
@@ -114,39 +115,60 @@ impl Core {
                 let has_left = action == "stopped" && resource.in_flight.is_some();
                 resource.kind() != Kind::Nic && resource.node.is_none_or(|own| own == node) && !has_left
             });
-            news.entry((action, message)).or_default().extend(resource.map(|resource| resource.path()));
+            news.entry((action, message)).or_default().extend(resource.map(|resource| resource.object()));
         }
         news.into_iter()
-            .map(|((action, message), objects)| EventEntry::new(action, objects, message))
+            .flat_map(|((action, message), objects)| EventEntry::by_project(action, objects, message))
             .collect()
     }
 
-    pub fn plan(&mut self, requests: &[Request], options: PlanOptions) -> Result<Plan, ApiError> {
-        self.cluster.plan(requests, options, &mut Context { now: now(), random: &mut self.random })
-    }
-
-    pub fn plan_loss(&mut self, requests: &[Request], options: &LossOptions) -> Result<Plan, ApiError> {
-        self.cluster.plan_loss(requests, options, &mut Context { now: now(), random: &mut self.random })
-    }
-
-    /// Views of what the caller may see.
-    pub(crate) fn viewer<'a>(&'a self, caller: &'a Caller) -> Viewer<'a> {
-        Viewer {
-            caller,
-            records: &self.cluster,
-            liveness: &self.liveness,
-            second_hosts: &self.second_hosts,
-            paused: Default::default(),
-            deadlines: Default::default(),
+    /// A confined caller is not told of the nodes that its project cannot use.
+    pub(crate) fn plan(
+        &mut self,
+        caller: &Caller,
+        requests: &[Request],
+        options: PlanOptions,
+    ) -> Result<Plan, ApiError> {
+        if requests.iter().any(Request::states_part_of_cluster) {
+            authorize(caller, Attempt::ReachCluster)?;
         }
+        let context = &mut Context { now: now(), random: &mut self.random };
+        let mut plan = self.cluster.plan(&caller.project, requests, options, context)?;
+        if caller.is_confined() && !options.brief {
+            self.viewer(caller).hide_nodes_in(&mut plan);
+        }
+        Ok(plan)
     }
 
-    pub(crate) fn views_have_changed(&self) {
-        self.version.send_modify(|version| *version += 1);
+    pub fn plan_loss(
+        &mut self,
+        caller: &Caller,
+        requests: &[Request],
+        options: &LossOptions,
+    ) -> Result<Plan, ApiError> {
+        self.cluster.plan_loss(
+            &caller.project,
+            requests,
+            options,
+            &mut Context { now: now(), random: &mut self.random },
+        )
     }
 
-    pub fn watch_version(&self) -> watch::Receiver<u64> {
-        self.version.subscribe()
+    /// Views for a job that also writes. What only reads is answered from the replica.
+    pub(crate) fn viewer<'a>(&'a self, caller: &'a Caller) -> Viewer<'a> {
+        Viewer::new(caller, &self.cluster, self.liveness.reports(), &self.second_hosts)
+    }
+
+    /// What the replica has yet to hear of. It must be called after each commit.
+    pub(crate) fn take_update(&mut self) -> Update {
+        Update {
+            revision: self.cluster.stored_revision(),
+            writes: std::mem::take(&mut self.committed),
+            reports: self.liveness.take_changed(),
+            second_hosts: std::mem::take(&mut self.have_second_hosts_changed)
+                .then(|| self.second_hosts.clone()),
+            tallies: self.tallies.clone(),
+        }
     }
 
     /// The first watch of a node counts its assignment as changed now, so that it is fetched once after a restart.
@@ -170,10 +192,9 @@ impl Core {
         let is_new = matches!(beat, Beat::New(_));
         if let Beat::New(report) = beat {
             self.cluster.execute(
-                Command::Report { node, report },
+                Command::Report { node, report: &report },
                 &mut Context { now: now(), random: &mut self.random },
             )?;
-            self.views_have_changed();
         }
         if let Some(actor) = self
             .cluster
@@ -205,9 +226,7 @@ impl Core {
     pub fn tick(&mut self, at: Instant) -> Result<(), ApiError> {
         let was_deaf = self.liveness.was_deaf(at);
         let was_paused = is_failover_paused(&self.cluster);
-        if self.second_hosts.forget_silent(self.liveness.limit(), at) {
-            self.views_have_changed();
-        }
+        self.have_second_hosts_changed |= self.second_hosts.forget_silent(self.liveness.limit(), at);
         let heard = self.cluster.nodes().filter(|node| !node.is_silent());
         for node in self.liveness.silent(heard.map(|node| node.id), at) {
             tracing::warn!(
@@ -285,6 +304,8 @@ impl Core {
             self.tallies.failed_commits += 1;
         };
         let is_stored = stored.inspect_err(failed)?.is_some();
+        self.committed =
+            self.cluster.writes_since(0).map(|(key, _)| (key.clone(), self.cluster.record(key))).collect();
         let woken = self.cluster.committed();
         if is_stored {
             self.has_last_commit_failed = false;
@@ -292,17 +313,23 @@ impl Core {
                 *self.tallies.moves.entry(key).or_default() += 1;
             }
             for event in unlogged.into_iter().flat_map(|first| self.cluster.events_after(first - 1)) {
-                for EventEntry { action, objects, message } in &event.entries {
+                for EventEntry { action, objects, project, message } in &event.entries {
+                    let project = (!project.is_default()).then(|| project.as_str());
                     let detail = Some(message.as_str()).filter(|message| !message.is_empty());
                     for objects in objects.chunks(OBJECTS_PER_LINE) {
-                        tracing::info!(actor = event.actor, detail, "{action} {}", objects.join(", "));
+                        tracing::info!(
+                            actor = event.actor,
+                            project,
+                            detail,
+                            "{action} {}",
+                            objects.join(", ")
+                        );
                     }
                 }
             }
             for watchers in woken.iter().filter_map(|node| self.assignments.get(node)) {
                 watchers.send_replace(self.cluster.revision());
             }
-            self.views_have_changed();
         }
         Ok(())
     }

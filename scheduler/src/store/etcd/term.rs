@@ -262,7 +262,7 @@ impl Term {
         let txn = Txn::new().when(conditions).and_then(writes);
         let mut unanswered = None;
         loop {
-            if self.check().is_err() {
+            if self.lease().check().is_err() {
                 return Err(unanswered.map_or(StoreError::Deposed, StoreError::Unsure));
             }
             let txn = txn.clone();
@@ -336,8 +336,8 @@ impl Store for Term {
         Ok(())
     }
 
-    fn check(&self) -> Result<(), StoreError> {
-        if Instant::now() < *self.until.borrow() { Ok(()) } else { Err(StoreError::Deposed) }
+    fn lease(&self) -> crate::store::Lease {
+        crate::store::Lease(Some(self.until.clone()))
     }
 }
 

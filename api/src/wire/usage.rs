@@ -1,0 +1,110 @@
+//! What guests and hosts really use, as nodes measure it and as `top` shows it.
+
+use hostler_model::node::Space;
+use hostler_model::value::{ByteSize, Id, Name, ProjectName};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One measurement of a node. The scheduler keeps the last one in memory, and decides nothing by it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The steps that have failed in this run of the agent.
+    pub failures: u64,
+    pub vms: Vec<(Id, VmUsage)>,
+    /// A rate needs two measurements, so the first one after an agent's start has none.
+    pub vm_rates: Vec<(Id, Rates)>,
+    pub host: Option<HostUsage>,
+    pub storage: StorageUsage,
+}
+
+/// All but the CPU time are in bytes. All but the resident memory count from the start of the VM's QEMU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VmUsage {
+    pub cpu_ms: u64,
+    pub resident: u64,
+    pub read: u64,
+    pub written: u64,
+    pub received: u64,
+    pub sent: u64,
+}
+
+/// What was used in a second, on average over the last 15 seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rates {
+    /// One busy CPU is 1,000.
+    pub millicores: u64,
+    pub disk_read_bytes: u64,
+    pub disk_written_bytes: u64,
+    pub network_received_bytes: u64,
+    pub network_sent_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostUsage {
+    pub cpus: u64,
+    pub memory: ByteSize,
+    /// All the memory that the kernel does not call available.
+    pub memory_used: ByteSize,
+    pub rates: Option<Rates>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorageUsage {
+    /// The file system of the node's file volumes.
+    pub disk: Option<Space>,
+    pub shares: Vec<(Id, Space)>,
+    /// The bytes that each volume's file takes up.
+    pub volumes: Vec<(Id, u64)>,
+}
+
+impl Usage {
+    /// Puts each list in the order that the look-ups need.
+    pub fn sort(&mut self) {
+        self.vms.sort_by_key(|(id, _)| *id);
+        self.vm_rates.sort_by_key(|(id, _)| *id);
+        self.storage.shares.sort_by_key(|(id, _)| *id);
+        self.storage.volumes.sort_by_key(|(id, _)| *id);
+    }
+
+    pub fn of_vm(&self, vm: Id) -> Option<VmUsage> {
+        look_up(&self.vms, vm)
+    }
+
+    pub fn rates_of(&self, vm: Id) -> Option<Rates> {
+        look_up(&self.vm_rates, vm)
+    }
+
+    pub fn of_share(&self, share: Id) -> Option<Space> {
+        look_up(&self.storage.shares, share)
+    }
+
+    pub fn of_volume(&self, volume: Id) -> Option<u64> {
+        look_up(&self.storage.volumes, volume)
+    }
+}
+
+fn look_up<T: Copy>(sorted: &[(Id, T)], id: Id) -> Option<T> {
+    sorted.binary_search_by_key(&id, |(own, _)| *own).ok().map(|index| sorted[index].1)
+}
+
+/// An item of `GET /v1/usage/vms` or `GET /v1/usage/nodes`. What has not been measured is `null`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageView {
+    pub name: Name,
+    /// These two are given for a VM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Name>,
+    /// The CPUs and the memory that it has.
+    pub cpus: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    /// For a VM, this is what its QEMU holds of the host's memory.
+    pub memory_used_bytes: Option<u64>,
+    pub per_second: Option<Rates>,
+}
