@@ -45,6 +45,7 @@ mod recovery;
 mod repair;
 #[path = "../support/mod.rs"]
 mod support;
+mod teams;
 mod the_lab;
 mod trash;
 mod vm_backups;

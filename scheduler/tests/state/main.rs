@@ -16,6 +16,8 @@ mod joining;
 mod marks;
 mod moves;
 mod placement;
+mod projects;
+mod quotas;
 mod requests;
 mod restore;
 mod scores;
