@@ -19,16 +19,20 @@ use hostler_model::node::{Capacity, Facts};
 use hostler_model::value::ByteSize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
+use watchers::{Lister, Watchers};
 
 use etcd::{Etcd, own_loopback};
 use support::agents::{Agents, Habits, News};
 use support::{Scheduler, allow_connections, submit};
+
+mod watchers;
 
 const VMS_PER_NODE: usize = 20;
 const VMS_PER_REQUEST: usize = 10;
 const VMS_PER_NETWORK: usize = 1000;
 const AT_REST: Duration = Duration::from_secs(32);
 const DELIVERIES: usize = 500;
+const WATCHERS: usize = 100;
 /// The default time after which a node is unreachable, and a little more.
 const SILENCE: Duration = Duration::from_secs(45);
 /// While a leader is frozen, each agent has connections to two, which one process can hold for only so many.
@@ -159,6 +163,28 @@ impl Fleet {
         Ok(())
     }
 
+    /// Each watcher hears of every VM's change. Meanwhile `get vms` runs again and again, as a process of its own.
+    async fn watch(&mut self) -> Result<()> {
+        let mut watchers = Watchers::start(&self.schedulers[0].admin()?, WATCHERS).await?;
+        self.agents.forget_news();
+        let quiet = watchers.time_changes(&self.client, self.nodes * VMS_PER_NODE, "quiet").await?;
+        let beats_alone = self.agents.heartbeats();
+        let lister = Lister::start(&self.schedulers[0]);
+        let busy = watchers.time_changes(&self.client, self.nodes * VMS_PER_NODE, "busy").await?;
+        let (listing, beats_beside) = (lister.stop()?, self.agents.heartbeats());
+
+        let mut show = |what: &str, mut delays: Vec<Duration>, most| {
+            delays.sort();
+            self.show(what, delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0, most);
+        };
+        show("from a change to 100 watchers, 99th percentile in ms", quiet, Some(100.0));
+        show("the same beside `get vms`", busy, Some(100.0));
+        show("a heartbeat's answer, 99th percentile in ms", beats_alone, None);
+        show("the same beside `get vms`", beats_beside, Some(100.0));
+        self.show("a full `get vms`, in s", listing.as_secs_f64(), None);
+        Ok(())
+    }
+
     /// Times the return after `fault`, which has just been done.
     async fn recover(&mut self, fault: &str, began: Instant) -> Result<()> {
         self.agents.forget_news();
@@ -228,6 +254,7 @@ async fn main() -> Result<ExitCode> {
             fleet.fill().await?;
             fleet.rest().await?;
             fleet.deliver().await?;
+            fleet.watch().await?;
             fleet.fail().await?;
             is_missed |= fleet.is_missed;
         }
