@@ -178,17 +178,13 @@ fn watch(
     drop(handle.migrate_set_max_downtime(pace.pause_ms, 0));
     let began = Instant::now();
     while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-        let Ok(job) = handle.get_job_stats(0) else { continue };
-        let all = Copied { done: job.data_processed.unwrap_or(0), left: job.data_remaining.unwrap_or(0) };
+        let names = [c"data_processed", c"data_remaining", c"memory_processed", c"memory_iteration"];
+        let Some([done, left, memory_done, round]) = raw::job_counts(handle, names) else { continue };
+        let all = Copied { done, left };
         if all.done + all.left > 0 {
             progress(all.done, all.done + all.left);
         }
-        match pace.advise(
-            all,
-            job.mem_processed.unwrap_or(0),
-            job.mem_iteration.unwrap_or(0),
-            began.elapsed(),
-        ) {
+        match pace.advise(all, memory_done, round, began.elapsed()) {
             Some(Advice::Pause) => drop(handle.migrate_set_max_downtime(pace.pause_ms, 0)),
             Some(Advice::StartOver) if raw::abort_job(handle) => return true,
             _ => {}

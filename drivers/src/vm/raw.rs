@@ -69,6 +69,26 @@ pub(super) fn limit_iops(domain: &Domain, device: &str, iops: u32) -> Result<(),
     }
 }
 
+/// These counts of the domain's job. One that it lacks is zero, and so are all if it has no job.
+///
+/// The bindings' own call makes a vector from a null pointer when there is no job, as after a cancelled migration.
+pub(super) fn job_counts<const N: usize>(domain: &Domain, names: [&CStr; N]) -> Option<[u64; N]> {
+    let (mut kind, mut parameters, mut count) = (0, null_mut(), 0);
+    // SAFETY: the domain is open. libvirt allocates `count` parameters, which are read only by libvirt, and freed once.
+    unsafe {
+        if sys::virDomainGetJobStats(domain.as_ptr(), &mut kind, &mut parameters, &mut count, 0) < 0 {
+            return None;
+        }
+        let counts = names.map(|name| {
+            let mut value = 0;
+            sys::virTypedParamsGetULLong(parameters, count, name.as_ptr(), &mut value);
+            value
+        });
+        sys::virTypedParamsFree(parameters, count);
+        Some(counts)
+    }
+}
+
 /// Returns whether there was a job to end.
 pub(super) fn abort_job(domain: &Domain) -> bool {
     // SAFETY: the domain is open.
