@@ -26,7 +26,7 @@ mod writer;
 use std::process::Command;
 
 use lab::{Lab, guest_vm, request, vlan};
-use support::{BINARY, holds_text, run, until};
+use support::{BINARY, run, until};
 
 #[test]
 fn a_binary_installed_from_git_runs_a_vm_in_a_lab() {
@@ -138,7 +138,7 @@ fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice()
     assert!(sh(&format!("{runbook} --check")).contains("vm/db"));
 
     let first = sh(&format!("{runbook} >first.log 2>&1 & echo $!"));
-    until("the request is applied", || holds_text(&lab.path("operator/shop/first.log"), "vm/web:"));
+    until("the request is applied", || lab.line("get vm/web").code == Some(0));
     sh(&format!("kill -KILL {first}"));
     let ids = || {
         ["vms", "volumes", "nics"]

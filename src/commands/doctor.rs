@@ -29,7 +29,9 @@ pub async fn run(args: &Args) -> Result<()> {
     findings.extend(
         doctor::examine(&agent.unwrap_or_default(), &Folders(paths::state_folder()), vlan_over_vxlan).await,
     );
-    match Profile::find().and_then(|file| file.as_deref().map(Profile::load).transpose()) {
+    match Profile::find()
+        .and_then(|file| file.as_deref().filter(|file| file.exists()).map(Profile::load).transpose())
+    {
         Ok(profile) => {
             if let Some(client) = profile.and_then(Profile::with_certificate) {
                 findings.extend(doctor::access("client", &client).await);

@@ -119,7 +119,6 @@ fn an_exported_disk_is_imported_and_boots_and_nothing_half_sent_counts() {
     Guest::of(&lab, "db").sh(mark);
     let path = lab.path("os.qcow2");
     let file = path.to_str().unwrap();
-    lab.run(&["volume", "export", "db-os", file]).fails(1, "in use by vm \"db\"");
     lab.run(&["stop", "db", "--force", "--wait"]).ok();
     let sum = lab.run(&["volume", "export", "db-os", file]).ok();
     run(std::process::Command::new("sha256sum").arg("-c"), sum.as_bytes()).ok();

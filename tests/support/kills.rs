@@ -72,7 +72,9 @@ pub fn interrupt_an_apply(lab: &Lab, resident: &str, victim: Victim, moment: Mom
         Moment::Acknowledged => holds_text(&said, "vm/new-3 created"),
         Moment::FirstFile => count("node1/state/volumes") > 0,
         Moment::FirstLaunch => count("node1/libvirt/log/qemu") > 0,
-        Moment::FirstRunning => holds_text(&said, ": Running"),
+        Moment::FirstRunning => {
+            lab.list("vms").iter().any(|vm| vm["id"] != resident && vm["phase"] == "Running")
+        }
     });
     kill(lab, victim);
 
