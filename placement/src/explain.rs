@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use hostler_model::placement::unmatched;
-use hostler_model::placement::{HOSTNAME_LABEL, Selector};
+use hostler_model::placement::{HOSTNAME_LABEL, Selector, unmatched};
 use hostler_model::problem::nearest;
 use hostler_model::value::{Name, ProjectName};
 

@@ -47,6 +47,9 @@ pub struct DeleteArgs {
     /// Delete those with these labels, such as `tier=web,zone in (a,b)`
     #[arg(short = 'l', long, conflicts_with = "files")]
     selector: Option<Selector>,
+    /// Delete all of the kind in the project
+    #[arg(long, conflicts_with_all = ["files", "selector"])]
+    all: bool,
     /// Erase volumes at once, and keep none in the trash
     #[arg(long)]
     now: bool,
@@ -109,7 +112,7 @@ async fn named(words: &[String], selector: Option<&Selector>) -> Result<Vec<Targ
             ));
         }
         if selector.is_none() && names.is_empty() {
-            return Err(bad_input(format!("no {kind} is chosen; give its name, or use -l")));
+            return Err(bad_input(format!("no {kind} is chosen; give its name, or use -l or --all")));
         }
         if selector.is_some() {
             // They are deleted by id, so that a name which changes hands meanwhile is not taken for it.
@@ -126,7 +129,7 @@ async fn named(words: &[String], selector: Option<&Selector>) -> Result<Vec<Targ
 
 pub async fn delete(args: &DeleteArgs) -> Result<()> {
     let targets = match args.files.as_slice() {
-        [] => named(&args.words, args.selector.as_ref()).await?,
+        [] => named(&args.words, args.selector.clone().or(args.all.then(Selector::default)).as_ref()).await?,
         files => Inputs::read_outline(files, &args.change.params.settings()?)?
             .requests()
             .into_iter()

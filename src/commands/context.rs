@@ -93,7 +93,7 @@ pub fn run(command: &Command) -> Result<()> {
                     "warning: commands will not use it while {CLIENT_VARIABLE} or HOSTLER_CONTEXT is set"
                 ));
             }
-            output::line(format_args!("context/{name} is current"))
+            output::line(format_args!("context/{name} chosen"))
         }
         Command::Remove { name } => {
             contexts.remove(name)?;

@@ -1,7 +1,7 @@
 //! `export`.
 
-use anyhow::Result;
-use hostler_client::connect;
+use anyhow::{Result, bail};
+use hostler_client::{Client, connect};
 use hostler_model::value::Name;
 use serde_json::Value;
 
@@ -17,8 +17,20 @@ pub struct Args {
     output: Format,
 }
 
+/// The request of the resource that `KIND/NAME` names.
+async fn owner_of(client: &Client, path: &Name) -> Option<Name> {
+    let (kind, name) = path.as_str().split_once('/')?;
+    client.get(kind.parse().ok()?, &name.parse().ok()?).await.ok()?.request
+}
+
 pub async fn run(args: &Args) -> Result<()> {
-    let file = connect()?.request_file(&args.request).await?;
+    let client = connect()?;
+    let file = match client.request_file(&args.request).await {
+        Err(error) if let Some(owner) = owner_of(&client, &args.request).await => {
+            bail!("{error}; that is a resource, and `hostler export {owner}` prints its request")
+        }
+        file => file?,
+    };
     if let Some(params) = file.get("params").and_then(Value::as_object) {
         let names = hostler_model::problem::list(params.keys());
         note(format_args!("Its secrets are parameters, so apply it with --set or --set-file for: {names}"));

@@ -31,6 +31,9 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> Result<()> {
     let (words, changes) = node::split_changes(&args.words);
+    if !changes.iter().any(|word| word.contains('=') || word.ends_with('-')) {
+        return Err(bad_input("no label is given; add KEY=VALUE to set one, or KEY- to remove one"));
+    }
     let mut change = NodeEdit { overwrite: args.overwrite, ..NodeEdit::default() };
     changes.iter().try_for_each(|word| node::add_label(&mut change, word.trim())).map_err(bad_input)?;
     let targets = Targets {

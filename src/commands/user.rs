@@ -47,6 +47,9 @@ pub struct CreateArgs {
     /// admin, operator, console or viewer
     #[arg(long)]
     role: Role,
+    /// Let the user into every project. This is the default, unless a variable or a context names a project
+    #[arg(short = 'A', long, conflicts_with = "project")]
+    all_projects: bool,
     /// Where to write it; `-` is standard output. The default is NAME.toml
     #[arg(short, long, short_alias = 'o', aliases = ["out", "output"])]
     file: Option<PathBuf>,
@@ -92,6 +95,14 @@ pub fn row(user: &UserView) -> Row {
 
 async fn create(args: &CreateArgs) -> Result<()> {
     let (client, key) = (connect()?, tls::generate_key()?);
+    let project = Choice::current().project;
+    if let Some(usual) =
+        client.project().filter(|usual| project.is_none() && !args.all_projects && !usual.is_default())
+    {
+        return Err(bad_input(format!(
+            "your commands are about project \"{usual}\"; add `--project {usual}` to confine the user to it, or -A to let them into every project"
+        )));
+    }
     let path = args.file.clone().unwrap_or_else(|| format!("{}.toml", args.name).into());
     let is_stdout = path == Path::new("-");
     let pem_files: Vec<_> =
@@ -103,8 +114,7 @@ async fn create(args: &CreateArgs) -> Result<()> {
         .create_user(&NewUser {
             name: args.name.clone(),
             role: args.role,
-            // Only the flag counts. A variable that was set for other commands must not decide a user's reach.
-            project: Choice::current().project,
+            project,
             signing_request: tls::signing_request(&key)?,
             ttl_seconds,
         })

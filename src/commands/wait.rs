@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use hostler_api::wire::{Collection, Phase, View, WatchOptions};
+use hostler_client::error::bad_input;
 use hostler_client::mask::one_line;
 use hostler_client::workflows::Feed;
 use hostler_client::{Client, parse_duration};
+use hostler_model::kinds::Kind;
 use hostler_model::problem::{Invalid, quote, suggest};
 use hostler_model::value::{Name, fold};
 use tokio::time::Instant;
@@ -33,6 +35,9 @@ pub struct Args {
     /// phase=PHASE, settled, create, delete, or jsonpath={PATH}[=VALUE]
     #[arg(long = "for", value_name = "CONDITION", default_value = "settled")]
     condition: Condition,
+    /// A kind without names means all of it, so this changes nothing
+    #[arg(long, hide = true)]
+    all: bool,
     /// How long to wait; 0s looks once
     #[arg(long, default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
@@ -102,9 +107,40 @@ impl Condition {
     }
 }
 
+/// The phases that tell of each kind's own state. Any kind can also be in the others.
+fn own_phases(kind: Collection) -> &'static [Phase] {
+    match kind {
+        Collection::Resources(Kind::Vm) => {
+            &[Phase::Running, Phase::Stopped, Phase::Starting, Phase::Paused, Phase::Migrating]
+        }
+        Collection::Resources(Kind::Volume) => &[Phase::Ready, Phase::Creating, Phase::Migrating],
+        Collection::Resources(Kind::Nic) => &[Phase::Attached, Phase::Detached],
+        Collection::Resources(
+            Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project,
+        ) => &[Phase::Ready],
+        Collection::Nodes => &[Phase::Ready, Phase::NotReady, Phase::Unreachable],
+        Collection::Requests => &[Phase::Placed],
+    }
+}
+
+/// A wait for a phase of another kind could only time out.
+fn check_phase(kind: Collection, phase: Phase) -> Result<()> {
+    let is_of_another = Collection::all().any(|other| own_phases(other).contains(&phase));
+    if is_of_another && !own_phases(kind).contains(&phase) {
+        return Err(bad_input(format!(
+            "no {kind} is ever {phase}; did you mean `phase={}`?",
+            own_phases(kind)[0]
+        )));
+    }
+    Ok(())
+}
+
 pub async fn run(args: &Args) -> Result<()> {
     let (wanted, client) = (args.targets.resources()?, args.span.connect()?);
     let deadline = Instant::now() + args.timeout;
+    if let Condition::Phase(phase) = args.condition {
+        wanted.iter().try_for_each(|own| check_phase(own.kind, phase))?;
+    }
     let mut met = Vec::new();
     for Wanted { kind, names } in &wanted {
         for name in names.iter().map(Some).chain(names.is_empty().then_some(None)) {

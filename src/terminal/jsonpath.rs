@@ -59,6 +59,12 @@ impl FromStr for Path {
             }
             _ => found[0].to_owned(),
         });
+        if bracketed.contains("['metadata']") || bracketed.contains("['status']['phase']") {
+            return Err(Invalid(format!(
+                "{} is a path of Kubernetes; here, `.name`, `.labels` and `.phase` are at the top",
+                quote(text)
+            )));
+        }
         let parse = |path: &str| {
             JsonPath::parse(&format!("${path}")).map_err(|_| {
                 Invalid(format!("{} is not a JSONPath; write one such as `{{.items[*].name}}`", quote(text)))

@@ -62,6 +62,11 @@ fn get_takes_several_kinds_and_names_and_prints_for_scripts() {
         ("get vms -o jsonpath={.name", 2, "without its `}`"),
         ("get vms -o jsno", 2, "did you mean `json`?"),
         ("delete all", 2, "no vm is chosen"),
+        ("get vms -n dev", 2, "choose a project with --project"),
+        ("get vms -o jsonpath={.items[*].metadata.name}", 2, "is a path of Kubernetes"),
+        ("wait vms --all --for condition=Ready", 2, "no vm is ever Ready; did you mean `phase=Running`?"),
+        ("export vm/web-1", 1, "`hostler export shop` prints its request"),
+        ("label vm/web-1", 2, "no label is given"),
         ("reboot web-1", 2, "did you mean `hostler restart VM`?"),
         ("list", 2, "did you mean `hostler get vms`?"),
         ("node list", 2, "did you mean `hostler get nodes`?"),
@@ -73,7 +78,7 @@ fn get_takes_several_kinds_and_names_and_prints_for_scripts() {
 #[test]
 fn what_hostler_prints_as_kind_and_name_can_be_typed_back() {
     let (scheduler, _node) = shop();
-    scheduler.terminal.apply("{id: odd, spec: [{type: vm, name: a/b, vcpus: 1, memory: 1g}, {type: vm, name: vm/c, vcpus: 1, memory: 1g}]}", &[]).ok();
+    scheduler.terminal.apply("{id: odd, spec: [{type: project, name: empty},{type: vm, name: a/b, vcpus: 1, memory: 1g}, {type: vm, name: vm/c, vcpus: 1, memory: 1g}]}", &[]).ok();
     for path in scheduler.terminal.line("get vms -o name").ok().lines() {
         assert_eq!(scheduler.terminal.run(&["stop", path]).ok(), format!("{path} stopping\n"));
     }
@@ -84,6 +89,7 @@ fn what_hostler_prints_as_kind_and_name_can_be_typed_back() {
         ("taint nodes hv1 a=b:PreferNoSchedule", "node/hv1 tainted"),
         ("label node/hv1 disk=ssd", "node/hv1 labeled"),
         ("delete vm/a/b vm/vm/c", "vm/a/b deleted\nvm/vm/c deleted"),
+        ("delete volumes --all --project empty", ""),
     ] {
         assert_eq!(scheduler.terminal.line(words).ok().trim_end(), printed);
     }
@@ -194,6 +200,19 @@ fn edit_and_label_change_only_what_they_name_and_keep_the_secrets() {
     let said = edit("s/^vcpus/vcpsu/").fails(2, "did you mean `vcpus`?");
     let kept = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
     assert!(said.contains(kept.to_str().unwrap()) && fs::read_to_string(kept).unwrap().contains("vcpsu"));
+
+    assert_eq!(
+        scheduler.terminal.run(&["edit", "vm/web-1", "--patch", r#"{"vcpus": 2}"#]).ok(),
+        "vm/web-1 updated\n"
+    );
+    let plan_of = |patch: &str| {
+        let body = format!(r#"{{"kind": "vm", "name": "web-1", "patch": {patch}}}"#);
+        crate::api::call(&scheduler, Some(&scheduler.admin()), "POST /v1/edit-plans", &body).unwrap().1
+    };
+    let plan = plan_of(r#"{"vcpus": 3}"#);
+    assert_eq!((&plan["diff"][0]["to"], &plan["notes"]), (&json!(3), &json!([])));
+    assert_eq!(plan_of(r#"{"memory": "3"}"#)["problems"][0]["place"]["field"], "memory");
+    assert_eq!(scheduler.terminal.get("vm", "web-1")["vcpus"], 2);
 
     let label = |words: &str| scheduler.terminal.line(&format!("label {words}"));
     label("vms --all tier=db").fails(1, "vm/web-2 has the label tier=web, so nothing was changed");

@@ -73,13 +73,15 @@ fn a_console_user_switches_power_and_changes_nothing_else() {
 }
 
 #[test]
-fn nobody_is_confined_to_default_or_as_an_admin_and_no_variable_confines_a_user() {
+fn nobody_is_confined_to_default_or_as_an_admin_and_no_variable_decides_a_user_s_reach() {
     let scheduler = with_dev();
     let create = |flags: &str| scheduler.terminal.line(&format!("user create a --file - {flags}"));
     create("--role admin --project dev").fails(2, "admin");
     create("--role operator --project default").fails(2, "default");
     let mut command = scheduler.terminal.command(&["user", "create", "a", "--role", "viewer", "--file", "-"]);
-    assert!(!run(command.env("HOSTLER_PROJECT", "dev"), b"").ok().contains("project"));
+    run(command.env("HOSTLER_PROJECT", "dev"), b"").fails(2, "add `--project dev` to confine the user");
+    assert!(!run(command.arg("-A"), b"").ok().contains("project"));
+    create("--role viewer --project dev -A").fails(2, "cannot be used with");
 }
 
 #[test]

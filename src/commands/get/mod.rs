@@ -45,6 +45,11 @@ pub async fn run(args: &Args) -> Result<()> {
         shows_project: client.spans_projects(),
         will_grow: args.watch,
     };
+    if client.spans_projects() && matches!(args.output, Some(Style::Name)) {
+        note(
+            "warning: these names do not say their projects, so another command would look for them in yours",
+        );
+    }
     let format = args.output.and_then(Style::format);
     match wanted.as_slice() {
         _ if !args.watch => {}
