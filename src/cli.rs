@@ -109,6 +109,8 @@ pub enum Command {
     Import(import::Args),
     /// Take over a libvirt domain of a node, without restarting it
     Adopt(adopt::Args),
+    /// Serve the web console on this machine, and print a link that signs in as you
+    Web(crate::commands::web::Args),
     /// Show what has happened, and who did it
     Events(events::Args),
     /// Print the metrics, as Prometheus gets them

@@ -100,6 +100,7 @@ fn run(Cli { command, project, context, no_headers }: Cli) -> Result<ExitCode> {
         Command::Clone(args) => block_on(clone::run(&args)),
         Command::Adopt(args) => block_on(commands::adopt::run(&args)),
         Command::Import(args) => block_on(import::run(&args)),
+        Command::Web(args) => block_on(commands::web::run(&args)),
         Command::Events(args) => block_on(events::run(&args)),
         Command::Metrics => block_on(async { output::line(connect()?.metrics().await?.trim_end()) }),
         Command::Openapi => output::json(&hostler_scheduler::openapi()),

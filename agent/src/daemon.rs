@@ -49,6 +49,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         images: facts::image_folders(&config, &folders),
         failures: AtomicU64::default(),
         quiesced: Default::default(),
+        history: Default::default(),
         setup: Setup {
             account: Account::named(&config.qemu_user)?,
             shutdown_timeout: Duration::from_secs(config.shutdown_timeout_seconds.into()),

@@ -23,6 +23,7 @@ pub mod doctor;
 mod error;
 mod execute;
 mod freeze;
+mod history;
 mod jobs;
 mod join;
 mod link;

@@ -26,6 +26,7 @@ pub struct Services {
     /// How many steps have failed.
     pub failures: AtomicU64,
     pub quiesced: QuiescedTasks,
+    pub history: crate::history::History,
 }
 
 /// The numbers of the tasks whose snapshot was taken of a frozen guest. A restart of the agent forgets them, and such a

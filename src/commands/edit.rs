@@ -28,6 +28,9 @@ pub struct Args {
     /// One resource, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND|NAME", required = true, add = ArgValueCompleter::new(completion::targets))]
     words: Vec<String>,
+    /// Open no editor, and apply this JSON merge patch, such as '{"memory": "4GiB"}'
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Fields>(text))]
+    patch: Option<Fields>,
     /// Return only when the nodes have carried it out
     #[arg(long)]
     wait: bool,
@@ -97,17 +100,22 @@ fn text_of(view: &View) -> Result<String> {
 }
 
 /// `None` if nothing was edited.
-async fn send(
-    client: &Client,
-    (kind, view): (Kind, &View),
-    old: &Fields,
-    file: &Path,
-) -> Result<Option<Outcome>> {
-    let patch = read_fields(file)?.map(|new| patch_between(old, &new)).unwrap_or_default();
-    if patch.is_empty() {
-        return Ok(None);
+async fn in_editor(client: &Client, kind: Kind, view: &View) -> Result<Option<Outcome>> {
+    let file = tempfile::Builder::new().prefix("hostler-edit-").suffix(".yaml").tempfile()?.into_temp_path();
+    std::fs::write(&file, text_of(view)?)?;
+    let Some(old) = read_fields(&file)? else { bail!("{} has no fields to edit", path(view)) };
+    open_editor(&file)?;
+    let send = async {
+        match read_fields(&file)?.map(|new| patch_between(&old, &new)).filter(|patch| !patch.is_empty()) {
+            Some(patch) => anyhow::Ok(Some(client.edit(kind, &view.id.parse()?, &patch).await?)),
+            None => Ok(None),
+        }
+    };
+    let sent = send.await;
+    if sent.is_err() {
+        note(format_args!("Your edit is kept in {}.", file.keep()?.display()));
     }
-    Ok(Some(client.edit(kind, &view.id.parse()?, &patch).await?))
+    sent
 }
 
 pub async fn run(args: &Args) -> Result<()> {
@@ -127,18 +135,11 @@ pub async fn run(args: &Args) -> Result<()> {
     };
     let client = connect()?;
     let view = client.get(Collection::Resources(kind), &name).await?;
-    let file = tempfile::Builder::new().prefix("hostler-edit-").suffix(".yaml").tempfile()?.into_temp_path();
-    std::fs::write(&file, text_of(&view)?)?;
-    let Some(old) = read_fields(&file)? else { bail!("{} has no fields to edit", path(&view)) };
-    open_editor(&file)?;
-    let outcome = match send(&client, (kind, &view), &old, &file).await {
-        Ok(Some(outcome)) => outcome,
-        Ok(None) => return output::line(format_args!("{} unchanged", path(&view))),
-        Err(error) => {
-            note(format_args!("Your edit is kept in {}.", file.keep()?.display()));
-            return Err(error);
-        }
+    let outcome = match &args.patch {
+        Some(patch) => Some(client.edit(kind, &view.id.parse()?, patch).await?),
+        None => in_editor(&client, kind, &view).await?,
     };
+    let Some(outcome) = outcome else { return output::line(format_args!("{} unchanged", path(&view))) };
     let printed = print_changes(&outcome, None);
     if args.wait {
         changes::until_done(&client, &outcome.changes, args.timeout, &Terminal).await?;

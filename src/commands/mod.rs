@@ -45,3 +45,4 @@ mod vm_choice;
 pub mod volume;
 pub mod wait;
 mod waiting;
+pub mod web;

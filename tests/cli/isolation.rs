@@ -223,6 +223,10 @@ fn any_call(random: &mut StdRng) -> (String, String) {
             json!({"action": *["start", "stop", "restart", "pause"].choose(random).unwrap()}),
         ),
         (format!("POST /v1/vms/{vm}/upgrade"), none.clone()),
+        (
+            "POST /v1/edit-plans".to_owned(),
+            json!({"kind": kind, "name": one, "patch": {"labels": {"seen": "no"}}}),
+        ),
         (format!("POST /v1/vms/{vm}/clone"), json!({"name": "wev"})),
         (format!("POST /v1/vms/{vm}/snapshots"), json!({"name": "kept"})),
         (format!("POST /v1/vms/{vm}/snapshots/kept/revert?erase=yes"), none.clone()),

@@ -6,6 +6,7 @@ mod api;
 mod appliances;
 mod backups;
 mod commands;
+mod console;
 mod contexts;
 mod docs;
 mod durability;

@@ -23,6 +23,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET /v1/usage/vms", "", "viewer", 200),
     ("GET /v1/snapshots", "", "viewer", 200),
     ("GET /v1/whoami", "", "viewer", 200),
+    ("GET /v1/vms/{name}/usage", "", "viewer", 404),
+    ("POST /v1/edit-plans", r#"{"kind": "vm", "name": "none", "patch": {}}"#, "operator", 404),
     ("GET /v1/watch", "", "viewer", 200),
     ("GET /v1/requests/{name}/file", "", "viewer", 404),
     ("GET /v1/vms/{name}/tunnel", "", "operator", 404),

@@ -131,6 +131,7 @@ fn delete(lab: &Lab) {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn an_adoption_survives_the_death_of_its_agent_at_each_stage() {
     let lab = up(&["--nodes", "1"]);
     for stage in 0..=5 {
@@ -184,6 +185,7 @@ fn a_domain_is_as_it_was_after_a_refusal_and_after_an_adoption_that_is_called_of
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_domain_that_is_shut_off_keeps_its_uefi_variables_and_its_tpm() {
     let lab = up_with_installer(&["--nodes", "1"]);
     install(
@@ -206,6 +208,7 @@ fn a_domain_that_is_shut_off_keeps_its_uefi_variables_and_its_tpm() {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_running_uefi_guest_keeps_what_it_writes_to_its_variables_and_its_tpm_after_its_adoption() {
     let lab = up_with_installer(&[]);
     let drives = "--disk device=cdrom --disk /run/old/data,size=0.01,bus=scsi --sysinfo system.serial=S3RIAL";

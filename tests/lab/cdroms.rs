@@ -40,11 +40,13 @@ fn a_blank_disk_is_installed_from_an_iso_under_a_bios() {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_blank_disk_is_installed_from_an_iso_under_uefi() {
     installs_and_then_boots_from_its_disk("uefi");
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_cdrom_by_url_follows_its_vm_through_a_migration_and_a_failover() {
     let lab = up_with_installer(&[]);
     let server = Server::of(&lab, "install.iso");

@@ -16,6 +16,7 @@ fn leader(lab: &Lab) -> &'static str {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn guests_run_on_and_applies_work_through_every_loss_of_a_leader() {
     let lab = up(&["--nodes", "1", "--schedulers", "3", "--store", "etcd", "--unreachable-after", "20s"]);
     lab.realize(&request("db", &[&vlan("front", 100, ""), &roaming_vm("db", 50, &["nfs"], "")]));

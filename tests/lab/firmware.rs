@@ -57,6 +57,7 @@ fn until_no_emulator(lab: &Lab, node: &str) {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn windows_hardware_remembers_through_a_migration_a_failover_a_revert_and_a_restore() {
     let lab = up_with_installer(&[]);
     let vault = Vault::new(&lab);
@@ -102,6 +103,7 @@ fn windows_hardware_remembers_through_a_migration_a_failover_a_revert_and_a_rest
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_local_tpm_outlives_the_agent_and_moves_with_its_volume_live_and_with_its_snapshots() {
     let lab = up_with_installer(&[]);
     let vm =
@@ -128,6 +130,7 @@ fn a_local_tpm_outlives_the_agent_and_moves_with_its_volume_live_and_with_its_sn
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn the_state_outlasts_the_volume_that_it_was_beside_and_a_restore_that_lacks_it() {
     let lab = up_with_installer(&["--nodes", "1"]);
     let vault = Vault::new(&lab);

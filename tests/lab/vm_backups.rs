@@ -196,6 +196,7 @@ fn a_repository_that_is_full_unmounted_or_damaged_fails_with_its_cause() {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_policy_applies_keep_and_stores_the_schedulers_own_backup() {
     let lab = up(&["--nodes", "1"]);
     let vault = Vault::new(&lab);

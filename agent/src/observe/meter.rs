@@ -33,13 +33,20 @@ pub async fn keep(
     loop {
         tokio::time::sleep(EVERY).await;
         let guests = guests.borrow().clone();
-        if let Ok(sample) = blocking(move || Ok(Sample::take(&guests))).await {
+        if let Ok((sample, guests)) = blocking(move || Ok((Sample::take(&guests), guests))).await {
             let failures = services.failures.load(Ordering::Relaxed);
-            usage.send_replace(Usage {
-                failures,
-                storage: storage.borrow().clone(),
-                ..sample.since(last.as_ref())
+            let mut measured =
+                Usage { failures, storage: storage.borrow().clone(), ..sample.since(last.as_ref()) };
+            measured.sort();
+            let rows = guests.iter().filter_map(|guest| {
+                Some((
+                    guest.folder.as_path(),
+                    measured.of_vm(guest.vm)?.resident,
+                    measured.rates_of(guest.vm)?,
+                ))
             });
+            services.history.add(sample.at, rows);
+            usage.send_replace(measured);
             last = Some(sample);
         }
         hostler_drivers::heap::trim();

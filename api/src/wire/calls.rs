@@ -34,6 +34,11 @@ pub enum StreamKind {
         vm: Id,
         creation: Creation,
     },
+    /// The node answers with the VM's samples of the last hour, in JSON.
+    History {
+        vm: Id,
+        creation: Creation,
+    },
     /// A TCP connection to a guest on a NAT network of the node.
     Tunnel {
         network: Id,

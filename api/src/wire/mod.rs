@@ -31,12 +31,12 @@ pub use node::{
 };
 pub use operator::{
     Action, ApplyOptions, Change, Deletion, FieldChange, IssuedToken, ListOptions, NewToken, NodeEdit,
-    Outcome, PageOptions, Plan, PlanOptions, PlannedVm, Progress, ProgressQuery, RemovalOptions,
+    Outcome, PageOptions, Plan, PlanOptions, PlannedEdit, PlannedVm, Progress, ProgressQuery, RemovalOptions,
     TaintRemoval, Target, TokenView,
 };
 pub use restore::{Difference, RestoreView};
 pub use trash::{TrashView, Undeletion};
-pub use usage::{HostUsage, Rates, StorageUsage, Usage, UsageView, VmUsage};
+pub use usage::{HostUsage, Rates, StorageUsage, Usage, UsageSample, UsageView, VmUsage};
 pub use users::{
     ApiTokenView, CallerView, IssuedApiToken, IssuedUser, NewApiToken, NewUser, Role, Scope, UserView,
 };

@@ -32,6 +32,15 @@ pub struct PlanOptions {
     pub brief: bool,
 }
 
+/// `POST /v1/edit-plans`: says what a `PATCH` of one resource would do.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlannedEdit {
+    pub kind: Kind,
+    pub name: Reference,
+    pub patch: serde_json::Map<String, serde_json::Value>,
+}
+
 /// What applying a file would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

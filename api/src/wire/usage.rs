@@ -92,6 +92,15 @@ fn look_up<T: Copy>(sorted: &[(Id, T)], id: Id) -> Option<T> {
     sorted.binary_search_by_key(&id, |(own, _)| *own).ok().map(|index| sorted[index].1)
 }
 
+/// An item of `GET /v1/vms/{name}/usage`. Its node keeps one for every 15 seconds of the last hour in which it ran there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageSample {
+    /// It is an age and no time, so that no two clocks are compared.
+    pub seconds_ago: u64,
+    pub memory_used_bytes: u64,
+    pub per_second: Rates,
+}
+
 /// An item of `GET /v1/usage/vms` or `GET /v1/usage/nodes`. What has not been measured is `null`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageView {

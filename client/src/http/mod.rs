@@ -110,6 +110,34 @@ impl Client {
         self
     }
 
+    /// The project that its calls name.
+    pub fn project(&self) -> Option<&ProjectName> {
+        self.scope.project.as_ref()
+    }
+
+    /// For calls that each name their own project.
+    pub fn without_project(self) -> Self {
+        Self { scope: Scope::default(), ..self }
+    }
+
+    /// Makes a call for another client. `path` is below `/v1`, and it and `query` are encoded as in a URL.
+    pub async fn forward(
+        &self,
+        method: Method,
+        path: &str,
+        query: &str,
+        body: Vec<u8>,
+    ) -> Result<Response, ClientError> {
+        let segments: Vec<_> = path
+            .split('/')
+            .map(|segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy())
+            .collect();
+        let pairs: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+        let build =
+            |http: RequestBuilder| http.query(&pairs).body(body.clone()).timeout(operator::BACKUP_TIMEOUT);
+        Ok(self.send(method, &Vec::from_iter(segments.iter().map(|segment| &**segment)), build).await?.1)
+    }
+
     pub fn spans_projects(&self) -> bool {
         self.scope.all_projects
     }
@@ -210,8 +238,8 @@ impl Client {
         path: &[&str],
         build: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<(Arc<Endpoint>, Response), ClientError> {
-        let is_repeatable =
-            method == Method::GET || matches!(path, ["requests" | "plans" | "losses" | "progress" | "join"]);
+        let is_repeatable = method == Method::GET
+            || matches!(path, ["requests" | "plans" | "edit-plans" | "losses" | "progress" | "join"]);
         let deadline = Instant::now() + self.patience;
         let mut is_first = true;
         loop {

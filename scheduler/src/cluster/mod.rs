@@ -14,7 +14,7 @@ mod command;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
-use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions};
+use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions, PlannedEdit};
 use hostler_model::assigned::Assignment;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, ProjectName};
@@ -256,6 +256,17 @@ impl Cluster {
     ) -> Result<Plan, ApiError> {
         self.follow_up();
         commands::plan(&mut self.records, &self.backlog, project, requests, options, context)
+    }
+
+    /// Says what an edit would do, and changes nothing.
+    pub fn plan_edit(
+        &mut self,
+        project: &ProjectName,
+        edit: &PlannedEdit,
+        context: &mut Context<'_>,
+    ) -> Result<Plan, ApiError> {
+        self.follow_up();
+        commands::plan_edit(&mut self.records, &self.backlog, project, edit, context)
     }
 
     /// Says what losing a node would do after the requests have been applied, and changes nothing.

@@ -4,15 +4,16 @@ use hostler_api::wire::{ApiError, ErrorCode, Outcome};
 use hostler_model::document::portable_json;
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::{Kind, Spec};
-use hostler_model::problem::{Problem, quote};
-use hostler_model::request::RequestFile;
-use hostler_model::value::{ProjectName, Reference, fold};
+use hostler_model::problem::{Place, Problem, quote};
+use hostler_model::request::{Request, RequestFile};
+use hostler_model::value::{Name, ProjectName, Reference, fold};
 use serde_json::{Map, Value, json};
 
 use super::apply_in_part;
 use super::projects::only_granted;
 use crate::context::Context;
 use crate::placing::Placer;
+use crate::records::Records;
 
 /// RFC 7386, but that an image is replaced whole. Otherwise its login would go with it to another server.
 fn merge(target: &mut Map<String, Value>, patch: &Map<String, Value>) {
@@ -59,8 +60,40 @@ pub fn edit(
     patch: &Map<String, Value>,
     context: &mut Context<'_>,
 ) -> Result<Outcome, ApiError> {
+    let (project, requests) = edited(placer.records, project, (kind, name), patch)?;
+    apply_in_part(placer, project, &requests, None, context)
+}
+
+/// Reads the request that states one resource. Each field is put on a line of its own, so that a problem can name its field.
+fn read_request(id: &Name, stated: &Map<String, Value>) -> Result<Vec<Request>, ApiError> {
+    let lines =
+        stated.iter().map(|(key, value)| format!("{}: {}", portable_json(&json!(key)), portable_json(value)));
+    let text = format!(
+        "{{\"id\": {}, \"spec\": [{{\n{}}}]}}",
+        portable_json(&json!(id)),
+        Vec::from_iter(lines).join(",\n")
+    );
+    let in_field = |problem: Problem| {
+        let field =
+            problem.at.and_then(|at| stated.keys().nth(at.line.checked_sub(2)?)).cloned().unwrap_or_default();
+        Problem::in_field(Place { request: 0, resource: 0, field }, problem.message)
+    };
+    let file = RequestFile::parse(text.as_bytes());
+    Ok(file
+        .map_err(|problems| {
+            ApiError::with_problems(ErrorCode::Invalid, problems.into_iter().map(in_field).collect())
+        })?
+        .requests)
+}
+
+/// The request that states the resource as the patch leaves it, and the project to apply that in.
+pub(super) fn edited<'a>(
+    records: &Records,
+    project: &'a ProjectName,
+    (kind, name): (Kind, &Reference),
+    patch: &Map<String, Value>,
+) -> Result<(&'a ProjectName, Vec<Request>), ApiError> {
     let invalid = |why: &str| ApiError::new(ErrorCode::Invalid, why);
-    let records = &*placer.records;
     let project = if kind.is_of_cluster() { ProjectName::DEFAULT } else { project };
     let resource = records.need(project, kind, name)?;
     if resource.project() != project {
@@ -83,12 +116,7 @@ pub fn edit(
     stated.insert("name".to_owned(), json!(resource.name));
     stated.insert("labels".to_owned(), json!(resource.labels));
     merge(&mut stated, patch);
-    let text = portable_json(&json!({"id": resource.owner.name, "spec": [stated]}));
-    let unplaced =
-        |problems: Vec<Problem>| Vec::from_iter(problems.into_iter().map(|own| Problem::new(own.message)));
-    let file = RequestFile::parse(text.as_bytes())
-        .map_err(|problems| ApiError::with_problems(ErrorCode::Invalid, unplaced(problems)));
-    let mut requests = file?.requests;
+    let mut requests = read_request(&resource.owner.name, &stated)?;
 
     for request in &mut requests {
         request.annotations =
@@ -109,5 +137,5 @@ pub fn edit(
             }
         }
     }
-    apply_in_part(placer, project, &requests, None, context)
+    Ok((project, requests))
 }

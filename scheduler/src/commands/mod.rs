@@ -34,7 +34,7 @@ pub use join::{Credential, create_token, join, recognize_token, revoke_token, se
 pub use leave::{node_to_serve, remove_node, take_from_silent_nodes};
 pub use marks::{edit_nodes, label_stored_nodes};
 pub use observe::{mark_silent, observe};
-pub use plan::{OfflineError, plan, plan_loss, plan_offline};
+pub use plan::{OfflineError, plan, plan_edit, plan_loss, plan_offline};
 pub use power::power;
 pub use projects::check_quota;
 pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::wire::{
-    Action, ApiError, Change, Collection, ErrorCode, LossOptions, Outcome, Plan, PlanOptions, PlannedVm,
+    Action, ApiError, Change, Collection, ErrorCode, LossOptions, Outcome, Plan, PlanOptions, PlannedEdit,
+    PlannedVm,
 };
 use hostler_model::capability::Capabilities;
 use hostler_model::kinds::{self, Image, Kind, Segment, Spec, StatedSpec, Type};
@@ -18,8 +19,10 @@ use hostler_placement::Verdict;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::apply::{Unlisted, apply_all};
 use super::consent::PendingErasure;
 use super::diff::diff;
+use super::edit::edited;
 use super::{apply, check_quota};
 use crate::context::Context;
 use crate::moves::loss_of;
@@ -45,7 +48,7 @@ pub enum OfflineError {
 fn rehearse<T>(
     records: &mut Records,
     backlog: &Backlog,
-    (project, requests, prune): (&ProjectName, &[Request], bool),
+    (project, requests, unlisted): (&ProjectName, &[Request], Unlisted),
     mut dry_run: DryRun,
     context: &mut Context<'_>,
     look: impl FnOnce(&Records, usize, DryRun, (Outcome, PendingErasure)) -> Result<T, ApiError>,
@@ -53,7 +56,7 @@ fn rehearse<T>(
     let checkpoint = records.checkpoint();
     let mut placer = Placer { records, backlog: &mut backlog.clone(), dry_run: Some(&mut dry_run) };
     let charged = placer.records.charged(project);
-    let applied = apply(&mut placer, project, requests, prune, context);
+    let applied = apply_all(&mut placer, project, requests, unlisted, None, context);
     dry_run.refusals.extend(check_quota(records, project, charged).err());
     let seen = applied.and_then(|applied| look(records, checkpoint.mark, dry_run, applied));
     records.go_back_to(checkpoint);
@@ -78,10 +81,33 @@ pub fn plan(
         return Err(ApiError::new(ErrorCode::TooLarge, why));
     }
     let dry_run = DryRun { verdicts: (!options.brief).then(HashMap::default), ..DryRun::default() };
+    let unlisted = if options.prune { Unlisted::Prune } else { Unlisted::Mention };
+    plan_with(records, backlog, (project, requests, unlisted), dry_run, context)
+}
+
+/// The same for an edit. The plan is a brief one.
+pub fn plan_edit(
+    records: &mut Records,
+    backlog: &Backlog,
+    project: &ProjectName,
+    edit: &PlannedEdit,
+    context: &mut Context<'_>,
+) -> Result<Plan, ApiError> {
+    let (project, requests) = edited(records, project, (edit.kind, &edit.name), &edit.patch)?;
+    plan_with(records, backlog, (project, &requests, Unlisted::Ignore), DryRun::default(), context)
+}
+
+fn plan_with(
+    records: &mut Records,
+    backlog: &Backlog,
+    (project, requests, unlisted): (&ProjectName, &[Request], Unlisted),
+    dry_run: DryRun,
+    context: &mut Context<'_>,
+) -> Result<Plan, ApiError> {
     rehearse(
         records,
         backlog,
-        (project, requests, options.prune),
+        (project, requests, unlisted),
         dry_run,
         context,
         |records, mark, dry_run, (mut outcome, erasure)| {
@@ -140,7 +166,7 @@ pub fn plan_loss(
     rehearse(
         records,
         backlog,
-        (project, requests, false),
+        (project, requests, Unlisted::Mention),
         DryRun::default(),
         context,
         |records, _, dry_run, _| {

@@ -81,6 +81,11 @@ pub(super) async fn plan(service: State, who: Who, uri: Uri, body: Body) -> Repl
     Ok(Json(job.await?))
 }
 
+pub(super) async fn plan_edit(service: State, who: Who, body: Body) -> Reply<Plan> {
+    let edit: hostler_api::wire::PlannedEdit = read_json(body).await?;
+    Ok(Json(service.state_thread.run(move |core| core.plan_edit(&who, &edit)).await?))
+}
+
 pub(super) async fn plan_loss(service: State, who: Who, uri: Uri, body: Body) -> Reply<Plan> {
     let (body, options) = (read_body(body).await?, read_query(&uri)?);
     let file = if body.is_empty() { None } else { Some(parse(body).await?) };

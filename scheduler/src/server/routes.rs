@@ -105,6 +105,8 @@ pub(super) fn all() -> Vec<Route> {
             .query::<wire::ApplyOptions>().takes_file(true).gives::<Outcome>(),
         route("POST /v1/plans", OPERATOR, operator::plan, "Say what applying a request file would do")
             .query::<wire::PlanOptions>().takes_file(true).gives::<wire::Plan>(),
+        route("POST /v1/edit-plans", OPERATOR, operator::plan_edit, "Say what changing one resource by a JSON merge patch would do")
+            .takes::<wire::PlannedEdit>().gives::<wire::Plan>(),
         route("POST /v1/losses", CLUSTER_OPERATOR, operator::plan_loss, "Say what losing a node would do")
             .query::<wire::LossOptions>().takes_file(false).gives::<wire::Plan>(),
         route("POST /v1/deletions", OPERATOR, operator::delete, "Delete resources or requests")
@@ -136,6 +138,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::NewClone>().gives::<Outcome>(),
         route("POST /v1/vms/{name}/exec", OPERATOR, vm::exec, "Run a command in a VM through its guest's agent, and wait for it")
             .takes::<wire::Exec>().gives::<wire::ExecResult>(),
+        route("GET /v1/vms/{name}/usage", VIEWER, vm::history, "List what a VM has used on its node in the last hour, oldest first")
+            .gives::<Vec<wire::UsageSample>>(),
         route("GET /v1/vms/{name}/snapshots", VIEWER, vm::snapshots, "List a VM's snapshots, oldest first")
             .gives::<Vec<wire::SnapshotView>>(),
         route("POST /v1/vms/{name}/snapshots", OPERATOR, vm::take_snapshot, "Begin a snapshot of all a VM's volumes")

@@ -11,7 +11,7 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use hostler_api::wire::{
     ApiError, ErrorCode, Exec, ExecResult, ExportOptions, NewClone, NewSnapshot, Outcome, PowerChange,
-    RevertOptions, SnapshotView, StreamKind, Switch, TunnelOptions, VolumeMove,
+    RevertOptions, SnapshotView, StreamKind, Switch, TunnelOptions, UsageSample, VolumeMove,
 };
 use hostler_model::assigned::Goal;
 use hostler_model::capability::Capability;
@@ -73,6 +73,20 @@ pub(super) async fn move_volume(
         .state_thread
         .run(move |core| who.act(core, Command::MoveVolume { volume: &volume, order: &order }, tell));
     Ok(Json(job.await?))
+}
+
+pub(super) async fn history(service: State, who: Who, Path(vm): Path<String>) -> Reply<Vec<UsageSample>> {
+    const DEADLINE: Duration = Duration::from_secs(30);
+    let stream =
+        |_: &Cluster, vm: &Resource, _: &Node| Ok(StreamKind::History { vm: vm.id, creation: vm.creation });
+    let Target { node, stream, subject } = aim(&service, who, (Kind::Vm, vm), None, Box::new(stream)).await?;
+    let answer = tokio::time::timeout(DEADLINE, calls::ask(&service, node.0, stream)).await;
+    let answer = answer.unwrap_or_else(|_| Err("its agent has not answered in time".to_owned()));
+    let samples = answer
+        .and_then(|bytes| serde_json::from_slice(&bytes).map_err(|_| "its agent has broken off".to_owned()));
+    samples
+        .map(Json)
+        .map_err(|why| Refusal::new(ErrorCode::Refused, format!("{subject} on {}: {why:.1500}", node.1)))
 }
 
 pub(super) async fn exec(service: State, who: Who, Path(vm): Path<String>, body: Body) -> Reply<ExecResult> {

@@ -98,6 +98,10 @@ impl Calls {
             StreamKind::Vnc { vm, creation } => {
                 vnc(&caller, blocking(move || services.libvirt.vnc_socket(vm, creation)).await).await
             }
+            StreamKind::History { vm, creation } => {
+                let folder = services.setup.folders.of_creation(vm, creation);
+                caller.reply_with(async { services.history.of(&folder, std::time::Instant::now()) }).await
+            }
             StreamKind::Tunnel { network, to } => tunnel(&caller, network, to).await,
             StreamKind::Export { volume, share, snapshot } => {
                 let setup = &services.setup;

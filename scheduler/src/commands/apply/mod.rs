@@ -65,7 +65,7 @@ pub fn apply_in_part(
     apply_all(placer, project, requests, Unlisted::Ignore, inheritance, context).map(|(outcome, _)| outcome)
 }
 
-fn apply_all(
+pub(super) fn apply_all(
     placer: &mut Placer<'_>,
     project: &ProjectName,
     requests: &[request::Request],
@@ -115,7 +115,7 @@ fn apply_all(
 
 /// What becomes of the resources that a request owns and does not list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Unlisted {
+pub(super) enum Unlisted {
     Prune,
     Mention,
     Ignore,

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use hostler_api::wire::{
-    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, Report, State, Status,
+    ApiError, Heartbeat, HeartbeatReply, LossOptions, Outcome, Plan, PlanOptions, PlannedEdit, Report, Role,
+    State, Status,
 };
 use hostler_model::kinds::Kind;
 use hostler_model::request::Request;
@@ -138,6 +139,14 @@ impl Core {
             self.viewer(caller).hide_nodes_in(&mut plan);
         }
         Ok(plan)
+    }
+
+    pub(crate) fn plan_edit(&mut self, caller: &Caller, edit: &PlannedEdit) -> Result<Plan, ApiError> {
+        // A plan shows whether a guessed secret is right, so it needs the role that the edit does.
+        if edit.kind.is_of_cluster() {
+            caller.check_route(Role::Admin, true)?;
+        }
+        self.cluster.plan_edit(&caller.project, edit, &mut Context { now: now(), random: &mut self.random })
     }
 
     pub fn plan_loss(
