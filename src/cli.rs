@@ -103,6 +103,9 @@ pub enum Command {
     /// Bring a disk into the cluster, or copy one out
     #[command(subcommand, alias = "volumes")]
     Volume(volume::Command),
+    /// Upload, list and delete the ISOs that VMs install from
+    #[command(subcommand, alias = "isos")]
+    Iso(crate::commands::iso::Command),
     /// Make new VMs with copies of a VM's disks, and identities of their own
     Clone(clone::Args),
     /// Make a VM, with its disks, from an OVA

@@ -11,6 +11,8 @@ use crate::durable::{self, FileError};
 pub const DEFAULT_PORT: u16 = 7443;
 /// The client configuration that the scheduler writes into its state folder, for root on its host.
 pub const ADMIN_CONFIG: &str = "admin.toml";
+/// What the scheduler writes into its state folder for the web console's service.
+pub const CONSOLE_CONFIG: &str = "web.toml";
 
 /// Where a scheduler listens: `HOST[:PORT]` or `unix:PATH`. Both speak TLS.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,18 @@ impl ClientConfig {
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         durable::write_toml(path, self, 0o600)
     }
+}
+
+/// What the web console's service needs, with everything in PEM. Nothing in it gives any right in the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsoleConfig {
+    pub servers: Vec<Address>,
+    /// The host names and addresses that the certificate is good for.
+    pub names: Vec<String>,
+    pub ca: String,
+    /// It is good for a server only.
+    pub certificate: String,
+    pub key: Secret,
 }
 
 #[cfg(test)]

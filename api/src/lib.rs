@@ -4,6 +4,7 @@
 
 mod config;
 pub mod durable;
+pub mod gate;
 pub mod local;
 pub mod parcel;
 mod splice;
@@ -12,10 +13,15 @@ pub mod tls;
 mod token;
 pub mod wire;
 
-pub use config::{ADMIN_CONFIG, Address, ClientConfig, DEFAULT_PORT};
+pub use config::{ADMIN_CONFIG, Address, CONSOLE_CONFIG, ClientConfig, ConsoleConfig, DEFAULT_PORT};
 pub use local::short_socket_path;
 pub use splice::splice;
 pub use token::JoinToken;
+
+/// Locks a mutex whose value stays sound if a holder has panicked.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 /// An HTTP error's own text says only which step failed.
 pub fn root_cause(error: &dyn std::error::Error) -> String {

@@ -40,6 +40,27 @@ pub async fn hear<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) ->
     Ok(serde_json::from_slice(&line)?)
 }
 
+/// Sends a parcel to a node, and returns the node's verdict. `fill` writes the `length` bytes, and says whether they count.
+pub async fn deliver<S: AsyncRead + AsyncWrite>(
+    stream: S,
+    length: u64,
+    fill: impl AsyncFnOnce(&mut tokio::io::WriteHalf<S>) -> io::Result<Verdict>,
+) -> io::Result<Verdict> {
+    let (mut from_node, mut to_node) = tokio::io::split(stream);
+    let send = async {
+        say(&mut to_node, &Header { length }).await?;
+        let verdict = fill(&mut to_node).await?;
+        say(&mut to_node, &verdict).await?;
+        std::future::pending().await
+    };
+    // The node's verdict may come early, as when its disk is full.
+    tokio::select! {
+        biased;
+        verdict = hear(&mut from_node) => verdict,
+        broken = send => broken,
+    }
+}
+
 /// Copies exactly `length` bytes, and returns their SHA-256. `go_on` hears how many are done, and may end the copy.
 pub async fn copy(
     from: &mut (impl AsyncRead + Unpin),

@@ -40,6 +40,12 @@ pub fn admin_file() -> PathBuf {
     state_folder().join(SCHEDULER_STATE).join(ADMIN_CONFIG)
 }
 
+/// What the scheduler on this host writes for the web console. systemd hands the console's service a copy.
+pub fn console_file() -> PathBuf {
+    let folder = variable("CREDENTIALS_DIRECTORY").unwrap_or_else(|| state_folder().join(SCHEDULER_STATE));
+    folder.join(hostler_api::CONSOLE_CONFIG)
+}
+
 /// The folder of the user's own configuration, which is usually `~/.config/hostler`.
 pub fn user_folder() -> Option<PathBuf> {
     Some(variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?.join("hostler"))

@@ -1,7 +1,7 @@
 //! `lab up`: writes each host's settings, boots them, joins the nodes by token, and adds the share.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +22,7 @@ use hostler_client::error::bad_input;
 use hostler_client::{Frontend, block_on, paths};
 
 const SHARE_NAME: &str = "lab";
+const UPLOADS: &str = "state/images";
 
 /// The lab's hosts have no systemd, cgroups or AppArmor of their own. QEMU still runs unprivileged.
 const QEMU_CONF: &str = "security_driver = \"none\"\ncgroup_controllers = []\nnamespaces = []\n\
@@ -137,7 +138,8 @@ fn start(lab: &Lab, options: &Options, frontend: &dyn Frontend) -> Result<()> {
 
 fn configure_node(node: &LabHost<'_>, options: &Options) -> Result<()> {
     let config = hostler_agent::Config {
-        image_folders: vec![inside::IMAGES.into()],
+        // Uploads go into the first, since the second is the user's own, and is mounted read-only.
+        image_folders: vec![Path::new(inside::HOST).join(UPLOADS), inside::IMAGES.into()],
         allow_emulation: true,
         reserve: Reserve { memory: ByteSize(0), ..Reserve::default() },
         shutdown_timeout_seconds: seconds(options.shutdown_timeout),
@@ -149,6 +151,7 @@ fn configure_node(node: &LabHost<'_>, options: &Options) -> Result<()> {
         ..Default::default()
     };
     durable::write_toml(&node.path(file::SETTINGS).join(paths::AGENT_SETTINGS), &config, 0o644)?;
+    fs::create_dir_all(node.path(UPLOADS))?;
     file::LIBVIRT.iter().try_for_each(|(own, _)| fs::create_dir_all(node.path(own)))?;
     let libvirtd = format!(
         "host_uuid = \"{}\"\nauth_unix_ro = \"none\"\nauth_unix_rw = \"none\"\nunix_sock_rw_perms = \"0700\"\n",

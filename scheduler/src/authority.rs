@@ -124,6 +124,14 @@ impl Authority {
         tls::server_config(&self.certificate, &certificate, &Secret::new(key.serialize_pem()))
     }
 
+    /// A certificate for the web console's service, and its key. It lasts long, since people tell their browsers to trust it.
+    pub fn issue_console(&self, names: &[String]) -> Result<(String, Secret), TlsError> {
+        let mut params = params("web", "Hostler's web console", ADMIN_LIFETIME);
+        params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
+        let key = hostler_api::tls::key_pair()?;
+        Ok((self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?, Secret::new(key.serialize_pem())))
+    }
+
     fn sign(
         &self,
         mut params: CertificateParams,

@@ -1,11 +1,11 @@
-//! The scheduler keeps desired state and decides. It never calls a host.
+//! The scheduler keeps desired state and decides. It never calls a host, and no other server than etcd and an OpenID provider.
 //!
 //! | Task | Takes | Gives |
 //! |---|---|---|
 //! | `server`, one task for each connection | TLS and HTTP | jobs for the state thread, and streams between clients and nodes |
 //! | the state thread | jobs | commands to the [`Cluster`], batches to the [`store`], wake-ups to long polls. With etcd, only while it leads |
 //! | the view thread | what the state thread has committed, and reads | views from its copy of the records, and changes to watchers |
-//! | `renewal` | time | new certificates for the server and the admin |
+//! | `renewal` | time | new certificates for the server, the admin and the web console |
 //! | the tick | time | a job that marks silent nodes and evicts, and then word to systemd's watchdog |
 //!
 //! Each folder imports only those before it: `kinds`, `records`, `assignment`, `placing`, `moves`, `commands`, `jobs`,
@@ -41,7 +41,7 @@ mod view;
 pub use authorize::Caller;
 pub use cluster::{Cluster, Command};
 pub use commands::{Credential, OfflineError, cpu_warning, plan_offline};
-pub use config::{BackupLimits, Config, EtcdConfig, MigrationLimits, VlanOverVxlan};
+pub use config::{BackupLimits, Config, EtcdConfig, MigrationLimits, VlanOverVxlan, WebConfig};
 pub use context::Context;
 pub use daemon::{Scheduler, SchedulerError, restore};
 pub use jobs::{FoundBackup, JobCommand};

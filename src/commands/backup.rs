@@ -146,6 +146,8 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     #[cfg(feature = "agent")]
     if starts {
         crate::setup::Service::Scheduler.run(true)?;
+        // The backup may have brought another certificate authority.
+        crate::setup::Service::Web.restart_if_running();
         note("The backup is in the store, and the scheduler is running.");
         return block_on(status(args, hostler_client::connect_with(&paths::admin_file())?));
     }

@@ -19,6 +19,7 @@ pub mod export;
 pub mod get;
 pub mod import;
 pub mod inventory;
+pub mod iso;
 #[cfg(feature = "agent")]
 pub mod lab;
 pub mod label;

@@ -1,14 +1,14 @@
-//! `user create`, `list`, `confirm` and `revoke`.
+//! `user create`, `invite`, `list`, `confirm` and `revoke`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hostler_api::wire::{NewUser, Role, UserView};
+use hostler_api::wire::{NewInvitation, NewUser, Role, UserView};
 use hostler_api::{Address, durable, tls};
 use hostler_client::error::bad_input;
-use hostler_client::{Choice, Profile, connect, parse_duration, paths};
-use hostler_model::value::Name;
+use hostler_client::{Choice, Client, Profile, connect, parse_duration, paths};
+use hostler_model::value::{Name, ProjectName};
 
 use super::api_token;
 use super::get::columns::joined;
@@ -21,6 +21,8 @@ pub enum Command {
     /// Write a client configuration for a new user. Its key is made here, and the scheduler never sees it. With
     /// --project, the user is confined to that project
     Create(CreateArgs),
+    /// Print a link with which a user sets a password for the web console. It also replaces a forgotten one
+    Invite(InviteArgs),
     /// Manage API tokens, with which a script acts as a user and needs no certificate
     #[command(subcommand, alias = "tokens")]
     Token(api_token::Command),
@@ -29,12 +31,12 @@ pub enum Command {
         #[arg(short, long)]
         output: Option<Format>,
     },
-    /// Let in users whom a restore has suspended
+    /// Let in suspended users: after a restore, or when one of the OpenID provider's has been revoked
     Confirm {
         #[arg(required = true, value_name = "NAME", name_of = USER)]
         names: Vec<Name>,
     },
-    /// Make a user's configuration useless at once
+    /// End a user's certificate, password, tokens and sessions at once
     Revoke {
         #[arg(name_of = USER)]
         name: Name,
@@ -59,6 +61,23 @@ pub struct CreateArgs {
     /// How long it is good for. The default is ten years
     #[arg(long, value_parser = parse_duration)]
     ttl: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct InviteArgs {
+    #[arg(name_of = USER)]
+    name: Name,
+    /// Create the user, as an admin, operator, console or viewer. With --project, it is confined to that project
+    #[arg(long)]
+    role: Option<Role>,
+    /// Let a new user into every project. This is the default, unless a variable or a context names a project
+    #[arg(short = 'A', long, conflicts_with = "project")]
+    all_projects: bool,
+    /// How long the link is good for. The default is three days
+    #[arg(long, value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    #[arg(short, long)]
+    output: Option<Format>,
 }
 
 const PEM_FILES: [&str; 3] = ["ca.crt", "client.crt", "client.key"];
@@ -90,19 +109,44 @@ pub fn row(user: &UserView) -> Row {
         ("Expires", user.expires_at.clone()),
         ("Phase", if user.suspended { "Suspended" } else { "Active" }.to_owned()),
         ("Project", joined(&user.project)),
+        ("Signs in with", joined(user.signs_in_with.iter().map(|means| means.as_str()))),
     ]
 }
 
-async fn create(args: &CreateArgs) -> Result<()> {
-    let (client, key) = (connect()?, tls::generate_key()?);
+/// The project to confine a new user to. Only `--project` counts, and it must be clear that no other was meant.
+fn confinement(client: &Client, all_projects: bool) -> Result<Option<ProjectName>> {
     let project = Choice::current().project;
     if let Some(usual) =
-        client.project().filter(|usual| project.is_none() && !args.all_projects && !usual.is_default())
+        client.project().filter(|usual| project.is_none() && !all_projects && !usual.is_default())
     {
         return Err(bad_input(format!(
             "your commands are about project \"{usual}\"; add `--project {usual}` to confine the user to it, or -A to let them into every project"
         )));
     }
+    Ok(project)
+}
+
+async fn invite(args: &InviteArgs) -> Result<()> {
+    let client = connect()?;
+    let project = confinement(&client, args.all_projects || args.role.is_none())?;
+    let ttl_seconds = args.ttl.map(|ttl| ttl.as_secs());
+    let issued = client
+        .invite(&NewInvitation { user: args.name.clone(), role: args.role, project, ttl_seconds })
+        .await?;
+    if let Some(format) = args.output {
+        return output::formatted(format, &issued);
+    }
+    output::line(issued.link.expose())?;
+    note(format_args!(
+        "Hand it over privately. It sets the password of {} once, until {}.",
+        args.name, issued.expires_at
+    ));
+    Ok(())
+}
+
+async fn create(args: &CreateArgs) -> Result<()> {
+    let (client, key) = (connect()?, tls::generate_key()?);
+    let project = confinement(&client, args.all_projects)?;
     let path = args.file.clone().unwrap_or_else(|| format!("{}.toml", args.name).into());
     let is_stdout = path == Path::new("-");
     let pem_files: Vec<_> =
@@ -149,6 +193,7 @@ async fn create(args: &CreateArgs) -> Result<()> {
 pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Create(args) => create(args).await,
+        Command::Invite(args) => invite(args).await,
         Command::List { output: Some(format) } => output::formatted(*format, &connect()?.users().await?),
         Command::List { output: None } => {
             table::print_or_say_none(&Vec::from_iter(connect()?.users().await?.iter().map(row)), "users")

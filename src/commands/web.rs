@@ -4,10 +4,13 @@ use std::io::IsTerminal;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use hostler_client::connect;
-use hostler_web::{LINK_LIFETIME, Server};
+use hostler_api::{ConsoleConfig, durable};
+use hostler_client::{block_on, connect, paths};
+use hostler_scheduler::WebConfig;
+use hostler_web::{LINK_LIFETIME, PersonalServer, TeamServer};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use super::daemon;
 use crate::terminal::output::{self, note};
 
 const USUAL_PORT: u16 = 7480;
@@ -20,6 +23,9 @@ pub struct Args {
     /// Only print the link, and open no browser
     #[arg(long)]
     no_open: bool,
+    /// Serve the console to a team over HTTPS, as hostler-web.service does. It follows `web` in scheduler.toml
+    #[arg(long, conflicts_with_all = ["port", "no_open"])]
+    service: bool,
 }
 
 /// Other users can read a program's arguments, so the browser is given a file that only this user can read, and that
@@ -38,23 +44,43 @@ fn open_browser(link: &str) -> Result<tempfile::TempPath> {
     Ok(file)
 }
 
-pub async fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
+    if args.service { serve_team() } else { block_on(serve_user(args)) }
+}
+
+pub fn console_config() -> Result<ConsoleConfig> {
+    let path = paths::console_file();
+    durable::read_toml(&path)?
+        .with_context(|| format!("{} does not exist; start the scheduler on this host first", path.display()))
+}
+
+fn serve_team() -> Result<()> {
+    let WebConfig { listen, certificate, key, .. } = daemon::scheduler_settings()?.web;
+    daemon::prepare();
+    tokio::runtime::Runtime::new().context("cannot start the runtime")?.block_on(async {
+        let server = TeamServer::bind(listen, console_config()?, certificate.zip(key)).await?;
+        match server.serve().await {}
+    })
+}
+
+async fn serve_user(args: &Args) -> Result<()> {
     let client = connect()?;
     let caller = client.whoami().await?;
-    let server = match (Server::bind(client.clone(), args.port.unwrap_or(USUAL_PORT)).await, args.port) {
-        (Err(_), None) => Server::bind(client, 0).await,
-        (bound, _) => bound,
-    };
+    let server =
+        match (PersonalServer::bind(client.clone(), args.port.unwrap_or(USUAL_PORT)).await, args.port) {
+            (Err(_), None) => PersonalServer::bind(client, 0).await,
+            (bound, _) => bound,
+        };
     let server = server.context("cannot listen; choose another port with --port")?;
-    let links = server.links();
-    output::line(links.issue())?;
+    let new_link = server.link_maker();
+    output::line(new_link())?;
     note(format_args!(
         "That link signs in once, as {}, within {}. Press Enter for another, and Ctrl-C to end.",
         caller.name,
         humantime::format_duration(LINK_LIFETIME)
     ));
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
-    let opened = (has_desktop && !args.no_open).then(|| open_browser(&links.issue()));
+    let opened = (has_desktop && !args.no_open).then(|| open_browser(&new_link()));
     if let Some(Err(error)) = &opened {
         note(format_args!("No browser was opened: {error}"));
     }
@@ -64,7 +90,7 @@ pub async fn run(args: &Args) -> Result<()> {
         let is_in_background = std::io::stdin().is_terminal()
             && nix::unistd::tcgetpgrp(std::io::stdin()) != Ok(nix::unistd::getpgrp());
         while !is_in_background && let Ok(Some(_)) = lines.next_line().await {
-            output::line(links.issue())?;
+            output::line(new_link())?;
         }
         std::future::pending().await
     };

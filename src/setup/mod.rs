@@ -1,5 +1,6 @@
 //! `init` and `join`. Each step looks at what is there first, so both can be repeated, also after a failure.
 
+mod console;
 mod settings;
 mod systemd;
 
@@ -33,6 +34,9 @@ pub struct InitArgs {
     /// An address that other hosts reach this one at; the default is the host's own. May be repeated
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     advertise: Vec<Address>,
+    /// Do not start the web console's service
+    #[arg(long)]
+    no_web: bool,
     #[command(flatten)]
     node: NodeArgs,
 }
@@ -113,6 +117,9 @@ pub async fn init(mut args: InitArgs) -> Result<()> {
         Ok(JoinToken { servers: admin.servers.clone(), ..token })
     };
     node.enrol(ca, token, true).await?;
+    if !args.no_web {
+        console::start(&Client::new(&admin)?, &settings.value.web, has_changed).await?;
+    }
     note(
         "To add a host, run `hostler token create` here, and `hostler join TOKEN` there.\n\
          To start a VM, run `hostler apply -f FILE --wait` here.",

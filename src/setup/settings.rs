@@ -178,6 +178,10 @@ mod tests {
                 "metrics_listen",
                 "migration.bandwidth",
                 "vlan_over_vxlan",
+                "web.certificate",
+                "web.key",
+                "web.oidc",
+                "web.url",
             ],
         );
         assert_eq!(format!("{scheduler:?}"), format!("{:?}", hostler_scheduler::Config::default()));

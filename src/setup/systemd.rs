@@ -1,4 +1,4 @@
-//! The two services under systemd. Where no package has brought their units, the binary writes the same ones.
+//! Hostler's services under systemd. Where no package has brought their units, the binary writes the same ones.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,6 +21,7 @@ const HEADING: &str =
 pub enum Service {
     Scheduler,
     Agent,
+    Web,
 }
 
 /// Whether the daemons are for systemd to run. It is an error if they are, and the caller may not.
@@ -77,6 +78,7 @@ impl Service {
         match self {
             Self::Scheduler => "hostler-scheduler.service",
             Self::Agent => "hostler-agent.service",
+            Self::Web => "hostler-web.service",
         }
     }
 
@@ -84,6 +86,7 @@ impl Service {
         match self {
             Self::Scheduler => include_str!("../../packaging/hostler-scheduler.service"),
             Self::Agent => include_str!("../../packaging/hostler-agent.service"),
+            Self::Web => include_str!("../../packaging/hostler-web.service"),
         }
     }
 
@@ -104,6 +107,11 @@ impl Service {
         drop(run("systemctl", &["stop", self.unit()]));
     }
 
+    /// It fails only for a unit that does not exist.
+    pub fn restart_if_running(self) {
+        drop(run("systemctl", &["try-restart", self.unit()]));
+    }
+
     fn runs_a_replaced_binary(self) -> bool {
         let pid =
             run("systemctl", &["show", "--value", "--property", "MainPID", self.unit()]).unwrap_or_default();
@@ -119,7 +127,7 @@ impl Service {
         if is_packaged || durable::read(&path)?.is_some_and(|old| !old.starts_with(HEADING)) {
             return Ok(false);
         }
-        if self == Self::Scheduler {
+        if self != Self::Agent {
             let users = "/usr/local/lib/sysusers.d/hostler.conf";
             install(users.as_ref(), include_bytes!("../../packaging/hostler.sysusers"), 0o644)?;
             run("systemd-sysusers", &[users])?;

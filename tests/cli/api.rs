@@ -208,6 +208,35 @@ fn schemathesis_finds_none_at_the_boundaries_of_a_request_file() {
     schemathesis(&["--phases", "coverage", "--include-name-regex", WITH_A_FILE]);
 }
 
+#[test]
+fn a_connection_outlasts_a_refusal_that_came_before_its_body() {
+    let scheduler = Scheduler::start();
+    let admin = scheduler.admin();
+    let tls = tls::client_config(
+        Fingerprint::of_certificate(&admin.ca).unwrap(),
+        Some((&admin.certificate, &admin.key)),
+    );
+    let client = tokio_rustls::rustls::ClientConnection::new(
+        tls.unwrap().into(),
+        tls::SERVER_NAME.try_into().unwrap(),
+    );
+    let mut stream = tokio_rustls::rustls::StreamOwned::new(
+        client.unwrap(),
+        TcpStream::connect(admin.servers[0].to_string()).unwrap(),
+    );
+    let body = " ".repeat(1 << 20);
+    write!(
+        stream,
+        "POST /v1/drains?project=none HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    write!(stream, "GET /v1/vms HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
+    let mut answers = String::new();
+    stream.read_to_string(&mut answers).unwrap();
+    assert!(answers.starts_with("HTTP/1.1 404") && answers.contains("HTTP/1.1 200"), "{answers}");
+}
+
 fn schemathesis(choices: &[&str]) {
     let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/../python-tools/bin/schemathesis");
     assert!(

@@ -30,6 +30,7 @@ mod repositories;
 mod roles;
 mod runbooks;
 mod scheduler;
+mod sign_in;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

@@ -35,6 +35,34 @@ fn installs_and_then_boots_from_its_disk(firmware: &str) {
 }
 
 #[test]
+fn an_iso_is_uploaded_never_replaced_and_deleted_only_when_no_vm_has_it() {
+    let (lab, folder) = (up_with_installer(&["--nodes", "1"]), tempfile::tempdir().unwrap());
+    let upload = |content: &[u8], name: &str| {
+        let file = folder.path().join("own.iso");
+        std::fs::write(&file, content).unwrap();
+        lab.run(&["iso", "upload", file.to_str().unwrap(), "--name", name])
+    };
+    let iso = |last: &[u8]| [&[0; 0x8001][..], b"CD001", &[0; 2 << 20], last].concat();
+    upload(b"a disk", "own.iso").fails(2, "is no ISO");
+    upload(&iso(b"a"), "../own.iso").fails(2, "--name");
+    let said = upload(&iso(b"a"), "own.iso").ok();
+    assert_eq!(upload(&iso(b"a"), "own.iso").ok(), said);
+    upload(&iso(b"b"), "own.iso").fails(1, "another file of this name");
+    assert!(said.contains(&lab.sh("node1", "sha256sum $HOSTLER_STATE_DIR/images/own.iso")[..64]), "{said}");
+
+    lab.realize(&request("new", &["{type: vm, name: new, vcpus: 1, memory: 64m, cdroms: [own.iso]}"]));
+    assert!(lab.run(&["iso", "list"]).ok().contains("own.iso"));
+    lab.run(&["iso", "delete", "own.iso"]).fails(1, "is in a drive of vm \"new\"");
+    lab.run(&["iso", "delete", "system.raw"]).fails(2, "ends in .iso");
+    lab.run(&["delete", "vm/new", "--wait"]).ok();
+    lab.run(&["iso", "delete", "own.iso"]).ok();
+    lab.sh(
+        "node1",
+        "test ! -e $HOSTLER_STATE_DIR/images/own.iso && test -z \"$(ls $HOSTLER_STATE_DIR/images/.uploads)\"",
+    );
+}
+
+#[test]
 fn a_blank_disk_is_installed_from_an_iso_under_a_bios() {
     installs_and_then_boots_from_its_disk("bios");
 }

@@ -17,6 +17,7 @@ fn the_package_is_complete_and_lintian_finds_no_error() {
         "usr/bin/hostler",
         "systemd/system/hostler-agent.service",
         "systemd/system/hostler-scheduler.service",
+        "systemd/system/hostler-web.service",
         "etc/hostler/agent.toml",
         "etc/hostler/scheduler.toml",
         "man1/hostler.1.gz",
@@ -45,12 +46,27 @@ fn after_init_the_long_form_runs_confined_with_its_volume_on_nfs() {
     // A host without KVM must be told so at once, and running it again must mend that.
     let init = format!("umask 077; hostler init --uplink eth0 --node-id {NODE}");
     hv1.run(&init).fails(1, "KVM is not usable");
-    assert!(hv1.sh(&format!("{init} --allow-emulation")).ends_with("node/hv1 is Ready"));
-    let state = "systemctl show -p MainPID,NRestarts,UnitFileState hostler-agent hostler-scheduler; hostler token list";
+    let said = hv1.sh(&format!("{init} --allow-emulation 2>&1"));
+    assert!(
+        said.contains("node/hv1 is Ready\n")
+            && said.contains("The web console is at https://198.18.1.1:7446\n"),
+        "{said}"
+    );
+    let invitation =
+        said.split_once("https://198.18.1.1:7446/invitation#").unwrap().1.lines().next().unwrap();
+    let attempt =
+        json!({"method": "invitation", "invitation": invitation, "new_password": "correct horse battery"});
+    let signed_in = hv1.sh(&format!(
+    "printf 'POST /session HTTP/1.0\\r\\nHost: hv1\\r\\nOrigin: https://hv1\\r\\nContent-Length: {}\\r\\n\\r\\n%s' '{attempt}' | openssl s_client -quiet -ignore_unexpected_eof -connect 127.0.0.1:7446",
+    attempt.to_string().len()
+));
+    assert!(signed_in.contains("set-cookie: __Host-hostler="), "{signed_in}");
+    hv1.sh("test $(ps -o user:20= $(systemctl show --value -p MainPID hostler-web)) = hostler-web");
+    let state = "systemctl show -p MainPID,NRestarts,UnitFileState hostler-agent hostler-scheduler hostler-web; hostler token list; hostler user list";
     let before = hv1.sh(state);
     hv1.sh(&format!("{init} --allow-emulation"));
     assert_eq!(hv1.sh(state), before, "a repeat changes nothing");
-    assert_eq!(before.matches("UnitFileState=enabled").count(), 2);
+    assert_eq!(before.matches("UnitFileState=enabled").count(), 3);
     let node = hv1.get("node", "hv1");
     assert_eq!(node["address"], "198.18.1.1");
     let taint =

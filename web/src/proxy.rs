@@ -1,5 +1,6 @@
 //! Passes a page's call on to the scheduler. Nothing of the browser's goes with it but its path, its query and its body.
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header;
@@ -7,10 +8,10 @@ use axum::response::{IntoResponse, Response};
 use hostler_api::wire::ErrorCode;
 use hostler_model::limits;
 
-use crate::State;
 use crate::refusal::Refusal;
+use crate::session::Visitor;
 
-pub async fn forward(console: State, request: Request) -> Result<Response, Refusal> {
+pub async fn forward(Extension(visitor): Extension<Visitor>, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let body = axum::body::to_bytes(body, limits::BYTES).await.map_err(|_| {
         Refusal::new(
@@ -18,9 +19,9 @@ pub async fn forward(console: State, request: Request) -> Result<Response, Refus
             format!("the body is cut short, or past the limit of {} MiB", limits::BYTES >> 20),
         )
     })?;
-    let path = head.uri.path().trim_start_matches("/v1/");
+    let path = head.uri.path().strip_prefix("/v1/").unwrap_or_default();
     let answer =
-        console.client.forward(head.method, path, head.uri.query().unwrap_or_default(), body.into()).await?;
+        visitor.client.forward(head.method, path, head.uri.query().unwrap_or_default(), body.into()).await?;
     let kept = [header::CONTENT_TYPE, header::LINK]
         .map(|name| answer.headers().get(&name).map(|value| [(name, value.clone())]));
     let [media_type, link] = kept;

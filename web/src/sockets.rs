@@ -2,8 +2,6 @@
 //!
 //! A page is not told why a handshake was refused. So each socket is accepted, and then closed with the reason.
 
-use std::sync::Arc;
-
 use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
@@ -12,12 +10,11 @@ use axum::http::Method;
 use axum::response::Response;
 use futures_util::{SinkExt, StreamExt};
 use hostler_api::wire::Scope;
-use hostler_client::Stream;
+use hostler_client::{Client, Stream};
 use hostler_model::value::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::State;
-use crate::sessions::Session;
+use crate::session::Visitor;
 
 /// A page sends keys and pasted text.
 const LARGEST_MESSAGE: usize = 1 << 20;
@@ -30,13 +27,13 @@ type Ended = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 /// `serve` gives the socket back when its work has ended. The session's end also ends that.
 fn accept<Serving: Future<Output = (WebSocket, Ended)> + Send>(
     upgrade: WebSocketUpgrade,
-    session: Arc<Session>,
-    serve: impl FnOnce(WebSocket) -> Serving + Send + 'static,
+    visitor: Visitor,
+    serve: impl FnOnce(Client, WebSocket) -> Serving + Send + 'static,
 ) -> Response {
     upgrade.protocols(["hostler"]).max_message_size(LARGEST_MESSAGE).on_upgrade(async move |socket| {
         let (mut socket, ended) = tokio::select! {
-            served = serve(socket) => served,
-            () = session.until_over() => return,
+            served = serve(visitor.client.clone(), socket) => served,
+            () = visitor.until_gone() => return,
         };
         let why = ended.err().map(|error| error.to_string()).unwrap_or_default();
         let reason = why[..why.floor_char_boundary(LONGEST_REASON)].into();
@@ -74,15 +71,14 @@ async fn join(socket: &mut WebSocket, guest: Stream) -> Ended {
 
 /// A guest may say nothing for long, so an empty message tells the page that the port is open.
 pub async fn serial_port(
-    console: State,
-    Extension(session): Extension<Arc<Session>>,
+    Extension(visitor): Extension<Visitor>,
     Path(vm): Path<Name>,
     Query(scope): Query<Scope>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    accept(upgrade, session, async move |mut socket| {
+    accept(upgrade, visitor, async move |client, mut socket| {
         let serve = async {
-            let guest = console.client.in_project(scope.project.as_ref()).console(&vm).await?;
+            let guest = client.in_project(scope.project.as_ref()).console(&vm).await?;
             socket.send(Message::Binary(Bytes::new())).await?;
             join(&mut socket, guest).await
         };
@@ -92,14 +88,13 @@ pub async fn serial_port(
 }
 
 pub async fn screen(
-    console: State,
-    Extension(session): Extension<Arc<Session>>,
+    Extension(visitor): Extension<Visitor>,
     Path(vm): Path<Name>,
     Query(scope): Query<Scope>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    accept(upgrade, session, async move |mut socket| {
-        let ended = match console.client.in_project(scope.project.as_ref()).vnc(&vm).await {
+    accept(upgrade, visitor, async move |client, mut socket| {
+        let ended = match client.in_project(scope.project.as_ref()).vnc(&vm).await {
             Ok(guest) => join(&mut socket, guest).await,
             Err(error) => Err(error.into()),
         };
@@ -109,15 +104,14 @@ pub async fn screen(
 
 /// A browser has only six connections to a host for calls, so the watches of a few tabs would take them all.
 pub async fn watch(
-    console: State,
-    Extension(session): Extension<Arc<Session>>,
+    Extension(visitor): Extension<Visitor>,
     RawQuery(query): RawQuery,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    accept(upgrade, session, async move |mut socket| {
+    accept(upgrade, visitor, async move |client, mut socket| {
         let serve = async {
             let mut lines =
-                console.client.forward(Method::GET, "watch", &query.unwrap_or_default(), Vec::new()).await?;
+                client.forward(Method::GET, "watch", &query.unwrap_or_default(), Vec::new()).await?;
             loop {
                 tokio::select! {
                     piece = tokio::time::timeout(LONGEST_SILENCE, lines.chunk()) => match piece?? {

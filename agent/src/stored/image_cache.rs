@@ -51,6 +51,6 @@ pub fn unwritable(error: io::Error) -> Fault {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             Fault::lasting("the node's disk has no room for it; free some space")
         }
-        _ => Fault::passing(format!("cannot write to the image cache: {error}")),
+        _ => Fault::passing(format!("cannot store the image: {error}")),
     }
 }

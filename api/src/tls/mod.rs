@@ -227,3 +227,14 @@ pub fn server_config(ca: &str, own: &str, key: &Secret) -> Result<rustls::Server
         .with_single_cert(vec![certificate(own)?, ca], private_key(key)?)
         .map_err(TlsError::new)
 }
+
+/// For browsers, which show no certificate of their own. `chain` begins with the server's certificate.
+pub fn browser_server_config(chain: &str, key: &Secret) -> Result<rustls::ServerConfig, TlsError> {
+    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>();
+    rustls::ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(TlsError::new)?
+        .with_no_client_auth()
+        .with_single_cert(chain.map_err(TlsError::new)?, private_key(key)?)
+        .map_err(TlsError::new)
+}

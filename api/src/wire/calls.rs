@@ -62,6 +62,14 @@ pub enum StreamKind {
     Import {
         checksum: Checksum,
     },
+    /// An ISO for the node's first image folder. It is sent and answered as an import is.
+    UploadIso {
+        file: String,
+    },
+    /// The node deletes the ISO from its image folders, and answers with a `Result` of nothing or a message, in JSON.
+    DeleteIso {
+        file: String,
+    },
     /// A job that only reads. The node answers with how it has ended, in JSON, and closes the stream.
     Query {
         job: Box<Job>,

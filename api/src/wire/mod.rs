@@ -8,6 +8,7 @@ mod moves;
 mod node;
 mod operator;
 mod restore;
+mod sessions;
 mod trash;
 mod usage;
 mod users;
@@ -35,10 +36,11 @@ pub use operator::{
     TaintRemoval, Target, TokenView,
 };
 pub use restore::{Difference, RestoreView};
+pub use sessions::{IssuedInvitation, IssuedSession, NewInvitation, ProviderRedirect, SignIn, SignInMethods};
 pub use trash::{TrashView, Undeletion};
 pub use usage::{HostUsage, Rates, StorageUsage, Usage, UsageSample, UsageView, VmUsage};
 pub use users::{
-    ApiTokenView, CallerView, IssuedApiToken, IssuedUser, NewApiToken, NewUser, Role, Scope, UserView,
+    ApiTokenView, CallerView, IssuedApiToken, IssuedUser, Means, NewApiToken, NewUser, Role, Scope, UserView,
 };
 pub use view::{Collection, Detail, GivenHardware, Phase, View};
 pub use vm::{

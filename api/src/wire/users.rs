@@ -63,9 +63,34 @@ pub struct UserView {
     pub project: Option<ProjectName>,
     pub created_at: String,
     pub expires_at: String,
-    /// A restore has brought the user back, and no admin has confirmed that yet.
+    /// The user is kept out until an admin confirms it. A restore does that, and so does revoking a provider's user.
     #[serde(default)]
     pub suspended: bool,
+    #[serde(default)]
+    pub signs_in_with: Vec<Means>,
+}
+
+/// What a user proves who they are with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Means {
+    Certificate,
+    Password,
+    /// An invitation that has not been used and has not expired.
+    Invitation,
+    /// The OpenID provider.
+    Provider,
+}
+
+impl Means {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Certificate => "certificate",
+            Self::Password => "password",
+            Self::Invitation => "invitation",
+            Self::Provider => "provider",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

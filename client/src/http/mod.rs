@@ -98,6 +98,16 @@ impl Client {
         Ok(Self { scope, token: profile.token.clone(), ..Self::with_tls(&profile.servers, tls)? })
     }
 
+    /// A client that shows no credentials.
+    pub fn anonymous(servers: &[Address], ca: &str) -> Result<Self, ClientError> {
+        Self::with_tls(servers, tls::client_config(Fingerprint::of_certificate(ca)?, None)?)
+    }
+
+    /// The same client, but that it shows this token.
+    pub fn with_token(&self, token: Secret) -> Self {
+        Self { token: Some(token), ..self.clone() }
+    }
+
     /// The same client for another project. What belongs to the cluster has none, and leaves it as it is.
     pub fn in_project(&self, project: Option<&ProjectName>) -> Self {
         let project = project.or(self.scope.project.as_ref()).cloned();

@@ -3,7 +3,10 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use hostler_api::wire::{ApiTokenView, CallerView, IssuedApiToken, NewApiToken, TunnelOptions, UsageView};
+use hostler_api::wire::{
+    ApiTokenView, CallerView, IssuedApiToken, IssuedInvitation, IssuedSession, NewApiToken, NewInvitation,
+    ProviderRedirect, SignIn, SignInMethods, TunnelOptions, UsageView,
+};
 use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
 use hostler_model::value::Name;
@@ -169,6 +172,34 @@ impl Client {
         self.pages(&["users"], &()).await
     }
 
+    pub async fn invite(&self, order: &NewInvitation) -> Result<IssuedInvitation, ClientError> {
+        self.call(Method::POST, &["invitations"], |http| http.json(order)).await
+    }
+
+    pub async fn sign_in_methods(&self) -> Result<SignInMethods, ClientError> {
+        self.call(Method::GET, &["sign-in"], |http| http).await
+    }
+
+    pub async fn provider_redirect(&self) -> Result<ProviderRedirect, ClientError> {
+        self.call(Method::POST, &["provider-redirects"], |http| http).await
+    }
+
+    /// `from` is the address of the person who signs in.
+    pub async fn sign_in(
+        &self,
+        attempt: &SignIn,
+        from: std::net::IpAddr,
+    ) -> Result<IssuedSession, ClientError> {
+        self.call(Method::POST, &["sessions"], |http| {
+            http.header("x-forwarded-for", from.to_string()).json(attempt)
+        })
+        .await
+    }
+
+    pub async fn sign_out(&self) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["session"], |http| http).await
+    }
+
     pub async fn confirm_user(&self, name: &Name) -> Result<Outcome, ClientError> {
         self.call(Method::POST, &["users", name.as_str(), "confirm"], |http| http).await
     }
@@ -282,5 +313,13 @@ impl Client {
 
     pub async fn import(&self, volume: &Name) -> Result<Stream, ClientError> {
         self.stream(&["volumes", volume.as_str(), "import"], &()).await
+    }
+
+    pub async fn upload_iso(&self, node: &Name, file: &str) -> Result<Stream, ClientError> {
+        self.stream(&["nodes", node.as_str(), "isos", file, "upload"], &()).await
+    }
+
+    pub async fn delete_iso(&self, node: &Name, file: &str) -> Result<Outcome, ClientError> {
+        self.call(Method::DELETE, &["nodes", node.as_str(), "isos", file], |http| http).await
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use hostler_api::parcel::{self, Header, Sink, Verdict};
+use hostler_api::parcel::{self, Sink};
 use hostler_api::wire::{Action, ApplyOptions, Change, Collection, ErrorCode, Phase, View};
 use hostler_image::Slice;
 use hostler_model::kinds::Kind;
@@ -75,7 +75,7 @@ pub(super) fn unreadable(title: impl Display) -> impl Fn(io::Error) -> anyhow::E
 }
 
 /// Reads a whole file into `to`, and returns its SHA-256.
-async fn copy(
+pub(super) async fn copy(
     from: &Slice,
     to: &mut (dyn AsyncWrite + Unpin + Send),
     doing: &'static str,
@@ -149,24 +149,15 @@ impl Disk {
     }
 
     async fn upload(&mut self, stream: Stream, frontend: &dyn Frontend) -> Result<()> {
-        let (mut from_node, mut to_node) = tokio::io::split(stream);
-        let send = async {
-            parcel::say(&mut to_node, &Header { length: self.file.length }).await?;
-            let sent = copy(&self.file, &mut to_node, "importing", frontend).await?;
-            let verdict: Verdict = if sent == self.sha256 {
+        let fill = async |to_node: &mut tokio::io::WriteHalf<Stream>| {
+            let sent = copy(&self.file, to_node, "importing", frontend).await?;
+            Ok(if sent == self.sha256 {
                 Ok(sent)
             } else {
                 Err("the file has changed while it was read".to_owned())
-            };
-            parcel::say(&mut to_node, &verdict).await?;
-            std::future::pending().await
+            })
         };
-        // The node's verdict may come early, as when its disk is full.
-        let verdict = tokio::select! {
-            biased;
-            verdict = parcel::hear::<Verdict>(&mut from_node) => verdict,
-            broken = send => broken,
-        };
+        let verdict = parcel::deliver(stream, self.file.length, fill).await;
         match verdict.map_err(|error| cut_short(error).to_string()).flatten() {
             Ok(_) => Ok(()),
             Err(why) => Err(anyhow!("the import broke off: {why}; run this again, or delete the volume")),

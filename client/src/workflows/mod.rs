@@ -7,6 +7,7 @@ pub mod export;
 mod feed;
 pub mod import;
 pub mod inventory;
+pub mod isos;
 pub mod jobs;
 pub mod moves;
 pub mod snapshots;

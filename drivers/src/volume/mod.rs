@@ -30,7 +30,7 @@ use hostler_model::value::ByteSize;
 pub use account::Account;
 pub use file::{Served, Server, Snapshot, cut_short, room};
 pub(crate) use file::{failed, remove};
-pub use image::{ImageFolders, run_unpacker};
+pub use image::{ImageFolders, is_iso, run_unpacker};
 pub use mounts::{check_mounted, nfs_servers};
 pub use nfs::{MOUNT_PROGRAM, mount_points, mount_privately, outclaimed, unmount};
 pub use source::DiskSource;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
     ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewAdoption,
-    NewApiToken, NewClone, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Target, Undeletion,
-    VolumeMove,
+    NewApiToken, NewClone, NewInvitation, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Target,
+    Undeletion, VolumeMove,
 };
 use hostler_model::adoption::Survey;
 use hostler_model::kinds::Kind;
@@ -14,7 +14,7 @@ use hostler_model::request::Request;
 use hostler_model::value::{Id, Name, Reference};
 use serde_json::{Map, Value};
 
-use crate::commands::Credential;
+use crate::commands::{Credential, Proof};
 use crate::config::Config;
 use crate::jobs::JobCommand;
 use crate::records::User;
@@ -71,6 +71,19 @@ pub enum Command<'a> {
     RevokeApiToken {
         id: &'a str,
     },
+    Invite {
+        credential: &'a Credential,
+        order: &'a NewInvitation,
+    },
+    SignIn {
+        proof: &'a Proof,
+        session: &'a Credential,
+    },
+    SignOut {
+        session: &'a Credential,
+    },
+    /// Removes the OpenID provider's user of this identity, if there is one.
+    ShutOut(Fingerprint),
     /// Records the one host that may speak for a node.
     SetHost {
         node: Id,
@@ -213,6 +226,10 @@ impl Command<'_> {
                 | Self::ConfirmUser(_)
                 | Self::CreateApiToken { .. }
                 | Self::RevokeApiToken { .. }
+                | Self::Invite { .. }
+                | Self::SignIn { .. }
+                | Self::SignOut { .. }
+                | Self::ShutOut(_)
                 | Self::Silent { .. }
                 | Self::Readmit { .. }
                 | Self::Settle(_)

@@ -221,6 +221,12 @@ impl Cluster {
                 commands::create_api_token(records, credential, options, context.now)?
             }
             Command::RevokeApiToken { id } => commands::revoke_api_token(records, id)?,
+            Command::Invite { credential, order } => {
+                commands::invite(records, credential, order, context.now)?
+            }
+            Command::SignIn { proof, session } => commands::sign_in(records, proof, session, context.now)?,
+            Command::SignOut { session } => commands::sign_out(records, session, context.now)?,
+            Command::ShutOut(identity) => commands::shut_out(records, identity),
             Command::SetHost { node, host } => commands::set_host(records, node, host),
             Command::CreateToken { credential, options } => {
                 commands::create_token(records, credential, options, context.now)?

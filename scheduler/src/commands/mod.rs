@@ -18,6 +18,7 @@ mod observe;
 mod plan;
 mod power;
 mod projects;
+mod sessions;
 mod snapshots;
 mod trash;
 mod users;
@@ -37,6 +38,10 @@ pub use observe::{mark_silent, observe};
 pub use plan::{OfflineError, plan, plan_edit, plan_loss, plan_offline};
 pub use power::power;
 pub use projects::check_quota;
+pub use sessions::{
+    Proof, admit, invite, recognize_invitation, recognize_session, shut_out, sign_in, sign_out,
+    wrong_password,
+};
 pub use snapshots::{delete_snapshot, holders_of, revert, snapshots_of, take_snapshot};
 pub use trash::{due_in_trash, put_in_trash, undelete};
 pub use users::{

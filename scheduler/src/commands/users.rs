@@ -2,7 +2,7 @@
 
 use hostler_api::wire::{ApiError, ErrorCode, NewApiToken, Role};
 use hostler_model::problem::quote;
-use hostler_model::value::Name;
+use hostler_model::value::{Name, ProjectName};
 
 use super::Credential;
 use super::join::check_description;
@@ -10,7 +10,9 @@ use crate::clock::Timestamp;
 use crate::records::{ApiToken, Key, Records, User};
 
 /// The most that a certificate's common name can hold.
-const NAME_BYTES: usize = 64;
+pub(super) const NAME_BYTES: usize = 64;
+/// What the names of the OpenID provider's users begin with, so that none is taken for a user that an admin has made.
+pub(super) const PROVIDER_PREFIX: &str = "oidc:";
 
 const TOKENS_OF_A_USER: usize = 32;
 const TOKEN_SECONDS: u64 = 90 * 24 * 60 * 60;
@@ -29,18 +31,12 @@ pub fn create_user(records: &mut Records, user: &User) -> Result<(), ApiError> {
         );
         return Err(ApiError::new(ErrorCode::Invalid, why));
     }
-    if let Some(project) = &user.project {
-        let invalid = |why| Err(ApiError::new(ErrorCode::Invalid, why));
-        if user.role == Role::Admin {
-            return invalid("an admin cannot be confined to a project; choose the role operator");
-        }
-        if project.is_default() {
-            return invalid(
-                "the project `default` holds what the cluster shares, so nobody can be confined to it; leave out --project",
-            );
-        }
-        records.need_project(project)?;
+    if name.starts_with(PROVIDER_PREFIX) {
+        let why =
+            format!("names that begin with `{PROVIDER_PREFIX}` are the OpenID provider's; choose another");
+        return Err(ApiError::new(ErrorCode::Invalid, why));
     }
+    check_reach(records, user.role, user.project.as_ref())?;
     if records.user(&user.name).is_some() {
         return Err(ApiError::new(
             ErrorCode::Refused,
@@ -49,6 +45,41 @@ pub fn create_user(records: &mut Records, user: &User) -> Result<(), ApiError> {
     }
     records.put(user.clone());
     Ok(())
+}
+
+pub(super) fn check_reach(
+    records: &Records,
+    role: Role,
+    project: Option<&ProjectName>,
+) -> Result<(), ApiError> {
+    let Some(project) = project else { return Ok(()) };
+    let invalid = |why| Err(ApiError::new(ErrorCode::Invalid, why));
+    if role == Role::Admin {
+        return invalid("an admin cannot be confined to a project; choose the role operator");
+    }
+    if project.is_default() {
+        return invalid(
+            "the project `default` holds what the cluster shares, so nobody can be confined to it; leave out --project",
+        );
+    }
+    records.need_project(project)
+}
+
+/// A user who can be given a token or a password. For one of the provider's, that would outlast their account there.
+pub(super) fn need_own_user<'a>(
+    records: &'a Records,
+    name: &Name,
+    now: Timestamp,
+) -> Result<&'a User, ApiError> {
+    let user = need_user(records, name)?;
+    let why = if user.provider_identity.is_some() {
+        "signs in only through the OpenID provider; make another user for this"
+    } else if user.expires_at <= now {
+        "has expired; revoke it, and create it again"
+    } else {
+        return Ok(user);
+    };
+    Err(ApiError::new(ErrorCode::Refused, format!("user \"{name}\" {why}")))
 }
 
 fn need_user<'a>(records: &'a Records, name: &Name) -> Result<&'a User, ApiError> {
@@ -62,9 +93,15 @@ pub fn confirm_user(records: &mut Records, name: &Name) -> Result<(), ApiError> 
     Ok(())
 }
 
+/// A user of the provider stays on record, since they would otherwise be made anew when they next sign in.
 pub fn revoke_user(records: &mut Records, name: &Name) -> Result<(), ApiError> {
-    need_user(records, name)?;
-    records.remove(Key::User(name.clone()));
+    let user = need_user(records, name)?;
+    if user.provider_identity.is_some() {
+        let (role, project, sessions) = (Role::Viewer, None, Vec::new());
+        records.put(User { is_suspended: true, role, project, sessions, ..user.clone() });
+    } else {
+        records.remove(Key::User(name.clone()));
+    }
     Ok(())
 }
 
@@ -82,11 +119,9 @@ pub fn create_api_token(
             "every API token expires; give it a life of at least one second",
         ));
     }
-    let mut user = need_user(records, &options.user)?.clone();
+    let mut user = need_own_user(records, &options.user, now)?.clone();
     user.tokens.retain(|token| token.expires_at > now);
-    if user.expires_at <= now {
-        return refused(format!("user \"{}\" has expired; revoke it, and create it again", user.name));
-    }
+
     if user.tokens.len() >= TOKENS_OF_A_USER {
         return refused(format!(
             "user \"{}\" is at the limit of {TOKENS_OF_A_USER} tokens; revoke one",

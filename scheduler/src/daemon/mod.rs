@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use hostler_api::durable::{self, FileError};
+use hostler_api::gate::Gate;
 use hostler_api::{Address, local, supervisor};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::sync::{oneshot, watch};
@@ -25,7 +26,7 @@ pub use restore::restore;
 use crate::authority::Authority;
 use crate::config::Config;
 use crate::runtime::StateThread;
-use crate::server::{self, Gate, Service};
+use crate::server::{self, Service, SignInDesk};
 use leadership::Leadership;
 use renewal::Renewer;
 
@@ -80,7 +81,11 @@ impl Scheduler {
         let unix = config.socket.as_deref().map(bind_unix).transpose()?;
         let advertise =
             if config.advertise.is_empty() { own_addresses(bound) } else { config.advertise.clone() };
-        let admin_config = folder.join(hostler_api::ADMIN_CONFIG);
+        let advertised = config.control_plane().into_iter().filter_map(|host| host.parse().ok());
+        let consoles = advertised.chain(local::addresses()).chain([bound.ip()]).collect();
+        let desk = SignInDesk::new(&config.web, config.web.console_url(&advertise), consoles)
+            .map_err(SchedulerError::Settings)?;
+        let own_name = nix::unistd::gethostname().unwrap_or_default();
         let renewer = Renewer {
             authority: authority.clone(),
             lifetime,
@@ -88,13 +93,14 @@ impl Scheduler {
             advertise: advertise.clone(),
             bound,
             group_members,
-            admin_config,
+            console_names: config.web.names(&advertise, &own_name.to_string_lossy()),
+            folder: folder.to_owned(),
         };
-        renewer.write_admin_config()?;
+        renewer.write_configs()?;
         let tls = watch::Sender::new(renewer.acceptor()?);
         tracing::info!("listening on {bound}");
 
-        let service = Arc::new(Service::new(state_thread.clone(), authority, advertise));
+        let service = Arc::new(Service::new(state_thread.clone(), authority, advertise, desk));
         let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
         let gate = Arc::new(Gate::new(config.max_connections));
         let router = server::router(service);

@@ -1,4 +1,4 @@
-//! Keeps the scheduler's own certificate, and the admin's beside it, from running out.
+//! Keeps the scheduler's own certificate from running out, and those of the admin and of the web console beside it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hostler_api::tls::{self, Identity, Subject};
-use hostler_api::{Address, ClientConfig};
+use hostler_api::{ADMIN_CONFIG, Address, CONSOLE_CONFIG, ClientConfig, ConsoleConfig, durable};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use crate::SchedulerError;
-use crate::authority::{Authority, ClientKey};
+use crate::authority::{ADMIN_LIFETIME, Authority, ClientKey};
 use crate::clock::now;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
@@ -27,7 +27,9 @@ pub struct Renewer {
     pub bound: SocketAddr,
     /// Where there are several schedulers, their addresses.
     pub group_members: Vec<Address>,
-    pub admin_config: PathBuf,
+    pub console_names: Vec<String>,
+    /// The state folder.
+    pub folder: PathBuf,
 }
 
 impl Renewer {
@@ -45,19 +47,44 @@ impl Renewer {
             }
             signed_at = SystemTime::now();
             let renewed = self.acceptor().map(|acceptor| drop(tls.send_replace(acceptor)));
-            if let Err(error) = renewed.and_then(|()| self.write_admin_config()) {
+            if let Err(error) = renewed.and_then(|()| self.write_configs()) {
                 tracing::error!("cannot renew a certificate: {error}");
             }
         }
     }
 
-    /// Keeps the credentials that are there until they are due, so that copies stay the same as the file.
-    pub fn write_admin_config(&self) -> Result<(), SchedulerError> {
-        let Self { authority, bound, admin_config: path, .. } = self;
-        let host = if bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound.ip() };
-        let own = Address::Tcp { host: host.to_string(), port: bound.port() };
+    /// Keeps the credentials that are there until they are due, so that copies stay the same as the files.
+    pub fn write_configs(&self) -> Result<(), SchedulerError> {
+        let host =
+            if self.bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.bound.ip() };
+        let own = Address::Tcp { host: host.to_string(), port: self.bound.port() };
         let others = self.group_members.iter().filter(|group_member| **group_member != own).cloned();
         let servers: Vec<_> = std::iter::once(own.clone()).chain(others).collect();
+        self.write_console_config(servers.clone())?;
+        self.write_admin_config(servers)
+    }
+
+    fn write_console_config(&self, servers: Vec<Address>) -> Result<(), SchedulerError> {
+        let (ca, names, path) =
+            (&self.authority.certificate, &self.console_names, self.folder.join(CONSOLE_CONFIG));
+        let is_good = |old: &ConsoleConfig| {
+            old.ca == *ca
+                && names.iter().all(|name| old.names.contains(name))
+                && tls::expiry(&old.certificate).is_ok_and(|end| end > now() + ADMIN_LIFETIME.as_secs() / 2)
+        };
+        let config = match durable::read_toml(&path).ok().flatten().filter(is_good) {
+            Some(old) if old.servers == servers => return Ok(()),
+            Some(old) => ConsoleConfig { servers, ..old },
+            None => {
+                let (certificate, key) = self.authority.issue_console(names)?;
+                ConsoleConfig { servers, names: names.clone(), ca: ca.clone(), certificate, key }
+            }
+        };
+        Ok(durable::write_toml(&path, &config, 0o600)?)
+    }
+
+    fn write_admin_config(&self, servers: Vec<Address>) -> Result<(), SchedulerError> {
+        let (authority, path) = (&self.authority, &self.folder.join(ADMIN_CONFIG));
         let is_good = |old: &ClientConfig| {
             old.ca == authority.certificate
                 && Identity::from_pem(&old.certificate)

@@ -41,7 +41,7 @@ pub use record::{Key, Record, Restore, Settings, Token};
 pub use request::{Request, RequestId};
 pub use resource::Resource;
 pub use trash::Trashed;
-pub use user::{ApiToken, User};
+pub use user::{ApiToken, Ticket, User};
 
 use events::EventLog;
 use index::{Holder, Index};

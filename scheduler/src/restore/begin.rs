@@ -75,7 +75,19 @@ fn suspend_users(records: &mut Records, differences: &mut Vec<Difference>) {
                 "it may have been revoked",
             ));
         }
-        records.put(User { is_suspended: true, tokens: Vec::new(), ..user });
+        if user.password_hash.is_some() {
+            let detail = format!("its password may have been replaced; run `hostler user invite {name}`");
+            differences.push(difference(format_args!("user/{name}"), "changed", detail));
+        }
+        let (tokens, sessions) = (Vec::new(), Vec::new());
+        records.put(User {
+            is_suspended: true,
+            tokens,
+            sessions,
+            password_hash: None,
+            invitation: None,
+            ..user
+        });
     }
 }
 

@@ -9,14 +9,14 @@ use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use hostler_api::tls::{Fingerprint, Identity, Subject};
-use hostler_api::wire::{ApiError, ErrorCode, IssuedApiToken, Role};
+use hostler_api::wire::{ApiError, ErrorCode, IssuedApiToken, IssuedSession, Role};
 use hostler_model::value::Id;
 
 use super::{Refusal, Service, parse_query};
 use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Cluster;
-use crate::commands::{Credential, recognize_api_token};
+use crate::commands::{self, Credential, recognize_api_token, recognize_session};
 use crate::records::{Node, User};
 use crate::restore::has_departed;
 
@@ -28,8 +28,14 @@ const RECHECK: Duration = Duration::from_secs(2);
 pub(super) struct Peer {
     pub identity: Option<Arc<Identity>>,
     pub address: IpAddr,
-    /// The API token of the request that is being served. It counts in place of any certificate.
-    pub token: Option<Credential>,
+    /// The token of the request that is being served. It counts in place of any certificate.
+    pub token: Option<Bearer>,
+}
+
+#[derive(Clone)]
+pub(super) enum Bearer {
+    ApiToken(Credential),
+    Session(Credential),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +97,13 @@ impl Peer {
 
     /// Looks the caller up in the store for each request, so that a revocation counts at once, on open connections too.
     pub async fn caller(&self, service: &Service) -> Result<Caller, ApiError> {
-        if let Some(credential) = self.token.clone() {
+        if let Some(Bearer::Session(session)) = self.token.clone() {
+            let look = service
+                .state_thread
+                .read(move |replica| admit(recognize_session(&replica.records, &session, now())?));
+            return look.await;
+        }
+        if let Some(Bearer::ApiToken(credential)) = self.token.clone() {
             let look = service.state_thread.read(move |replica| {
                 match recognize_api_token(&replica.records, &credential) {
                     None => Err(unknown("this API token is wrong, or has been revoked")),
@@ -112,15 +124,17 @@ impl Peer {
             }
             Subject::User(name) => (name.clone(), identity.key),
         };
-        let look = service.state_thread.read(move |replica| {
-            let user =
-                name.parse().ok().and_then(|name| replica.records.user(&name)).filter(|user| user.key == key);
-            admit(
-                user.ok_or_else(|| {
+        let look =
+            service.state_thread.read(move |replica| {
+                let user = name
+                    .parse()
+                    .ok()
+                    .and_then(|name| replica.records.user(&name))
+                    .filter(|user| user.key == Some(key));
+                admit(user.ok_or_else(|| {
                     unknown("this user has been revoked, or is newer than a restored backup")
-                })?,
-            )
-        });
+                })?)
+            });
         look.await
     }
 
@@ -133,13 +147,7 @@ impl Peer {
 }
 
 fn admit(user: &User) -> Result<Caller, ApiError> {
-    if user.is_suspended {
-        return Err(unknown(&format!(
-            "this user is suspended since a restore; an admin can run `hostler user confirm {}` on the scheduler's host",
-            user.name
-        )));
-    }
-    Ok(Caller::user(user))
+    commands::admit(user).map(|()| Caller::user(user))
 }
 
 /// What follows `Authorization: Bearer`.
@@ -148,12 +156,14 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
-fn api_token(headers: &HeaderMap) -> Result<Option<Credential>, ApiError> {
+fn token_of(headers: &HeaderMap) -> Result<Option<Bearer>, ApiError> {
     let Some(token) = bearer(headers) else { return Ok(None) };
-    let parts = token.strip_prefix(IssuedApiToken::PREFIX).and_then(|rest| rest.split_once('.'));
-    let (id, secret) =
-        parts.ok_or_else(|| unknown("this is not an API token; `hostler user token create` makes one"))?;
-    Ok(Some(Credential::new(id, secret)))
+    let after =
+        |prefix| token.strip_prefix(prefix)?.split_once('.').map(|(id, secret)| Credential::new(id, secret));
+    let read = after(IssuedApiToken::PREFIX)
+        .map(Bearer::ApiToken)
+        .or_else(|| after(IssuedSession::PREFIX).map(Bearer::Session));
+    read.map(Some).ok_or_else(|| unknown("this is not an API token; `hostler user token create` makes one"))
 }
 
 /// Finds out who the caller is, and lets the request pass if the route is for them.
@@ -174,7 +184,7 @@ pub(super) async fn guard_route(
             }
         }
         Access::Role(least) | Access::Unconfined(least) => {
-            let peer = Peer { token: api_token(request.headers())?, ..peer.clone() };
+            let peer = Peer { token: token_of(request.headers())?, ..peer.clone() };
             let caller = peer.caller(&service).await?;
             caller.check_route(least, access == Access::Unconfined(least))?;
             let caller = caller.within(parse_query(request.uri())?)?;

@@ -10,6 +10,7 @@ use axum::extract::{Path, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use foldhash::HashMap;
+use hostler_api::lock;
 use hostler_api::wire::{ApiError, Call, CallAnswer, ErrorCode, STREAM_PROTOCOL, StreamKind};
 use hostler_model::value::{Id, Name};
 use hyper::upgrade::OnUpgrade;
@@ -18,7 +19,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{oneshot, watch};
 
 use super::access::Peer;
-use super::gate::lock;
+
 use super::{Refusal, State, read_query};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);

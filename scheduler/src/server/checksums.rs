@@ -1,6 +1,6 @@
 //! Pins the checksum of each image that a request gives with a list of `checksums`.
 //!
-//! The scheduler calls no web server, so a node reads the list. A volume that is made already, and a CD-ROM that its VM has
+//! The scheduler calls no server that a user names, so a node reads the list. A volume that is made already, and a CD-ROM that its VM has
 //! already, keep the checksum that they have.
 
 use std::collections::BTreeMap;

@@ -3,25 +3,31 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+
+use std::sync::{Arc, Mutex};
+
 use std::time::Duration;
 
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
 use axum::{Extension, Router};
+use futures_util::StreamExt;
+use hostler_api::gate::{Admitted, Gate, Pass, Source};
+use hostler_api::lock;
 use hostler_api::tls::Identity;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::sys::socket::{setsockopt, sockopt};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 
 use super::access::Peer;
-use super::gate::{Gate, Pass, Source};
 
 /// How long a peer has for its handshake and, if it shows no certificate, for its request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +38,9 @@ const DEAD_AFTER_SECONDS: u32 = 120;
 
 /// Also the limit on a request's line and headers.
 const BUFFER: usize = 8 << 10;
+
+/// How long a refusal waits for the rest of its request.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// The settings for new connections, which change as the certificate is renewed.
 type Tls = watch::Receiver<TlsAcceptor>;
@@ -121,45 +130,19 @@ async fn converse(stream: impl Socket, peer: Peer, router: Router) {
     }
 }
 
-/// A connection counts for as long as it is open, also once it has left HTTP.
-struct Admitted<S>(S, #[expect(dead_code, reason = "it is held for its drop")] Pass);
-
-impl<S: Socket> AsyncRead for Admitted<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+/// Reads what a refusal has left of a request's body. Otherwise the connection would be closed under a client that is
+/// still sending, or that is about to use it again.
+pub(super) async fn finish_reading(request: Request, next: Next) -> Response {
+    if request.body().is_end_stream() {
+        return next.run(request).await;
     }
-}
-
-impl<S: Socket> AsyncWrite for Admitted<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        parts: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, parts)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
-    }
+    let (head, body) = request.into_parts();
+    let body = Arc::new(Mutex::new(body.into_data_stream().fuse()));
+    let rest = || {
+        let body = body.clone();
+        futures_util::stream::poll_fn(move |context| lock(&body).poll_next_unpin(context))
+    };
+    let response = next.run(Request::from_parts(head, Body::from_stream(rest()))).await;
+    drop(tokio::time::timeout(LINGER, rest().all(|piece| std::future::ready(piece.is_ok()))).await);
+    response
 }

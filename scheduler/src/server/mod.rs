@@ -6,7 +6,7 @@ mod backup;
 mod calls;
 mod checksums;
 mod connection;
-mod gate;
+mod isos;
 mod lists;
 mod node;
 mod observer;
@@ -14,6 +14,8 @@ mod openapi;
 mod operator;
 mod people;
 mod routes;
+mod sign_in;
+mod tries;
 mod vm;
 mod vm_backups;
 mod watch;
@@ -37,9 +39,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 pub use connection::{serve_plain, serve_tcp, serve_unix};
-pub use gate::Gate;
+
 pub use openapi::openapi;
 pub use routes::{plain_router, router};
+pub use sign_in::SignInDesk;
 
 use crate::authority::Authority;
 use crate::authorize::Caller;
@@ -55,13 +58,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
 /// Bounds the memory of assignments that are being written, when a whole fleet is woken.
 const ASSIGNING_AT_ONCE: usize = 64;
+/// How many wrong join tokens one address may show in a minute.
+const FAILED_JOINS: u32 = 20;
 
 pub struct Service {
     state_thread: StateThread,
     authority: Arc<Authority>,
     advertise: Vec<Address>,
     streams: calls::StreamBroker,
-    failed_joins: gate::FailedJoins,
+    failed_joins: tries::Tries<std::net::IpAddr>,
+    desk: SignInDesk,
     assigning: Semaphore,
 }
 
@@ -76,13 +82,19 @@ impl Service {
         self.state_thread.read(move |replica| look(&replica.viewer(&caller))).await
     }
 
-    pub fn new(state_thread: StateThread, authority: Arc<Authority>, advertise: Vec<Address>) -> Self {
+    pub fn new(
+        state_thread: StateThread,
+        authority: Arc<Authority>,
+        advertise: Vec<Address>,
+        desk: SignInDesk,
+    ) -> Self {
         Self {
             state_thread,
             authority,
             advertise,
             streams: calls::StreamBroker::new(rand::random()),
-            failed_joins: Default::default(),
+            failed_joins: tries::Tries::at_most(FAILED_JOINS),
+            desk,
             assigning: Semaphore::new(ASSIGNING_AT_ONCE),
         }
     }
@@ -152,7 +164,7 @@ impl IntoResponse for Refusal {
         let body = Json(Problem { r#type: "about:blank", title, status: status.as_u16(), error: self.0 });
         let mut response = (status, [(header::CONTENT_TYPE, PROBLEM)], body).into_response();
         if status == StatusCode::TOO_MANY_REQUESTS {
-            response.headers_mut().insert(header::RETRY_AFTER, gate::JOIN_WINDOW.as_secs().into());
+            response.headers_mut().insert(header::RETRY_AFTER, tries::WINDOW.as_secs().into());
         }
         response
     }
@@ -166,10 +178,10 @@ async fn read_up_to(limit: usize, body: Body) -> Result<Bytes, Refusal> {
     match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await {
         Ok(Ok(bytes)) => Ok(bytes),
         Ok(Err(_)) => {
-            let limit = limit >> 20;
+            let limit = hostler_model::value::ByteSize(limit as u64);
             Err(Refusal::new(
                 ErrorCode::TooLarge,
-                format!("the body is cut short, or past the limit of {limit} MiB"),
+                format!("the body is cut short, or past the limit of {limit}"),
             ))
         }
         Err(_) => Err(Refusal::new(

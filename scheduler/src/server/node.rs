@@ -14,7 +14,7 @@ use hostler_api::wire::{
 use hostler_model::value::{Id, Reference};
 
 use super::access::{Peer, bearer};
-use super::gate::JOIN_WINDOW;
+use super::tries::WINDOW;
 use super::{LONGEST_WAIT, Refusal, Reply, State, parse_json, read_json, read_query, read_up_to};
 use crate::authority::ClientKey;
 use crate::authorize::Caller;
@@ -32,11 +32,9 @@ const HEARTBEAT_BYTES: usize = 64 << 20;
 
 /// The credential of a caller who knows a token's secret.
 async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<Credential, ApiError> {
-    if service.failed_joins.is_barred(peer.address, Instant::now()) {
-        let why = format!(
-            "too many wrong tokens have come from this address; try again in {} s",
-            JOIN_WINDOW.as_secs()
-        );
+    if service.failed_joins.is_barred(&peer.address, Instant::now()) {
+        let why =
+            format!("too many wrong tokens have come from this address; try again in {} s", WINDOW.as_secs());
         return Err(ApiError::new(ErrorCode::TooMany, why));
     }
     let Some((id, secret)) = bearer(headers).and_then(|bearer| bearer.split_once('.')) else {
@@ -49,7 +47,7 @@ async fn recognize(service: &State, peer: &Peer, headers: &HeaderMap) -> Result<
         .await;
     known.inspect_err(|error| {
         if error.code == ErrorCode::Unauthenticated {
-            service.failed_joins.note(peer.address, Instant::now());
+            service.failed_joins.take(peer.address, Instant::now());
         }
         tracing::warn!(address = %peer.address, "refused a join: {error}");
     })
@@ -61,14 +59,7 @@ pub(super) async fn join(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<JoinReply> {
-    let credential = match recognize(&service, &peer, &headers).await {
-        Ok(credential) => credential,
-        Err(error) => {
-            // Closing over an unread body would reset the connection before the answer is read.
-            drop(tokio::time::timeout(Duration::from_secs(5), axum::body::to_bytes(body, 256 << 10)).await);
-            return Err(error.into());
-        }
-    };
+    let credential = recognize(&service, &peer, &headers).await?;
     let request: JoinRequest = read_json(body).await?;
     let key = client_key(&request.signing_request)?;
     let (name, fingerprint) = (request.name.clone(), key.fingerprint());

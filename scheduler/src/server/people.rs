@@ -1,4 +1,4 @@
-//! The routes of join tokens, of users, and of their API tokens.
+//! The routes of join tokens, of users, and of their API tokens and invitations.
 
 use std::time::Duration;
 
@@ -10,23 +10,28 @@ use axum::response::Response;
 use hostler_api::JoinToken;
 use hostler_api::tls::Subject;
 use hostler_api::wire::{
-    ApiError, ApiTokenView, ErrorCode, IssuedApiToken, IssuedToken, IssuedUser, NewApiToken, NewToken,
-    NewUser, Outcome, PageOptions,
+    ApiError, ApiTokenView, ErrorCode, IssuedApiToken, IssuedInvitation, IssuedToken, IssuedUser,
+    NewApiToken, NewInvitation, NewToken, NewUser, Outcome, PageOptions, Role,
 };
-use hostler_model::value::{Name, Secret};
+use hostler_model::value::{Name, ProjectName, Secret};
 
 use super::node::client_key;
 use super::{Refusal, Reply, State, Who, cut, page_size, read_json, read_query, read_word};
 use crate::authority::ADMIN_LIFETIME;
 use crate::clock::now;
 use crate::cluster::Command;
-use crate::commands::{Credential, recognize_api_token, recognize_token};
+use crate::commands::{Credential, recognize_api_token, recognize_invitation, recognize_token};
 use crate::records::{EventEntry, User};
 use crate::view;
 
 fn told(action: &str, object: String, message: &str) -> impl FnOnce(&Outcome) -> Vec<EventEntry> + use<> {
     let entry = EventEntry::new(action, [object], message);
     |_| vec![entry]
+}
+
+/// Such as `operator of project dev`.
+pub(super) fn reach(role: Role, project: Option<&ProjectName>) -> String {
+    role.as_str().to_owned() + &project.map(|project| format!(" of project {project}")).unwrap_or_default()
 }
 
 pub(super) async fn tokens(service: State, uri: Uri) -> Result<Response, Refusal> {
@@ -71,7 +76,7 @@ pub(super) async fn users(service: State, uri: Uri) -> Result<Response, Refusal>
     let PageOptions { limit, after } = read_query(&uri)?;
     let job = service.state_thread.read(move |replica| {
         let later = replica.records.users().filter(|user| Some(user.name.as_str()) > after.as_deref());
-        Ok(later.take(page_size(limit) + 1).map(view::user).collect())
+        Ok(later.take(page_size(limit) + 1).map(|user| view::user(user, now())).collect())
     });
     Ok(cut(&uri, job.await?, page_size(limit), |user| user.name.to_string()))
 }
@@ -90,21 +95,32 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
     let certificate = service.authority.issue_for(lifetime, &Subject::User(name.to_string()), &key);
     let certificate = certificate.map_err(|error| Refusal::new(ErrorCode::Invalid, error))?;
     let user = User {
-        name,
-        role,
-        project,
-        tokens: Vec::new(),
-        key: key.fingerprint(),
-        created_at: now(),
-        expires_at: now() + lifetime.as_secs(),
-        is_suspended: false,
+        key: Some(key.fingerprint()),
+        ..User::new(name, role, project, now()..now() + lifetime.as_secs())
     };
-    let view = view::user(&user);
-    let reach = user.project.as_ref().map(|project| format!(" of project {project}")).unwrap_or_default();
-    let tell = told("created", format!("user/{}", user.name), &format!("{}{reach}", role.as_str()));
+    let view = view::user(&user, now());
+    let tell = told("created", format!("user/{}", user.name), &reach(role, user.project.as_ref()));
     service.state_thread.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
     let servers = service.advertise.iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
+}
+
+pub(super) async fn invite(service: State, who: Who, body: Body) -> Reply<IssuedInvitation> {
+    let mut order: NewInvitation = read_json(body).await?;
+    order.user = read_word(order.user.as_str())?;
+    let (credential, secret) = Credential::generate(&mut rand::rng());
+    let link =
+        Secret::new(format!("{}/invitation#{}.{}", service.desk.console_url, credential.id, secret.expose()));
+    let job = service.state_thread.run(move |core| {
+        let message = order.role.map(|role| reach(role, order.project.as_ref())).unwrap_or_default();
+        let (tell, began) = (told("invited", format!("user/{}", order.user), &message), now());
+        who.act(core, Command::Invite { credential: &credential, order: &order }, tell)?;
+        let user = recognize_invitation(&core.cluster, &credential, began)?;
+        let expires_at =
+            user.invitation.as_ref().map(|own| view::rfc3339(own.expires_at)).unwrap_or_default();
+        Ok(IssuedInvitation { link, expires_at, user: view::user(user, began) })
+    });
+    Ok(Json(job.await?))
 }
 
 pub(super) async fn confirm_user(service: State, who: Who, Path(name): Path<String>) -> Reply<Outcome> {

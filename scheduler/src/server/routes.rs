@@ -14,7 +14,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, guard_route};
 use super::{
-    PROBLEM, Refusal, Service, backup, calls, lists, node, observer, operator, people, vm, vm_backups, watch,
+    PROBLEM, Refusal, Service, backup, calls, isos, lists, node, observer, operator, people, sign_in, vm,
+    vm_backups, watch,
 };
 use crate::authorize::Caller;
 
@@ -130,6 +131,8 @@ pub(super) fn all() -> Vec<Route> {
         route("DELETE /v1/nodes/{name}", ADMIN, operator::remove_node, "Remove a node")
             .query::<wire::RemovalOptions>().gives::<Outcome>(),
 
+        route("GET /v1/nodes/{name}/isos/{file}/upload", ADMIN, isos::upload, "Send an ISO to a node's image folder").answers(Content::Stream),
+        route("DELETE /v1/nodes/{name}/isos/{file}", ADMIN, isos::delete, "Delete an ISO from a node's image folders").gives::<Outcome>(),
         route("POST /v1/vms/{name}/power", CONSOLE, vm::power, "Start, stop, restart, pause or resume a VM")
             .takes::<wire::PowerChange>().gives::<Outcome>(),
         route("POST /v1/vms/{name}/upgrade", OPERATOR, vm::upgrade, "Give a VM the hardware of a new one, from its next start")
@@ -179,9 +182,16 @@ pub(super) fn all() -> Vec<Route> {
         route("DELETE /v1/tokens/{id}", ADMIN, people::revoke_token, "Revoke a join token").gives::<Outcome>(),
         route("GET /v1/users", ADMIN, people::users, "List users").query::<wire::PageOptions>().gives::<Vec<wire::UserView>>(),
         route("POST /v1/users", ADMIN, people::create_user, "Create a user").takes::<wire::NewUser>().gives::<wire::IssuedUser>(),
-        route("POST /v1/users/{name}/confirm", ADMIN, people::confirm_user, "Let in a user whom a restore has suspended").gives::<Outcome>(),
+        route("POST /v1/users/{name}/confirm", ADMIN, people::confirm_user, "Let in a suspended user").gives::<Outcome>(),
         route("DELETE /v1/users/{name}", ADMIN, people::revoke_user, "Revoke a user").gives::<Outcome>(),
 
+        route("POST /v1/invitations", ADMIN, people::invite, "Make a link with which a user sets a password")
+            .takes::<wire::NewInvitation>().gives::<wire::IssuedInvitation>(),
+        route("GET /v1/sign-in", Access::Anyone, sign_in::methods, "Say how people can sign in").gives::<wire::SignInMethods>(),
+        route("POST /v1/provider-redirects", Access::Anyone, sign_in::redirect, "Say where a browser goes to sign in at the OpenID provider")
+            .gives::<wire::ProviderRedirect>(),
+        route("POST /v1/sessions", Access::Anyone, sign_in::begin_session, "Sign in").takes::<wire::SignIn>().gives::<wire::IssuedSession>(),
+        route("DELETE /v1/session", VIEWER, sign_in::end_session, "End the session that makes this call").gives::<Outcome>(),
         route("GET /v1/api-tokens", ADMIN, people::api_tokens, "List API tokens").gives::<Vec<wire::ApiTokenView>>(),
         route("POST /v1/api-tokens", ADMIN, people::create_api_token, "Create an API token for a user")
             .takes::<wire::NewApiToken>().gives::<wire::IssuedApiToken>(),
@@ -245,7 +255,8 @@ pub fn router(service: Arc<Service>) -> Router {
     let router = all().into_iter().fold(Router::new(), |router, route| {
         router.route(&route.path, route.handler.route_layer(guard(route.access)))
     });
-    router.fallback(no_route.layer(guard(VIEWER))).layer(map_response(as_problem)).with_state(service)
+    let router = router.fallback(no_route.layer(guard(VIEWER))).layer(map_response(as_problem));
+    router.layer(from_fn(super::connection::finish_reading)).with_state(service)
 }
 
 /// The routes that `metrics_listen` serves.

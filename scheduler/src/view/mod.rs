@@ -15,7 +15,7 @@ mod usage;
 
 use std::time::{Duration, SystemTime};
 
-use hostler_api::wire::{ApiTokenView, Detail, GivenHardware, Phase, TokenView, UserView, View};
+use hostler_api::wire::{ApiTokenView, Detail, GivenHardware, Means, Phase, TokenView, UserView, View};
 use hostler_model::fields::Secrets;
 use hostler_model::kinds::Kind;
 use hostler_model::value::{Id, Labels, MacAddr, Name, ProjectName};
@@ -60,7 +60,13 @@ pub fn token(token: &Token, now: Timestamp) -> TokenView {
     }
 }
 
-pub fn user(user: &User) -> UserView {
+pub fn user(user: &User, now: Timestamp) -> UserView {
+    let means = [
+        (Means::Certificate, user.key.is_some()),
+        (Means::Password, user.password_hash.is_some()),
+        (Means::Invitation, user.invitation.as_ref().is_some_and(|own| now < own.expires_at)),
+        (Means::Provider, user.provider_identity.is_some()),
+    ];
     UserView {
         name: user.name.clone(),
         role: user.role,
@@ -68,6 +74,7 @@ pub fn user(user: &User) -> UserView {
         created_at: rfc3339(user.created_at),
         expires_at: rfc3339(user.expires_at),
         suspended: user.is_suspended,
+        signs_in_with: means.into_iter().filter(|(_, has)| *has).map(|(means, _)| means).collect(),
     }
 }
 

@@ -49,16 +49,12 @@ pub fn request_id(name: &str) -> RequestId {
 }
 
 pub fn operator_of(project: &str) -> User {
-    User {
-        name: format!("of-{project}").parse().unwrap(),
-        role: Role::Operator,
-        project: project.parse().ok(),
-        key: Fingerprint::of(project.as_bytes()),
-        created_at: 0,
-        expires_at: u32::MAX.into(),
-        is_suspended: false,
-        tokens: Vec::new(),
-    }
+    User::new(
+        format!("of-{project}").parse().unwrap(),
+        Role::Operator,
+        project.parse().ok(),
+        0..u32::MAX.into(),
+    )
 }
 
 pub const HOST: &str = "kubernetes.io/hostname";

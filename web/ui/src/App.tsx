@@ -1,4 +1,4 @@
-import type { ReactNode } from "react";
+import { useState, type ReactNode } from "react";
 import { Route, Switch, useLocation } from "wouter";
 
 import { hasCode } from "./api/client";
@@ -10,6 +10,7 @@ import { sentence } from "./lib/format";
 import { Access } from "./pages/Access";
 import { Backups } from "./pages/Backups";
 import { Events } from "./pages/Events";
+import { Isos } from "./pages/Isos";
 import { NetworkPage, Networks } from "./pages/Networks";
 import { NewVm } from "./pages/NewVm";
 import { NodePage } from "./pages/NodePage";
@@ -17,12 +18,12 @@ import { Nodes } from "./pages/Nodes";
 import { Overview } from "./pages/Overview";
 import { Projects } from "./pages/Projects";
 import { Shares } from "./pages/Shares";
+import { Invitation, SignIn } from "./pages/SignIn";
 import { Trash } from "./pages/Trash";
 import { VmPage } from "./pages/vm/VmPage";
 import { Vms } from "./pages/Vms";
 import { Volumes } from "./pages/Volumes";
 import { Sidebar } from "./Sidebar";
-import { Prose } from "./components/Prose";
 
 function Routes(): ReactNode {
   return (
@@ -36,6 +37,7 @@ function Routes(): ReactNode {
       <Route path="/volumes" component={Volumes} />
       <Route path="/trash" component={Trash} />
       <Route path="/shares" component={Shares} />
+      <Route path="/isos" component={Isos} />
       <Route path="/networks" component={Networks} />
       <Route path="/networks/:id">{({ id }) => <NetworkPage id={id} />}</Route>
       <Route path="/backups" component={Backups} />
@@ -47,19 +49,14 @@ function Routes(): ReactNode {
   );
 }
 
-export function App({ linkFailure }: { linkFailure?: string }): ReactNode {
+export function App({ signInFailure }: { signInFailure?: string }): ReactNode {
   const [{ data: caller, error }, [here]] = [useCaller(), useLocation()];
-  if (hasCode(error, "unauthenticated", "expired", "forbidden")) {
-    return (
-      <main className="alone">
-        <Page title="You are not signed in">
-          <p>
-            <Prose text={`${linkFailure ?? error.message}.`} />
-          </p>
-        </Page>
-      </main>
-    );
-  }
+  // The error is gone while the question is asked again, and the form must keep what has been typed meanwhile.
+  const [whySignedOut, setWhySignedOut] = useState<string>();
+  if (!whySignedOut && hasCode(error, "unauthenticated", "expired", "forbidden")) setWhySignedOut(error.message);
+  if (whySignedOut && caller && !error) setWhySignedOut(undefined);
+  if (here === "/invitation") return <Invitation />;
+  if (whySignedOut) return <SignIn failure={signInFailure} why={whySignedOut} />;
   const outage = error && (
     <Notice tone="bad">
       <strong>The scheduler cannot be reached.</strong> VMs keep running. {caller && "What you see may be out of date."}{" "}

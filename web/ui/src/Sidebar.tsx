@@ -5,8 +5,10 @@ import { namesOf, useAll } from "./api/live";
 import { signOut } from "./api/session";
 import type { Schemas } from "./api/types";
 import { Input } from "./components/Input";
+import { openDialog } from "./components/Overlays";
 import { useHref, useParameter } from "./lib/project";
 import { chooseTheme, storedTheme, THEMES } from "./lib/theme";
+import { PasswordChange, useMethods } from "./pages/SignIn";
 
 const PAGES = {
   Overview: "/",
@@ -17,13 +19,14 @@ const PAGES = {
   Trash: "/trash",
   Events: "/events",
 };
-const CLUSTER_PAGES = { Nodes: "/nodes", Shares: "/shares", Projects: "/projects" };
+const CLUSTER_PAGES = { Nodes: "/nodes", Shares: "/shares", ISOs: "/isos", Projects: "/projects" };
 
 export function Sidebar({ caller }: { caller: Schemas["CallerView"] }): ReactNode {
   const [[here], href, projects] = [useLocation(), useHref(), namesOf(useAll("project"))];
   const [project, setProject] = useParameter("project");
   const [theme, setTheme] = useState(storedTheme);
   const [isOpen, setOpen] = useState(false);
+  const hasPassword = useMethods()?.is_team && !caller.name.startsWith("oidc:");
   const links = (pages: Record<string, string>): ReactNode =>
     Object.entries(pages).map(([title, path]) => (
       <Link
@@ -68,6 +71,11 @@ export function Sidebar({ caller }: { caller: Schemas["CallerView"] }): ReactNod
             {caller.role} {caller.project && `in ${caller.project}`} · v{caller.version}
           </span>
         </p>
+        {hasPassword && (
+          <button onClick={() => openDialog("Change your password", <PasswordChange user={caller.name} />)}>
+            Change password
+          </button>
+        )}
         <button onClick={() => void signOut()}>Sign out</button>
       </div>
     </aside>

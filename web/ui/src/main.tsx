@@ -2,7 +2,7 @@ import { QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 
 import { queries } from "./api/queries";
-import { redeemLink } from "./api/session";
+import { signInFromAddress } from "./api/session";
 import { App } from "./App";
 import { applyStoredTheme } from "./lib/theme";
 import "./styles/base.css";
@@ -10,9 +10,9 @@ import "./styles/layout.css";
 import "./styles/parts.css";
 
 applyStoredTheme();
-const linkFailure = await redeemLink();
+const signInFailure = await signInFromAddress();
 createRoot(document.getElementById("root")!).render(
   <QueryClientProvider client={queries}>
-    <App linkFailure={linkFailure} />
+    <App signInFailure={signInFailure} />
   </QueryClientProvider>,
 );

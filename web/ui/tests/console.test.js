@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { after, before, beforeEach, test } from "node:test";
 
 import { act, button, fill, follow, goTo, inspect, row, Site, until } from "./site.js";
 
@@ -16,6 +16,8 @@ before(async () => {
   page = await site.signIn();
 });
 after(() => site.end());
+// A step that has failed may have left a dialog open.
+beforeEach(() => page?.keyboard.press("Escape"));
 
 async function openVm(name, tab) {
   await page.keyboard.press("Escape");
@@ -119,6 +121,22 @@ test("the guest boots in both consoles, which come back after a restart", async 
     }),
   );
   await inspect(page, "vm-screen");
+});
+
+test("the screen takes typed text and Ctrl-Alt-Del", async () => {
+  await follow(page, "Serial console");
+  await ask("before=1; exec 3</dev/tty1; echo $((6 * 7))-listening", "42-listening");
+  await follow(page, "Screen");
+  await typeText("Pass_w0rd!\n");
+  await until("the keys have been sent", () =>
+    page.locator(".display canvas").evaluate((own) => own === document.activeElement),
+  );
+  await follow(page, "Serial console");
+  await ask('read -t 1 typed <&3 && echo "$((6 * 7))-$typed"', "42-Pass_w0rd!");
+  await follow(page, "Screen");
+  await button(page, "Ctrl-Alt-Del").click();
+  await follow(page, "Serial console");
+  await ask("echo $((6 * 7))-${before:-rebooted}", "42-rebooted");
 });
 
 test("hardware is edited with a plan, and a VM of a file warns", async () => {
@@ -232,6 +250,28 @@ test("a disk is uploaded, deleted and brought back", async () => {
   site.hostler(["wait", "volume/back", "--for", "phase=Ready"]);
   site.hostler(["volume", "export", "back", `${file}.qcow2`]);
   execFileSync("qemu-img", ["compare", file, `${file}.qcow2`]);
+});
+
+test("an ISO is uploaded to every node, offered for a new VM, and deleted", async () => {
+  const content = Buffer.alloc(3 << 20);
+  content.write("CD001", 0x8001);
+  await goTo(page, "ISOs");
+  await button(page, "Upload an ISO").click();
+  await page
+    .getByLabel("File")
+    .setInputFiles({ name: "notes.iso", mimeType: "text/plain", buffer: Buffer.from("no disc") });
+  await button(page, "Upload").click();
+  await page.getByText("it is no ISO").waitFor();
+  await inspect(page, "iso-upload");
+  await page.getByLabel("File").setInputFiles({ name: "setup 1.iso", mimeType: "text/plain", buffer: content });
+  await button(page, "Upload").click();
+  await row(page, "setup 1.iso").getByText("Every node").waitFor();
+  await inspect(page, "isos");
+  await page.goto("/vms/new/iso");
+  await page.locator("datalist option[value='setup 1.iso']").waitFor({ state: "attached" });
+  await goTo(page, "ISOs");
+  await act(page, "Delete setup 1.iso", {}, "Delete");
+  await row(page, "setup 1.iso").waitFor({ state: "hidden" });
 });
 
 test("nodes, tokens and a choice of VMs are managed", async () => {

@@ -22,6 +22,15 @@ export async function until(what, holds) {
   }
 }
 
+export function launchBrowser() {
+  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const quiet = ["background-networking", "component-update", "sync", "quic", "gpu"].map((what) => `--disable-${what}`);
+  return chromium.launch({
+    executablePath,
+    args: [...quiet, "--no-proxy-server", "--js-flags=--expose-gc", "--enable-precise-memory-info"],
+  });
+}
+
 export class Site {
   folder = mkdtempSync(join(tmpdir(), "hostler-web-"));
   config = join(this.folder, "client.toml");
@@ -29,14 +38,7 @@ export class Site {
 
   async start(nodes) {
     this.lab("up", "--nodes", String(nodes), "--images", IMAGES);
-    const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-    const quiet = ["background-networking", "component-update", "sync", "quic", "gpu"].map(
-      (what) => `--disable-${what}`,
-    );
-    this.browser = await chromium.launch({
-      executablePath,
-      args: [...quiet, "--no-proxy-server", "--js-flags=--expose-gc", "--enable-precise-memory-info"],
-    });
+    this.browser = await launchBrowser();
   }
 
   async end() {
@@ -85,6 +87,7 @@ export class Site {
       baseURL: new URL(url).origin,
       viewport: WIDTHS.desktop,
       locale: "en-GB",
+      ignoreHTTPSErrors: true,
     });
     await context.grantPermissions(["clipboard-read", "clipboard-write"]);
     const page = await context.newPage();
@@ -147,7 +150,10 @@ export async function inspect(page, name) {
       );
       if (SCREENSHOTS) {
         mkdirSync(SCREENSHOTS, { recursive: true });
-        await page.screenshot({ path: join(SCREENSHOTS, `${name}-${width}-${colorScheme}.png`) });
+        await page.screenshot({
+          path: join(SCREENSHOTS, `${name}-${width}-${colorScheme}.png`),
+          style: ".toasts { display: none }",
+        });
       }
     }
     assert.ok(

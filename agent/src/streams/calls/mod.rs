@@ -4,6 +4,7 @@
 
 mod checksum;
 mod exec;
+mod iso;
 mod serial;
 mod volume;
 
@@ -113,6 +114,11 @@ impl Calls {
                 }
             }
             StreamKind::Import { checksum } => volume::import(&caller, &services, &checksum).await,
+            StreamKind::UploadIso { file } => iso::upload(&caller, &services.images, &file).await,
+            StreamKind::DeleteIso { file } => {
+                let deleted = blocking(move || iso::delete(&services.images, &file));
+                caller.reply_with(async { deleted.await.map_err(|fault| fault.message) }).await
+            }
             StreamKind::Query { job } => caller.reply_with(self.query(*job)).await,
             StreamKind::Exec { vm, creation, exec } => match self.commands.try_acquire() {
                 Ok(_turn) => caller.reply_with(exec::run(services, (vm, creation), *exec)).await,

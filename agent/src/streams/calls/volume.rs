@@ -2,8 +2,10 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use hostler_api::parcel::{self, Header, Sink, Verdict};
+use hostler_client::Stream;
 use hostler_drivers::Fault;
 use hostler_drivers::volume::{Pool, snapshot_name};
 use hostler_model::assigned::Volume;
@@ -96,18 +98,36 @@ pub(super) async fn import(caller: &Caller, services: &Services, checksum: &Chec
     let receive = async {
         // `qemu-img` reads it as QEMU's user.
         std::os::unix::fs::chown(&draft, Some(services.setup.account.uid.as_raw()), None)?;
-        let Header { length } = parcel::hear(&mut stream).await?;
-        let go_on = |_| check_room(cache, ByteSize(0)).map_err(io::Error::other);
-        let sum = parcel::copy(&mut stream, Sink::Sparse(&mut file), length, go_on).await?;
-        parcel::hear::<Verdict>(&mut stream).await?.map_err(io::Error::other)?;
+        let sum = take_in(&mut stream, &mut file, cache).await?;
         if sum != *expected {
             return Err(io::Error::other(format!("what arrived has the checksum {sum}, not {expected}")));
         }
         draft.persist(&path)?;
         Ok(sum)
     };
-    let verdict: Verdict = receive.await.map_err(|error| error.to_string());
+    let received = receive.await;
     drop(file);
+    answer_with(stream, received).await;
+    Ok(())
+}
+
+/// Receives a parcel into a file in `folder`, for as long as that has room. Returns its SHA-256.
+pub(super) async fn take_in(
+    stream: &mut Stream,
+    file: &mut tokio::fs::File,
+    folder: &Path,
+) -> io::Result<String> {
+    let Header { length } = parcel::hear(stream).await?;
+    let go_on = |_| check_room(folder, ByteSize(0)).map_err(io::Error::other);
+    let sum = parcel::copy(stream, Sink::Sparse(file), length, go_on).await?;
+    if parcel::hear::<Verdict>(stream).await?.map_err(io::Error::other)? != sum {
+        return Err(io::Error::other("what arrived is not what was sent"));
+    }
+    Ok(sum)
+}
+
+pub(super) async fn answer_with(mut stream: Stream, received: io::Result<String>) {
+    let verdict: Verdict = received.map_err(|error| error.to_string());
     drop(parcel::say(&mut stream, &verdict).await);
     // Closing over what the client is still sending would reset the connection before the verdict is read.
     drop(
@@ -117,5 +137,4 @@ pub(super) async fn import(caller: &Caller, services: &Services, checksum: &Chec
         )
         .await,
     );
-    Ok(())
 }

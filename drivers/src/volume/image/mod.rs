@@ -88,8 +88,7 @@ impl ImageFolders {
     pub fn cdrom(&self, image: &kinds::Image, account: Account) -> Result<(PathBuf, u64), Fault> {
         let (path, file) = self.find(image)?;
         let metadata = file.metadata().map_err(unreadable(image))?;
-        let mut head = vec![0; OPTICAL_MAGIC.end];
-        if !metadata.is_file() || file.read_exact_at(&mut head, 0).is_err() || !is_optical(&head) {
+        if !metadata.is_file() || !is_iso(&file) {
             return Err(Fault::lasting(format!(
                 "the image {image} is no ISO; give a disk as the `image` of a volume"
             )));
@@ -134,6 +133,11 @@ impl ImageFolders {
             }
         })
     }
+}
+
+pub fn is_iso(file: &File) -> bool {
+    let mut head = vec![0; OPTICAL_MAGIC.end];
+    file.read_exact_at(&mut head, 0).is_ok() && is_optical(&head)
 }
 
 fn unreadable(image: &kinds::Image) -> impl Fn(io::Error) -> Fault {

@@ -71,6 +71,11 @@ impl Image {
         }
     }
 
+    /// Whether an ISO can be uploaded or deleted under this name.
+    pub fn is_iso_name(name: &str) -> bool {
+        Self::is_file_name(name) && name.trim() == name && name.to_ascii_lowercase().ends_with(".iso")
+    }
+
     /// Whether `name` is a file name and no path.
     pub fn is_file_name(name: &str) -> bool {
         !matches!(name, "" | "." | "..")

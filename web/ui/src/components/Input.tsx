@@ -10,6 +10,8 @@ export interface InputSpec {
   options?: string[];
   blank?: string;
   suggestions?: string[];
+  /** What a password manager may fill in. */
+  autoComplete?: string;
 }
 
 interface Props extends InputSpec {
@@ -26,6 +28,7 @@ export function Input({
   options,
   blank,
   suggestions,
+  autoComplete = "off",
   value,
   onChange,
   problem,
@@ -33,7 +36,7 @@ export function Input({
   const id = useId();
   const common = { id, "aria-invalid": !!problem, "aria-describedby": `${id}-note` };
   const typed = { ...common, value, onChange: (event: { target: { value: string } }) => onChange(event.target.value) };
-  const plain = { spellCheck: false, autoCapitalize: "off", autoComplete: "off" };
+  const plain = { spellCheck: false, autoCapitalize: "off", autoComplete };
   return (
     <div className={`input ${type}`}>
       <label htmlFor={id}>{label}</label>

@@ -1,4 +1,4 @@
-/** Sums a file in the browser, and sends it to the node of its volume. Neither step holds the whole file in memory. */
+/** Sums a file in the browser, and sends it to a node. Neither step holds the whole file in memory. */
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex } from "@noble/hashes/utils.js";
 
@@ -29,27 +29,17 @@ export async function sumOf(file: File, onProgress: (done: number) => void, sign
 }
 
 /** It uses XMLHttpRequest, since `fetch` does not say how much it has sent. */
-export function send(
-  file: File,
-  volume: string,
-  project: string | undefined,
-  onProgress: (done: number) => void,
-  signal: AbortSignal,
-): Promise<void> {
+export function send(file: File, path: string, onProgress: (done: number) => void, signal: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const request = new XMLHttpRequest();
-    request.open(
-      "PUT",
-      `/streams/volumes/${encodeURIComponent(volume)}/import?${new URLSearchParams(project ? { project } : {})}`,
-    );
+    request.open("PUT", `/streams/${path}`);
     Object.entries(proofHeader()).forEach(([name, value]) => request.setRequestHeader(name, value));
     request.responseType = "json";
     request.upload.onprogress = (event) => onProgress(event.loaded);
     request.onload = () =>
       request.status < 300 ? resolve() : reject(new Refusal(request.response as Schemas["Refusal"]));
-    request.onerror = request.onabort = () =>
-      reject(new Error("the upload broke off; try again, or delete the volume"));
+    request.onerror = request.onabort = () => reject(new Error("the upload broke off; try again"));
     signal.addEventListener("abort", () => request.abort());
     request.send(file);
   });

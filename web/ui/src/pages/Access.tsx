@@ -1,7 +1,9 @@
 import type { ReactNode } from "react";
 
 import { allPages, answer, api } from "../api/client";
+import { namesOf, useAll } from "../api/live";
 import { useFetched } from "../api/queries";
+import type { Role, Schemas } from "../api/types";
 import { Do, type Action } from "../components/Action";
 import { Phase } from "../components/Badge";
 import { Copyable } from "../components/Copy";
@@ -58,16 +60,78 @@ function newToken(user: string): Action {
   };
 }
 
+async function invite(body: Schemas["NewInvitation"]): Promise<{ show: ReactNode }> {
+  const { link, expires_at } = await answer(api.POST("/v1/invitations", { body }));
+  return {
+    show: (
+      <>
+        <p>
+          Hand this link to {body.user} privately. It sets their password once, until {time(expires_at)}.
+        </p>
+        <Copyable label="Copy link" text={link} />
+      </>
+    ),
+  };
+}
+
+function newUser(projects: string[]): Action {
+  return {
+    title: "Invite a user",
+    verb: "Invite",
+    explanation:
+      "A viewer sees everything. The role console also opens consoles and switches power, and an operator changes VMs. An admin changes nodes and users too.",
+    inputs: {
+      user: { label: "Name", isRequired: true },
+      role: { label: "Role", options: ["viewer", "console", "operator", "admin"], initial: "viewer" },
+      project: { label: "Project", options: projects.filter((name) => name !== "default"), blank: "All projects" },
+    },
+    command: ({ user, role, project }) =>
+      hostler(project, "user", "invite", `user/${user || "NAME"}`, ...flag("--role", role), !project && "-A"),
+    run: ({ user, role, project }) => invite({ user: user ?? "", role: role as Role, project: project || undefined }),
+  };
+}
+
+function newLink(user: string): Action {
+  return {
+    title: `Let ${user} set a password`,
+    verb: "Create a link",
+    explanation: "Any password that they have holds until the link is used.",
+    command: () => hostler(undefined, "user", "invite", `user/${user}`),
+    run: () => invite({ user }),
+  };
+}
+
+function confirmation(name: string): Action {
+  return {
+    title: `Let ${name} in again`,
+    verb: "Confirm",
+    explanation: "The user has been revoked, or may have been since the backup that the cluster was restored from.",
+    command: () => hostler(undefined, "user", "confirm", `user/${name}`),
+    run: () => answer(api.POST("/v1/users/{name}/confirm", { params: { path: { name } } })).then(() => "Confirmed."),
+  };
+}
+
 function Users(): ReactNode {
+  const projects = namesOf(useAll("project"));
   const users = useFetched(["users"], () =>
     allPages((after) => api.GET("/v1/users", { params: { query: { after } } })),
   );
   const revoke = (name: string): Action =>
-    revoking(name, "The user's certificate and tokens stop working at once.", ["user", "revoke", `user/${name}`], () =>
-      answer(api.DELETE("/v1/users/{name}", { params: { path: { name } } })),
+    revoking(
+      name,
+      "The user's certificate, password, tokens and sessions stop working at once.",
+      ["user", "revoke", `user/${name}`],
+      () => answer(api.DELETE("/v1/users/{name}", { params: { path: { name } } })),
     );
   return (
-    <Section title="Users">
+    <Section
+      title="Users"
+      actions={
+        <Do role="admin" isPrimary action={() => newUser(projects)}>
+          Invite a user
+        </Do>
+      }
+    >
       <Table
         label="Users"
         rows={users}
@@ -84,14 +148,27 @@ function Users(): ReactNode {
           },
           { title: "Role", cell: (user) => user.role },
           { title: "Project", cell: (user) => user.project ?? "All" },
+          { title: "Signs in with", look: "minor", cell: (user) => user.signs_in_with?.join(", ") },
           { title: "Expires", look: "minor", cell: (user) => time(user.expires_at) },
           {
             ...BUTTONS,
-            cell: ({ name }) => (
+            cell: ({ name, suspended, signs_in_with }) => (
               <>
-                <Do role="admin" of={`for ${name}`} action={() => newToken(name)}>
-                  New token
-                </Do>
+                {suspended && (
+                  <Do role="admin" of={name} action={() => confirmation(name)}>
+                    Confirm
+                  </Do>
+                )}
+                {!signs_in_with?.includes("provider") && (
+                  <>
+                    <Do role="admin" of={`for ${name}`} action={() => newLink(name)}>
+                      Password link
+                    </Do>
+                    <Do role="admin" of={`for ${name}`} action={() => newToken(name)}>
+                      New token
+                    </Do>
+                  </>
+                )}
                 <Do role="admin" of={name} action={() => revoke(name)}>
                   Revoke
                 </Do>
@@ -100,7 +177,7 @@ function Users(): ReactNode {
           },
         ]}
       />
-      <p className="muted">A user's key is made on your own machine, so a user is created with this command:</p>
+      <p className="muted">A user of the command line needs a key, which this command makes on your own machine:</p>
       <Copyable label="Copy command" text="hostler user create NAME --role operator --project PROJECT" />
     </Section>
   );

@@ -11,10 +11,9 @@ import { Loading, Page, Tabs } from "../components/Page";
 import { BUTTONS, idOf, Table } from "../components/Table";
 import type { Field } from "../lib/document";
 import { useHref, useProject } from "../lib/project";
+import { isIso } from "./Isos";
 import { SIZE_FIELDS } from "./vm/Hardware";
 import { vmColumns } from "./Vms";
-
-const isIso = (name: string): boolean => name.toLowerCase().endsWith(".iso");
 
 function Form({ fromIso }: { fromIso: boolean }): ReactNode {
   const [[, navigate], href, chosen] = [useLocation(), useHref(), useProject()];

@@ -39,7 +39,8 @@ export default function Upload({ project, shares }: { project?: string; shares: 
       if (waiting?.[0]) throw new Error(waiting[0]);
       signal.throwIfAborted();
       const id = (await applyFile(request, project)).changes?.[0]?.id ?? name;
-      await send(chosen, id, project, (done) => setProgress(["Sending", done]), signal);
+      const path = `volumes/${encodeURIComponent(id)}/import?${new URLSearchParams(project ? { project } : {})}`;
+      await send(chosen, path, (done) => setProgress(["Sending", done]), signal);
     },
   });
   const onSuccess = (): void => {

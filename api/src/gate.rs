@@ -1,25 +1,34 @@
-//! The limits that keep one peer from using up what all need: connections, and tries at joining.
+//! The limit that keeps one peer from using up a server's connections.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use hostler_api::tls::Fingerprint;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub const FAILED_JOINS: u32 = 20;
-pub const JOIN_WINDOW: Duration = Duration::from_secs(60);
+use crate::lock;
+use crate::tls::Fingerprint;
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// A connection counts against its address until it has shown a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Address(IpAddr),
     Key(Fingerprint),
+}
+
+/// One host can use any address of its IPv6 subnet.
+pub fn host_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(own) => Ipv6Addr::from_bits(own.to_bits() >> 64 << 64).into(),
+    }
 }
 
 #[derive(Default)]
@@ -44,9 +53,9 @@ impl Open {
         let own = self.by_source.get(&source).copied().unwrap_or(0);
         if self.all >= most || own >= most.div_ceil(4) || (is_stranger && self.strangers >= most.div_ceil(2))
         {
-            if self.warned.is_none_or(|at| at.elapsed() > JOIN_WINDOW) {
+            if self.warned.is_none_or(|at| at.elapsed() > WARN_EVERY) {
                 self.warned = Some(Instant::now());
-                tracing::warn!(?source, "refusing connections, at a limit of `max_connections`");
+                tracing::warn!(?source, "refusing connections, at a limit on their number");
             }
             return false;
         }
@@ -97,21 +106,46 @@ impl Drop for Pass {
     }
 }
 
-/// For each address: when its window began, and how many tokens it has got wrong since.
-#[derive(Default)]
-pub struct FailedJoins(Mutex<HashMap<IpAddr, (Instant, u32)>>);
+/// A connection counts for as long as it is open, also once it has left HTTP.
+pub struct Admitted<S>(pub S, pub Pass);
 
-impl FailedJoins {
-    pub fn is_barred(&self, address: IpAddr, now: Instant) -> bool {
-        lock(&self.0)
-            .get(&address)
-            .is_some_and(|(began, count)| now - *began < JOIN_WINDOW && *count >= FAILED_JOINS)
+impl<S: AsyncRead + Unpin> AsyncRead for Admitted<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Admitted<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
     }
 
-    pub fn note(&self, address: IpAddr, now: Instant) {
-        let mut failures = lock(&self.0);
-        failures.retain(|_, (began, _)| now - *began < JOIN_WINDOW);
-        failures.entry(address).or_insert((now, 0)).1 += 1;
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }
 
@@ -133,16 +167,5 @@ mod tests {
         drop((first, second, known));
         assert!(lock(&gate.open).all == 0);
         assert!(lock(&gate.open).by_source.is_empty());
-    }
-
-    #[test]
-    fn an_address_is_barred_alone_and_for_a_while() {
-        let joins = FailedJoins::default();
-        let now = Instant::now();
-        let address = IpAddr::from([10, 0, 0, 1]);
-        (0..FAILED_JOINS).for_each(|_| joins.note(address, now));
-        assert!(joins.is_barred(address, now));
-        assert!(!joins.is_barred([10, 0, 0, 2].into(), now));
-        assert!(!joins.is_barred(address, now + JOIN_WINDOW));
     }
 }

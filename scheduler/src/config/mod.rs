@@ -1,5 +1,7 @@
 //! The scheduler's settings: `scheduler.toml`.
 
+mod web;
+
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
@@ -11,6 +13,8 @@ use hostler_model::perimeter::Access;
 use hostler_model::placement::Strategy;
 use hostler_model::value::ByteSize;
 use serde::{Deserialize, Serialize};
+
+pub use web::{GroupRule, OidcConfig, WebConfig};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,6 +45,7 @@ pub struct Config {
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
     pub access: Access,
+    pub web: WebConfig,
     /// Keeps the store in etcd, and not in the state folder.
     pub etcd: Option<EtcdConfig>,
     /// This host's own addresses, which the scheduler fills in when it starts.
@@ -151,6 +156,7 @@ impl Default for Config {
             trash_seconds: default_trash_seconds(),
             vlan_over_vxlan: None,
             access: Access::default(),
+            web: WebConfig::default(),
             etcd: None,
             host_addresses: Vec::new(),
         }
@@ -160,6 +166,7 @@ impl Default for Config {
 impl Config {
     /// What is wrong with the settings taken together.
     pub fn check(&self) -> Result<(), String> {
+        self.web.check()?;
         let Some(etcd) = &self.etcd else { return Ok(()) };
         let scheme = if etcd.ca.is_some() { "https://" } else { "http://" };
         let is_sound = |url: &&String| {

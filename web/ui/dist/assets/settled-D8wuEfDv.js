@@ -1,1 +1,0 @@
-import{V as e,z as t}from"./Badge-Naw9EV7s.js";var n=e(t(),1),r=300;function i(e){let[t,i]=n.useState(e);return n.useEffect(()=>{let t=setTimeout(()=>i(e),r);return()=>clearTimeout(t)},[e]),t}export{i as t};
