@@ -116,8 +116,8 @@ fn a_restore_suspends_users_until_an_admin_confirms_them() {
     let listed = scheduler.terminal.run(&["restore", "--proceed"]).ok();
     assert!(listed.contains("user/a-admin"), "{listed}");
     assert!(listed.contains("suspended"), "{listed}");
-    revoked.run(&["user", "confirm", "a-admin"]).fails(1, "suspended since a restore");
-    kept.run(&["get", "vms"]).fails(1, "suspended since a restore");
+    revoked.run(&["user", "confirm", "a-admin"]).fails(1, "this user is suspended");
+    kept.run(&["get", "vms"]).fails(1, "this user is suspended");
     scheduler.terminal.run(&["user", "confirm", "a-viewer"]).ok();
     kept.run(&["get", "vms"]).ok();
 }
