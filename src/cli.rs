@@ -106,6 +106,9 @@ pub enum Command {
     /// Upload, list and delete the ISOs that VMs install from
     #[command(subcommand, alias = "isos")]
     Iso(crate::commands::iso::Command),
+    /// Ask whether a connection would pass the firewalls
+    #[command(subcommand, alias = "firewalls")]
+    Firewall(crate::commands::firewall::Command),
     /// Make new VMs with copies of a VM's disks, and identities of their own
     Clone(clone::Args),
     /// Make a VM, with its disks, from an OVA

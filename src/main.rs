@@ -73,6 +73,7 @@ fn run(Cli { command, project, context, no_headers }: Cli) -> Result<ExitCode> {
         Command::Undelete(command) => block_on(trash::undelete(&command)),
         Command::Trash(command) => block_on(trash::run(&command)),
         Command::Diff(args) => return block_on(plan::diff(&args)),
+        Command::Firewall(command) => return block_on(commands::firewall::run(command)),
         Command::Get(args) => block_on(get::run(&args)),
         Command::Describe(args) => block_on(describe::run(&args)),
         Command::Top(args) => block_on(top::run(&args)),

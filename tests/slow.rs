@@ -126,6 +126,83 @@ fn five_clones_of_a_debian_guest_have_their_own_hostnames_and_host_keys() {
 }
 
 #[test]
+fn ipv6_and_routes_reach_a_debian_guest_with_and_without_cloud_init() {
+    let lab = lab_with_debian("1");
+    let key =
+        lab.sh("operator", "cd /run/lab/host; ssh-keygen -qt ed25519 -N '' -C test -f key; cat key.pub");
+    let network = |name: &str, vlan: u8, dhcp: bool| {
+        format!(
+            "{{type: network/vlan, name: {name}, parameters: {{vlan_id: {vlan}}}, subnets: [\
+             {{cidr: 10.{vlan}.0.0/24, dhcp: {dhcp}, gateway: 192.0.2.{vlan}, nameservers: [10.{vlan}.0.53], search: [corp.example], \
+             routes: [{{to: 172.16.0.0/12, via: 10.{vlan}.0.254}}]}}, \
+             {{cidr: 'fd00:{vlan}::/64', dhcp: {dhcp}, gateway: 'fd00:{vlan}::1', routes: [{{to: 'fd00:77::/48', via: 'fd00:{vlan}::1'}}]}}]}}"
+        )
+    };
+    let vm = |name: &str, network: &str, extra: &str| {
+        format!(
+            "{{type: vm, name: {name}, vcpus: 1, memory: 384m, volumes: [{{size: 2g, image: debian.qcow2}}], nics: [{{network: {network}}}], {extra}}}"
+        )
+    };
+    let cloud_init = format!("cloud_init: {{user: admin, ssh_authorized_keys: ['{key}']}}");
+    let vms = [
+        vm("bare", "served", ""),
+        vm("seeded", "served", &cloud_init),
+        vm("static", "unserved", &cloud_init),
+    ];
+    lab.realize(&request(
+        "site",
+        &[&network("served", 1, true), &network("unserved", 2, false), &vms.join(", ")],
+    ));
+
+    // Only a default route leads back to these.
+    lab.sh("operator", "ip address add 2001:db8::7/128 dev lo; ip address add 203.0.113.7/32 dev lo");
+    let patiently = |command: &str| {
+        lab.sh(
+            "operator",
+            &format!("for try in $(seq 240); do {command} 2>/dev/null && exit; sleep 5; done; exit 1"),
+        )
+    };
+    for (v4, v6) in [("10.1.0.1", "fd00:1::2"), ("10.1.0.2", "fd00:1::3"), ("10.2.0.1", "fd00:2::2")] {
+        patiently(&format!("ping -c 1 -W 2 -I 2001:db8::7 {v6}"));
+        patiently(&format!("ping -c 1 -W 2 -I 203.0.113.7 {v4}"));
+    }
+    let ssh = |address: &str, command: &str| {
+        patiently(&format!(
+            "ssh -i /run/lab/host/key -o BatchMode=yes -o ConnectTimeout=20 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null admin@{address} '{command}'"
+        ))
+    };
+    for address in ["fd00:1::3", "fd00:2::2"] {
+        let said = ssh(address, "ip route; ip -6 route; networkctl status eth0");
+        for expected in ["default via 192.0.2.", "172.16.0.0/12 via 10.", "fd00:77::/48 via", "corp.example"]
+        {
+            assert!(said.contains(expected), "{expected}: {said}");
+        }
+    }
+
+    let listener = lab.in_network_of("operator", || std::net::UdpSocket::bind("[::]:9000")).unwrap();
+    let send = |source: &str| {
+        format!(
+            "s = socket.socket(10, 2); s.bind((\\\"{source}\\\", 0)); s.sendto(b\\\"x\\\", (\\\"fd00:1::1\\\", 9000))"
+        )
+    };
+    let (forged, own) = (send("fd00:1::2"), send("fd00:1::3"));
+    ssh(
+        "10.1.0.2",
+        &format!(
+            "sudo ip address replace fd00:1::2/64 dev eth0 nodad; python3 -c \"import socket; {forged}; {own}\""
+        ),
+    );
+    assert_eq!(listener.recv_from(&mut [0]).unwrap().1.ip().to_string(), "fd00:1::3");
+    lab.sh("operator", "ip -6 neighbour flush all");
+    patiently("ping -c 1 -W 2 fd00:1::2");
+    assert!(lab.sh("operator", "ip neighbour show fd00:1::2").contains(&lab.field(
+        "nic",
+        "bare-nic0",
+        "hw_addr"
+    )));
+}
+
+#[test]
 fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice() {
     let lab = lab_with_debian("2");
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/three-tier");

@@ -24,7 +24,7 @@ pub struct Config {
     pub migration_port: NonZeroU16,
     /// The host forwards between its own networks, and Hostler is not to stop that.
     pub host_is_router: bool,
-    /// The most connections that one NAT guest may have at once. Zero is no limit.
+    /// The most connections that one NAT guest, or one behind a firewall, may have opened at once. Zero is no limit.
     pub connections_per_guest: u32,
     /// The default is `images` in the state folder.
     pub image_folders: Vec<PathBuf>,
@@ -161,6 +161,10 @@ impl Folders {
 
     pub fn desired(&self) -> PathBuf {
         self.private().join("assignment.json")
+    }
+
+    pub fn overlay_key(&self) -> PathBuf {
+        self.private().join("wireguard.key")
     }
 
     pub fn ledger(&self) -> PathBuf {

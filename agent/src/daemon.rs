@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::supervisor;
-use hostler_drivers::network::{self, Netlink, Networks};
+use hostler_drivers::network::{self, Feature, Netlink, Networks};
 use hostler_drivers::vm::Libvirt;
 use hostler_drivers::volume::Account;
 use tokio::sync::{mpsc, watch};
@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, watch};
 use crate::execute::{self, Executor};
 use crate::link::SchedulerLink;
 use crate::notifier::Notifier;
+use crate::observe::kernel::{self, Kernel};
 use crate::observe::{facts, guest_agents, meter};
 use crate::plan::Setup;
 use crate::reconcile::{Event, Outputs, Reconciler};
@@ -32,11 +33,23 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
     let (queue, events) = mpsc::unbounded_channel();
     let link_events = Notifier::new(&queue, Event::Link);
     let link = SchedulerLink::new(credentials.clone(), folders.identity(), node, this_host, link_events)?;
+    let has_ipv6 = Feature::Ipv6.try_out().is_ok();
+    // A full disk must not keep the agent from starting.
+    let overlay_key = (has_ipv6 && Feature::WireGuard.try_out().is_ok())
+        .then(|| stored::overlay_key(&folders.overlay_key()))
+        .and_then(|key| key.inspect_err(|error| tracing::warn!("{error}")).ok());
+    let kernel = Kernel {
+        tracker: kernel::tracker().ok(),
+        has_ipv6,
+        overlay_key: overlay_key.as_ref().map(|key| key.public),
+    };
     let networks = Networks::open(network::Settings {
         host: node.to_string(),
         uplink: config.uplink.clone(),
         is_router: config.host_is_router,
         connections_per_guest: config.connections_per_guest,
+        tracker: kernel.tracker,
+        overlay_key,
     })?;
     if config.image_folders.is_empty() {
         std::fs::create_dir_all(folders.images()).map_err(FileError::of("create", &folders.images()))?;
@@ -46,6 +59,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         servers: credentials.servers,
         libvirt: Libvirt::new(&config.libvirt_uri),
         netlink: Netlink::open()?,
+        kernel,
         images: facts::image_folders(&config, &folders),
         failures: AtomicU64::default(),
         quiesced: Default::default(),

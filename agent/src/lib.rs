@@ -44,4 +44,5 @@ pub use error::AgentError;
 pub use freeze::run_freezer;
 pub use jobs::work;
 pub use join::{JoinOptions, Member, join, lasting_fault};
+pub use observe::kernel::IN_LAB;
 pub use shutdown::stop_guests;

@@ -21,6 +21,7 @@ pub struct Services {
     pub servers: Vec<Address>,
     pub libvirt: Libvirt,
     pub netlink: Netlink,
+    pub kernel: crate::observe::kernel::Kernel,
     pub images: ImageFolders,
     pub ledger: Ledger,
     /// How many steps have failed.

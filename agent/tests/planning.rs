@@ -124,7 +124,8 @@ impl Node {
         let wiring = self.plan().wiring.unwrap();
         let networks = wiring.networks.iter().map(|network| (network.id, Ok(()))).collect();
         let nics = wiring.ports.iter().map(|port| (port.nic.id, Ok(()))).collect();
-        self.observed.wired = Some((wiring, Wired { networks, nics, lingering: vec![] }));
+        self.observed.wired =
+            Some((wiring, Wired { firewall_fault: None, networks, nics, lingering: vec![] }));
     }
 
     fn plan(&self) -> Plan {

@@ -230,6 +230,7 @@ impl Agent {
             .filter(|(_, status)| status.state == State::Ready && status.creation.is_some());
         let volumes = volumes.map(|(volume, _)| (*volume, rand::random_range(1 << 30..1 << 31))).collect();
         Usage {
+            dropped: Vec::new(),
             failures: 0,
             vms: running.clone().map(|(vm, _)| (*vm, used)).collect(),
             vm_rates: running.map(|(vm, _)| (*vm, rates)).collect(),

@@ -3,7 +3,7 @@
 //! It takes each subnet's gateway address, or else the highest free one. It forwards nothing, so the VLANs stay apart.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,10 +11,10 @@ use hostler_api::wire::{Collection, Detail, ProgressQuery, View};
 use hostler_client::Client;
 use hostler_drivers::network::{Networks, Settings, Wiring, bridge_name};
 use hostler_model::assigned::{self, Carrier};
-use hostler_model::kinds::{Kind, Network, Segment, Spec};
+use hostler_model::kinds::{AddressRange, Kind, Network, Segment, Spec, Subnet};
 use hostler_model::request::RequestFile;
 use hostler_model::value::Id;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
 use rtnetlink::packet_route::route::RouteScope;
 use rtnetlink::{Handle, RouteMessageBuilder};
@@ -25,9 +25,11 @@ use hostler_client::paths;
 
 const RETRY: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(100);
+const LINK_LOCAL: IpNet =
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xffff, 0xfffe)), 64);
 
 /// Which VLAN each guest address is on. Two VLANs may have the same subnet, so each address gets a route.
-type Routes = BTreeMap<Ipv4Addr, Id>;
+type Routes = BTreeMap<IpAddr, Id>;
 
 /// Runs the operator's daemon.
 pub async fn run() -> Result<()> {
@@ -54,6 +56,14 @@ pub async fn run() -> Result<()> {
                 for fault in networks.converge(&wiring).await.networks.into_values().filter_map(Result::err) {
                     tracing::warn!("{fault}");
                 }
+                // A guest keeps a default route only through a neighbour that calls itself a router. This switch
+                // does that, and only the one for all links would forward.
+                for network in &wiring.networks {
+                    drop(std::fs::write(
+                        format!("/proc/sys/net/ipv6/conf/{}/forwarding", bridge_name(network.id)),
+                        "1",
+                    ));
+                }
                 route(&netlink, &routed, &routes).await;
                 routed = routes;
                 tokio::time::sleep(PAUSE).await;
@@ -76,6 +86,19 @@ fn spec_of(view: &View) -> Option<Network> {
         Spec::Network(network) => Some(network),
         _ => None,
     }
+}
+
+/// One address inside the subnet, and the gateway's too if that is outside it.
+fn own_addresses(subnet: &Subnet, taken: &BTreeSet<IpAddr>) -> impl Iterator<Item = IpNet> + use<> {
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        subnet.gateway.into_iter().partition(|gateway| subnet.cidr.contains(gateway));
+    let highest =
+        subnet.cidr.hosts().rev().filter(|address| AddressRange::hosts_of(subnet.cidr).contains(*address));
+    let free = inside.into_iter().chain(highest).find(|address| !taken.contains(address));
+    let own = free.and_then(|free| IpNet::new(free, subnet.cidr.prefix_len()).ok());
+    // A host searches for IPv6 neighbours from a link-local address.
+    let link_local = subnet.cidr.addr().is_ipv6().then_some(LINK_LOCAL);
+    own.into_iter().chain(outside.into_iter().map(IpNet::from)).chain(link_local)
 }
 
 async fn wanted(client: &Client, over_vxlan: bool) -> Result<(Wiring, Routes)> {
@@ -102,14 +125,7 @@ async fn wanted(client: &Client, over_vxlan: bool) -> Result<(Wiring, Routes)> {
             _ => None,
         });
         let taken: BTreeSet<_> = on_it.flatten().copied().collect();
-        let own = subnets.iter().filter_map(|subnet| {
-            let free = subnet
-                .gateway
-                .into_iter()
-                .chain(subnet.cidr.hosts().rev())
-                .find(|address| !taken.contains(address))?;
-            Ipv4Net::new(free, subnet.cidr.prefix_len()).ok()
-        });
+        let own = subnets.iter().flat_map(|subnet| own_addresses(subnet, &taken));
         wiring.host_addresses.insert(id, own.collect());
         for address in taken {
             routes.entry(address).or_insert(id);
@@ -129,11 +145,12 @@ async fn wanted(client: &Client, over_vxlan: bool) -> Result<(Wiring, Routes)> {
 
 /// A failure here means that the route's bridge has gone, and the route with it.
 async fn route(netlink: &Handle, old: &Routes, new: &Routes) {
-    let message = |address: &Ipv4Addr, network: &Id| {
+    let message = |address: &IpAddr, network: &Id| {
         let bridge = if_nametoindex(bridge_name(*network).as_str()).ok()?;
         Some(
-            RouteMessageBuilder::<Ipv4Addr>::new()
-                .destination_prefix(*address, 32)
+            RouteMessageBuilder::<IpAddr>::new()
+                .destination_prefix(*address, IpNet::from(*address).prefix_len())
+                .ok()?
                 .output_interface(bridge)
                 .scope(RouteScope::Link)
                 .build(),

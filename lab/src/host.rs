@@ -66,6 +66,7 @@ pub fn set_environment(command: &mut Command) -> &mut Command {
         // No proxy that the machine uses can be reached from the lab.
         .envs([("no_proxy", "*"), ("NO_PROXY", "*")])
         .env("LIBVIRT_DEFAULT_URI", "qemu:///system")
+        .env(hostler_agent::IN_LAB, "1")
         .env(paths::SETTINGS_VARIABLE, own(file::SETTINGS))
         .env(paths::STATE_VARIABLE, own(file::STATE))
         .env(paths::CLIENT_VARIABLE, own(file::CLIENT))

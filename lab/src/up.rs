@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_agent::{CapacityOverride, Reserve};
 use hostler_api::durable;
 use hostler_api::wire::{ApplyOptions, Collection, Detail, NewToken, Phase};
+use hostler_drivers::network::Feature;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Virtualization;
 use hostler_model::value::{ByteSize, Id};
@@ -133,6 +134,9 @@ fn start(lab: &Lab, options: &Options, frontend: &dyn Frontend) -> Result<()> {
         let joins: Vec<_> = nodes.iter().map(|node| scope.spawn(|| join(node, options))).collect();
         joins.into_iter().try_for_each(|join| join.join().unwrap_or_else(|_| bail!("a join failed")))
     })?;
+    if lab.nodes > 0 && Feature::Tracking.try_out().is_err() {
+        frontend.say("This kernel has no conntrack for bridges, so br_netfilter stands in for it in firewalls. A real node never does that.");
+    }
     block_on(until_ready(lab, frontend))
 }
 

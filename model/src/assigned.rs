@@ -4,18 +4,19 @@
 //! nothing: only [`Goal::Delete`] or an `erase` mark, on the same [`Creation`], lets an agent destroy something.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::adoption::{Adoption, Layout};
+use crate::filtering::Filtering;
 use crate::jobs::Job;
 use crate::kinds::volume::as_share;
 use crate::kinds::{CloudInit, Hardware, Image, Location, PortForward, ShareSource, Subnet};
 use crate::perimeter::Perimeter;
-use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, is_default};
+use crate::value::{ByteSize, Creation, Id, Labels, MacAddr, Name, OverlayKey, is_default};
 
 /// Everything that one node should hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Assignment {
     pub networks: Vec<Network>,
     #[serde(default)]
     pub shares: Vec<Share>,
+    #[serde(default, skip_serializing_if = "Filtering::is_empty")]
+    pub filtering: Filtering,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -98,6 +101,7 @@ impl Assignment {
             volumes: Vec::new(),
             networks: Vec::new(),
             shares: Vec::new(),
+            filtering: Filtering::default(),
             moves: Vec::new(),
             disk_moves: Vec::new(),
             copies: BTreeMap::new(),
@@ -280,7 +284,7 @@ pub struct Nic {
     pub network: Id,
     pub slot: u8,
     pub mac: MacAddr,
-    pub addresses: Vec<Ipv4Addr>,
+    pub addresses: Vec<IpAddr>,
     pub anti_spoofing: bool,
     /// The most that may pass in a second, in each direction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -390,17 +394,42 @@ pub struct Network {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Carrier {
-    Vlan { id: u16 },
-    Vxlan { vni: u32, port: u16, peers: Vec<IpAddr> },
-    Flat { bridge: String },
+    Vlan {
+        id: u16,
+    },
+    Vxlan {
+        vni: u32,
+        port: u16,
+        peers: Vec<IpAddr>,
+    },
+    /// VXLAN inside WireGuard. The peers are the keys of the other nodes, by their addresses.
+    Encrypted {
+        vni: u32,
+        port: u16,
+        peers: BTreeMap<IpAddr, OverlayKey>,
+    },
+    Flat {
+        bridge: String,
+    },
     Nat,
 }
 
+impl Carrier {
+    /// Whether a link of Hostler's joins the network's bridge to the other nodes.
+    pub fn has_own_link(&self) -> bool {
+        matches!(self, Self::Vlan { .. } | Self::Vxlan { .. } | Self::Encrypted { .. })
+    }
+}
+
 impl Network {
-    /// A NAT subnet that names no name server has its gateway, which passes queries on to the node's own.
-    pub fn nameservers(&self, subnet: &Subnet) -> Vec<Ipv4Addr> {
+    /// A NAT subnet that names no name server has its gateway, which passes queries on to the node's own. Many nodes have
+    /// none that speaks IPv6, so a dual-stack guest asks over IPv4.
+    pub fn nameservers(&self, subnet: &Subnet) -> Vec<IpAddr> {
+        let is_dual_stack = || self.subnets.iter().any(|other| other.family() < subnet.family());
         match self.carrier {
-            Carrier::Nat if subnet.nameservers.is_empty() => Vec::from_iter(subnet.gateway),
+            Carrier::Nat if subnet.nameservers.is_empty() && !is_dual_stack() => {
+                Vec::from_iter(subnet.gateway)
+            }
             _ => subnet.nameservers.clone(),
         }
     }

@@ -35,10 +35,30 @@ keyword! {
         Pause = "pause",
         /// It keeps the backups of each project apart from those of the others.
         Projects = "projects",
+        /// It enforces firewalls. That needs conntrack in the kernel's bridge family.
+        Firewalls = "firewalls",
+        /// It gives guests IPv6 addresses.
+        Ipv6 = "ipv6",
+        /// It tells guests of search domains, of routes, and of a gateway outside their subnet.
+        Routes = "routes",
+        /// It carries overlays inside WireGuard, which its kernel has to have.
+        Encryption = "encryption",
     }
 }
 
 impl Capability {
+    /// Says of a node that it lacks the capability, and how it gains it.
+    pub fn lack(self) -> String {
+        let remedy = match self {
+            Self::FirmwareState => "upgrade its agent, and its libvirt to 9.0",
+            Self::Firewalls | Self::Ipv6 | Self::Encryption => {
+                "upgrade its agent, and run `hostler doctor` there"
+            }
+            _ => return format!("its agent is too old, and lacks the capability `{self}`; upgrade it"),
+        };
+        format!("it lacks the capability `{self}`; {remedy}")
+    }
+
     pub fn when(self, is_needed: bool) -> Capabilities {
         if is_needed { self.into() } else { Capabilities::NONE }
     }

@@ -10,6 +10,7 @@ pub mod cpu;
 pub mod disk;
 pub mod document;
 pub mod fields;
+pub mod filtering;
 pub mod jobs;
 pub mod kinds;
 pub mod limits;

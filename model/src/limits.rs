@@ -26,6 +26,21 @@ pub const NIC_ADDRESSES: usize = 64;
 pub const SUBNETS: usize = 64;
 /// Name servers in one subnet.
 pub const NAMESERVERS: usize = 8;
+/// Domains in one subnet's `search`.
+pub const SEARCH_DOMAINS: usize = 6;
+/// Bytes in all of them, which have to fit in one DHCP option.
+pub const SEARCH_BYTES: usize = 250;
+/// Routes in one subnet, which have to fit in one DHCP option too.
+pub const ROUTES: usize = 24;
+/// Rules in one direction of a firewall.
+pub const FIREWALL_RULES: usize = 2_000;
+/// Peers in one direction of a firewall, over all its rules.
+pub const FIREWALL_PEERS: usize = 10_000;
+/// Pairs of a peer and a protocol in all the firewalls of a project other than `default`. Nodes load every project's
+/// rules together.
+pub const PROJECT_FIREWALL_SIZE: usize = 5_000;
+/// Ports in one rule, and subnets in one `except`.
+pub const RULE_ITEMS: usize = 256;
 /// Problems reported for one file.
 pub const PROBLEMS: usize = 20;
 

@@ -11,7 +11,7 @@ use crate::capability::Capabilities;
 use crate::cpu::Cpu;
 use crate::kinds::HostPort;
 use crate::kinds::vm::DeviceCounts;
-use crate::value::{Arch, ByteSize, Id, VlanSet, keyword};
+use crate::value::{Arch, ByteSize, Id, OverlayKey, VlanSet, keyword};
 
 /// An amount of CPU, memory and disk. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -130,8 +130,10 @@ pub struct Facts {
     pub foreign_guests: BTreeSet<String>,
     /// Where other nodes send VXLAN traffic.
     pub address: Option<IpAddr>,
-    /// The node's other IPv4 addresses. NAT guests are kept from these too.
+    /// The node's other addresses. NAT guests are kept from these too.
     pub other_addresses: BTreeSet<IpAddr>,
+    /// Its public key for encrypted overlays. The private one never leaves the node.
+    pub overlay_key: Option<OverlayKey>,
     pub virtualization: Option<Virtualization>,
     /// The newest versioned machine type that its QEMU has.
     pub machine: Option<String>,
@@ -187,6 +189,7 @@ impl Default for Facts {
             foreign_guests: BTreeSet::new(),
             address: None,
             other_addresses: BTreeSet::new(),
+            overlay_key: None,
             virtualization: None,
             machine: None,
             cpu: Cpu::default(),

@@ -190,7 +190,7 @@ fn bad_input_is_refused_with_its_position_and_a_remedy() {
         (SHORT, "arch: amd64", "vnc_password: §123456789", "1 to 8 bytes"),
         (SHORT, "vlan_id: 100", "vlan_id: §4095", "from 1 to 4094"),
         (SHORT, "cidr: 192.168.0.0/24", "cidr: §192.168.0.1/24", "did you mean `192.168.0.0/24`?"),
-        (SHORT, "gateway: 192.168.0.254", "gateway: §192.168.1.1", "outside"),
+        (SHORT, "gateway: 192.168.0.254", "gateway: §192.168.0.255", "outside"),
         (SHORT, "range: 192.168.0.10-192.168.0.99", "range: §192.168.0.99-192.168.0.10", "backwards"),
         (SHORT, "image: debian-12.qcow2", "image: §/etc/shadow", "not a file name"),
         (SHORT, "image: debian-12.qcow2", "image: §../x.qcow2", "not a file name"),

@@ -240,12 +240,7 @@ impl fmt::Display for Rejection<'_> {
             Self::NotReady(why) => write!(f, "not ready: {why}"),
             Self::Unreachable => f.write_str("unreachable"),
             Self::Cordoned => f.write_str("cordoned"),
-            Self::Capability(capability @ Capability::FirmwareState) => {
-                write!(f, "it lacks the capability `{capability}`; upgrade its agent, and its libvirt to 9.0")
-            }
-            Self::Capability(capability) => {
-                write!(f, "its agent is too old, and lacks the capability `{capability}`; upgrade it")
-            }
+            Self::Capability(capability) => f.write_str(&capability.lack()),
             Self::Architecture(arch) => write!(f, "architecture is not {arch}"),
             Self::NoUefi => f.write_str("no UEFI firmware (install ovmf, and restart the agent)"),
             Self::NoSecureBoot => {

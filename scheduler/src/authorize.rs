@@ -207,6 +207,7 @@ fn is_admins(r#type: Type) -> bool {
         // A flat network puts its guests on a bridge of the host's own, beside the node's address.
         Type::Share | Type::Flat | Type::Repository | Type::Project => true,
         Type::BackupPolicy
+        | Type::Firewall
         | Type::Vm
         | Type::FileVolume
         | Type::SharedVolume

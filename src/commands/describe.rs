@@ -1,7 +1,9 @@
 //! `describe`.
 
 use anyhow::Result;
-use hostler_api::wire::{Collection, Detail, EventOptions, Failover, GivenHardware, View, VmBackups};
+use hostler_api::wire::{
+    Collection, Detail, Dropped, EventOptions, Failover, GivenHardware, View, VmBackups,
+};
 use hostler_client::Client;
 use hostler_client::mask::printable;
 use hostler_model::kinds::Kind;
@@ -46,6 +48,10 @@ fn backups_in_full(backups: &[VmBackups]) -> String {
     if backups.is_empty() { "-".to_owned() } else { Vec::from_iter(backups.iter().map(line)).join("\n") }
 }
 
+fn dropped_packets(Dropped { inbound, outbound }: Dropped) -> (&'static str, String) {
+    ("Dropped", format!("{inbound} packets inbound, {outbound} outbound"))
+}
+
 fn firmware(facts: &Facts) -> String {
     let kinds =
         [("bios", true), ("uefi", facts.uefi), ("secure_boot", facts.secure_boot), ("tpm", facts.tpm)];
@@ -70,7 +76,9 @@ async fn describe(client: &Client, collection: Collection, view: &View) -> Resul
     fields.extend(view.last_move_failure.clone().map(|why| ("Last move", why)));
     fields.extend(backups(view).map(|backups| ("Last backup", backups_in_full(backups))));
     match &view.detail {
-        Detail::Vm { failover, hardware, guest_agent, .. } => {
+        Detail::Vm { failover, hardware, guest_agent, firewalls, dropped, .. } => {
+            fields.push(("Firewalls", joined(firewalls)));
+            fields.extend(dropped.map(dropped_packets));
             let outlook =
                 |own: &Failover| format!("{}: {}", if own.possible { "yes" } else { "no" }, own.message);
             fields.extend(failover.as_ref().map(|failover| ("Failover", outlook(failover))));
@@ -100,6 +108,10 @@ async fn describe(client: &Client, collection: Collection, view: &View) -> Resul
             ("Devices", joined(facts.devices.iter().map(|(class, count)| format!("{class}={count}")))),
             ("Capabilities", joined(facts.capabilities.iter())),
         ]),
+        Detail::Firewall { vms, dropped, .. } => {
+            fields.push(("Guards", joined(vms)));
+            fields.extend(dropped.map(dropped_packets));
+        }
         Detail::Volume { snapshots, .. } => fields.push(("Snapshots", joined(snapshots))),
         Detail::Share { nodes, .. } => fields.push(("Nodes", joined(nodes))),
         Detail::Repository { damaged, .. } => {

@@ -16,6 +16,7 @@ pub mod edit;
 pub mod events;
 pub mod exec;
 pub mod export;
+pub mod firewall;
 pub mod get;
 pub mod import;
 pub mod inventory;

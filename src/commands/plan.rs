@@ -218,6 +218,10 @@ fn print_details(plan: &Plan) -> Result<()> {
             )))?;
         }
     }
+    if !plan.firewalled.is_empty() {
+        let names = Vec::from_iter(plan.firewalled.iter().map(|name| format!("vm/{name}"))).join("\n  ");
+        output::line(format_args!("\nThis would change the firewall rules of:\n  {}", printable(&names)))?;
+    }
     if !plan.erases.is_empty() {
         output::line(format_args!(
             "\nThis would erase, for good:\n  {}",

@@ -90,7 +90,7 @@ async fn direct_address(client: &Client, vm: &View) -> Result<Option<IpAddr>> {
         if networks.is_nat(vm, network.as_str()) {
             return Ok(None);
         }
-        address = address.or(addresses.first().copied().map(IpAddr::V4)).or(guest_addresses.first().copied());
+        address = address.or(addresses.first().copied()).or(guest_addresses.first().copied());
     }
     address
         .map(Some)

@@ -116,7 +116,12 @@ fn own_phases(kind: Collection) -> &'static [Phase] {
         Collection::Resources(Kind::Volume) => &[Phase::Ready, Phase::Creating, Phase::Migrating],
         Collection::Resources(Kind::Nic) => &[Phase::Attached, Phase::Detached],
         Collection::Resources(
-            Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project,
+            Kind::Network
+            | Kind::Share
+            | Kind::Repository
+            | Kind::BackupPolicy
+            | Kind::Firewall
+            | Kind::Project,
         ) => &[Phase::Ready],
         Collection::Nodes => &[Phase::Ready, Phase::NotReady, Phase::Unreachable],
         Collection::Requests => &[Phase::Placed],

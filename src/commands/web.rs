@@ -55,7 +55,9 @@ pub fn console_config() -> Result<ConsoleConfig> {
 }
 
 fn serve_team() -> Result<()> {
-    let WebConfig { listen, certificate, key, .. } = daemon::scheduler_settings()?.web;
+    let settings = daemon::scheduler_settings()?;
+    let listen = settings.web_listen();
+    let WebConfig { certificate, key, .. } = settings.web;
     daemon::prepare();
     tokio::runtime::Runtime::new().context("cannot start the runtime")?.block_on(async {
         let server = TeamServer::bind(listen, console_config()?, certificate.zip(key)).await?;

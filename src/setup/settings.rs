@@ -1,6 +1,6 @@
 //! Carries the flags of `init` and `join` into the settings files, keeping the rest of each and its comments.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -128,6 +128,15 @@ pub fn of_scheduler(advertise: &[Address]) -> Result<Edited<hostler_scheduler::C
     if !advertise.is_empty() {
         let written: Value = advertise.iter().map(Address::to_string).collect();
         settings.set("advertise", |config| &mut config.advertise, advertise.to_vec(), written);
+    }
+    // A host that is reached over IPv4 is not opened to IPv6 unasked.
+    let is_ipv6 =
+        |address: &Address| matches!(address, Address::Tcp { host, .. } if host.parse::<Ipv6Addr>().is_ok());
+    let has_only_ipv6 = hostler_api::local::addresses().first().is_some_and(IpAddr::is_ipv6);
+    if settings.value.listen.ip() == Ipv4Addr::UNSPECIFIED && (has_only_ipv6 || advertise.iter().any(is_ipv6))
+    {
+        let both = SocketAddr::from((Ipv6Addr::UNSPECIFIED, settings.value.listen.port()));
+        settings.set("listen", |config| &mut config.listen, both, both.to_string());
     }
     Ok(settings)
 }

@@ -12,6 +12,7 @@ mod docs;
 mod durability;
 mod edits;
 mod exports;
+mod firewalls;
 mod habits;
 mod host;
 mod imports;

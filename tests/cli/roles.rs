@@ -67,6 +67,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("POST /v1/adoptions", r#"{"node": "x", "domain": "x"}"#, "admin", 404),
     ("POST /v1/vms/{name}/clone", r#"{"name": "new"}"#, "operator", 404),
     ("GET /v1/trash", "", "viewer", 200),
+    ("GET /v1/firewall-check?from=10.0.0.1&to=10.0.0.2&port=22", "", "viewer", 200),
     ("POST /v1/undeletions", r#"{"volume": "none"}"#, "operator", 404),
     ("GET /v1/backups", "", "viewer", 409),
     ("POST /v1/backups", r#"{"vms": []}"#, "operator", 409),
@@ -123,6 +124,7 @@ fn every_route_serves_just_its_roles() {
     for (route, body, least, served) in named.chain(lists).chain(edits) {
         let path = route.replace(['{', '}'], "");
         let ask = |who: Option<&ClientConfig>, query: &str| {
+            let query = if path.contains('?') { query.replace('?', "&") } else { query.to_owned() };
             status(&scheduler, who, &format!("{path}{query}"), body)
         };
         // No role has to be reached for what anyone may ask.
@@ -154,7 +156,7 @@ fn every_route_serves_just_its_roles() {
                 ROLES[own_rank]
             );
         }
-        covered.insert(route);
+        covered.insert(route.split('?').next().unwrap().to_owned());
     }
     let document: Value = serde_json::from_str(&scheduler.terminal.run(&["openapi"]).ok()).unwrap();
     let paths = document["paths"].as_object().unwrap().iter();

@@ -3,6 +3,8 @@
 
 mod access;
 mod adoption;
+#[path = "../support/agreement.rs"]
+mod agreement;
 #[path = "../support/backups.rs"]
 mod backups;
 mod cdroms;
@@ -20,6 +22,7 @@ mod disk_moves;
 mod disks;
 mod drain;
 mod failover;
+mod firewalls;
 mod firmware;
 mod full_disks;
 mod guest_agent;
@@ -27,6 +30,7 @@ mod hardware;
 mod images;
 #[path = "../support/interruptions.rs"]
 mod interruptions;
+mod ipv6;
 mod isolation;
 #[path = "../support/kills.rs"]
 mod kills;
@@ -34,12 +38,16 @@ mod kills;
 mod lab;
 mod lifecycle;
 mod migration;
+#[path = "../support/namespaces.rs"]
+mod namespaces;
 mod nat;
 mod networks;
 #[path = "../support/ova.rs"]
 mod ova;
 mod placement;
 mod power;
+#[path = "../support/probes.rs"]
+mod probes;
 mod published;
 mod recovery;
 mod repair;
@@ -64,6 +72,11 @@ fn up_with_installer(flags: &[&str]) -> lab::Lab {
 
 /// A VM's annotation that makes it fail over as soon as its node is unreachable.
 const HASTY: &str = "annotations: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]}";
+
+fn namespace_of(lab: &lab::Lab, host: &str) -> namespaces::Namespace {
+    let init = std::fs::read_to_string(lab.path(&format!("{host}/init.pid"))).unwrap();
+    namespaces::Namespace::of_process(init.split(' ').next().unwrap())
+}
 
 fn is_settled_on(lab: &lab::Lab, vm: &str, node: &str) -> bool {
     let view = lab.get("vm", vm);

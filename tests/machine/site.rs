@@ -13,7 +13,7 @@ use crate::support::run;
 
 pub const NFS_SERVER: &str = "198.18.1.2";
 pub const SHARE: &str = "{id: nas, spec: [{type: share, name: nas, url: 'nfs://198.18.1.2/srv/vms'}]}";
-/// Where each host finds the packages, the bare binary and the test guest.
+/// Where each host finds the packages, the bare binary, the test guest and this program.
 pub const FILES: &str = "/media/files";
 
 /// The CPU of `hv1`, and what comes with it.
@@ -47,6 +47,7 @@ fn outside(folder: &Path, script: &str) {
     let mut command = Command::new("sh");
     command.args(["-ec", script]).current_dir(folder);
     let variables = ["HOSTLER_TEST_HOST", "HOSTLER_TEST_PACKAGE", "HOSTLER_TEST_IMAGES"];
+    command.env("TESTS", std::env::current_exe().unwrap());
     run(command.envs(variables.map(|name| (name, built(name)))), b"").ok();
 }
 
@@ -60,11 +61,12 @@ impl Site {
             r#"mkdir files
             cp "$HOSTLER_TEST_PACKAGE" files/hostler.deb
 cp "$HOSTLER_TEST_IMAGES/guest.qcow2" "$HOSTLER_TEST_IMAGES/install.iso" files
+               strip -o files/tests "$TESTS"
             dpkg-deb -R files/hostler.deb later
             cp later/usr/bin/hostler files
             sed -i 's/^Version: .*/&.1/' later/DEBIAN/control
             dpkg-deb -Znone -b later files/later.deb
-            mke2fs -q -t ext2 -d files files.raw 384M"#,
+            mke2fs -q -t ext2 -d files files.raw 448M"#,
         );
         unshare(CloneFlags::CLONE_NEWNET).expect("the machine tier needs root");
         outside(folder.path(), "ip link add switch up type bridge mcast_snooping 0");
@@ -174,7 +176,7 @@ modprobe.blacklist=aesni_intel cryptomgr.notests intel_iommu=on \
         options += &format!(
             " -netdev tap,id={tap},ifname={tap},script=no,downscript=no,vnet_hdr=off \
              -device virtio-net-pci,netdev={tap},romfile=,mac=02:00:00:00:0{number}:0{card} \
-             -object filter-dump,id=dump{card},netdev={tap},file={tap}.pcap,maxlen=64"
+             -object filter-dump,id=dump{card},netdev={tap},file={tap}.pcap,maxlen=256"
         );
     }
     let qemu =

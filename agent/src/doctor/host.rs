@@ -4,8 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::observe::kernel::tracker;
 use hostler_drivers::Fault;
-use hostler_drivers::network::{Feature, Netlink, Trunk, are_bridges_filtered, chains_that_break_nat};
+use hostler_drivers::network::{
+    Feature, Netlink, Tracker, Trunk, are_bridges_filtered, chains_that_break_nat,
+};
 use hostler_drivers::volume::{self, Account, Pool, Survey};
 use hostler_model::assigned::{Assignment, Carrier};
 use hostler_model::node::Virtualization;
@@ -76,6 +79,32 @@ pub fn kernel(config: &Config, vlan_over_vxlan: bool) -> Vec<Finding> {
         Finding::new(check, feature.try_out().map(|()| "the kernel has it".to_owned()), remedy)
             .failing_if(is_needed)
     }))
+}
+
+/// What only some clusters need of the kernel. A lack is a failure where the node has been given such work.
+pub fn optional_networking(assignment: Option<&Assignment>) -> [Finding; 3] {
+    let present = |()| "the kernel has it".to_owned();
+    let tracking = tracker().map(|tracker| match tracker {
+        Tracker::Bridge => present(()),
+        Tracker::StandIn => "br_netfilter stands in for it, which only the lab allows".to_owned(),
+    });
+    let modules = "for firewalls, load the modules nf_conntrack_bridge, nft_meta_bridge and nft_connlimit, and restart the agent";
+    [
+        Finding::new("bridge conntrack", tracking, modules)
+            .failing_if(assignment.is_some_and(|own| !own.filtering.is_empty())),
+        Finding::new(
+            "ipv6",
+            Feature::Ipv6.try_out().map(present),
+            "for IPv6 subnets and encrypted overlays, boot without ipv6.disable=1",
+        )
+        .failing_if(false),
+        Finding::new(
+            "wireguard",
+            Feature::WireGuard.try_out().map(present),
+            "for encrypted overlays, load the module wireguard, and restart the agent",
+        )
+        .failing_if(false),
+    ]
 }
 
 /// It is a failure where the node has guests whose packets would be dropped.

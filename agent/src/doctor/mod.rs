@@ -62,6 +62,7 @@ pub async fn examine(config: &Config, folders: &Folders, vlan_over_vxlan: bool) 
     let mut findings = host::hypervisor(config);
     findings.extend(guests::devices(config));
     findings.extend(host::kernel(config, vlan_over_vxlan));
+    findings.extend(host::optional_networking(assignment.as_ref()));
     findings.push(host::firewall(assignment.as_ref()).await);
     findings.extend(host::links(config).await);
     findings.extend(host::storage(config, folders, assignment.as_ref()));

@@ -42,20 +42,29 @@ pub async fn keep(
                 pause = retry;
                 retry = (retry * 2).min(RECHECK);
             }
+            if let Some(fault) =
+                wired.firewall_fault.as_ref().filter(|_| last.firewall_fault != wired.firewall_fault)
+            {
+                tracing::warn!("the firewalls are not in force as assigned: {fault}");
+            }
             last = wired.clone();
             outcome = Some(Box::new((wiring, wired)));
         }
         events.send(WiringEvent::Passed(outcome));
-        let disturbed = async {
-            networks.changed().await;
-            sleep(SETTLE).await;
-        };
+
         tokio::select! {
             changed = wanted.changed() => match changed {
                 Ok(()) => retry = FIRST_RETRY,
                 Err(_) => return,
             },
-            () = disturbed => events.send(WiringEvent::LinksChanged),
+            () = networks.changed() => {
+                networks.repair_rules().await;
+                tokio::select! {
+                    // A new wiring does not wait, and the next round takes it.
+                    Ok(()) = wanted.changed() => retry = FIRST_RETRY,
+                    () = sleep(SETTLE) => events.send(WiringEvent::LinksChanged),
+                }
+            }
             () = sleep(pause) => {}
         }
     }

@@ -12,6 +12,7 @@ use hostler_model::capability::{Capabilities, Capability};
 use hostler_model::node::{Facts, Virtualization};
 use hostler_model::value::{Arch, ByteSize};
 
+use super::kernel::Kernel;
 use crate::threads::within;
 use crate::{Config, Folders};
 
@@ -29,7 +30,7 @@ pub fn fixed(config: &Config) -> Facts {
         uplink: config.uplink.clone(),
         migration_port: Some(config.migration_port.get()),
         allowed_vlans: config.allowed_vlans.clone(),
-        capabilities: Capabilities::all() - Capability::FirmwareState.into(),
+        capabilities: Capabilities::all() - Kernel::capabilities() - Capability::FirmwareState.into(),
         ..Facts::default()
     }
 }
@@ -82,8 +83,8 @@ impl Machine {
         facts.uefi = self.host.uefi;
         facts.secure_boot = self.host.secure_boot.is_some();
         facts.tpm = self.host.has_swtpm;
-        facts.capabilities =
-            Capabilities::all() - Capability::FirmwareState.when(!self.host.has_firmware_state);
+        facts.capabilities = (facts.capabilities - Capability::FirmwareState.into())
+            | Capability::FirmwareState.when(self.host.has_firmware_state);
         facts.cpu.clone_from(&self.host.cpu);
         let trunk = Trunk::of(config.uplink.as_deref(), &self.links);
         facts.host_vlans = trunk.map(|trunk| trunk.host_vlans().into_keys().collect()).unwrap_or_default();

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use hostler_api::wire::{HostUsage, Rates, StorageUsage, Usage, VmUsage};
+use hostler_api::wire::{Dropped, HostUsage, Rates, StorageUsage, Usage, VmUsage};
 use hostler_drivers::host_usage::{self, HostConsumption};
+use hostler_drivers::network::dropped_packets;
 use hostler_drivers::vm::{Consumption, consumption};
+use hostler_model::kinds::firewall::Direction;
 use hostler_model::value::{ByteSize, Id};
 use tokio::sync::watch;
 
@@ -37,6 +39,7 @@ pub async fn keep(
             let failures = services.failures.load(Ordering::Relaxed);
             let mut measured =
                 Usage { failures, storage: storage.borrow().clone(), ..sample.since(last.as_ref()) };
+            measured.dropped = dropped(services, &guests).await;
             measured.sort();
             let rows = guests.iter().filter_map(|guest| {
                 Some((
@@ -51,6 +54,19 @@ pub async fn keep(
         }
         hostler_drivers::heap::trim();
     }
+}
+
+async fn dropped(services: &Services, guests: &[Guest]) -> Vec<(Id, Dropped)> {
+    let guarded = || guests.iter().filter(|guest| guest.is_guarded);
+    let Some(tracker) = services.kernel.tracker.filter(|_| guarded().next().is_some()) else {
+        return Vec::new();
+    };
+    let Ok(counts) = dropped_packets(tracker).await else { return Vec::new() };
+    let at_tap = |tap: &String| {
+        let count = |direction| counts.get(&(tap.clone(), direction)).copied().unwrap_or_default();
+        Dropped { inbound: count(Direction::Ingress), outbound: count(Direction::Egress) }
+    };
+    guarded().map(|guest| (guest.vm, guest.taps.iter().map(at_tap).sum())).collect()
 }
 
 impl Sample {

@@ -2,6 +2,7 @@
 
 pub mod facts;
 pub mod guest_agents;
+pub mod kernel;
 pub mod meter;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -11,7 +11,7 @@ use hostler_model::kinds::Image;
 use hostler_model::value::Id;
 
 use super::departure::unreadable;
-use super::{Action, Blocker, Observed, Planner};
+use super::{Action, Blocker, Observed, Planner, TrackedNic};
 use crate::stored::Entry;
 
 /// What one peer may send.
@@ -26,6 +26,7 @@ pub struct Arrival {
     pub volumes: Vec<(Pool, Volume)>,
     pub firmware_volume: Option<Id>,
     pub cdroms: Vec<Image>,
+    pub tracked_nics: Vec<TrackedNic>,
 }
 
 /// Whether the move lets this node run what it brings.
@@ -139,6 +140,7 @@ impl<'a> Planner<'a> {
             vm: migration.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm))),
             volumes: migration.volumes.iter().map(with_pool).collect::<Result<_, Fault>>()?,
             firmware_volume: migration.vm.as_ref().and_then(|vm| vm.firmware_volume),
+            tracked_nics: running.map(|vm| self.tracked_nics(vm)).unwrap_or_default(),
             cdroms: running.map(|vm| vm.hardware.cdroms.clone()).unwrap_or_default(),
         };
         self.plan.arrivals.insert(migration.id, arrival);

@@ -13,7 +13,7 @@ use hostler_drivers::volume::Pool;
 use hostler_model::assigned::{Duty, Epoch, Goal, Move, Volume};
 use hostler_model::value::{ByteSize, Id};
 
-use super::{Action, Blocker, Planner};
+use super::{Action, Blocker, Planner, TrackedNic};
 use crate::stored::Entry;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +37,7 @@ pub struct Transfer {
     pub volumes: Vec<(Pool, Volume)>,
     /// The local volumes that no domain has open, and so are sent as files.
     pub at_rest: Vec<Id>,
+    pub tracked_nics: Vec<TrackedNic>,
 }
 
 impl Planner<'_> {
@@ -152,8 +153,17 @@ impl Planner<'_> {
             volumes.push((pool, volume.clone()));
         }
         let vm = migration.vm.as_ref().map(|vm| (vm.id, self.setup.folders.of_vm(vm)));
-        let transfer =
-            Transfer { peer: peer.clone(), epoch: migration.epoch, bandwidth, vm, live, volumes, at_rest };
+        let tracked_nics = migration.vm.iter().flat_map(|vm| self.tracked_nics(vm)).collect();
+        let transfer = Transfer {
+            peer: peer.clone(),
+            epoch: migration.epoch,
+            bandwidth,
+            vm,
+            live,
+            volumes,
+            at_rest,
+            tracked_nics,
+        };
         actions.extend([
             Action::Transfer(Box::new(transfer)),
             Action::Record(migration.id, Entry::HandedOver),

@@ -15,6 +15,8 @@ pub struct Guest {
     pub vm: Id,
     pub folder: PathBuf,
     pub taps: Vec<String>,
+    /// A firewall selects it.
+    pub is_guarded: bool,
     /// `None` unless the guest's agent has its port open.
     pub agent: Option<GuestAgent>,
 }
@@ -57,6 +59,7 @@ impl Planner<'_> {
             vm: vm.id,
             folder: self.setup.folders.of_vm(vm),
             taps: domain.interfaces.iter().map(|interface| interface.tap.clone()).collect(),
+            is_guarded: self.desired.assignment.filtering.of_vm(vm.id).next().is_some(),
             agent: has_agent.then(agent),
         }));
     }

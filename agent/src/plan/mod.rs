@@ -51,6 +51,7 @@ pub use disk_move::DiskTransfer;
 pub use guest::{Guest, GuestAgent};
 pub use history::History;
 pub use jobs::{Order, Worker};
+pub use network::TrackedNic;
 pub use observed::{DownloadState, Hypervisor, Observed};
 pub use snapshot::SnapshotWork;
 
@@ -150,6 +151,7 @@ pub fn plan(setup: &Setup, desired: &Desired, observed: &Observed, history: &His
     };
     planner.plan.wiring = planner.wiring();
     planner.networks();
+    planner.firewalls();
     planner.pools();
     // A disk move decides before its volume and its VM are touched.
     for own in &assignment.disk_moves {

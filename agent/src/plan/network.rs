@@ -1,14 +1,24 @@
 //! Plans the host's wiring, and reads back how it fared.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 
 use hostler_api::wire::State;
-use hostler_drivers::network::{self, Port, Wiring, tap_name};
+use hostler_drivers::Fault;
+use hostler_drivers::network::{self, Port, Wiring, bridge_of, tap_name};
 use hostler_drivers::vm::Plug;
 use hostler_model::assigned::{Carrier, Duty, Goal, Network, Nic, Vm};
 use hostler_model::value::Id;
 
 use super::{Blocker, Planner, reached};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TrackedNic {
+    pub id: Id,
+    pub bridge: String,
+    /// It is empty if the guest may have any address.
+    pub addresses: Vec<IpAddr>,
+}
 
 /// The planner lists ports in the order of their NICs' ids.
 fn port_of(wiring: &Wiring, nic: Id) -> Option<&Port> {
@@ -31,9 +41,12 @@ impl<'a> Planner<'a> {
             .map(|vm| (vm, &assignment.networks));
         let has_left = |vm: Id| self.migration(vm, |duty| matches!(duty, Duty::Leave { .. })).is_some();
         let unclaimed = self.desired.unclaimed.iter().filter(|old| may_run(&old.vm) && !has_left(old.vm.id));
+        let mut filtering = assignment.filtering.clone();
+        unclaimed.clone().for_each(|old| filtering.add_older(&old.filtering));
         let unclaimed = unclaimed.map(|old| (&old.vm, &old.networks));
         let surroundings = super::surroundings::of(assignment, &self.observed.surroundings);
-        let mut wiring = Wiring { address: self.observed.address, surroundings, ..Wiring::default() };
+        let mut wiring =
+            Wiring { address: self.observed.address, surroundings, filtering, ..Wiring::default() };
         let mut listed = HashSet::new();
         for (vm, networks) in assigned.chain(unclaimed) {
             let mut forwards = vm.ports.clone();
@@ -53,6 +66,7 @@ impl<'a> Planner<'a> {
                     let is_multiqueue = self.models_of(vm).is_multiqueue();
                     wiring.ports.push(Port {
                         nic: nic.clone(),
+                        vm: vm.id,
                         vm_name: vm.name.clone(),
                         forwards,
                         is_multiqueue,
@@ -103,6 +117,35 @@ impl<'a> Planner<'a> {
         }
     }
 
+    pub(super) fn firewalls(&mut self) {
+        let wanted =
+            self.plan.wiring.as_ref().map(|wiring| wiring.filtering.firewalls.clone()).unwrap_or_default();
+        for firewall in &self.desired.assignment.filtering.firewalls {
+            let wanted = wanted.iter().find(|own| own.id == firewall.id);
+            let outcome = match &self.observed.wired {
+                Some((wiring, wired))
+                    if wanted.is_some_and(|own| wiring.filtering.firewalls.contains(own)) =>
+                {
+                    wired.firewall_fault.clone().map_or(Ok(()), |fault| Err(Fault::lasting(fault).into()))
+                }
+                _ => Err(Blocker::quietly()),
+            };
+            self.report(firewall.id, None, outcome.and(reached(State::Ready)));
+        }
+    }
+
+    /// The VM's NICs whose connections a firewall tracks, each with its bridge. Those of a NAT guest cannot outlive a move.
+    pub(super) fn tracked_nics(&self, vm: &Vm) -> Vec<TrackedNic> {
+        let is_guarded = self.desired.assignment.filtering.of_vm(vm.id).next().is_some();
+        let tracked = |nic: &Nic| {
+            let network =
+                self.network(nic.network).filter(|network| is_guarded && network.carrier != Carrier::Nat)?;
+            let addresses = if nic.anti_spoofing { nic.addresses.clone() } else { Vec::new() };
+            Some(TrackedNic { id: nic.id, bridge: bridge_of(network), addresses })
+        };
+        vm.nics.iter().filter_map(tracked).collect()
+    }
+
     pub(super) fn plug(&self, nic: &Nic) -> Plug {
         Plug { nic: nic.clone(), mtu: self.network(nic.network).and_then(|network| network.mtu) }
     }
@@ -121,7 +164,12 @@ impl<'a> Planner<'a> {
             let is_alike = |wanted: &Port| {
                 (&wanted.forwards, wanted.is_multiqueue) == (&port.forwards, port.is_multiqueue)
             };
-            port.nic == *nic && wanted.is_none_or(is_alike)
+            let rules = |wiring: &Wiring| {
+                Vec::from_iter(wiring.filtering.of_vm(port.vm).map(|own| own.rules.clone()))
+            };
+            port.nic == *nic
+                && wanted.is_none_or(is_alike)
+                && self.plan.wiring.as_ref().is_none_or(|wanted| rules(wanted) == rules(wiring))
         };
         if !wiring.networks.contains(network) || !port_of(wiring, nic.id).is_some_and(is_current) {
             return Err(Blocker::quietly());

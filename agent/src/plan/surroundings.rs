@@ -65,7 +65,7 @@ pub fn of(assignment: &Assignment, seen: &Seen) -> Surroundings {
         ports.map(move |port| SocketAddr::new(address, port))
     };
     let mut depended_on = BTreeMap::new();
-    depended_on.extend(seen.resolver.servers.iter().map(|server| (IpAddr::V4(*server), "its name server")));
+    depended_on.extend(seen.resolver.servers.iter().map(|server| (*server, "its name server")));
     depended_on.extend(servers.iter().map(|server| (server.ip(), "the server of a share")));
     depended_on.extend(perimeter.nodes.iter().map(|node| (*node, "another node")));
     depended_on.extend(seen.schedulers.iter().map(|scheduler| (*scheduler, "the scheduler")));

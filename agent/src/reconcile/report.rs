@@ -57,6 +57,7 @@ impl Reconciler {
         if let Some(machine) = &self.machine {
             machine.describe(&self.services.config, self.disk_space, &mut self.facts);
         }
+        self.services.kernel.describe(&mut self.facts);
     }
 
     /// Why the node is `NotReady`, if it is.

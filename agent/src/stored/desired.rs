@@ -6,6 +6,7 @@ use std::path::Path;
 use hostler_api::durable::{self, FileError};
 use hostler_api::wire::Holdings;
 use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
+use hostler_model::filtering::Filtering;
 use hostler_model::jobs::Job;
 use hostler_model::value::Id;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,7 @@ pub const FORMAT: u32 = 1;
 pub struct Desired {
     format: u32,
     pub assignment: Assignment,
-    /// VMs that left the assignment without a deletion. While they run, they keep their network.
+    /// VMs that left the assignment without a deletion. While they run, they keep their network and their firewalls.
     #[serde(default)]
     pub unclaimed: Vec<Unclaimed>,
     /// The assignment's jobs. They are kept apart from it, so that their secrets reach neither the disk nor a restore.
@@ -35,6 +36,8 @@ pub struct Desired {
 pub struct Unclaimed {
     pub vm: Vm,
     pub networks: Vec<Network>,
+    #[serde(default, skip_serializing_if = "Filtering::is_empty")]
+    pub filtering: Filtering,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,11 +101,19 @@ impl Desired {
         }
         let claimed: HashSet<_> = new.vms.iter().map(|vm| (vm.id, vm.creation)).collect();
         let is_claimed = |old: &Vm| claimed.contains(&(old.id, old.creation));
-        let dropped = old.vms.iter().filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop)).map(|vm| {
-            let used =
-                old.networks.iter().filter(|network| vm.nics.iter().any(|nic| nic.network == network.id));
-            Unclaimed { vm: vm.clone(), networks: used.cloned().collect() }
-        });
+        let dropped = old
+            .vms
+            .iter()
+            .filter(|vm| matches!(vm.goal, Goal::Run | Goal::Stop) && !is_claimed(vm))
+            .map(|vm| {
+                let used =
+                    old.networks.iter().filter(|network| vm.nics.iter().any(|nic| nic.network == network.id));
+                Unclaimed {
+                    vm: vm.clone(),
+                    networks: used.cloned().collect(),
+                    filtering: old.filtering.only(vm.id),
+                }
+            });
         let unclaimed =
             self.unclaimed.iter().cloned().chain(dropped).filter(|old| !is_claimed(&old.vm)).collect();
         Ok(Self { unclaimed, ..Self::new(new) })

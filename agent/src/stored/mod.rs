@@ -4,6 +4,7 @@ mod desired;
 mod host_identity;
 pub(crate) mod image_cache;
 mod ledger;
+mod overlay_key;
 pub(crate) mod serial_log;
 
 use std::fs;
@@ -19,6 +20,7 @@ pub use desired::{Desired, FORMAT, Ignored, Unclaimed, holdings};
 pub(crate) use host_identity::HostIdentity;
 pub use ledger::Entry;
 pub(crate) use ledger::Ledger;
+pub(crate) use overlay_key::overlay_key;
 
 use crate::{AgentError, Folders};
 

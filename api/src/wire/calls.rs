@@ -42,7 +42,7 @@ pub enum StreamKind {
     /// A TCP connection to a guest on a NAT network of the node.
     Tunnel {
         network: Id,
-        to: std::net::SocketAddrV4,
+        to: std::net::SocketAddr,
     },
     /// The log's bytes, from the node.
     Logs {

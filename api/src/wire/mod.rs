@@ -4,6 +4,7 @@ mod backups;
 mod calls;
 mod error;
 mod events;
+mod firewalls;
 mod moves;
 mod node;
 mod operator;
@@ -23,6 +24,7 @@ pub use backups::{
 pub use calls::{Call, CallAnswer, ExportOptions, LogOptions, STREAM_PROTOCOL, StreamKind, TunnelOptions};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};
+pub use firewalls::{CheckedPath, Dropped, FirewallAnswer, FirewallQuestion, FirewallVerdict};
 pub use moves::{
     Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit, VolumeMove,
 };

@@ -55,6 +55,9 @@ pub struct Plan {
     /// The requests whose annotations it would change.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub new_annotations: Vec<Name>,
+    /// The VMs whose firewall rules it would change, or the peers that those rules name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub firewalled: Vec<Name>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }

@@ -5,6 +5,8 @@ use hostler_model::value::{ByteSize, Id, Name, ProjectName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Dropped;
+
 /// One measurement of a node. The scheduler keeps the last one in memory, and decides nothing by it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +16,9 @@ pub struct Usage {
     pub vms: Vec<(Id, VmUsage)>,
     /// A rate needs two measurements, so the first one after an agent's start has none.
     pub vm_rates: Vec<(Id, Rates)>,
+    /// There is an entry for each VM that a firewall guards.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<(Id, Dropped)>,
     pub host: Option<HostUsage>,
     pub storage: StorageUsage,
 }
@@ -67,6 +72,7 @@ impl Usage {
     pub fn sort(&mut self) {
         self.vms.sort_by_key(|(id, _)| *id);
         self.vm_rates.sort_by_key(|(id, _)| *id);
+        self.dropped.sort_by_key(|(id, _)| *id);
         self.storage.shares.sort_by_key(|(id, _)| *id);
         self.storage.volumes.sort_by_key(|(id, _)| *id);
     }
@@ -77,6 +83,10 @@ impl Usage {
 
     pub fn rates_of(&self, vm: Id) -> Option<Rates> {
         look_up(&self.vm_rates, vm)
+    }
+
+    pub fn dropped_at(&self, vm: Id) -> Option<Dropped> {
+        look_up(&self.dropped, vm)
     }
 
     pub fn of_share(&self, share: Id) -> Option<Space> {

@@ -1,6 +1,6 @@
 //! What `get` shows. A view holds no secret.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::{fmt, str::FromStr};
 
 use hostler_model::kinds::Kind;
@@ -12,7 +12,7 @@ use hostler_model::value::{ByteSize, Labels, MacAddr, Name, ProjectName, Taint, 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrainView, Failover, Transit, VmBackups};
+use super::{DrainView, Dropped, Failover, Transit, VmBackups};
 
 /// Something that can be listed, at `GET /v1/<plural>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -191,7 +191,7 @@ pub enum Detail {
     Vm {
         node: Option<Name>,
         /// The addresses are in the order of the VM's NICs.
-        addresses: Vec<Ipv4Addr>,
+        addresses: Vec<IpAddr>,
         /// The addresses that its guest's agent reports, in the same order. Nothing vouches for them.
         #[serde(default)]
         guest_addresses: Vec<IpAddr>,
@@ -215,6 +215,12 @@ pub enum Detail {
         /// There is an entry for each repository that the VM has been, or should have been, backed up to.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         backups: Vec<VmBackups>,
+        /// The firewalls that guard it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        firewalls: Vec<Name>,
+        /// This is given only when one VM is asked for by name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        dropped: Option<Dropped>,
     },
     Volume {
         /// Where a file volume lives.
@@ -236,7 +242,7 @@ pub enum Detail {
         node: Option<Name>,
         vm: Option<Name>,
         network: Name,
-        addresses: Vec<Ipv4Addr>,
+        addresses: Vec<IpAddr>,
         /// The addresses that its guest's agent reports. Nothing vouches for them.
         #[serde(default)]
         guest_addresses: Vec<IpAddr>,
@@ -271,6 +277,18 @@ pub enum Detail {
         vms: usize,
         last_run: Option<String>,
         next_run: Option<String>,
+    },
+    Firewall {
+        /// As `-l` spells it. It is empty for every VM of the project.
+        selector: String,
+        /// The VMs that it guards.
+        vms: Vec<Name>,
+        /// How many rules it has for each direction. A direction that it leaves open is `null`.
+        ingress: Option<usize>,
+        egress: Option<usize>,
+        /// The sum over its VMs. This is given only when one firewall is asked for by name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        dropped: Option<Dropped>,
     },
     Project {
         /// What counts against its quota. Memory and disk are in bytes.

@@ -4,8 +4,9 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use hostler_api::wire::{
-    ApiTokenView, CallerView, IssuedApiToken, IssuedInvitation, IssuedSession, NewApiToken, NewInvitation,
-    ProviderRedirect, SignIn, SignInMethods, TunnelOptions, UsageView,
+    ApiTokenView, CallerView, FirewallAnswer, FirewallQuestion, IssuedApiToken, IssuedInvitation,
+    IssuedSession, NewApiToken, NewInvitation, ProviderRedirect, SignIn, SignInMethods, TunnelOptions,
+    UsageView,
 };
 use hostler_model::kinds::Kind;
 use hostler_model::placement::Selector;
@@ -45,6 +46,10 @@ impl Client {
 
     pub async fn undelete(&self, order: &Undeletion) -> Result<Outcome, ClientError> {
         self.call(Method::POST, &["undeletions"], |http| http.json(order)).await
+    }
+
+    pub async fn check_firewalls(&self, question: &FirewallQuestion) -> Result<FirewallAnswer, ClientError> {
+        self.call(Method::GET, &["firewall-check"], |http| http.query(question)).await
     }
 
     pub async fn plan(&self, body: &str, options: PlanOptions) -> Result<Plan, ClientError> {

@@ -142,8 +142,7 @@ impl Inventory {
             for nic in attached {
                 if let Detail::Nic { network, addresses, guest_addresses, .. } = &nic.detail {
                     // A guest is believed only where Hostler has allocated no address.
-                    let address =
-                        addresses.first().copied().map(IpAddr::V4).or(guest_addresses.first().copied());
+                    let address = addresses.first().copied().or(guest_addresses.first().copied());
                     networks.entry(network.as_str()).or_insert(json!(address));
                 }
             }

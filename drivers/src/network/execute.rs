@@ -1,7 +1,7 @@
 //! Brings one link to what the plan wants, through netlink.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use futures_util::{StreamExt, TryStreamExt};
 use ipnet::IpNet;
@@ -9,8 +9,11 @@ use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
 };
 use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::neighbour::{NeighbourFlags, NeighbourMessage};
-use rtnetlink::{AddressMessageBuilder, Error, LinkBridge, LinkBridgePort, LinkUnspec, LinkVlan, LinkVxlan};
+use rtnetlink::{
+    AddressMessageBuilder, Error, LinkBridge, LinkBridgePort, LinkUnspec, LinkVlan, LinkVxlan, LinkWireguard,
+};
 
 use super::link::{Link, Links, Netlink, UNFINISHED_GROUP};
 use super::plan::{Shape, Wanted};
@@ -22,6 +25,20 @@ fn io_error(error: Error) -> io::Error {
         Error::NetlinkError(message) => message.to_io(),
         other => io::Error::other(other),
     }
+}
+
+/// Leaves a link with no IPv6 address but those that it is given. Any other would put the host on the guests' network.
+fn set_up_ipv6(wanted: &Wanted) -> io::Result<()> {
+    let set =
+        |setting, value| std::fs::write(format!("/proc/sys/net/ipv6/conf/{}/{setting}", wanted.name), value);
+    if !wanted.has_ipv6() {
+        // The kernel may lack IPv6 altogether.
+        drop(set("disable_ipv6", "1"));
+        return Ok(());
+    }
+    [("accept_ra", "0"), ("addr_gen_mode", "1"), ("disable_ipv6", "0")]
+        .into_iter()
+        .try_for_each(|(setting, value)| set(setting, value))
 }
 
 impl Netlink {
@@ -58,9 +75,11 @@ impl Netlink {
                 (self.find(&wanted.name).await?, new_tap)
             }
         };
-        if !wanted.is_met_by(&link, master) {
-            // With IPv6 on, the host would gain an address on the guests' network. The kernel may lack it altogether.
-            drop(std::fs::write(format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", wanted.name), "1"));
+        let is_met = wanted.is_met_by(&link, master);
+        if !is_met || link.addresses != wanted.addresses {
+            set_up_ipv6(wanted)?;
+        }
+        if !is_met {
             let mut change = LinkUnspec::new_with_index(link.index)
                 .alias(wanted.alias())
                 .link_group(0)
@@ -84,21 +103,27 @@ impl Netlink {
         new_tap.map_or(Ok(()), NewTap::keep)?;
 
         for address in link.addresses.difference(&wanted.addresses) {
-            if let IpNet::V4(address) = address {
-                let message = AddressMessageBuilder::<std::net::Ipv4Addr>::new()
+            let message = match *address {
+                IpNet::V4(own) => AddressMessageBuilder::<Ipv4Addr>::new()
                     .index(link.index)
-                    .address(address.addr(), address.prefix_len());
-                self.0.address().del(message.build()).execute().await.map_err(io_error)?;
-            }
+                    .address(own.addr(), own.prefix_len())
+                    .build(),
+                IpNet::V6(own) if wanted.has_ipv6() => AddressMessageBuilder::<Ipv6Addr>::new()
+                    .index(link.index)
+                    .address(own.addr(), own.prefix_len())
+                    .build(),
+                // It has gone with the link's IPv6.
+                IpNet::V6(_) => continue,
+            };
+            self.0.address().del(message).execute().await.map_err(io_error)?;
         }
         for address in wanted.addresses.difference(&link.addresses) {
-            self.0
-                .address()
-                .add(link.index, address.addr(), address.prefix_len())
-                .replace()
-                .execute()
-                .await
-                .map_err(io_error)?;
+            let mut request =
+                self.0.address().add(link.index, address.addr(), address.prefix_len()).replace();
+            if address.addr().is_ipv6() {
+                request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+            }
+            request.execute().await.map_err(io_error)?;
         }
         for peer in link.peers.difference(&wanted.peers) {
             self.0.neighbours().del(self.flood_entry(link.index, *peer)).execute().await.map_err(io_error)?;
@@ -118,6 +143,7 @@ impl Netlink {
             Shape::Bridge => {
                 LinkBridge::new(name).mcast_snooping(false).down().link_group(UNFINISHED_GROUP).build()
             }
+            Shape::WireGuard => LinkWireguard::new(name).down().link_group(UNFINISHED_GROUP).build(),
             Shape::Vlan { uplink, id } => {
                 LinkVlan::new(name, uplink, id).down().link_group(UNFINISHED_GROUP).build()
             }

@@ -3,13 +3,14 @@
 
 use std::net::Ipv4Addr;
 
+use nftables::expr::MetaKey;
 use nftables::types::{NfFamily, NfHook};
 use nix::sched::{CloneFlags, unshare};
 
 use super::plan::{Shape, Wanted};
-use super::rules::rule::{header, rule};
+use super::rules::rule::{ct, header, meta, rule};
 use super::rules::{Chain, Table};
-use super::{Netlink, firewall};
+use super::{Netlink, ruleset};
 use crate::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,14 @@ pub enum Feature {
     Vxlan,
     Filter,
     Nat,
+    /// Conntrack in the bridge family, which firewalls need.
+    Tracking,
+    Ipv6,
+    WireGuard,
+}
+
+async fn load(family: NfFamily, chain: Chain) -> Result<(), Fault> {
+    ruleset::load(Table::new(family, vec![chain]).replacement()).await.map(drop)
 }
 
 impl Feature {
@@ -49,12 +58,20 @@ impl Feature {
                     0,
                     [rule().equals(header("ether", "type"), "ip").drop()],
                 );
-                return firewall::load(&[Table::new(NfFamily::Bridge, vec![chain])]).await;
+                return load(NfFamily::Bridge, chain).await;
             }
+            Self::Tracking => {
+                let zoned = rule().equals(meta(MetaKey::Ibriport), "try").set(ct("zone"), 1_u16);
+                let limited = rule().equals(ct("mark"), 1_u32).counts_more_connections(1).drop();
+                return load(NfFamily::Bridge, Chain::filter("try", NfHook::Prerouting, 0, [zoned, limited]))
+                    .await;
+            }
+            Self::Ipv6 => return std::net::UdpSocket::bind("[::]:0").map(drop).map_err(Fault::lasting),
+            Self::WireGuard => make("try", Shape::WireGuard).await,
             Self::Nat => {
                 let counted = rule().has_more_connections("try", header("ip", "saddr"), 1).masquerade(None);
                 let chain = Chain::nat("try", NfHook::Postrouting, 0, [counted]);
-                return firewall::load(&[Table::new(NfFamily::IP, vec![chain])]).await;
+                return load(NfFamily::IP, chain).await;
             }
             Self::Bridge => make("try", Shape::Bridge).await,
             Self::Tap => make("try", Shape::Tap { is_multiqueue: true }).await,

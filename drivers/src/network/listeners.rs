@@ -22,14 +22,13 @@ pub fn host_ports() -> BTreeSet<HostPort> {
         .filter(|socket| socket.state == UdpState::Close && socket.local_address.port() < FIRST_EPHEMERAL)
         .map(|socket| (socket.local_address, Protocol::Udp));
     tcp.chain(udp)
-        .filter(|(address, _)| takes_ipv4_from_outside(*address))
+        .filter(|(address, _)| is_reached_from_outside(*address))
         .map(|(address, protocol)| HostPort { number: address.port(), protocol })
         .collect()
 }
 
-fn takes_ipv4_from_outside(socket: SocketAddr) -> bool {
-    let address = socket.ip().to_canonical();
-    address.is_unspecified() || (address.is_ipv4() && !address.is_loopback())
+fn is_reached_from_outside(socket: SocketAddr) -> bool {
+    !socket.ip().to_canonical().is_loopback()
 }
 
 #[cfg(test)]
@@ -37,12 +36,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_listeners_that_ipv4_can_reach_from_outside_count() {
-        for local in ["0.0.0.0:22", "10.0.0.1:22", "[::]:22", "[::ffff:10.0.0.1]:22"] {
-            assert!(takes_ipv4_from_outside(local.parse().unwrap()), "{local}");
+    fn only_listeners_that_can_be_reached_from_outside_count() {
+        for local in ["0.0.0.0:22", "10.0.0.1:22", "[::]:22", "[::ffff:10.0.0.1]:22", "[fd00::1]:22"] {
+            assert!(is_reached_from_outside(local.parse().unwrap()), "{local}");
         }
-        for local in ["127.0.0.1:22", "[::1]:22", "[::ffff:127.0.0.1]:22", "[fd00::1]:22"] {
-            assert!(!takes_ipv4_from_outside(local.parse().unwrap()), "{local}");
+        for local in ["127.0.0.1:22", "[::1]:22", "[::ffff:127.0.0.1]:22"] {
+            assert!(!is_reached_from_outside(local.parse().unwrap()), "{local}");
         }
     }
 }

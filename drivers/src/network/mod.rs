@@ -13,6 +13,7 @@ mod execute;
 mod features;
 mod firewall;
 mod forwarding;
+mod ipv6;
 mod link;
 mod listeners;
 mod names;
@@ -20,8 +21,11 @@ mod obstacles;
 mod plan;
 mod resolver;
 mod rules;
+mod ruleset;
 mod sys;
 mod trunk;
+mod tunnel;
+mod wireguard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -29,21 +33,25 @@ use std::net::{IpAddr, SocketAddr};
 use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, StreamExt};
 use hostler_model::assigned::{Carrier, Network, Nic};
+use hostler_model::filtering::Filtering;
 use hostler_model::kinds::{HostPort, PortForward, Subnet};
 use hostler_model::perimeter::Opening;
-use hostler_model::value::{Id, Name};
-use ipnet::Ipv4Net;
+use hostler_model::value::{Family, Id, Name, OverlayKey};
+use ipnet::IpNet;
 use rtnetlink::MulticastGroup;
 
+pub use conntrack::{Connection, add_connections, connections};
 pub use features::Feature;
+pub use firewall::{Tracker, dropped_packets};
 pub use forwarding::are_bridges_filtered;
 pub use link::{Link, Links, Netlink};
 pub use listeners::host_ports;
-pub use names::{bridge_name, tap_name};
+pub use names::{bridge_name, bridge_of, tap_name};
 pub use obstacles::chains_that_break_nat;
 pub use plan::mtus;
 pub use resolver::Resolver;
 pub use trunk::Trunk;
+pub use wireguard::PrivateKey;
 
 use crate::Fault;
 
@@ -55,8 +63,18 @@ pub struct Settings {
     pub uplink: Option<String>,
     /// The host is meant to forward between its own networks too.
     pub is_router: bool,
-    /// The most connections that one NAT guest may have tracked. Zero is no limit.
+    /// The most connections that one NAT guest, or one behind a firewall, may have opened. Zero is no limit.
     pub connections_per_guest: u32,
+    /// `None` on a host that cannot enforce firewalls.
+    pub tracker: Option<Tracker>,
+    /// `None` on a host that cannot encrypt overlays.
+    pub overlay_key: Option<PrivateKey>,
+}
+
+impl Settings {
+    fn public_key(&self) -> Option<OverlayKey> {
+        self.overlay_key.as_ref().map(|key| key.public)
+    }
 }
 
 /// All the networking that a host should have.
@@ -67,10 +85,11 @@ pub struct Wiring {
     pub surroundings: Surroundings,
     pub networks: Vec<Network>,
     pub ports: Vec<Port>,
+    pub filtering: Filtering,
     /// Taps that domains have open, by name. `None` if that is not known, and then nothing is removed.
     pub held: Option<BTreeMap<String, Hold>>,
     /// Addresses for the host itself, by network. A node has none; a gateway does.
-    pub host_addresses: BTreeMap<Id, Vec<Ipv4Net>>,
+    pub host_addresses: BTreeMap<Id, Vec<IpNet>>,
 }
 
 /// The other hosts that bear on this one's guests.
@@ -91,8 +110,9 @@ pub struct Surroundings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub nic: Nic,
+    pub vm: Id,
     pub vm_name: Name,
-    /// Ports of the host that lead to the NIC's first address.
+    /// Ports of the host that lead to the NIC's first address of each family.
     pub forwards: Vec<PortForward>,
     pub is_multiqueue: bool,
 }
@@ -111,6 +131,8 @@ pub enum Hold {
 pub struct Wired {
     pub networks: BTreeMap<Id, Result<(), Fault>>,
     pub nics: BTreeMap<Id, Result<(), Fault>>,
+    /// Why the firewalls are not in force as the wiring has them.
+    pub firewall_fault: Option<Fault>,
     /// Taps of Hostler's that no port asks for, and that are still there.
     pub lingering: Vec<String>,
 }
@@ -120,31 +142,57 @@ impl Wiring {
         self.ports.iter().map(|port| tap_name(port.nic.id)).collect()
     }
 
-    fn lease(&self, port: &Port) -> Option<dhcp::Lease> {
-        let network = self.networks.iter().find(|network| network.id == port.nic.network)?;
-        let (address, subnet) = port.nic.addresses.iter().find_map(|address| {
-            let served =
-                network.subnets.iter().find(|subnet| subnet.dhcp.is_some() && subnet.cidr.contains(address));
-            Some((*address, served?))
-        })?;
-        let mut nameservers = network.nameservers(subnet);
-        let mut search = Vec::new();
-        if nameservers != subnet.nameservers {
+    fn network_of(&self, port: &Port) -> Option<&Network> {
+        self.networks.iter().find(|network| network.id == port.nic.network)
+    }
+
+    fn lease(&self, port: &Port, family: Family) -> Option<dhcp::Lease> {
+        let network = self.network_of(port)?;
+        let (address, subnet) =
+            port.nic.addresses.iter().filter(|address| family.has(**address)).find_map(|address| {
+                let served = network
+                    .subnets
+                    .iter()
+                    .find(|subnet| subnet.dhcp.is_some() && subnet.cidr.contains(address));
+                Some((*address, served?))
+            })?;
+        let mut told = Subnet { nameservers: network.nameservers(subnet), ..subnet.clone() };
+        if told.nameservers != subnet.nameservers {
             // The gateway passes queries on to the host's first server. The guest asks the others itself.
-            let Resolver { servers, search: domains } = &self.surroundings.resolver;
-            nameservers.extend(servers.iter().skip(1).filter(|server| !server.is_loopback()));
-            search.clone_from(domains);
+            let Resolver { servers, search } = &self.surroundings.resolver;
+            told.nameservers.extend(
+                servers
+                    .iter()
+                    .filter(|server| family.has(**server))
+                    .skip(1)
+                    .filter(|server| !server.is_loopback()),
+            );
+            if subnet.search_list().is_empty() {
+                told.search = search.iter().map(|domain| domain.trim_end_matches('.').to_owned()).collect();
+            }
         }
         let (mac, server_mac) = (port.nic.mac, names::tap_mac(port.nic.id));
         Some(dhcp::Lease {
             mac,
             server_mac,
             address,
-            subnet: Subnet { nameservers, ..subnet.clone() },
-            search,
+            subnet: told,
             mtu: network.mtu,
             hostname: port.vm_name.to_hostname(),
         })
+    }
+
+    fn leases(&self, port: &Port) -> Vec<dhcp::Lease> {
+        Family::ALL.into_iter().filter_map(|family| self.lease(port, family)).collect()
+    }
+
+    fn has_nat(&self, family: Family) -> bool {
+        let subnets = self
+            .networks
+            .iter()
+            .filter(|network| network.carrier == Carrier::Nat)
+            .flat_map(|network| &network.subnets);
+        subnets.map(Subnet::family).any(|own| own == family)
     }
 }
 
@@ -153,7 +201,10 @@ pub struct Networks {
     settings: Settings,
     netlink: Netlink,
     link_events: BoxStream<'static, ()>,
-    firewall: firewall::Firewall,
+    ruleset: ruleset::Ruleset,
+    firewalls: firewall::Compiler,
+    /// The NICs whose connections have been tracked without a break.
+    tracked: BTreeSet<Id>,
     responders: dhcp::Responders,
     /// The taps of the last wiring.
     taps: BTreeSet<String>,
@@ -163,26 +214,38 @@ pub struct Networks {
 
 impl Networks {
     pub fn open(settings: Settings) -> Result<Self, Fault> {
-        let (connection, _, events) =
-            rtnetlink::new_multicast_connection(&[MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr])
-                .map_err(|error| Fault::passing(format!("cannot listen to netlink: {error}")))?;
+        let (connection, _, events) = rtnetlink::new_multicast_connection(&[
+            MulticastGroup::Link,
+            MulticastGroup::Ipv4Ifaddr,
+            MulticastGroup::Ipv6Ifaddr,
+        ])
+        .map_err(|error| Fault::passing(format!("cannot listen to netlink: {error}")))?;
         tokio::spawn(connection);
         Ok(Self {
             settings,
             netlink: Netlink::open()?,
             link_events: events.map(drop).chain(futures_util::stream::pending()).boxed(),
-            firewall: firewall::Firewall::new(),
+            ruleset: ruleset::Ruleset::new(),
+            firewalls: firewall::Compiler::new(uuid::Uuid::new_v4().as_u128() as u16),
+            tracked: BTreeSet::new(),
             responders: dhcp::Responders::default(),
             taps: BTreeSet::new(),
             forwards: conntrack::Forwards::new(),
         })
     }
 
-    /// Returns when a link, an address or one of Hostler's tables has changed, whoever changed it.
+    /// Returns when a link or an address has changed, or something else has changed one of Hostler's tables.
     pub async fn changed(&mut self) {
         tokio::select! {
             _ = self.link_events.next() => {}
-            () = self.firewall.changed() => {}
+            () = self.ruleset.disturbed() => {}
+        }
+    }
+
+    /// Puts back at once any table that something else has changed.
+    pub async fn repair_rules(&mut self) {
+        if self.ruleset.repair().await {
+            self.tracked.clear();
         }
     }
 
@@ -191,17 +254,22 @@ impl Networks {
         self.try_converge(wiring).await.unwrap_or_else(|fault| Wired {
             networks: wiring.networks.iter().map(|network| (network.id, Err(fault.clone()))).collect(),
             nics: wiring.ports.iter().map(|port| (port.nic.id, Err(fault.clone()))).collect(),
+            firewall_fault: Some(fault.clone()),
             lingering: Vec::new(),
         })
     }
 
     async fn try_converge(&mut self, wiring: &Wiring) -> Result<Wired, Fault> {
         let mut links = self.netlink.links().await?;
-        if wiring.networks.iter().any(|network| matches!(network.carrier, Carrier::Vxlan { .. })) {
+        if wiring
+            .networks
+            .iter()
+            .any(|network| matches!(network.carrier, Carrier::Vxlan { .. } | Carrier::Encrypted { .. }))
+        {
             self.netlink.add_peers(&mut links).await?;
         }
         // A tap must leave its bridge before its rules go, and must have its rules before it joins one.
-        let leased = wiring.ports.iter().filter(|port| wiring.lease(port).is_some());
+        let leased = wiring.ports.iter().filter(|port| !wiring.leases(port).is_empty());
         let leased: BTreeSet<_> = leased.map(|port| port.nic.id).collect();
         self.responders.retain(|nic| leased.contains(&nic));
         let mut wired = Wired { lingering: self.sweep(wiring, &mut links).await, ..Wired::default() };
@@ -211,15 +279,30 @@ impl Networks {
             false => BTreeSet::new(),
         };
         let host = self.host_state(wiring, &links, listening).map_err(cannot_forward)?;
-        self.firewall.ensure(rules::tables(wiring, &host)).await?;
+        self.repair_rules().await;
+        self.ruleset.ensure(rules::tables(wiring, &host)).await?;
         self.clear_stale_connections(rules::forwards(wiring, &host.listening), &links).await;
 
+        let wireguard = self.ensure_wireguard(wiring, &mut links).await;
+        let mut segments = Vec::new();
         for network in &wiring.networks {
+            let is_encrypted = matches!(network.carrier, Carrier::Encrypted { .. });
             let segment = self.ensure_network(network, wiring, &mut links).await;
+            segments.push(if is_encrypted { wireguard.clone().and(segment) } else { segment });
+        }
+        // A firewall's zones follow from the bridges.
+        wired.firewall_fault = self.ensure_firewalls(wiring, &links).await.err();
+
+        for (network, segment) in wiring.networks.iter().zip(segments) {
             for port in wiring.ports.iter().filter(|port| port.nic.network == network.id) {
-                let result = match &segment {
-                    Ok(segment) => self.ensure_port(port, segment, wiring, &mut links).await,
-                    Err(fault) => Err(fault.of(format_args!("network \"{}\"", network.name))),
+                let unguarded = wired
+                    .firewall_fault
+                    .as_ref()
+                    .filter(|_| wiring.filtering.of_vm(port.vm).next().is_some());
+                let result = match (&segment, unguarded) {
+                    (Ok(segment), None) => self.ensure_port(port, segment, wiring, &mut links).await,
+                    (Ok(_), Some(fault)) => Err(fault.of("its firewall")),
+                    (Err(fault), _) => Err(fault.of(format_args!("network \"{}\"", network.name))),
                 };
                 let taken = port
                     .forwards
@@ -238,7 +321,54 @@ impl Networks {
         Ok(wired)
     }
 
-    /// Also takes over the kernel's switch for forwarding, or gives it back once nothing needs it.
+    async fn ensure_firewalls(&mut self, wiring: &Wiring, links: &Links) -> Result<(), Fault> {
+        let Settings { tracker, connections_per_guest, .. } = self.settings;
+        // The rules that an earlier run of the agent has loaded stay.
+        if tracker.is_none() && !wiring.filtering.is_empty() {
+            return Err(Fault::lasting(
+                "this host's kernel has no conntrack for bridges; run `hostler doctor` there",
+            ));
+        }
+        self.ruleset
+            .ensure_firewall(self.firewalls.tables(tracker, wiring, links, connections_per_guest))
+            .await?;
+
+        let guarded = wiring.ports.iter().filter(|port| wiring.filtering.of_vm(port.vm).next().is_some());
+        let earlier = std::mem::replace(&mut self.tracked, guarded.clone().map(|port| port.nic.id).collect());
+        let newly = guarded.filter(|port| !earlier.contains(&port.nic.id));
+        let bridges: BTreeSet<_> = newly.filter_map(|port| wiring.network_of(port)).map(bridge_of).collect();
+        if !bridges.is_empty() {
+            let links = links.clone();
+            let forget = move || conntrack::forget_windows(&Vec::from_iter(bridges), &links);
+            if let Err(error) =
+                tokio::task::spawn_blocking(forget).await.map_err(std::io::Error::other).flatten()
+            {
+                tracing::warn!("connections that were open before their firewall may hang: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn ensure_wireguard(&self, wiring: &Wiring, links: &mut Links) -> Result<(), Fault> {
+        let encrypted = wiring.networks.iter().filter_map(|own| {
+            if let Carrier::Encrypted { peers, .. } = &own.carrier { Some(peers) } else { None }
+        });
+        if encrypted.clone().next().is_none() {
+            return Ok(());
+        }
+        let key = self.settings.overlay_key.as_ref().ok_or_else(plan::no_key)?;
+        let peers = encrypted
+            .flatten()
+            .filter(|(_, own)| **own != key.public)
+            .map(|(address, own)| (*own, *address))
+            .collect();
+        let link = self.netlink.ensure(&plan::wireguard(key.public), links).await?;
+        wireguard::configure(link, key, &peers)
+            .await
+            .map_err(|error| Fault::passing(format!("cannot set up WireGuard: {error}")))
+    }
+
+    /// Also takes over the kernel's switches for forwarding, or gives each back once nothing needs it.
     fn host_state(
         &self,
         wiring: &Wiring,
@@ -247,16 +377,24 @@ impl Networks {
     ) -> std::io::Result<rules::HostState> {
         let is_another_tools =
             |name: &String| forwarding::OTHER_TOOLS_LINKS.iter().any(|start| name.starts_with(start));
-        if wiring.networks.iter().any(|network| network.carrier == Carrier::Nat) {
-            forwarding::claim()?;
-        } else if forwarding::is_hostlers() && !self.settings.is_router && !links.keys().any(is_another_tools)
-        {
-            forwarding::release()?;
+        for family in Family::ALL {
+            if wiring.has_nat(family) {
+                forwarding::claim(family)?;
+            } else if forwarding::is_hostlers(family)
+                && !self.settings.is_router
+                && !links.keys().any(is_another_tools)
+            {
+                forwarding::release(family)?;
+            }
         }
         let bridges = links.values().filter(|link| link.is_hosts_bridge()).map(|bridge| bridge.index);
         Ok(rules::HostState {
             listening,
-            owns_forwarding: forwarding::is_hostlers() && !self.settings.is_router,
+            owns_forwarding: Family::ALL
+                .into_iter()
+                .filter(|family| forwarding::is_hostlers(*family) && !self.settings.is_router)
+                .collect(),
+            overlay_key: self.settings.public_key(),
             filtered_bridges: if are_bridges_filtered() { bridges.collect() } else { Vec::new() },
             connections_per_guest: self.settings.connections_per_guest,
         })
@@ -267,7 +405,7 @@ impl Networks {
         if forwards == self.forwards {
             return;
         }
-        let own = links.values().flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
+        let own = links.values().flat_map(|link| &link.addresses).map(IpNet::addr);
         let own = own.filter(|address| !address.is_loopback()).collect();
         let earlier = self.forwards.clone();
         let clear = move || conntrack::clear_stale(&earlier, &forwards, &own).map(|()| forwards);
@@ -319,10 +457,14 @@ impl Networks {
         }
         if network.carrier == Carrier::Nat {
             let is_on_loopback =
-                wiring.surroundings.resolver.servers.first().is_some_and(|server| server.is_loopback());
+                wiring.surroundings.resolver.first(Family::V4).is_some_and(|server| server.is_loopback());
             forwarding::route_to_loopback(&bridge_name(network.id), is_on_loopback)
                 .map_err(cannot_forward)?;
-            forwarding::turn_on().map_err(cannot_forward)?;
+            network
+                .subnets
+                .iter()
+                .try_for_each(|subnet| forwarding::turn_on(subnet.family()))
+                .map_err(cannot_forward)?;
         }
         Ok(segment)
     }
@@ -341,13 +483,16 @@ impl Networks {
         let tap =
             plan::Wanted { hairpin: !port.forwards.is_empty(), ..segment.tap(port.nic.id, is_multiqueue) };
         let index = self.netlink.ensure(&tap, links).await?;
-        let Some(lease) = wiring.lease(port) else { return Ok(()) };
+        let leases = wiring.leases(port);
+        if leases.is_empty() {
+            return Ok(());
+        }
         self.responders
-            .serve(port.nic.id, index, lease)
+            .serve(port.nic.id, index, leases)
             .map_err(|error| Fault::passing(format!("cannot serve DHCP: {error}")))
     }
 }
 
 fn cannot_forward(error: std::io::Error) -> Fault {
-    Fault::passing(format!("cannot set up IPv4 forwarding: {error}"))
+    Fault::passing(format!("cannot set up forwarding: {error}"))
 }

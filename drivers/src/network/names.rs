@@ -1,6 +1,18 @@
-//! The names and MAC addresses of Hostler's links. They come from ids alone, and a name is always 15 bytes.
+//! The names and MAC addresses of Hostler's links. They come from ids alone, and a name is at most 15 bytes.
 
+use hostler_model::assigned::{Carrier, Network};
 use hostler_model::value::{Id, MacAddr, digest};
+
+/// The one link that carries all of a node's encrypted overlays.
+pub(super) const WIREGUARD_LINK: &str = "hswireguard";
+
+/// The bridge that a network's guests are on, whether it is Hostler's or the host's.
+pub fn bridge_of(network: &Network) -> String {
+    match &network.carrier {
+        Carrier::Flat { bridge } => bridge.clone(),
+        _ => bridge_name(network.id),
+    }
+}
 
 pub fn bridge_name(network: Id) -> String {
     format!("hsb{:012x}", network.link_bits())

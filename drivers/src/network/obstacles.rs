@@ -4,8 +4,8 @@
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::firewall::nft;
 use super::rules::TABLE;
+use super::ruleset::nft;
 use crate::Fault;
 
 /// How the names of Hostler's bridges begin.
@@ -13,7 +13,7 @@ const BRIDGES: &str = "hsb";
 
 /// Names each chain that drops forwarded packets, and has no rule beside it that lets in those from Hostler's bridges.
 pub async fn chains_that_break_nat() -> Result<Vec<String>, Fault> {
-    let listing = nft(&["--json", "--terse", "list", "ruleset"], "").await?;
+    let listing = nft(&["--json", "--terse", "list", "ruleset"]).await?;
     let mut chains = in_nftables(&serde_json::from_slice(&listing.stdout).map_err(Fault::passing)?);
     // Asking for a table that is not loaded would load it.
     if std::fs::read_to_string("/proc/net/ip_tables_names").is_ok_and(|names| names.contains("filter"))

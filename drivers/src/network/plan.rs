@@ -6,13 +6,16 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use hostler_model::assigned::{Carrier, Network};
+use hostler_model::kinds::network::overlay_mtu;
 use hostler_model::node::Mtus;
-use hostler_model::value::{Id, MacAddr};
+use hostler_model::value::{Family, Id, MacAddr, OverlayKey};
 use ipnet::IpNet;
 
+use super::ipv6::{only_v6, router_alias};
 use super::link::{Link, Links, MARK, MULTIQUEUE_TAP, TAP};
-use super::names::{bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
+use super::names::{WIREGUARD_LINK, bridge_mac, bridge_name, carrier_name, tap_mac, tap_name};
 use super::trunk::Trunk;
+use super::tunnel::Tunnel;
 use super::{Hold, Settings, Wiring};
 use crate::Fault;
 
@@ -23,6 +26,7 @@ pub(super) enum Shape {
     Vlan { uplink: u32, id: u16 },
     Vxlan { vni: u32, port: u16, local: IpAddr },
     Tap { is_multiqueue: bool },
+    WireGuard,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,9 +61,14 @@ impl Wanted {
             Shape::Bridge => format!("{MARK}bridge"),
             Shape::Vlan { uplink, id } => format!("{MARK}vlan {id} on {uplink}"),
             Shape::Vxlan { vni, port, local } => format!("{MARK}vxlan {vni} port {port} from {local}"),
+            Shape::WireGuard => format!("{MARK}wireguard"),
             Shape::Tap { is_multiqueue: false } => format!("{MARK}{TAP}"),
             Shape::Tap { is_multiqueue: true } => format!("{MARK}{MULTIQUEUE_TAP}"),
         }
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.addresses.iter().any(|address| address.addr().is_ipv6())
     }
 
     pub fn is_met_by(&self, link: &Link, master: Option<u32>) -> bool {
@@ -102,9 +111,7 @@ pub(super) fn segment(
     let host = if network.carrier == Carrier::Nat { "" } else { &settings.host };
     let mut bridge =
         Wanted { mac: Some(bridge_mac(network.id, host)), ..Wanted::new(name.clone(), Shape::Bridge, mtu) };
-    bridge
-        .addresses
-        .extend(wiring.host_addresses.get(&network.id).into_iter().flatten().copied().map(IpNet::V4));
+    bridge.addresses.extend(wiring.host_addresses.get(&network.id).into_iter().flatten());
     let carrier =
         |shape| Wanted { master: Some(name.clone()), ..Wanted::new(carrier_name(network.id), shape, mtu) };
     let carrier = match &network.carrier {
@@ -116,17 +123,26 @@ pub(super) fn segment(
         Carrier::Vlan { id } => {
             Some(carrier(Shape::Vlan { uplink: uplink(*id, mtu, links, settings)?, id: *id }))
         }
-        Carrier::Vxlan { vni, port, peers } => {
-            let local = tunnel_source(mtu, wiring.address, links)?;
-            let peers = peers
-                .iter()
-                .copied()
-                .filter(|peer| *peer != local && peer.is_ipv4() == local.is_ipv4())
-                .collect();
-            Some(Wanted { peers, ..carrier(Shape::Vxlan { vni: *vni, port: *port, local }) })
+        Carrier::Vxlan { .. } | Carrier::Encrypted { .. } => {
+            check_underlay(mtu, wiring.address, links)?;
+            let tunnel = Tunnel::of(network, wiring.address, settings.public_key());
+            let Some(Tunnel { vni, port, local: Some(local), peers, .. }) = tunnel else {
+                return Err(no_key());
+            };
+            Some(Wanted { peers, ..carrier(Shape::Vxlan { vni, port, local }) })
         }
     };
     Ok(Segment { links: std::iter::once(bridge).chain(carrier).collect(), bridge: name, mtu })
+}
+
+pub(super) fn no_key() -> Fault {
+    Fault::lasting("this node cannot encrypt; load the module wireguard, and restart its agent")
+}
+
+/// Its MTU holds any overlay's packets. The kernel fragments those that the node's own link cannot carry.
+pub(super) fn wireguard(key: OverlayKey) -> Wanted {
+    let address = IpNet::new_assert(key.inner_address().into(), OverlayKey::INNER_ADDRESSES.prefix_len());
+    Wanted { addresses: [address].into(), ..Wanted::new(WIREGUARD_LINK.to_owned(), Shape::WireGuard, 65_200) }
 }
 
 fn flat(name: &str, mtu: Option<u32>, links: &Links) -> Result<Segment, Fault> {
@@ -167,20 +183,17 @@ fn uplink(id: u16, mtu: u32, links: &Links, settings: &Settings) -> Result<u32, 
     fits(mtu, trunk.name, trunk.link).and_then(|()| trunk.check_up()).map(|()| trunk.link.index)
 }
 
-fn tunnel_source(mtu: u32, address: Option<IpAddr>, links: &Links) -> Result<IpAddr, Fault> {
+fn check_underlay(mtu: u32, address: Option<IpAddr>, links: &Links) -> Result<(), Fault> {
     let address = address
         .ok_or_else(|| Fault::passing("this node has no address for VXLAN; set `address` in agent.toml"))?;
     let (name, link) = holder(address, links)
         .ok_or_else(|| Fault::passing(format!("no link has this node's address {address}")))?;
-    fits(mtu + vxlan_overhead(address), name, link).map(|()| address)
+    let overhead = link.mtu - overlay_mtu(link.mtu, Family::of(address), false);
+    fits(mtu + overhead, name, link)
 }
 
 fn holder(address: IpAddr, links: &Links) -> Option<(&String, &Link)> {
     links.iter().find(|(_, link)| link.addresses.iter().any(|held| held.addr() == address))
-}
-
-fn vxlan_overhead(address: IpAddr) -> u32 {
-    if address.is_ipv4() { 50 } else { 70 }
 }
 
 /// The largest MTUs that [`segment`] would accept.
@@ -188,7 +201,8 @@ pub fn mtus(links: &Links, uplink: Option<&str>, address: Option<IpAddr>) -> Mtu
     let bridges = links.iter().filter(|(_, link)| link.is_hosts_bridge());
     Mtus {
         vlan: Trunk::of(uplink, links).ok().map(|trunk| trunk.link.mtu),
-        vxlan: address.and_then(|address| holder(address, links)?.1.mtu.checked_sub(vxlan_overhead(address))),
+        vxlan: address
+            .and_then(|address| Some(overlay_mtu(holder(address, links)?.1.mtu, Family::of(address), false))),
         flat: bridges.map(|(name, link)| (name.clone(), link.mtu)).collect(),
     }
 }
@@ -197,7 +211,7 @@ pub fn mtus(links: &Links, uplink: Option<&str>, address: Option<IpAddr>) -> Mtu
 fn gateways(network: &Network, wiring: &Wiring, links: &Links) -> Result<Vec<IpNet>, Fault> {
     let mut gateways = Vec::new();
     for subnet in &network.subnets {
-        let cidr = IpNet::V4(subnet.cidr);
+        let cidr = subnet.cidr;
         let clash = |what: String| {
             Err(Fault::lasting(format!("its subnet {cidr} overlaps {what}; choose another subnet")))
         };
@@ -219,8 +233,10 @@ fn gateways(network: &Network, wiring: &Wiring, links: &Links) -> Result<Vec<IpN
         {
             return clash(format!("{address}, where this node reaches {whose}"));
         }
-        gateways
-            .extend(subnet.gateway.and_then(|gateway| IpNet::new(gateway.into(), cidr.prefix_len()).ok()));
+        gateways.extend(subnet.gateway.and_then(|gateway| IpNet::new(gateway, cidr.prefix_len()).ok()));
+        gateways.extend(
+            only_v6(subnet.gateway).map(|gateway| IpNet::new_assert(router_alias(gateway).into(), 64)),
+        );
     }
     Ok(gateways)
 }
@@ -256,6 +272,9 @@ pub(super) fn sweep(
             // The host has come to depend on an address there, and the bridge's route would lead that to a guest.
             Carrier::Nat if gateways(network, wiring, links).is_err() => {}
             Carrier::Nat => wanted.extend([bridge_name(network.id)]),
+            Carrier::Encrypted { .. } => {
+                wanted.extend([bridge_name(network.id), carrier_name(network.id), WIREGUARD_LINK.to_owned()])
+            }
             Carrier::Vlan { .. } | Carrier::Vxlan { .. } => {
                 wanted.extend([bridge_name(network.id), carrier_name(network.id)])
             }
@@ -288,12 +307,8 @@ mod tests {
     use crate::network::link::LinkKind;
 
     fn network(carrier: Carrier, mtu: u32) -> Network {
-        let subnet = Subnet {
-            cidr: "10.1.0.0/24".parse().unwrap(),
-            gateway: Some([10, 1, 0, 1].into()),
-            nameservers: vec![],
-            dhcp: None,
-        };
+        let subnet =
+            Subnet { gateway: Some([10, 1, 0, 1].into()), ..Subnet::bare("10.1.0.0/24".parse().unwrap()) };
         Network {
             id: Id::from_random(1),
             name: "net".parse().unwrap(),

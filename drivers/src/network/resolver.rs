@@ -1,18 +1,20 @@
 //! How the host resolves names, so that its NAT guests can do the same.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
+use hostler_model::value::Family;
 use resolv_conf::{Config, ScopedIp};
 
 const SETTINGS: &str = "/etc/resolv.conf";
 /// The stub of systemd-resolved hears nothing but the loopback link. This file lists the servers behind it.
 const BEHIND_THE_STUB: &str = "/run/systemd/resolve/resolv.conf";
-const STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::new(127, 0, 0, 54)];
+const STUBS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), IpAddr::V4(Ipv4Addr::new(127, 0, 0, 54))];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolver {
     /// The name servers, in the order that they are tried.
-    pub servers: Vec<Ipv4Addr>,
+    pub servers: Vec<IpAddr>,
     pub search: Vec<String>,
 }
 
@@ -22,14 +24,23 @@ impl Resolver {
         Self::from_files(&read(SETTINGS), &read(BEHIND_THE_STUB))
     }
 
+    pub(super) fn first(&self, family: Family) -> Option<IpAddr> {
+        family.first_of(&self.servers)
+    }
+
     fn from_files(settings: &[u8], behind_the_stub: &[u8]) -> Self {
         let servers_in = |config: &Config| {
-            let ipv4 =
-                |server: &ScopedIp| if let ScopedIp::V4(address) = server { Some(*address) } else { None };
+            // The kernel passes no query on to IPv6's loopback, or to an address on another link.
+            let usable = |server: &ScopedIp| match *server {
+                ScopedIp::V4(address) => Some(IpAddr::V4(address)),
+                ScopedIp::V6(address, _) => {
+                    (!address.is_loopback() && !address.is_unicast_link_local()).then_some(address.into())
+                }
+            };
             config
                 .nameservers
                 .iter()
-                .filter_map(ipv4)
+                .filter_map(usable)
                 .filter(|server| !server.is_unspecified())
                 .collect::<Vec<_>>()
         };
@@ -40,7 +51,7 @@ impl Resolver {
                 upstream
             }
             // The C library does the same.
-            servers if servers.is_empty() => vec![Ipv4Addr::LOCALHOST],
+            servers if servers.is_empty() => vec![Ipv4Addr::LOCALHOST.into()],
             servers => servers,
         };
         Self {
@@ -63,7 +74,7 @@ mod tests {
                 upstream,
                 "[192.0.2.1, 192.0.2.2] []",
             ),
-            ("nameserver 127.0.0.53\nsearch . lan", upstream, "[192.0.2.53] [\"lan\"]"),
+            ("nameserver 127.0.0.53\nsearch . lan", upstream, "[fd00::1, 192.0.2.53] [\"lan\"]"),
             ("nameserver 127.0.0.53", "", "[127.0.0.53] []"),
             ("", "", "[127.0.0.1] []"),
         ] {

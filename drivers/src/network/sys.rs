@@ -49,21 +49,30 @@ const fn step(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { code: code as u16, jt, jf, k }
 }
 
-/// Passes unfragmented UDP to port 67, so that the guest's other traffic never leaves the kernel.
-const DHCP_REQUESTS: [sock_filter; 11] = {
+/// Passes unfragmented UDP to the port of DHCP or DHCPv6, and router solicitations. The guest's other traffic never
+/// leaves the kernel.
+const DHCP_REQUESTS: [sock_filter; 19] = {
     use libc::{
         BPF_ABS, BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET,
     };
     [
         step(BPF_LD | BPF_H | BPF_ABS, 12, 0, 0),
-        step(BPF_JMP | BPF_JEQ, libc::ETH_P_IP as u32, 0, 8),
+        step(BPF_JMP | BPF_JEQ, libc::ETH_P_IP as u32, 0, 7),
         step(BPF_LD | BPF_B | BPF_ABS, 23, 0, 0),
-        step(BPF_JMP | BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 6),
+        step(BPF_JMP | BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 14),
         step(BPF_LD | BPF_H | BPF_ABS, 20, 0, 0),
-        step(BPF_JMP | BPF_JSET, 0x3fff, 4, 0),
+        step(BPF_JMP | BPF_JSET, 0x3fff, 12, 0),
         step(BPF_LDX | BPF_B | BPF_MSH, 14, 0, 0),
         step(BPF_LD | BPF_H | BPF_IND, 16, 0, 0),
-        step(BPF_JMP | BPF_JEQ, 67, 0, 1),
+        step(BPF_JMP | BPF_JEQ, 67, 8, 9),
+        step(BPF_JMP | BPF_JEQ, libc::ETH_P_IPV6 as u32, 0, 8),
+        step(BPF_LD | BPF_B | BPF_ABS, 20, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::IPPROTO_UDP as u32, 0, 2),
+        step(BPF_LD | BPF_H | BPF_ABS, 56, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 547, 3, 4),
+        step(BPF_JMP | BPF_JEQ, libc::IPPROTO_ICMPV6 as u32, 0, 3),
+        step(BPF_LD | BPF_B | BPF_ABS, 54, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 133, 0, 1),
         step(BPF_RET, u16::MAX as u32, 0, 0),
         step(BPF_RET, 0, 0, 0),
     ]

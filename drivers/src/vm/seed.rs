@@ -3,15 +3,18 @@
 //! All that Hostler writes on it is JSON, in which every string has quotes. cloud-init reads it as YAML 1.1, where a
 //! bare `52:54:00:12:34:56` is a number in base 60.
 
+use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Cursor, Write};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
 use hostler_model::assigned::{Network, Nic, Vm};
 use hostler_model::document::portable_json;
-use hostler_model::value::{Id, Secret};
+use hostler_model::kinds::Subnet;
+use hostler_model::value::{Family, Id, Secret};
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::Fault;
@@ -36,7 +39,7 @@ impl Seed {
             config["user"] = json!({"name": user});
         }
         let config = Secret::new(format!("#cloud-config\n{}\n", portable_json(&config)));
-        let mut has_gateway = false;
+        let mut has_gateway = BTreeSet::new();
         let nics = vm
             .nics
             .iter()
@@ -84,32 +87,76 @@ fn hostname(vm: &Vm) -> String {
     vm.name.to_hostname().unwrap_or_else(|| format!("vm-{}", &vm.id.to_string()[..8]))
 }
 
-/// The first gateway is the default route. A later NIC that DHCP would give another is configured without DHCP.
-fn interface(index: usize, nic: &Nic, network: Option<&Network>, has_gateway: &mut bool) -> Value {
-    let subnet_of = |address: &Ipv4Addr| network?.subnets.iter().find(|subnet| subnet.cidr.contains(address));
+/// An address that the guest sets itself. `is_first` says that it is the NIC's first in its subnet.
+fn fixed(
+    address: IpAddr,
+    subnet: &Subnet,
+    network: &Network,
+    gateway: Option<IpAddr>,
+    is_first: bool,
+) -> Value {
+    let kind = if address.is_ipv4() { "static" } else { "static6" };
+    let mut fixed = json!({"type": kind, "address": format!("{address}/{}", subnet.cidr.prefix_len())});
+    let route =
+        |to: IpNet, via: IpAddr| json!({"network": to.addr(), "prefix": to.prefix_len(), "gateway": via});
+    let nowhere: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let mut routes = Vec::new();
+    match subnet.outside_gateway().filter(|_| is_first) {
+        Some(outside) => {
+            routes.push(route(outside.into(), nowhere));
+            routes.extend(gateway.map(|gateway| route(IpNet::new_assert(nowhere, 0), gateway)));
+        }
+        None => {
+            if let Some(gateway) = gateway {
+                fixed["gateway"] = json!(gateway);
+            }
+        }
+    }
+    routes.extend(
+        subnet.routes.iter().filter(|own| is_first && own.via != address).map(|own| route(own.to, own.via)),
+    );
+    let lists = [
+        ("routes", json!(routes)),
+        ("dns_nameservers", json!(network.nameservers(subnet))),
+        ("dns_search", json!(subnet.search_list())),
+    ];
+    for (key, list) in lists.into_iter().filter(|(_, list)| *list != json!([])) {
+        fixed[key] = list;
+    }
+    fixed
+}
+
+/// The first gateway of each family is the default route. A later NIC that DHCP would give another is configured without
+/// DHCP. So is IPv6, whose advertised routes would not outlast a long outage of the agent.
+fn interface(
+    index: usize,
+    nic: &Nic,
+    network: Option<&Network>,
+    has_gateway: &mut BTreeSet<Family>,
+) -> Value {
+    let place_of = |address: &IpAddr| {
+        Some((*address, network?, network?.subnets.iter().find(|subnet| subnet.cidr.contains(address))?))
+    };
     let mut subnets = Vec::new();
-    for (address, subnet) in nic.addresses.iter().filter_map(|address| Some((address, subnet_of(address)?))) {
-        let gateway = subnet.gateway.filter(|gateway| !*has_gateway && gateway != address);
-        *has_gateway |= gateway.is_some();
-        if subnets.is_empty() && subnet.dhcp.is_some() && gateway == subnet.gateway {
+    let mut seen = BTreeSet::<IpNet>::new();
+    for (address, network, subnet) in nic.addresses.iter().filter_map(place_of) {
+        let is_first_v4 = address.is_ipv4() && !seen.iter().any(|cidr| cidr.addr().is_ipv4());
+        let is_first = seen.insert(subnet.cidr);
+        let gateway =
+            subnet.gateway.filter(|gateway| *gateway != address && has_gateway.insert(subnet.family()));
+        if is_first_v4 && subnet.dhcp.is_some() && gateway == subnet.gateway {
             subnets.push(json!({"type": "dhcp4"}));
-            continue;
+        } else {
+            subnets.push(fixed(address, subnet, network, gateway, is_first));
         }
-        let mut fixed =
-            json!({"type": "static", "address": format!("{address}/{}", subnet.cidr.prefix_len())});
-        if let Some(gateway) = gateway {
-            fixed["gateway"] = json!(gateway);
-        }
-        if let Some(servers) =
-            network.map(|network| network.nameservers(subnet)).filter(|servers| !servers.is_empty())
-        {
-            fixed["dns_nameservers"] = json!(servers);
-        }
-        subnets.push(fixed);
     }
     // Hostler does not manage this network's addresses, so some other server may.
     subnets.extend(subnets.is_empty().then(|| json!({"type": "dhcp4"})));
     let mut interface = json!({"type": "physical", "name": format!("eth{index}"), "mac_address": nic.mac, "subnets": subnets});
+    if nic.addresses.iter().any(IpAddr::is_ipv6) {
+        interface["accept-ra"] = false.into();
+    }
     if let Some(mtu) = network.and_then(|network| network.mtu) {
         interface["mtu"] = mtu.into();
     }

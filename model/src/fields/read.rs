@@ -1,15 +1,17 @@
 //! Reads typed values out of the document tree.
 
 use std::fmt::Display;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+
+use ipnet::IpNet;
 
 use super::{Field, Origin, Shape, Table};
 use crate::document::{self, Entry, Node, Value};
 use crate::limits;
 use crate::problem::{Invalid, KeyFault, Position, Problem, nearest, quote, suggest};
-use crate::value::{ByteSize, Labels, check_label_key, check_label_value, fold, plain, tidy};
+use crate::value::{ByteSize, Family, Labels, check_label_key, check_label_value, fold, plain, tidy};
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
@@ -109,8 +111,17 @@ impl Node {
         Err(self.problem(format!("`{what}` cannot be {size}; the limit is from {low} to {high}")))
     }
 
-    pub(crate) fn address(&self) -> Result<Ipv4Addr> {
+    pub(crate) fn address(&self) -> Result<IpAddr> {
         address(self.text()?).map_err(|invalid| self.problem(invalid))
+    }
+
+    pub(crate) fn cidr(&self) -> Result<IpNet> {
+        prefix(&plain(self.text()?)).map_err(|invalid| self.problem(invalid))
+    }
+
+    /// A subnet, or one address on its own.
+    pub(crate) fn addresses(&self) -> Result<IpNet> {
+        if plain(self.text()?).contains('/') { self.cidr() } else { self.address().map(IpNet::from) }
     }
 
     pub(crate) fn label_key(&self) -> Result<String> {
@@ -141,18 +152,43 @@ impl Node {
     }
 }
 
-pub(crate) fn address(text: &str) -> std::result::Result<Ipv4Addr, Invalid> {
+pub(crate) fn address(text: &str) -> std::result::Result<IpAddr, Invalid> {
     let typed = plain(text);
     typed.parse().map_err(|_| {
-        let remedy = if typed.contains(':') {
-            "this release manages IPv4 only"
-        } else if typed.contains('/') {
+        let remedy = if typed.contains('/') {
             "leave out the `/` and what follows it"
+        } else if typed.contains(':') {
+            "write one such as `2001:db8::10`, without brackets, a port or a zone"
         } else {
             "write one such as `192.168.0.10`, without leading zeros"
         };
-        Invalid(format!("{} is not an IPv4 address; {remedy}", quote(text)))
+        Invalid(format!("{} is not an IP address; {remedy}", quote(text)))
     })
+}
+
+/// Reads `ADDRESS/LENGTH`, or an IPv4 address with its netmask.
+fn prefix(text: &str) -> std::result::Result<IpNet, Invalid> {
+    let malformed =
+        || Invalid(format!("{} is not a subnet; write one such as `192.168.0.0/24`", quote(text)));
+    let (first, length) = text.split_once('/').ok_or_else(malformed)?;
+    let first = address(first)?;
+    let cidr = match length.trim().parse() {
+        Ok(length) => IpNet::new(first, length).ok(),
+        Err(_) => length
+            .trim()
+            .parse()
+            .ok()
+            .filter(|mask| Family::of(first).has(*mask))
+            .and_then(|mask| IpNet::with_netmask(first, mask).ok()),
+    };
+    let cidr = cidr.ok_or_else(malformed)?;
+    if cidr != cidr.trunc() {
+        return Err(Invalid(format!(
+            "{cidr} is a host's address, not a subnet; did you mean `{}`?",
+            cidr.trunc()
+        )));
+    }
+    Ok(cidr)
 }
 
 /// The field of `tables` that `key` spells.
@@ -170,6 +206,8 @@ pub struct Fields<'a> {
     what: &'a str,
     tables: Vec<Table>,
     found: Vec<(&'static str, &'a Entry)>,
+    /// The keys that have no value.
+    blank: Vec<(&'static str, &'a Entry)>,
 }
 
 impl<'a> Fields<'a> {
@@ -195,13 +233,21 @@ impl<'a> Fields<'a> {
             }
             found.push((field.name, entry));
         }
-        found.retain(|(_, entry)| !matches!(entry.value.value, Value::Null(_)));
-        Ok(Self { at, what, tables: tables.to_vec(), found })
+        let blank = found.extract_if(.., |(_, entry)| matches!(entry.value.value, Value::Null(_))).collect();
+        Ok(Self { at, what, tables: tables.to_vec(), found, blank })
     }
 
     /// A key with no value counts as left out.
     pub fn get(&self, name: &str) -> Option<&'a Node> {
         self.found.iter().find(|(found, _)| *found == name).map(|(_, entry)| &entry.value)
+    }
+
+    /// For a key whose absence allows more than any value would. Its items may all have been commented out.
+    pub(crate) fn refuse_blank(&self, name: &str, remedy: &str) -> Result<()> {
+        match self.blank.iter().find(|(blank, _)| *blank == name) {
+            Some((_, entry)) => Err(Problem::at(entry.at, format!("`{name}` has no value; {remedy}"))),
+            None => Ok(()),
+        }
     }
 
     pub fn need(&self, name: &str) -> Result<&'a Node> {
@@ -284,6 +330,10 @@ fn better_word<'a>(key: &str, names: &[&'a str]) -> Option<&'a str> {
         "ip" | "ips" | "address" | "addresses" => "ip_addresses",
         "mac" | "macaddress" => "hw_addr",
         "dns" => "nameservers",
+        "inbound" => "ingress",
+        "outbound" => "egress",
+        "podselector" | "vmselector" => "selector",
+        "ipblock" => "cidr",
         "replicas" => "count",
         "kind" => "type",
         "resources" => "spec",

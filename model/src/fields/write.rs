@@ -3,9 +3,9 @@
 //! A value is written through [`Written`], never through its stored form. So a type that holds a secret has to say
 //! what becomes of that, and no list of secret fields is kept anywhere.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde_json::{Map, Value};
 
 use crate::value::{Arch, ByteSize, Id, Labels, MacAddr, Name, Reference, Secret, Taint};
@@ -36,7 +36,7 @@ macro_rules! written_as_json {
 }
 pub(crate) use written_as_json;
 
-written_as_json!(bool, u16, u32, u64, &str, String, Value, Ipv4Addr, Ipv4Net);
+written_as_json!(bool, u16, u32, u64, &str, String, Value, IpAddr, IpNet);
 written_as_json!(Arch, ByteSize, Id, Labels, MacAddr, Name, Reference, Taint);
 
 impl Written for Secret {

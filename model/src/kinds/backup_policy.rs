@@ -7,9 +7,9 @@ use super::repository::read_password;
 use crate::document::Node;
 use crate::fields::Shape::{Any, Integer, Map, Text};
 use crate::fields::{Fields, Object, Result, Table, Written, field, keys_of};
-use crate::placement::{Selector, read_selector};
+use crate::placement::{Selector, read_plain_selector};
 use crate::schedule::{Schedule, Zone};
-use crate::value::{Id, Reference, Secret, fold};
+use crate::value::{Id, Reference, Secret};
 
 /// Every field can be edited, and takes effect at the policy's next run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ impl BackupPolicy<Reference> {
     pub(crate) fn read(fields: &Fields<'_>) -> Result<Self> {
         Ok(Self {
             repository: fields.need("repository")?.parse()?,
-            selector: selector(fields.need("selector")?)?,
+            selector: read_plain_selector(fields.need("selector")?)?,
             all_projects: fields.read("all_projects", Node::flag)?.unwrap_or_default(),
             schedule: fields.need("schedule")?.parse()?,
             timezone: fields.read("timezone", Node::parse)?,
@@ -149,13 +149,4 @@ impl Keep {
         }
         written
     }
-}
-
-/// Plain labels, or Kubernetes' `matchLabels` and `matchExpressions`.
-fn selector(node: &Node) -> Result<Selector> {
-    let is_kubernetes = |key: &str| ["matchlabels", "matchexpressions"].contains(&fold(key).as_str());
-    if node.entries()?.iter().any(|entry| is_kubernetes(&entry.key)) {
-        return read_selector(node);
-    }
-    Ok(Selector { labels: node.labels()?, expressions: Vec::new() })
 }

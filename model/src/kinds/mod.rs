@@ -5,6 +5,7 @@
 //! stores them by [`Id`]. The serde form of a spec is the stored one, and [`SpecRef::write`] gives the users' spelling.
 
 pub mod backup_policy;
+pub mod firewall;
 pub mod network;
 pub mod nic;
 pub mod project;
@@ -14,12 +15,14 @@ pub mod vm;
 pub mod volume;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use backup_policy::{BackupPolicy, Keep};
-pub use network::{AddressRange, Dhcp, Network, Segment, Subnet};
+pub use firewall::Firewall;
+pub use network::{AddressRange, Dhcp, Network, Route, Segment, Subnet};
 pub use nic::{Nic, NicStatus};
 pub use project::Project;
 pub use repository::{Bucket, Place, Repository};
@@ -39,6 +42,7 @@ keyword! {
         Share = "share" | "shares",
         Repository = "repository" | "repositories" | "repo" | "repos",
         BackupPolicy = "backup_policy" | "backup_policies",
+        Firewall = "firewall" | "firewalls" | "fw",
         Network = "network" | "networks" | "net",
         Volume = "volume" | "volumes" | "vol",
         Nic = "nic" | "nics",
@@ -57,6 +61,7 @@ keyword! {
         Flat = "network/flat",
         Vxlan = "network/vxlan",
         Nat = "network/nat",
+        Firewall = "firewall",
         Share = "share",
         Repository = "repository",
         BackupPolicy = "backup_policy",
@@ -74,6 +79,7 @@ impl Type {
             Self::Share => Kind::Share,
             Self::Repository => Kind::Repository,
             Self::BackupPolicy => Kind::BackupPolicy,
+            Self::Firewall => Kind::Firewall,
             Self::Project => Kind::Project,
         }
     }
@@ -96,7 +102,9 @@ impl Kind {
     pub fn is_of_cluster(self) -> bool {
         match self {
             Self::Project | Self::Share | Self::Repository => true,
-            Self::BackupPolicy | Self::Network | Self::Volume | Self::Nic | Self::Vm => false,
+            Self::BackupPolicy | Self::Firewall | Self::Network | Self::Volume | Self::Nic | Self::Vm => {
+                false
+            }
         }
     }
 
@@ -106,6 +114,7 @@ impl Kind {
             Self::Share => "shares",
             Self::Repository => "repositories",
             Self::BackupPolicy => "backup_policies",
+            Self::Firewall => "firewalls",
             Self::Network => "networks",
             Self::Volume => "volumes",
             Self::Nic => "nics",
@@ -119,9 +128,12 @@ impl Kind {
             Self::Vm => Power::WORDS,
             Self::Volume => &["allocated"],
             Self::Nic => NicStatus::WORDS,
-            Self::Network | Self::Share | Self::Repository | Self::BackupPolicy | Self::Project => {
-                &["applied"]
-            }
+            Self::Network
+            | Self::Share
+            | Self::Repository
+            | Self::BackupPolicy
+            | Self::Firewall
+            | Self::Project => &["applied"],
         }
     }
 }
@@ -137,6 +149,7 @@ pub enum Spec<R = Id, S = R> {
     Share(Share),
     Repository(Box<Repository>),
     BackupPolicy(Box<BackupPolicy<R>>),
+    Firewall(Arc<Firewall>),
     Project(Box<Project>),
 }
 
@@ -153,6 +166,7 @@ pub enum SpecRef<'a, R = Id, S = R> {
     Share(&'a Share),
     Repository(&'a Repository),
     BackupPolicy(&'a BackupPolicy<R>),
+    Firewall(&'a Firewall),
     Project(&'a Project),
 }
 
@@ -178,6 +192,7 @@ impl<R, S> Spec<R, S> {
             Self::Share(share) => SpecRef::Share(share),
             Self::Repository(repository) => SpecRef::Repository(repository),
             Self::BackupPolicy(policy) => SpecRef::BackupPolicy(policy),
+            Self::Firewall(firewall) => SpecRef::Firewall(firewall),
             Self::Project(project) => SpecRef::Project(project),
         }
     }
@@ -193,6 +208,7 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Share(_) => Type::Share,
             Self::Repository(_) => Type::Repository,
             Self::BackupPolicy(_) => Type::BackupPolicy,
+            Self::Firewall(_) => Type::Firewall,
             Self::Project(_) => Type::Project,
         }
     }
@@ -212,6 +228,7 @@ impl<R, S> SpecRef<'_, R, S> {
             }
             Self::Network(network) => Spec::Network(Network::clone(network)),
             Self::Share(share) => Spec::Share(Share::clone(share)),
+            Self::Firewall(firewall) => Spec::Firewall(Arc::new(Firewall::clone(firewall))),
             Self::Project(project) => Spec::Project(Box::new(Project::clone(project))),
             Self::Repository(repository) => Spec::Repository(Box::new(Repository::clone(repository))),
             Self::BackupPolicy(policy) => {
@@ -240,6 +257,7 @@ impl<R, S> SpecRef<'_, R, S> {
             Self::Share(share) => share.write(object),
             Self::Repository(repository) => repository.write(object),
             Self::BackupPolicy(policy) => policy.write(object),
+            Self::Firewall(firewall) => firewall.write(object),
             Self::Project(project) => project.write(object),
         };
         object.entries
@@ -254,7 +272,11 @@ impl<'a> SpecRef<'a> {
             Self::Volume(volume) => (volume.location.as_slice(), &[]),
             Self::Nic(nic) => (std::slice::from_ref(&nic.network), &[]),
             Self::BackupPolicy(policy) => (std::slice::from_ref(&policy.repository), &[]),
-            Self::Network(_) | Self::Share(_) | Self::Repository(_) | Self::Project(_) => (&[], &[]),
+            Self::Network(_)
+            | Self::Share(_)
+            | Self::Repository(_)
+            | Self::Firewall(_)
+            | Self::Project(_) => (&[], &[]),
         };
         first.iter().chain(second).copied()
     }
@@ -267,6 +289,7 @@ impl<'a> SpecRef<'a> {
             (Self::Nic(_), Self::Nic(_))
             | (Self::Repository(_), Self::Repository(_))
             | (Self::Project(_), Self::Project(_))
+            | (Self::Firewall(_), Self::Firewall(_))
             | (Self::BackupPolicy(_), Self::BackupPolicy(_)) => Ok(()),
             (Self::Network(old), Self::Network(new)) => old.check_edit(new, title),
             (Self::Share(old), Self::Share(new)) => old.check_edit(new, title),
@@ -278,6 +301,7 @@ impl<'a> SpecRef<'a> {
                 | Self::Share(_)
                 | Self::Repository(_)
                 | Self::BackupPolicy(_)
+                | Self::Firewall(_)
                 | Self::Project(_),
                 _,
             ) => Err(("type", format!("{title} cannot become a {}", new.r#type().kind()))),
@@ -295,6 +319,7 @@ impl<'a> SpecRef<'a> {
             | Self::Volume(_)
             | Self::Nic(_)
             | Self::Network(_)
+            | Self::Firewall(_)
             | Self::Project(_) => None,
         }
     }
@@ -308,6 +333,7 @@ impl<'a> SpecRef<'a> {
             Self::Network(network) => network.capabilities(),
             Self::Share(share) => share.capabilities(),
             Self::Project(_) => Capabilities::NONE,
+            Self::Firewall(_) => Capability::Firewalls.into(),
             Self::Repository(_) | Self::BackupPolicy(_) => Capability::Backups.into(),
         }
     }

@@ -1,6 +1,6 @@
 //! NICs, which plug a VM into a network.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -32,9 +32,9 @@ written_as_json!(NicStatus);
 pub struct Nic<R = Id> {
     pub status: NicStatus,
     pub network: R,
-    /// If it is empty, the scheduler allocates one address.
+    /// If it is empty, the scheduler allocates one address of each family that the network has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ip_addresses: Vec<Ipv4Addr>,
+    pub ip_addresses: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hw_addr: Option<MacAddr>,
     pub anti_spoofing: bool,
@@ -46,7 +46,11 @@ pub struct Nic<R = Id> {
 pub(crate) const KEYS: Table = keys_of!(Nic {
     status: [],
     network: [field("network", Text, "The network's name or id.")],
-    ip_addresses: [field("ip_addresses", List(&Text), "One is allocated when they are left out.")],
+    ip_addresses: [field(
+        "ip_addresses",
+        List(&Text),
+        "One of each family is allocated when they are left out."
+    )],
     hw_addr: [field("hw_addr", Text, "The MAC address. One is allocated when it is left out.")],
     anti_spoofing: [field("anti_spoofing", Flag, "Drops frames from any other address. On by default.")],
     bandwidth: [field("bandwidth", Size, "The most bytes in a second, each way. The default is no limit.")],

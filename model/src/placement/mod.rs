@@ -16,7 +16,7 @@ pub use affinity::{
     Affinity, NodeAffinity, NodePreference, NodeTerm, NodeTerms, VmAffinity, VmPreference, VmTerm,
 };
 pub(crate) use keys::ANNOTATIONS;
-pub(crate) use read_affinity::selector as read_selector;
+pub(crate) use read_affinity::plain_selector as read_plain_selector;
 pub(crate) use read_annotations::read as read_annotations;
 pub use selector::{Operator, Requirement, Selector};
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::selector::is_kubernetes_key;
 use super::{
     Affinity, NodeAffinity, NodePreference, NodeTerm, NodeTerms, Operator, Requirement, Selector, VmAffinity,
     VmPreference, VmTerm, keys,
@@ -145,7 +146,15 @@ fn vm_term(node: &Node) -> Result<VmTerm> {
     Ok(term)
 }
 
-pub(crate) fn selector(node: &Node) -> Result<Selector> {
+/// Plain labels, or Kubernetes' `matchLabels` and `matchExpressions`.
+pub(crate) fn plain_selector(node: &Node) -> Result<Selector> {
+    if node.entries()?.iter().any(|entry| is_kubernetes_key(&entry.key)) {
+        return selector(node);
+    }
+    Ok(Selector { labels: node.labels()?, expressions: Vec::new() })
+}
+
+fn selector(node: &Node) -> Result<Selector> {
     let fields = Fields::of(node, "selector", &[keys::SELECTOR])?;
     Ok(Selector {
         labels: fields.read("matchLabels", Node::labels)?.unwrap_or_default(),

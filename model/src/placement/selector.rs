@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Invalid, invalid, quote};
-use crate::value::{Labels, check_label_key, check_label_value, keyword};
+use crate::value::{Labels, check_label_key, check_label_value, fold, keyword};
 
 keyword! {
     Operator, "operator" {
@@ -143,6 +143,12 @@ impl Selector {
             && self.expressions.iter().all(|expression| expression.matches(labels))
     }
 
+    /// As people write it: as plain labels, where those say it all.
+    pub fn plainly(&self) -> serde_json::Value {
+        let is_plain = self.expressions.is_empty() && !self.labels.keys().any(|key| is_kubernetes_key(key));
+        if is_plain { serde_json::json!(self.labels) } else { serde_json::json!(self) }
+    }
+
     /// Labels of which whatever matches has one, to look it up by. There may be none.
     pub fn anchors(&self) -> Vec<(&str, &str)> {
         if let Some((key, value)) = self.labels.first_key_value() {
@@ -151,6 +157,10 @@ impl Selector {
         let listing = self.expressions.iter().find(|expression| expression.operator == Operator::In);
         listing.iter().flat_map(|found| found.values.iter().map(|value| (&*found.key, &**value))).collect()
     }
+}
+
+pub(super) fn is_kubernetes_key(key: &str) -> bool {
+    ["matchlabels", "matchexpressions"].contains(&fold(key).as_str())
 }
 
 impl fmt::Display for Selector {

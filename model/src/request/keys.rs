@@ -2,7 +2,9 @@
 
 use crate::fields::Shape::{self, Annotations, Either, Flag, Integer, Labels, List, Map, Size, Text, Word};
 use crate::fields::{Table, field};
-use crate::kinds::{IDENTITY, Type, backup_policy, network, nic, project, repository, share, vm, volume};
+use crate::kinds::{
+    IDENTITY, Type, backup_policy, firewall, network, nic, project, repository, share, vm, volume,
+};
 use crate::value::{Arch, Effect};
 
 pub(super) const REQUEST: Table = &[
@@ -76,6 +78,7 @@ pub(super) fn of(r#type: Type) -> &'static [Table] {
         Type::Flat => &[LISTED, IDENTITY, network::KEYS, network::FLAT_KEYS],
         Type::Vxlan => &[LISTED, IDENTITY, network::KEYS, network::VXLAN_KEYS],
         Type::Nat => &[LISTED, IDENTITY, network::KEYS, network::NAT_KEYS],
+        Type::Firewall => &[LISTED, IDENTITY, firewall::KEYS],
         Type::Share => &[LISTED, IDENTITY, share::KEYS],
         Type::Repository => &[LISTED, IDENTITY, repository::KEYS],
         Type::BackupPolicy => &[LISTED, IDENTITY, backup_policy::KEYS],

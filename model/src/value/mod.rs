@@ -2,10 +2,12 @@
 
 mod arch;
 mod digest;
+mod family;
 mod identity;
 mod keyword;
 mod label;
 mod mac;
+mod overlay_key;
 mod port_range;
 mod project;
 mod secret;
@@ -14,11 +16,13 @@ mod vlan_set;
 
 pub use arch::Arch;
 pub use digest::digest;
+pub use family::{Family, is_link_local_v6};
 pub use identity::{Creation, Id, Name, Reference};
 pub use keyword::fold;
 pub(crate) use keyword::{keyword, plain, tidy};
 pub use label::{Effect, Labels, Taint, check_label_key, check_label_value, parse_label};
 pub use mac::MacAddr;
+pub use overlay_key::OverlayKey;
 pub use port_range::PortRange;
 pub use project::ProjectName;
 pub use secret::Secret;

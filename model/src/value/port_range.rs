@@ -8,10 +8,14 @@ use super::{plain, serde_as_text};
 use crate::problem::{Invalid, invalid, quote};
 
 /// Written as `2222` or `8000-8099`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PortRange(RangeInclusive<u16>);
 
 impl PortRange {
+    pub fn ends(&self) -> (u16, u16) {
+        (*self.0.start(), *self.0.end())
+    }
+
     pub fn contains(&self, port: u16) -> bool {
         self.0.contains(&port)
     }

@@ -66,7 +66,7 @@ fn fields_of(kind: Kind) -> Vec<&'static str> {
         Kind::Nic => &["node", "vm", "network", "addresses", "hw_addr"],
         Kind::Network => &["segment", "subnets", "mtu", "nics"],
         Kind::Share => &["source", "nodes"],
-        Kind::Repository | Kind::BackupPolicy | Kind::Project => &[],
+        Kind::Repository | Kind::BackupPolicy | Kind::Firewall | Kind::Project => &[],
     };
     [
         own,

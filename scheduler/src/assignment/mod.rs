@@ -1,12 +1,14 @@
 //! Resolves the records of one node into its assignment, and works out whose assignment a commit changes.
 
 mod copies;
+mod firewalls;
 mod jobs;
 mod perimeter;
 mod tolerations;
 mod wake;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use hostler_model::assigned::{
     self, Assignment, Carrier, DiskDuty, Duty, OpaqueRecord, Origin, Ownership, ShareDuty,
@@ -17,6 +19,7 @@ use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
 use hostler_model::placement::{Annotations, unmatched};
 use hostler_model::value::Id;
 
+pub use firewalls::vms_with_other_rules;
 pub use jobs::{being_restored, job_repository};
 pub use perimeter::whole_perimeter;
 pub use tolerations::{own_failover, tolerated_seconds};
@@ -44,6 +47,7 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
             .collect(),
         disk_moves: records.on_node(node.id).filter_map(assigned_disk_move).collect(),
         copies: BTreeMap::new(),
+        filtering: Default::default(),
         loans: copies::loans(records, node.id),
         trash: records.trash_of(node.id).filter_map(assigned_trash).collect(),
         jobs: Vec::new(),
@@ -54,6 +58,7 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
         vlan_over_vxlan: records.settings().vlan_over_vxlan.is_some(),
     };
     assignment.copies = copies::sources(records, &assignment);
+    assignment.filtering = firewalls::filtering(records, &assignment);
     assignment.jobs = jobs::assigned_jobs(records, &assignment);
     let named = named_resources(records, &assignment);
     if node.facts.capabilities.contains(Capability::Records) {
@@ -69,7 +74,7 @@ fn named_resources<'a>(
     records: &'a Records,
     assignment: &Assignment,
 ) -> impl Iterator<Item = &'a Resource> + use<'a> {
-    let Assignment { vms, volumes, networks, shares, moves, .. } = assignment;
+    let Assignment { vms, volumes, networks, shares, moves, filtering, .. } = assignment;
     let mut ids = Vec::new();
     for vm in vms.iter().chain(moves.iter().flat_map(|migration| &migration.vm)) {
         ids.push(vm.id);
@@ -80,6 +85,7 @@ fn named_resources<'a>(
     );
     ids.extend(networks.iter().map(|network| network.id));
     ids.extend(shares.iter().map(|share| share.id));
+    ids.extend(filtering.firewalls.iter().map(|firewall| firewall.id));
     records.all(ids)
 }
 
@@ -212,18 +218,23 @@ fn assigned_disk_move(volume: &Resource) -> Option<assigned::DiskMove> {
 
 fn assigned_network(records: &Records, node: &Node, resource: &Resource) -> Option<assigned::Network> {
     let network = resource.network()?;
-    let peers = || {
-        let others = records.nodes_on_network(resource.id).filter(|other| other.id != node.id);
-        others.filter_map(|other| other.facts.address)
+    let others = || records.nodes_on_network(resource.id).filter(|other| other.id != node.id);
+    let overlay = |vni, port, gateways: &[IpAddr]| match records.settings().encrypt_overlays {
+        false => {
+            let peers = others().filter_map(|other| other.facts.address).chain(gateways.iter().copied());
+            Carrier::Vxlan { vni, port, peers: peers.collect() }
+        }
+        true if node.facts.capabilities.contains(Capability::Encryption) => {
+            let peers = others().filter_map(|other| other.facts.address.zip(other.facts.overlay_key));
+            Carrier::Encrypted { vni, port, peers: peers.collect() }
+        }
+        // The node's guests keep only each other. Another port makes it replace its tunnel, and so forget every peer.
+        true => Carrier::Vxlan { vni, port: port + 1, peers: Vec::new() },
     };
     let carrier = match (&network.segment, &records.settings().vlan_over_vxlan) {
         (Segment::Vlan(id), None) => Carrier::Vlan { id: *id },
-        (Segment::Vlan(id), Some(overlay)) => Carrier::Vxlan {
-            vni: u32::from(*id),
-            port: CARRIED_VLAN_PORT,
-            peers: peers().chain(overlay.gateways.iter().copied()).collect(),
-        },
-        (Segment::Vxlan(vni), _) => Carrier::Vxlan { vni: *vni, port: VXLAN_PORT, peers: peers().collect() },
+        (Segment::Vlan(id), Some(carried)) => overlay(u32::from(*id), CARRIED_VLAN_PORT, &carried.gateways),
+        (Segment::Vxlan(vni), _) => overlay(*vni, VXLAN_PORT, &[]),
         (Segment::Flat(bridge), _) => Carrier::Flat { bridge: bridge.clone() },
         (Segment::Nat, _) => Carrier::Nat,
     };

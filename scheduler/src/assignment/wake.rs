@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use hostler_model::kinds::SpecRef;
 use hostler_model::value::Id;
 
+use super::firewalls::vms_with_other_rules;
 use super::perimeter::nodes_with_another_perimeter;
 use crate::kinds::NodeImpact;
 use crate::records::{Key, Node, Record, Records, Resource};
@@ -27,7 +28,9 @@ pub fn affected_nodes(records: &Records) -> BTreeSet<Id> {
         match key {
             Key::Cluster | Key::Restore => affected.is_everyone = true,
             Key::Node(id) => affected.by_node(records, *id, old.and_then(Record::node)),
-            Key::Resource(id) => affected.by_resource(old.and_then(Record::resource), records.resource(*id)),
+            Key::Resource(id) => {
+                affected.by_resource(records, old.and_then(Record::resource), records.resource(*id))
+            }
             Key::Move(id) => {
                 let old = if let Some(Record::Move(old)) = old { Some(old) } else { None };
                 let ends = old.or(records.migration(id)).map(|migration| [migration.from, migration.to]);
@@ -55,6 +58,7 @@ pub fn affected_nodes(records: &Records) -> BTreeSet<Id> {
             Key::Token(_) | Key::User(_) | Key::Event(_) | Key::Departed(_) => {}
         }
     }
+    affected.nodes.extend(records.all(vms_with_other_rules(records, 0)).flat_map(Resource::nodes));
     affected.into_nodes(records)
 }
 
@@ -85,7 +89,7 @@ impl Affected {
         if (name, labels, facts.capabilities) != (&old.name, &old.labels, old.facts.capabilities) {
             self.nodes.insert(id);
         }
-        if facts.address != old.facts.address {
+        if (facts.address, facts.overlay_key) != (old.facts.address, old.facts.overlay_key) {
             self.by_address_of(records, id);
         }
     }
@@ -95,7 +99,7 @@ impl Affected {
         self.networks.extend(networks.filter(|network| has_peers(records, *network)));
     }
 
-    fn by_resource(&mut self, old: Option<&Resource>, new: Option<&Resource>) {
+    fn by_resource(&mut self, records: &Records, old: Option<&Resource>, new: Option<&Resource>) {
         if old.zip(new).is_some_and(|(old, new)| new.impact_since(old) == NodeImpact::None) {
             return;
         }
@@ -111,6 +115,9 @@ impl Affected {
                     for node in resource.nodes() {
                         *self.gained_nics.entry((nic.network, node)).or_default() += step;
                     }
+                }
+                SpecRef::Firewall(_) => {
+                    self.nodes.extend(records.guarded_by(resource).flat_map(Resource::nodes))
                 }
                 // A policy's jobs are taken back when it is edited.
                 SpecRef::Vm(_) | SpecRef::Volume(_) | SpecRef::BackupPolicy(_) | SpecRef::Project(_) => {}

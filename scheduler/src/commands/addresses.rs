@@ -1,15 +1,15 @@
 //! Gives NICs their MAC and IP addresses, in the commit that accepts them.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use foldhash::HashMap;
-use hostler_model::kinds::Subnet;
-use hostler_model::value::{Id, MacAddr};
+use hostler_model::kinds::{AddressRange, Subnet};
+use hostler_model::value::{Family, Id, MacAddr};
 use rand::RngExt;
 
 use crate::context::Context;
 use crate::kinds::Lease;
-use crate::records::Records;
+use crate::records::{Records, Resource};
 
 /// A locally administered prefix. It is below the taps' `fe`, and leaves 40 random bits.
 const MAC_PREFIX: u8 = 0x52;
@@ -28,17 +28,24 @@ pub struct Shortfall {
     pub exhausted: bool,
 }
 
-/// Stated addresses are given out before any is picked, so that the order of NICs does not matter.
+/// Stated addresses are given out before any is picked, so that the order of NICs does not matter. `unchanged` are NICs
+/// that keep what they have, and may only gain an address.
 pub fn lease_addresses(
     records: &mut Records,
     nics: &[Id],
+    unchanged: &[Id],
     context: &mut Context<'_>,
 ) -> Result<(), Shortfall> {
     for nic in nics {
         lease_stated(records, *nic, context)?;
     }
     let mut cursors = HashMap::default();
-    nics.iter().try_for_each(|nic| lease_free_address(records, *nic, &mut cursors))
+    for nic in nics.iter().chain(unchanged) {
+        for family in Family::ALL {
+            lease_free_address(records, *nic, family, &mut cursors)?;
+        }
+    }
+    Ok(())
 }
 
 fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Result<(), Shortfall> {
@@ -72,7 +79,7 @@ fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Res
         }
     }
     if addresses.is_empty() {
-        let still_fits = |address: &Ipv4Addr| spec.admits(*address, &network.name).is_ok();
+        let still_fits = |address: &IpAddr| spec.admits(*address, &network.name).is_ok();
         addresses = resource.addresses().iter().copied().filter(still_fits).collect();
     }
 
@@ -102,26 +109,35 @@ fn lease_stated(records: &mut Records, id: Id, context: &mut Context<'_>) -> Res
 fn lease_free_address(
     records: &mut Records,
     id: Id,
-    cursors: &mut HashMap<(Id, Ipv4Addr), u32>,
+    family: Family,
+    cursors: &mut HashMap<(Id, IpAddr), IpAddr>,
 ) -> Result<(), Shortfall> {
-    let needy = records.resource(id).filter(|resource| resource.addresses().is_empty());
+    let states_none = |resource: &Resource| resource.nic().is_some_and(|nic| nic.ip_addresses.is_empty());
+    let needy = records.resource(id).filter(|own| {
+        states_none(own) && own.lease().is_some() && family.first_of(own.addresses()).is_none()
+    });
     let Some(network) = needy.and_then(|resource| records.resource(resource.nic()?.network)) else {
         return Ok(());
     };
-    let subnets = network.network().map_or(&[][..], |spec| &spec.subnets);
+    let subnets: Vec<_> = network
+        .network()
+        .into_iter()
+        .flat_map(|spec| &spec.subnets)
+        .filter(|subnet| subnet.family() == family)
+        .collect();
     if subnets.is_empty() {
         return Ok(());
     }
     let mut first_free = |subnet: &Subnet| {
         let pool = subnet.pool();
-        let cursor = cursors.entry((network.id, pool.first)).or_insert(pool.first.to_bits());
-        let found = (*cursor..=pool.last.to_bits()).map(Ipv4Addr::from_bits).find(|address| {
+        let cursor = cursors.entry((network.id, pool.first)).or_insert(pool.first);
+        let found = AddressRange { first: *cursor, ..pool }.iter().find(|address| {
             !subnet.reserves(*address) && records.nic_with_address(network.id, *address).is_none()
         });
-        *cursor = found.unwrap_or(pool.last).to_bits();
+        *cursor = found.unwrap_or(pool.last);
         found
     };
-    let Some(address) = subnets.iter().find_map(&mut first_free) else {
+    let Some(address) = subnets.into_iter().find_map(&mut first_free) else {
         let why =
             format!("{network} has no free address; widen its range, add a subnet, or delete unused NICs");
         return Err(Shortfall { nic: id, field: "network".to_owned(), why, exhausted: true });

@@ -123,6 +123,7 @@ pub fn mark_deleted(
                 | Kind::Share
                 | Kind::Repository
                 | Kind::BackupPolicy
+                | Kind::Firewall
                 | Kind::Project => "delete those first",
             };
             let titles = list(users.iter().map(|user| user.title_for(resource.project())));

@@ -139,6 +139,10 @@ pub fn join(
     }
 
     records.put(Token { uses_left: token.uses_left.map(|uses| uses - 1), ..token });
+    if records.node_count() == 0 {
+        let is_over_ipv6 = request.facts.address.is_some_and(|address| address.is_ipv6());
+        records.put(crate::records::Settings { is_over_ipv6, ..records.settings().clone() });
+    }
     let mut node = Node::new(id, request.name.clone(), key, request.facts.clone(), context.now);
     node.labels = request.labels.clone().into_iter().chain(node.labels).collect();
     node.taints.clone_from(&request.taints);

@@ -10,6 +10,7 @@ mod copies;
 mod delete;
 mod diff;
 mod edit;
+mod firewalls;
 mod hardware;
 mod join;
 mod leave;

@@ -61,7 +61,12 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
             Kind::Vm => observe_vm(records, id, status, is_current),
             Kind::Volume => observe_volume(records, id, status.state, is_current),
             Kind::Share => observe_share(records, id, status.state, node),
-            Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy | Kind::Project => {}
+            Kind::Nic
+            | Kind::Network
+            | Kind::Repository
+            | Kind::BackupPolicy
+            | Kind::Firewall
+            | Kind::Project => {}
         }
     }
     // What uses a resource is removed before it. A volume whose VM is not gone yet stays, and the node will report it
@@ -110,7 +115,12 @@ fn is_about(records: &Records, resource: &Resource, node: Id, report: &Report, s
             report.revision >= resource.changed
                 && records.node(node).is_some_and(|node| uses_share(records, node, resource))
         }
-        Kind::Nic | Kind::Network | Kind::Repository | Kind::BackupPolicy | Kind::Project => false,
+        Kind::Nic
+        | Kind::Network
+        | Kind::Repository
+        | Kind::BackupPolicy
+        | Kind::Firewall
+        | Kind::Project => false,
     }
 }
 

@@ -23,6 +23,7 @@ use super::apply::{Unlisted, apply_all};
 use super::consent::PendingErasure;
 use super::diff::diff;
 use super::edit::edited;
+use super::firewalls::firewalled;
 use super::{apply, check_quota};
 use crate::context::Context;
 use crate::moves::loss_of;
@@ -124,6 +125,7 @@ fn plan_with(
             }
             Ok(Plan {
                 new_annotations: outcome.restated.iter().map(|(_, request)| request.clone()).collect(),
+                firewalled: firewalled(records, mark),
                 placed: outcome.waiting.is_empty(),
                 vms,
                 erases: erasure.into_volumes(),

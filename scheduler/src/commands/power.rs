@@ -6,6 +6,7 @@ use hostler_model::capability::Capability;
 use hostler_model::kinds::{Kind, Power};
 use hostler_model::value::{ProjectName, Reference};
 
+use super::firewalls::check_enforceable;
 use crate::kinds::Halt;
 use crate::outcome::change;
 use crate::records::{Records, Resource};
@@ -55,6 +56,9 @@ pub fn power(
     };
     if let Some(why) = refusal {
         return Err(ApiError::new(ErrorCode::Refused, format!("{vm} {why}")));
+    }
+    if matches!(action, Switch::Start | Switch::Restart) {
+        check_enforceable(records, &vm).map_err(|why| ApiError::new(ErrorCode::Refused, why))?;
     }
     records.edit_vm(vm.id, |spec, state| {
         state.pause = match action {

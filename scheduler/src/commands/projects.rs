@@ -4,7 +4,7 @@
 //! can still be worked in.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use foldhash::HashSet;
 use hostler_model::kinds::project::{Grants, Measure};
@@ -57,7 +57,7 @@ enum Privilege<'a> {
     Toleration(&'a Toleration),
     NoFilter,
     /// On a network that others use too, an address that the scheduler would not give out may be a router's or a host's.
-    ForeignAddress(Ipv4Addr),
+    ForeignAddress(IpAddr),
     ForeignMac(MacAddr),
 }
 
@@ -82,7 +82,7 @@ fn privileges<'a>(records: &'a Records, resource: &'a Resource) -> Vec<Privilege
             let shared =
                 records.resource(nic.network).filter(|network| network.project() != resource.project());
             if let Some(network) = shared.and_then(Resource::network) {
-                let is_given_out = |address: &Ipv4Addr| {
+                let is_given_out = |address: &IpAddr| {
                     network
                         .subnet_of(*address)
                         .is_some_and(|own| own.pool().contains(*address) && !own.reserves(*address))
@@ -104,6 +104,7 @@ fn privileges<'a>(records: &'a Records, resource: &'a Resource) -> Vec<Privilege
         | SpecRef::Share(_)
         | SpecRef::Repository(_)
         | SpecRef::BackupPolicy(_)
+        | SpecRef::Firewall(_)
         | SpecRef::Project(_) => Vec::new(),
     }
 }

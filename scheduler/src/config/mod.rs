@@ -3,7 +3,7 @@
 mod web;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,6 +44,8 @@ pub struct Config {
     pub trash_seconds: u32,
     /// Carries VLAN networks over VXLAN, for switches that cannot trunk.
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    /// Carries all VXLAN between the nodes inside WireGuard.
+    pub encrypt_overlays: bool,
     pub access: Access,
     pub web: WebConfig,
     /// Keeps the store in etcd, and not in the state folder.
@@ -155,6 +157,7 @@ impl Default for Config {
             backups: BackupLimits::default(),
             trash_seconds: default_trash_seconds(),
             vlan_over_vxlan: None,
+            encrypt_overlays: false,
             access: Access::default(),
             web: WebConfig::default(),
             etcd: None,
@@ -198,6 +201,12 @@ impl Config {
             _ => return Ok(()),
         };
         Err(why.to_owned())
+    }
+
+    /// Where the web console listens. If that is on every address, it speaks the families that the API does.
+    pub fn web_listen(&self) -> SocketAddr {
+        let follows = self.web.listen.ip().is_unspecified() && self.listen.ip() == Ipv6Addr::UNSPECIFIED;
+        if follows { (self.listen.ip(), self.web.listen.port()).into() } else { self.web.listen }
     }
 
     /// The hosts of the schedulers and of etcd, as the settings name them.

@@ -166,6 +166,7 @@ async fn why_ended(state_thread: oneshot::Receiver<Result<(), SchedulerError>>) 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+
     socket.bind(address)?;
     socket.listen(u16::MAX.into())
 }
@@ -184,6 +185,7 @@ fn bind_unix(path: &Path) -> Result<UnixListener, FileError> {
 /// The bound address or, for a wildcard, the host's own.
 fn own_addresses(bound: SocketAddr) -> Vec<Address> {
     let mut hosts = if bound.ip().is_unspecified() { local::addresses() } else { vec![bound.ip()] };
+    hosts.retain(|host| host.is_ipv4() || bound.is_ipv6());
     if hosts.is_empty() {
         hosts.push(Ipv4Addr::LOCALHOST.into());
     }

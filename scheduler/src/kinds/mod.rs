@@ -8,8 +8,10 @@ mod share;
 mod vm;
 mod volume;
 
+use std::sync::Arc;
+
 use hostler_model::kinds::{
-    BackupPolicy, Kind, Network, Nic, Project, Repository, Share, Spec, SpecRef, Vm, Volume,
+    BackupPolicy, Firewall, Kind, Network, Nic, Project, Repository, Share, Spec, SpecRef, Vm, Volume,
 };
 use hostler_model::value::Id;
 
@@ -29,6 +31,7 @@ pub enum Body {
     Share(Share, ShareState),
     Repository(Box<Repository>, Box<RepositoryState>),
     BackupPolicy(Box<BackupPolicy>, PolicyState),
+    Firewall(Arc<Firewall>),
     Project(Box<Project>),
 }
 
@@ -60,6 +63,7 @@ impl Body {
             Spec::Nic(nic) => Self::Nic(nic, NicState::default()),
             Spec::Network(network) => Self::Network(network),
             Spec::Project(project) => Self::Project(project),
+            Spec::Firewall(firewall) => Self::Firewall(firewall),
             Spec::Share(share) => Self::Share(share, ShareState::default()),
             Spec::Repository(repository) => Self::Repository(repository, Box::default()),
             Spec::BackupPolicy(policy) => Self::BackupPolicy(policy, PolicyState::default()),
@@ -77,6 +81,7 @@ impl Body {
             Self::Nic(nic, _) => SpecRef::Nic(nic),
             Self::Network(network) => SpecRef::Network(network),
             Self::Project(project) => SpecRef::Project(project),
+            Self::Firewall(firewall) => SpecRef::Firewall(firewall),
             Self::Share(share, _) => SpecRef::Share(share),
             Self::Repository(repository, _) => SpecRef::Repository(repository),
             Self::BackupPolicy(policy, _) => SpecRef::BackupPolicy(policy),
@@ -102,6 +107,7 @@ impl Body {
                 | Self::Share(..)
                 | Self::Repository(..)
                 | Self::BackupPolicy(..)
+                | Self::Firewall(_)
                 | Self::Project(_),
                 _,
             ) => None,
@@ -126,6 +132,7 @@ impl Body {
             }
             (Self::Network(old), Spec::Network(new)) => *old = new,
             (Self::Project(old), Spec::Project(new)) => *old = new,
+            (Self::Firewall(old), Spec::Firewall(new)) => *old = new,
             (Self::Share(old, state), Spec::Share(new)) => {
                 state.follow_edit(old, &new, node);
                 *old = new;
@@ -146,6 +153,7 @@ impl Body {
                 | Self::Share(..)
                 | Self::Repository(..)
                 | Self::BackupPolicy(..)
+                | Self::Firewall(_)
                 | Self::Project(_),
                 _,
             ) => {}
@@ -160,6 +168,7 @@ impl Body {
             (Self::Network(_), Self::Network(_))
             | (Self::Repository(..), Self::Repository(..))
             | (Self::Project(_), Self::Project(_))
+            | (Self::Firewall(_), Self::Firewall(_))
             | (Self::BackupPolicy(..), Self::BackupPolicy(..)) => NodeImpact::None,
             (Self::Share(_, new), Self::Share(_, old)) => new.impact_since(old),
             (
@@ -170,6 +179,7 @@ impl Body {
                 | Self::Share(..)
                 | Self::Repository(..)
                 | Self::BackupPolicy(..)
+                | Self::Firewall(_)
                 | Self::Project(_),
                 _,
             ) => NodeImpact::MustAct,
@@ -187,6 +197,7 @@ impl Body {
             | Self::Share(..)
             | Self::Repository(..)
             | Self::BackupPolicy(..)
+            | Self::Firewall(_)
             | Self::Project(_) => None,
         }
     }
@@ -200,6 +211,7 @@ impl Body {
             | Self::Share(..)
             | Self::Repository(..)
             | Self::BackupPolicy(..)
+            | Self::Firewall(_)
             | Self::Project(_) => None,
         }
     }

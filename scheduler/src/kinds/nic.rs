@@ -1,6 +1,6 @@
 //! The addresses that the scheduler has given to a NIC.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use hostler_model::kinds::Nic;
 use hostler_model::value::MacAddr;
@@ -17,7 +17,7 @@ pub struct NicState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub mac: MacAddr,
-    pub addresses: Vec<Ipv4Addr>,
+    pub addresses: Vec<IpAddr>,
 }
 
 impl NicState {

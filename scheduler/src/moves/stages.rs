@@ -104,6 +104,7 @@ pub fn commit_move(records: &mut Records, migration: &Move) {
             | Body::Share(..)
             | Body::Repository(..)
             | Body::BackupPolicy(..)
+            | Body::Firewall(_)
             | Body::Project(_) => {}
         }
     });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_model::assigned::Goal;
+use hostler_model::capability::Capability;
 use hostler_model::cpu::Cpu;
 use hostler_model::kinds::{self, Firmware, Hardware, Image, Location};
 use hostler_model::node::Capacity;
@@ -68,6 +69,7 @@ impl<'a> DemandBuilder<'a, '_> {
                 | Body::Share(..)
                 | Body::Repository(..)
                 | Body::BackupPolicy(..)
+                | Body::Firewall(_)
                 | Body::Project(_) => {}
             }
             self.add_capabilities(&mut work.demand, member, arrives);
@@ -108,6 +110,9 @@ impl<'a> DemandBuilder<'a, '_> {
     ) {
         let (demand, hardware) = (&mut work.demand, &vm.hardware);
         let is_placed = resource.node.is_some();
+        // Unlike the other capabilities, this one is needed wherever the VM comes from.
+        let is_guarded = demand.is_new && self.records.firewalls_of(resource).next().is_some();
+        demand.capabilities = demand.capabilities | Capability::Firewalls.when(is_guarded);
         work.placed.extend(is_placed.then_some(resource.id));
         demand.ports.extend(vm.ports.iter().map(|port| port.on_host()));
         if demand.is_new {
@@ -196,6 +201,8 @@ impl<'a> DemandBuilder<'a, '_> {
         if let Some(network) = self.records.resource(nic.network).filter(|_| arrives || has_other_network) {
             demand.links.extend(link(self.records, network));
             self.add_capabilities(demand, network, true);
+            let of_carrier = network.network().map(|spec| self.records.carrier_capabilities(spec));
+            demand.capabilities = demand.capabilities | of_carrier.unwrap_or_default();
         }
     }
 

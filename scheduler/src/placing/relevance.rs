@@ -1,5 +1,6 @@
 //! Which waiting requests a change of a record could help. A search is dear, so it runs only after one that could.
 
+use hostler_model::kinds::Kind;
 use hostler_model::node::Facts;
 use hostler_model::placement::Annotations;
 
@@ -63,7 +64,12 @@ fn offers_more(old: &Node, new: &Node) -> bool {
 
 pub fn relevance(records: &Records, old: Option<&Record>, new: Option<&Record>) -> Relevance {
     // A placed VM's anti-affinity can keep out any newcomer, by the labels of either or of their nodes.
-    let by_labels = if records.has_affinity_terms() { Audience::All } else { Audience::SelectingByLabel };
+    // A firewall keeps the VMs that it selects off the nodes that cannot enforce it.
+    let by_labels = if records.has_affinity_terms() || records.of_kind(Kind::Firewall).next().is_some() {
+        Audience::All
+    } else {
+        Audience::SelectingByLabel
+    };
     let helps = match (old, new) {
         (Some(Record::Node(old)), Some(Record::Node(new))) if offers_more(old, new) => Audience::All,
         (Some(Record::Node(old)), Some(Record::Node(new))) => {

@@ -102,6 +102,7 @@ impl From<StoredResource> for Resource {
             Spec::Repository(repository) => {
                 Body::Repository(repository, stored.repository.unwrap_or_default())
             }
+            Spec::Firewall(firewall) => Body::Firewall(firewall),
             Spec::BackupPolicy(policy) => Body::BackupPolicy(policy, stored.policy.unwrap_or_default()),
         };
         Self {
@@ -207,6 +208,7 @@ impl From<Resource> for StoredResource {
             Body::Repository(repository, state) => {
                 Self { repository: Some(state), ..with_spec(Spec::Repository(repository)) }
             }
+            Body::Firewall(firewall) => with_spec(Spec::Firewall(firewall)),
             Body::BackupPolicy(policy, state) => {
                 Self { policy: Some(state), ..with_spec(Spec::BackupPolicy(policy)) }
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use foldhash::HashMap;
 use hostler_model::kinds::{HostPort, Kind, Segment};
@@ -110,7 +110,7 @@ pub struct Index {
     vms: HashMap<Id, usize>,
     pub segments: Sets<Segment, Id>,
     /// A network and an address → the NIC.
-    pub addresses: HashMap<(Id, Ipv4Addr), Id>,
+    pub addresses: HashMap<(Id, IpAddr), Id>,
     pub macs: HashMap<MacAddr, Id>,
     /// The [`Id::link_bits`] of each network and NIC.
     pub links: Sets<u64, Id>,

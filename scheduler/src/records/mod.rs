@@ -7,6 +7,7 @@
 //! Every reference between records is to one that exists: a resource is removed only when nothing uses it.
 
 mod events;
+mod firewalls;
 mod format;
 mod index;
 mod job;
@@ -32,6 +33,7 @@ use hostler_model::value::{Creation, Id, Name};
 use hostler_placement::Fleet;
 
 pub use events::{Event, EventEntry};
+pub use firewalls::group_id;
 pub use job::{Job, JobEnd, JobWork, Machine, NewDisk, Replacement};
 pub use journal::Checkpoint;
 pub use migration::{Cause, InFlightMove, Move, Stage};
@@ -44,6 +46,7 @@ pub use trash::Trashed;
 pub use user::{ApiToken, Ticket, User};
 
 use events::EventLog;
+use firewalls::KnownGroups;
 use index::{Holder, Index};
 
 #[derive(Debug, PartialEq)]
@@ -69,6 +72,7 @@ pub struct Records {
     queue: BTreeSet<(u64, RequestId)>,
     index: Index,
     fleet: LazyFleet,
+    groups: KnownGroups,
     /// Each write since the last commit, with what it replaced.
     journal: Vec<(Key, Option<Record>)>,
 }
@@ -115,6 +119,7 @@ impl Records {
             queue: BTreeSet::new(),
             index: Index::default(),
             fleet: LazyFleet::default(),
+            groups: KnownGroups::default(),
             journal: Vec::new(),
         }
     }
@@ -141,6 +146,9 @@ impl Records {
         let old = self.record(key);
         let [was, is] = [&old, &new].map(|record| record.as_ref().and_then(Record::resource));
         self.index.replace(was, is);
+        if was.or(is).is_some() {
+            self.groups.0.get_mut().clear();
+        }
         if let Some(old) = &old {
             self.take_out(old);
         }

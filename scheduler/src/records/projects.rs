@@ -128,7 +128,7 @@ impl Records {
                 Kind::Share => grants.shares.contains(&resource.name),
                 Kind::Repository => grants.repositories.contains(&resource.name),
                 Kind::Project => resource.name.as_str() == project.as_str(),
-                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy => false,
+                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy | Kind::Firewall => false,
             }
     }
 

@@ -1,24 +1,24 @@
 //! Looking records up.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ApiError, ErrorCode};
+use hostler_model::capability::{Capabilities, Capability};
+use hostler_model::kinds::network::overlay_mtu;
 use hostler_model::kinds::{Kind, Network, Segment};
 use hostler_model::node::Capacity;
 use hostler_model::problem::nearest;
-use hostler_model::value::{Id, MacAddr, Name, Reference};
+use hostler_model::value::{Family, Id, MacAddr, Name, Reference};
 
 use super::{
     Departed, Event, Move, Node, Records, Request, RequestId, Resource, Restore, Settings, Token, User,
 };
 
 const ETHERNET_MTU: u32 = 1500;
-/// What VXLAN's outer headers take over IPv4.
-const VXLAN_OVERHEAD: u32 = 50;
 
 impl Records {
     pub fn settings(&self) -> &Settings {
@@ -222,7 +222,7 @@ impl Records {
         self.index.ports(network, node)
     }
 
-    pub fn nic_with_address(&self, network: Id, address: Ipv4Addr) -> Option<Id> {
+    pub fn nic_with_address(&self, network: Id, address: IpAddr) -> Option<Id> {
         self.index.addresses.get(&(network, address)).copied()
     }
 
@@ -253,11 +253,19 @@ impl Records {
         }
     }
 
+    /// What an agent must be able to do in order to carry a network, beyond what its spec asks.
+    pub fn carrier_capabilities(&self, network: &Network) -> Capabilities {
+        Capability::Encryption.when(self.settings.encrypt_overlays && self.is_overlay(network))
+    }
+
     /// `None` when a flat network follows its bridge.
     pub fn mtu(&self, network: &Network) -> Option<u32> {
+        let underlay = if self.settings.is_over_ipv6 { Family::V6 } else { Family::V4 };
         network.mtu.or(match network.segment {
             Segment::Flat(_) => None,
-            _ if self.is_overlay(network) => Some(ETHERNET_MTU - VXLAN_OVERHEAD),
+            _ if self.is_overlay(network) => {
+                Some(overlay_mtu(ETHERNET_MTU, underlay, self.settings.encrypt_overlays))
+            }
             _ => Some(ETHERNET_MTU),
         })
     }

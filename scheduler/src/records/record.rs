@@ -122,6 +122,11 @@ pub struct Settings {
     pub ca_key: Secret,
     #[serde(default)]
     pub vlan_over_vxlan: Option<VlanOverVxlan>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypt_overlays: bool,
+    /// The first node to join had an IPv6 address. The overlays' default MTU follows this, and so stays as nodes come and go.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_over_ipv6: bool,
     #[serde(default)]
     pub strategy: Strategy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -150,6 +155,8 @@ impl Settings {
             ca_certificate: self.ca_certificate.clone(),
             ca_key: self.ca_key.clone(),
             vlan_over_vxlan: config.vlan_over_vxlan.clone(),
+            encrypt_overlays: config.encrypt_overlays,
+            is_over_ipv6: self.is_over_ipv6,
             strategy: config.placement,
             default_cpu_model: config.default_cpu_model.clone(),
             migration: config.migration,
@@ -167,6 +174,8 @@ impl Settings {
             ca_certificate,
             ca_key,
             vlan_over_vxlan: None,
+            encrypt_overlays: false,
+            is_over_ipv6: false,
             strategy: Strategy::default(),
             default_cpu_model: None,
             migration: MigrationLimits::default(),

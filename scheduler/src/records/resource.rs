@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use hostler_model::assigned::{Goal, Ownership, Task};
 use hostler_model::capability::{Capabilities, Capability};
@@ -189,7 +189,7 @@ impl Resource {
         if let Body::Nic(_, state) = &self.body { state.lease.as_ref() } else { None }
     }
 
-    pub fn addresses(&self) -> &[Ipv4Addr] {
+    pub fn addresses(&self) -> &[IpAddr] {
         self.lease().map_or(&[], |lease| &lease.addresses)
     }
 
@@ -247,6 +247,7 @@ impl Resource {
             | Body::Share(..)
             | Body::Repository(..)
             | Body::BackupPolicy(..)
+            | Body::Firewall(_)
             | Body::Project(_) => false,
         }
     }
@@ -269,6 +270,7 @@ impl Resource {
             | Body::Share(..)
             | Body::Repository(..)
             | Body::BackupPolicy(..)
+            | Body::Firewall(_)
             | Body::Project(_) => none,
         }
     }
@@ -283,6 +285,7 @@ impl Resource {
             | Body::Network(_)
             | Body::Repository(..)
             | Body::BackupPolicy(..)
+            | Body::Firewall(_)
             | Body::Project(_) => false,
         }
     }
@@ -317,6 +320,7 @@ impl Resource {
             | Body::Share(..)
             | Body::Repository(..)
             | Body::BackupPolicy(..)
+            | Body::Firewall(_)
             | Body::Project(_) => Ownership::default(),
         }
     }

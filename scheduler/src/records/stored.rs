@@ -88,6 +88,7 @@ impl Records {
             queue: _,
             index: _,
             fleet: _,
+            groups: _,
             journal: _,
         } = self;
         let mut all = vec![Record::Cluster(settings.clone())];

@@ -91,6 +91,9 @@ impl Touched<'_> {
         let records = self.records;
         self.node(id);
         let moving = records.all(records.moves_of(id).map(|migration| migration.subject));
+        let has_vm_here =
+            |firewall: &&Resource| records.on_node(id).any(|vm| vm.vm().is_some() && firewall.guards(vm));
+        records.of_kind(Kind::Firewall).filter(has_vm_here).for_each(|firewall| self.with_request(firewall));
         for resource in
             records.on_node(id).chain(records.networks_on_node(id)).chain(moving).chain(records.mounted())
         {
@@ -145,7 +148,11 @@ impl Touched<'_> {
             records.users_of(user.id).for_each(|vm| self.with_request(vm));
         }
         match resource.kind() {
-            Kind::Vm => self.all_of_kind(Kind::BackupPolicy),
+            Kind::Vm => {
+                self.all_of_kind(Kind::BackupPolicy);
+                records.firewalls_of(resource).for_each(|firewall| self.with_request(firewall));
+            }
+            Kind::Firewall => records.guarded_by(resource).for_each(|vm| self.only(vm)),
             // Its grants decide what its users see.
             Kind::Project => {
                 [Kind::Network, Kind::Share, Kind::Repository]

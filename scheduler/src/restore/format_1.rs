@@ -192,8 +192,13 @@ fn nic(draft: &mut Draft<'_, '_>, held: &assigned::Nic, assignment: &Assignment)
 pub fn network(draft: &mut Draft<'_, '_>, held: &assigned::Network, assignment: &Assignment) -> Resource {
     let segment = match &held.carrier {
         Carrier::Vlan { id } => Segment::Vlan(*id),
-        Carrier::Vxlan { vni, port: CARRIED_VLAN_PORT, .. } => Segment::Vlan(*vni as u16),
-        Carrier::Vxlan { vni, .. } => Segment::Vxlan(*vni),
+        // A node that cannot encrypt is given the port after the usual one.
+        Carrier::Vxlan { vni, port, .. } | Carrier::Encrypted { vni, port, .. } => {
+            match *port >= CARRIED_VLAN_PORT {
+                true => Segment::Vlan(*vni as u16),
+                false => Segment::Vxlan(*vni),
+            }
+        }
         Carrier::Flat { bridge } => Segment::Flat(bridge.clone()),
         Carrier::Nat => Segment::Nat,
     };

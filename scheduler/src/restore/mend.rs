@@ -31,7 +31,12 @@ fn latest_first(draft: &Draft<'_, '_>, kind: Kind) -> Vec<Arc<Resource>> {
         draft.resources.values().filter(|resource| resource.kind() == kind).cloned().collect();
     let is_adrift = |own: &Resource| match kind {
         Kind::Vm | Kind::Volume | Kind::Nic => own.may_be_gone() || own.node.is_none(),
-        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project => false,
+        Kind::Network
+        | Kind::Share
+        | Kind::Repository
+        | Kind::BackupPolicy
+        | Kind::Firewall
+        | Kind::Project => false,
     };
     all.sort_by_key(|own| (own.deleting, is_adrift(own), Reverse(own.changed), own.id));
     all

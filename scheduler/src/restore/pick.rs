@@ -36,7 +36,7 @@ pub fn pick(draft: &mut Draft<'_, '_>, reports: &NodeReports<'_>, verdicts: &Ver
     for report in newest_first {
         resume_reverts(draft, report);
         if report.assignment.revision > report.known_to {
-            pick_networks_and_shares(draft, report.assignment);
+            pick_shared(draft, report.assignment);
         }
     }
 }
@@ -141,7 +141,8 @@ fn resume_reverts(draft: &mut Draft<'_, '_>, report: &NodeReport<'_>) {
     }
 }
 
-fn pick_networks_and_shares(draft: &mut Draft<'_, '_>, assignment: &Assignment) {
+/// Takes the records of what several nodes hold: networks, shares and firewalls.
+fn pick_shared(draft: &mut Draft<'_, '_>, assignment: &Assignment) {
     let is_newer = |draft: &Draft<'_, '_>, id| {
         draft.resources.get(&id).is_none_or(|known| known.changed < assignment.revision)
     };
@@ -150,6 +151,13 @@ fn pick_networks_and_shares(draft: &mut Draft<'_, '_>, assignment: &Assignment) 
             let record = carried(assignment, held.id, Kind::Network, None);
             let network = record.unwrap_or_else(|| format_1::network(draft, held, assignment));
             keep_shared(draft, network, assignment.revision);
+        }
+    }
+    for held in &assignment.filtering.firewalls {
+        if let Some(firewall) =
+            carried(assignment, held.id, Kind::Firewall, None).filter(|_| is_newer(draft, held.id))
+        {
+            keep_shared(draft, firewall, assignment.revision);
         }
     }
     for held in &assignment.shares {

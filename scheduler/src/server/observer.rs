@@ -7,7 +7,10 @@ use axum::extract::Path;
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use hostler_api::wire::{CallerView, Collection, ErrorCode, EventOptions, Progress, ProgressQuery, View};
+use hostler_api::wire::{
+    CallerView, Collection, ErrorCode, EventOptions, FirewallAnswer, FirewallQuestion, Progress,
+    ProgressQuery, View,
+};
 use hostler_model::value::Name;
 
 use super::lists::VIEWS_PER_JOB;
@@ -28,6 +31,11 @@ pub(super) async fn whoami(Extension(caller): Who) -> Reply<CallerView> {
     };
     let project = caller.is_confined().then(|| caller.project.clone());
     Ok(Json(CallerView { name: caller.name, role, project, version: env!("CARGO_PKG_VERSION").to_owned() }))
+}
+
+pub(super) async fn check_firewalls(service: State, who: Who, uri: Uri) -> Reply<FirewallAnswer> {
+    let question: FirewallQuestion = read_query(&uri)?;
+    Ok(Json(service.view(&who, move |viewer| viewer.check_firewalls(&question)).await?))
 }
 
 pub(super) async fn export(service: State, who: Who, Path(name): Path<String>) -> Reply<serde_json::Value> {

@@ -110,6 +110,8 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::PlannedEdit>().gives::<wire::Plan>(),
         route("POST /v1/losses", CLUSTER_OPERATOR, operator::plan_loss, "Say what losing a node would do")
             .query::<wire::LossOptions>().takes_file(false).gives::<wire::Plan>(),
+        route("GET /v1/firewall-check", VIEWER, observer::check_firewalls, "Say whether a connection would pass the firewalls, and by which rule")
+            .query::<wire::FirewallQuestion>().gives::<wire::FirewallAnswer>(),
         route("POST /v1/deletions", OPERATOR, operator::delete, "Delete resources or requests")
             .takes::<wire::Deletion>().gives::<Outcome>(),
         route("GET /v1/trash", VIEWER, operator::trash, "List the deleted volumes that are still kept, oldest first")

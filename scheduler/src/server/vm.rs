@@ -1,6 +1,6 @@
 //! The routes of one VM or volume: power, upgrades, snapshots, commands and streams.
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
@@ -276,7 +276,7 @@ pub(super) async fn tunnel(
         if vm.goal() != Some(Goal::Run) {
             return Err("is not running".to_owned());
         }
-        Ok(StreamKind::Tunnel { network, to: SocketAddrV4::new(address, port.map_or(22, NonZeroU16::get)) })
+        Ok(StreamKind::Tunnel { network, to: SocketAddr::new(address, port.map_or(22, NonZeroU16::get)) })
     };
     call(service, (Kind::Vm, vm), request, "tunnel", Box::new(stream)).await
 }

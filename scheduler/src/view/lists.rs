@@ -163,8 +163,17 @@ impl Viewer<'_> {
             }
             (Collection::Resources(kind), reference) => self.need(kind, &reference).ok().map(|resource| {
                 let mut view = self.resource(resource);
-                if let Detail::Vm { failover, .. } = &mut view.detail {
-                    *failover = failover_outlook(self.records, resource);
+                match &mut view.detail {
+                    Detail::Vm { failover, dropped, .. } => {
+                        *failover = failover_outlook(self.records, resource);
+                        *dropped = self.dropped_at(resource);
+                    }
+                    Detail::Firewall { dropped, .. } => {
+                        *dropped = Some(
+                            self.records.guarded_by(resource).filter_map(|vm| self.dropped_at(vm)).sum(),
+                        );
+                    }
+                    _ => {}
                 }
                 view
             }),

@@ -4,10 +4,12 @@
 mod backups;
 mod events;
 mod export;
+mod firewalls;
 mod lists;
 mod metrics;
 mod moves;
 mod nodes;
+mod reachability;
 mod snapshots;
 mod summary;
 mod trash;
@@ -180,6 +182,7 @@ impl<'a> Viewer<'a> {
             Body::Project(_) => self.project_detail(&ProjectName::of(&resource.name)),
             Body::Repository(repository, state) => self.repository_detail(repository, state),
             Body::BackupPolicy(policy, state) => self.policy_detail(resource, policy, state),
+            Body::Firewall(firewall) => self.firewall_detail(resource, firewall),
             Body::Vm(vm, state) => {
                 let nics = || vm.nics.iter().filter_map(|id| self.records.resource(*id));
                 let attached =
@@ -201,6 +204,8 @@ impl<'a> Viewer<'a> {
                     memory: vm.hardware.memory,
                     pending: self.pending(resource),
                     failover: None,
+                    firewalls: firewalls::sorted_names(self.records.firewalls_of(resource)),
+                    dropped: None,
                     backups: self.backups_of(resource).into_iter().map(|standing| standing.view).collect(),
                 }
             }

@@ -4,6 +4,7 @@ use hostler_api::wire::{GuestStatus, Phase, State, Status};
 use hostler_model::assigned::{Goal, Pause};
 use hostler_model::kinds::{NicStatus, Power};
 use hostler_model::node::Condition;
+use hostler_model::value::Family;
 
 use super::Viewer;
 use super::usage::NEARLY_FULL;
@@ -30,7 +31,7 @@ impl Summary {
 }
 
 /// What one node has said of a resource.
-enum NodeStatus<'a> {
+pub(super) enum NodeStatus<'a> {
     /// The node cannot be heard, and why.
     Unheard(String),
     /// It has not had the resource yet.
@@ -48,7 +49,7 @@ impl Viewer<'_> {
         targets.map(|target| self.last_change(target)).fold(resource.changed, u64::max)
     }
 
-    fn node_status<'a>(&'a self, node: &Node, resource: &Resource) -> NodeStatus<'a> {
+    pub(super) fn node_status<'a>(&'a self, node: &Node, resource: &Resource) -> NodeStatus<'a> {
         let Some(report) = self.reports.report(node.id) else {
             return NodeStatus::Unheard(match node.condition {
                 Condition::Unreachable => format!("node {} is unreachable", node.name),
@@ -90,6 +91,7 @@ impl Viewer<'_> {
             },
             Body::Network(_) => self.network(resource),
             Body::Share(..) => self.share(resource),
+            Body::Firewall(_) => self.firewall_summary(resource),
             Body::Repository(_, state) => self.repository_summary(resource, state),
             Body::BackupPolicy(..) | Body::Project(_) => Summary::settled(Phase::Ready),
         };
@@ -184,9 +186,32 @@ impl Viewer<'_> {
 
     /// A network exists only on the nodes that have a VM on it, and is as good as the worst of those.
     fn network(&self, resource: &Resource) -> Summary {
+        let is_plain = resource.network().is_some_and(|own| self.records.is_overlay(own))
+            && !self.records.settings().encrypt_overlays;
+        let first_of = |family: Family| {
+            self.records
+                .nodes_on_network(resource.id)
+                .find(|node| node.facts.address.is_some_and(|own| family.has(own)))
+        };
+        if is_plain && Family::ALL.into_iter().all(|family| first_of(family).is_some()) {
+            let why = "some of its nodes have an IPv4 address and some an IPv6 one, and VXLAN cannot join those; set `address` in their agent.toml";
+            return Summary::new(Phase::Failed, why);
+        }
         let mut summary = Summary::settled(Phase::Ready);
         for node in self.records.nodes_on_network(resource.id).filter(|node| self.may_see(Object::Node(node)))
         {
+            let needed =
+                resource.network().map(|spec| self.records.carrier_capabilities(spec)).unwrap_or_default();
+            if let Some(lacking) = (needed - node.facts.capabilities).iter().next() {
+                return Summary::new(
+                    Phase::Failed,
+                    format!(
+                        "its guests on {} are cut off from the other nodes: {}",
+                        node.name,
+                        lacking.lack()
+                    ),
+                );
+            }
             match self.node_status(node, resource) {
                 NodeStatus::Reported { status, current: true } if status.state != State::Ready => {
                     let phase = if status.state == State::Failed { Phase::Failed } else { Phase::Pending };

@@ -79,5 +79,27 @@ fn a_waiting_request_already_has_distinct_addresses() {
     let leases: Vec<_> =
         (1..=100).map(|n| rig.get(&format!("nic/web-{n}-nic0")).lease().cloned().unwrap()).collect();
     assert_eq!(leases.iter().map(|lease| lease.mac).collect::<BTreeSet<_>>().len(), 100);
-    assert!(leases.iter().zip(1..).all(|(lease, n)| lease.addresses[0].octets() == [10, 0, 0, n]));
+    assert!(
+        leases.iter().zip(1..).all(|(lease, n)| lease.addresses[0] == std::net::IpAddr::from([10, 0, 0, n]))
+    );
+}
+
+#[test]
+fn a_network_that_gains_ipv6_has_an_address_for_each_nic_that_states_none() {
+    let mut rig = Rig::new(1);
+    rig.apply("net", &[NETWORK]).unwrap();
+    rig.apply(
+        "vms",
+        &[
+            &vm("free", "nics: [{network: net}]"),
+            &vm("fixed", "nics: [{network: net, ip_addresses: [10.0.0.9]}]"),
+        ],
+    )
+    .unwrap();
+    rig.apply("net", &[&NETWORK.replace("/24}", "/24}, {cidr: 'fd00::/64', gateway: 'fd00::1'}")]).unwrap();
+    let addresses = |nic| format!("{:?}", rig.get(nic).addresses());
+    assert_eq!(
+        [addresses("nic/free-nic0"), addresses("nic/fixed-nic0")],
+        ["[10.0.0.1, fd00::2]", "[10.0.0.9]"]
+    );
 }

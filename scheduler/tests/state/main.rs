@@ -9,6 +9,7 @@ mod copies;
 mod deletion;
 mod disk_moves;
 mod filters;
+mod firewalls;
 mod hardware;
 mod harness;
 mod jobs;

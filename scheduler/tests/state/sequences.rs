@@ -16,7 +16,8 @@ use proptest::test_runner::RngSeed;
 use crate::harness::{NETWORK, Rig, join_request};
 
 const NODES: &[&str] = &["hv1", "hv2", "hv3"];
-const KINDS: [Kind; 5] = [Kind::Share, Kind::Network, Kind::Volume, Kind::Nic, Kind::Vm];
+const TIERS: &[&str] = &["", "tier: web", "tier: db"];
+const KINDS: [Kind; 6] = [Kind::Firewall, Kind::Share, Kind::Network, Kind::Volume, Kind::Nic, Kind::Vm];
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -46,19 +47,22 @@ fn resource() -> impl Strategy<Value = String> {
     let volumes = select(&["", "r0", "r1", "r0, r2", "{size: 30g}", "{type: volume/nfs, size: 1g}"][..]);
     let nics = select(&["", "r0", "r1", "{network: net}"][..]);
     prop_oneof![
-        3 => (identity(1), 1..7, volumes, nics).prop_map(|(who, memory, volumes, nics)| {
-            format!("{{type: vm, {who}, vcpus: 2, memory: {memory}g, volumes: [{volumes}], nics: [{nics}]}}")
+        3 => (identity(1), 1..7, volumes, nics, select(TIERS)).prop_map(|(who, memory, volumes, nics, labels)| {
+            format!("{{type: vm, {who}, labels: {{{labels}}}, vcpus: 2, memory: {memory}g, volumes: [{volumes}], nics: [{nics}]}}")
         }),
         2 => (identity(2), select(&["file", "nfs"][..]), 1..9).prop_map(|(who, kind, size)| format!("{{type: volume/{kind}, {who}, size: {size}0g}}")),
         2 => (identity(3), select(&["", "10.0.0.1", "10.0.0.2"][..])).prop_map(|(who, ip)| format!("{{type: nic, {who}, network: net, ip_addresses: [{ip}]}}")),
         1 => (identity(1), select(&["vm"][..])).prop_map(|(who, kind)| format!("{{type: {kind}, {who}, status: deleted}}")),
         1 => Just(NETWORK.to_owned()),
+        2 => (identity(4), select(TIERS), select(TIERS)).prop_map(|(who, own, peers)| {
+            format!("{{type: firewall, {who}, selector: {{{own}}}, ingress: [{{from: [{{selector: {{{peers}}}}}]}}]}}")
+        }),
     ]
 }
 
 fn event() -> impl Strategy<Value = Event> {
     let annotations = select(&["", "", "same_host: true", "nodeName: hv2"][..]);
-    let target = (select(&["request/q", "vm/r", "volume/r", "nic/r"][..]), 0..3);
+    let target = (select(&["request/q", "vm/r", "volume/r", "nic/r", "firewall/r"][..]), 0..3);
     prop_oneof![
         6 => (0..3, annotations, prop::collection::vec(resource(), 1..4), any::<bool>()).prop_map(|(id, annotations, spec, prune)| {
             Event::Apply { file: format!("{{id: q{id}, annotations: {{{annotations}}}, spec: [{}]}}", spec.join(", ")), prune }

@@ -1,7 +1,7 @@
 //! The columns in which `get` and `describe` show resources, nodes and requests.
 
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use hostler_api::wire::{Detail, View, VmBackups};
 use hostler_model::kinds::project::Measure;
@@ -71,8 +71,7 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Those that Hostler has allocated, and then any others that the guest reports.
-fn all_addresses(allocated: &[Ipv4Addr], reported: &[IpAddr]) -> String {
-    let allocated: Vec<_> = allocated.iter().copied().map(IpAddr::V4).collect();
+fn all_addresses(allocated: &[IpAddr], reported: &[IpAddr]) -> String {
     joined(allocated.iter().chain(reported.iter().filter(|address| !allocated.contains(address))))
 }
 
@@ -137,6 +136,15 @@ pub fn columns(view: &View) -> Vec<(&'static str, String)> {
             ("Last run", joined(last_run)),
             ("Next run", joined(next_run)),
         ],
+        Detail::Firewall { selector, vms, ingress, egress, .. } => {
+            let rules = |count: &Option<usize>| count.map_or("open".to_owned(), |count| count.to_string());
+            vec![
+                ("Selector", if selector.is_empty() { "(all)".to_owned() } else { selector.clone() }),
+                ("VMs", vms.len().to_string()),
+                ("Ingress", rules(ingress)),
+                ("Egress", rules(egress)),
+            ]
+        }
         Detail::Project { used, quota } => {
             let cell = |measure: Measure| {
                 let amounts = [Some(used.get(&measure).unwrap_or(&0)), quota.get(&measure)];

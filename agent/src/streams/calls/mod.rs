@@ -17,6 +17,7 @@ use hostler_drivers::volume::Pool;
 use hostler_model::jobs::Job;
 use hostler_model::value::Id;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpSocket;
 use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 
@@ -159,12 +160,12 @@ async fn vnc(caller: &Caller, socket: Result<std::path::PathBuf, Fault>) -> Resu
 }
 
 /// The socket is bound to the network's bridge, so that it reaches a guest or nothing, whatever the host's routes say.
-async fn tunnel(caller: &Caller, network: Id, to: std::net::SocketAddrV4) -> Result<(), Fault> {
+async fn tunnel(caller: &Caller, network: Id, to: std::net::SocketAddr) -> Result<(), Fault> {
     const CONNECT_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
     let connect = async {
-        let socket = tokio::net::TcpSocket::new_v4()?;
+        let socket = if to.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.bind_device(Some(hostler_drivers::network::bridge_name(network).as_bytes()))?;
-        tokio::time::timeout(CONNECT_WITHIN, socket.connect(to.into())).await?
+        tokio::time::timeout(CONNECT_WITHIN, socket.connect(to)).await?
     };
     let guest = connect.await.map_err(|error| Fault::passing(format!("cannot reach {to}: {error}")))?;
     drop(guest.set_nodelay(true));

@@ -9,6 +9,7 @@
 //! Each connection opens with a [`wire::Hello`]. Disks that no QEMU has open go as files. Nothing here decides an outcome.
 //! Copies of snapshots use the same connections, and disk moves the same means to follow and to cancel them.
 
+mod connections;
 mod copy;
 mod disk_move;
 mod receive;

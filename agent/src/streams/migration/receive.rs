@@ -193,6 +193,10 @@ async fn serve(
             wire::say(&mut stream, &filled.map_err(said)).await?;
             return Ok(());
         }
+        (Purpose::Connections { nic }, _) => {
+            let nic = arrival.tracked_nics.into_iter().find(|own| own.id == nic);
+            return super::connections::receive(&mut stream, nic).await;
+        }
         (Purpose::Libvirt, Some(_)) => services.libvirt.socket(),
         (Purpose::Memory, Some(sockets)) => sockets.memory,
         (Purpose::Disks, Some(sockets)) => sockets.disks,

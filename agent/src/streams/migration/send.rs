@@ -51,7 +51,7 @@ impl PeerConnector {
         Fault::passing(format!("the connection to {} failed: {cause}", self.peer.address))
     }
 
-    async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
+    pub(super) async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
         in_time(PEER_TIMEOUT, async {
             let stream = TcpStream::connect(self.peer.address).await?;
             wire::tune(&stream)?;
@@ -95,10 +95,15 @@ impl Migrations {
             fault = sender.cancelled() => return Err(fault),
             done = async { Ok::<_, Fault>((sender.line.ask(Purpose::Greeting).await?, sender.send_files().await?)) } => done?,
         };
-        match transfer.live.zip(transfer.vm.as_ref()) {
-            Some((mark, (vm, folder))) => sender.send_guest(*vm, mark, folder, landing, sent).await,
-            None => Ok(()),
+        let Some((mark, (vm, folder))) = transfer.live.zip(transfer.vm.as_ref()) else { return Ok(()) };
+        sender.send_guest(*vm, mark, folder, landing, sent).await?;
+        // The guest has arrived by now, and most connections are picked up again even without their entries.
+        for nic in &transfer.tracked_nics {
+            if let Err(fault) = super::connections::send(&sender.line, nic.clone()).await {
+                tracing::warn!(%vm, "cannot hand over its connections: {fault}");
+            }
         }
+        Ok(())
     }
 }
 

@@ -44,6 +44,10 @@ pub enum Purpose {
         cargo: FileKind,
         length: u64,
     },
+    /// A list of the NIC's connections follows. It is answered when the destination tracks them.
+    Connections {
+        nic: Id,
+    },
     Handover,
     /// These two ask for a snapshot of the volume whose id stands for the move's. The second is answered, and NBD follows.
     Outline {

@@ -1,14 +1,17 @@
 //! Builds one nftables rule as data, so that no value can be read as syntax.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hostler_model::kinds::Protocol;
-use hostler_model::value::{ByteSize, MacAddr};
-use ipnet::Ipv4Net;
+use hostler_model::value::{ByteSize, Family, MacAddr};
+use ipnet::IpNet;
 use nftables::expr::{
-    self, CT, CTDir, Fib, FibFlag, FibResult, Meta, MetaKey, NamedExpression, Payload, PayloadField, SetItem,
+    self, BinaryOperation, CT, CTDir, Exthdr, Fib, FibFlag, FibResult, Meta, MetaKey, NamedExpression,
+    Payload, PayloadBase, PayloadField, PayloadRaw, SetItem,
 };
-use nftables::stmt::{CTCount, JumpTarget, Limit, Match, Meter, NAT, Operator, Statement, VerdictMap};
+use nftables::stmt::{
+    CTCount, Counter, JumpTarget, Limit, Mangle, Match, Meter, NAT, Operator, Statement, VerdictMap,
+};
 
 pub type Expression = expr::Expression<'static>;
 
@@ -24,6 +27,49 @@ pub const fn meta(key: MetaKey) -> Expression {
 pub fn header(protocol: &'static str, field: &'static str) -> Expression {
     let field = PayloadField { protocol: protocol.into(), field: field.into() };
     Expression::Named(NamedExpression::Payload(Payload::PayloadField(field)))
+}
+
+/// The source address of a packet of this family.
+pub fn saddr(family: Family) -> Expression {
+    header(ip(family), "saddr")
+}
+
+pub fn daddr(family: Family) -> Expression {
+    header(ip(family), "daddr")
+}
+
+/// What nftables calls the family's header, and its type of frame.
+pub fn ip(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ip",
+        Family::V6 => "ip6",
+    }
+}
+
+/// A field of IPv6's fragment header, or else whether a packet has one.
+pub fn fragment_header(field: Option<&'static str>) -> Expression {
+    Expression::Named(NamedExpression::Exthdr(Exthdr {
+        name: "frag".into(),
+        field: field.map(Into::into),
+        offset: None,
+    }))
+}
+
+/// Bits of the transport header or of what follows it, for which nftables has no name.
+pub const fn transport_bits(offset: u32, len: u32) -> Expression {
+    Expression::Named(NamedExpression::Payload(Payload::PayloadRaw(PayloadRaw {
+        base: PayloadBase::TH,
+        offset,
+        len,
+    })))
+}
+
+pub fn masked(field: Expression, mask: impl Value) -> Expression {
+    Expression::BinaryOperation(Box::new(BinaryOperation::AND(field, mask.expression())))
+}
+
+pub fn with_bits(field: Expression, bits: u32) -> Expression {
+    Expression::BinaryOperation(Box::new(BinaryOperation::OR(vec![field, bits.expression()])))
 }
 
 /// A fact about the packet's connection.
@@ -72,7 +118,7 @@ impl Value for u16 {
     }
 }
 
-impl Value for Ipv4Net {
+impl Value for IpNet {
     fn expression(self) -> Expression {
         let prefix = expr::Prefix { addr: Box::new(self.addr().expression()), len: self.prefix_len().into() };
         Expression::Named(NamedExpression::Prefix(prefix))
@@ -94,7 +140,7 @@ macro_rules! spelt_as_text {
         }
     )*};
 }
-spelt_as_text!(&'static str, String, IpAddr, Ipv4Addr, MacAddr, Protocol);
+spelt_as_text!(&'static str, String, IpAddr, Ipv4Addr, Ipv6Addr, MacAddr, Protocol);
 
 #[derive(Clone, Default)]
 pub struct Rule {
@@ -141,9 +187,42 @@ impl Rule {
         self.equals(field, set)
     }
 
+    /// The same without a set where one value does, since the kernel lists every set for each transaction.
+    pub fn among<T: Value>(self, field: Expression, mut values: Vec<T>) -> Self {
+        match values.len() {
+            1 => self.equals(field, values.remove(0)),
+            _ => self.one_of(field, values),
+        }
+    }
+
+    pub fn none_of(self, field: Expression, values: impl IntoIterator<Item = impl Value>) -> Self {
+        let items: Vec<_> = values.into_iter().map(|value| SetItem::Element(value.expression())).collect();
+        if items.is_empty() {
+            self
+        } else {
+            self.differs(field, Expression::Named(NamedExpression::Set(items)))
+        }
+    }
+
+    pub fn in_set(self, field: Expression, name: &str) -> Self {
+        self.equals(field, format!("@{name}"))
+    }
+
+    /// Adds the conditions and the actions of another rule.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.statements.extend_from_slice(&other.statements);
+        self.has_empty_set |= other.has_empty_set;
+        self
+    }
+
     /// For a field of bits, such as a connection's state.
     pub fn has_flag(self, field: Expression, flag: &'static str) -> Self {
         self.compare(field, Operator::IN, flag)
+    }
+
+    /// Matches ICMP and ICMPv6.
+    pub fn icmp(self) -> Self {
+        self.one_of(L4PROTO, [nix::libc::IPPROTO_ICMP, nix::libc::IPPROTO_ICMPV6].map(i32::cast_unsigned))
     }
 
     pub fn tcp_or_udp(self) -> Self {
@@ -154,6 +233,11 @@ impl Rule {
     pub fn has_more_connections(self, meter: &'static str, key: Expression, limit: u32) -> Self {
         let count = Statement::CTCount(CTCount { val: limit.expression(), inv: Some(true) });
         self.then(Statement::Meter(Meter { name: meter.into(), key, stmt: Box::new(count) }))
+    }
+
+    /// Counts the connections that come by this very rule.
+    pub fn counts_more_connections(self, limit: u32) -> Self {
+        self.then(Statement::CTCount(CTCount { val: limit.expression(), inv: Some(true) }))
     }
 
     /// Matches what is past so many bytes in a second. A second's worth may pass at once.
@@ -181,25 +265,37 @@ impl Rule {
         self.then(Statement::Drop(None))
     }
 
-    pub fn jump(self, chain: &'static str) -> Self {
-        self.then(Statement::Jump(JumpTarget { target: chain.into() }))
+    pub fn jump(self, chain: impl Into<String>) -> Self {
+        self.then(Statement::Jump(JumpTarget { target: chain.into().into() }))
     }
 
-    /// Jumps to the chain whose name is the value of `field`, if that is one of `chains`.
-    pub fn jump_by(mut self, field: Expression, chains: impl Iterator<Item = String>) -> Self {
-        let jump = |chain: String| {
-            let verdict = expr::Verdict::Jump(JumpTarget { target: chain.clone().into() });
-            SetItem::Mapping(chain.expression(), Expression::Verdict(verdict))
+    /// For each value of `field` in `chains`, jumps to the chain that comes with it.
+    pub fn jump_by(mut self, field: Expression, chains: impl Iterator<Item = (impl Value, String)>) -> Self {
+        let jump = |(value, chain): (_, String)| {
+            let verdict = expr::Verdict::Jump(JumpTarget { target: chain.into() });
+            SetItem::Mapping(Value::expression(value), Expression::Verdict(verdict))
         };
         let data = self.set_of(chains.map(jump));
         self.then(Statement::VerdictMap(VerdictMap { key: field, data }))
     }
 
-    pub fn dnat(self, address: Ipv4Addr, port: Option<u16>) -> Self {
+    pub fn set(self, field: Expression, value: impl Value) -> Self {
+        self.then(Statement::Mangle(Mangle { key: field, value: value.expression() }))
+    }
+
+    pub fn count(self, counter: String) -> Self {
+        self.then(Statement::Counter(Counter::Named(counter.into())))
+    }
+
+    pub fn notrack(self) -> Self {
+        self.then(Statement::Notrack)
+    }
+
+    pub fn dnat(self, address: IpAddr, port: Option<u16>) -> Self {
         self.then(Statement::DNAT(Some(nat(Some(address), port.map(Value::expression)))))
     }
 
-    pub fn snat(self, address: Ipv4Addr) -> Self {
+    pub fn snat(self, address: IpAddr) -> Self {
         self.then(Statement::SNAT(Some(nat(Some(address), None))))
     }
 
@@ -208,6 +304,6 @@ impl Rule {
     }
 }
 
-fn nat(address: Option<Ipv4Addr>, port: Option<Expression>) -> NAT<'static> {
+fn nat(address: Option<IpAddr>, port: Option<Expression>) -> NAT<'static> {
     NAT { addr: address.map(Value::expression), family: None, port, flags: None }
 }

@@ -2,18 +2,18 @@
 
 use hostler_model::assigned::{Carrier, Network, Nic};
 use hostler_model::kinds::{AddressRange, Dhcp, HostPort, PortForward, Protocol, Subnet};
-use hostler_model::value::{Id, MacAddr};
+use hostler_model::value::{Family, Id, MacAddr, OverlayKey};
 
 use serde_json::Value;
 
-use super::{HostState, tables, transaction};
+use super::{HostState, Table, tables};
 use crate::network::{Port, Resolver, Surroundings, Wiring};
 
 /// One guest at 10.1.0.2, on a node at 192.0.2.11.
 fn wiring(carrier: Carrier) -> Wiring {
     let cidr = "10.1.0.0/24".parse().unwrap();
     let dhcp = Some(Dhcp { range: AddressRange::hosts_of(cidr) });
-    let subnet = Subnet { cidr, gateway: Some([10, 1, 0, 1].into()), nameservers: vec![], dhcp };
+    let subnet = Subnet { gateway: Some([10, 1, 0, 1].into()), dhcp, ..Subnet::bare(cidr) };
     let network = Network {
         id: Id::from_random(1),
         name: "net".parse().unwrap(),
@@ -40,7 +40,13 @@ fn wiring(carrier: Carrier) -> Wiring {
     Wiring {
         address: Some([192, 0, 2, 11].into()),
         networks: vec![network],
-        ports: vec![Port { nic, vm_name: "web".parse().unwrap(), forwards: vec![], is_multiqueue: false }],
+        ports: vec![Port {
+            nic,
+            vm: Id::from_random(3),
+            vm_name: "web".parse().unwrap(),
+            forwards: vec![],
+            is_multiqueue: false,
+        }],
         surroundings,
         ..Wiring::default()
     }
@@ -71,10 +77,11 @@ fn spelt(part: &Value) -> String {
 
 /// Each chain, and under it its rules. The comments are left out, since they change with any rule.
 fn script(wiring: &Wiring, host: &HostState) -> String {
-    let transaction = serde_json::to_value(transaction(&tables(wiring, host))).unwrap();
-    let added = |kind| {
-        transaction["nftables"].as_array().unwrap().iter().filter_map(move |command| command["add"].get(kind))
-    };
+    let transaction =
+        serde_json::to_value(Vec::from_iter(tables(wiring, host).iter().flat_map(Table::replacement)))
+            .unwrap();
+    let added =
+        |kind| transaction.as_array().unwrap().iter().filter_map(move |command| command["add"].get(kind));
     let mut lines = Vec::new();
     for chain in added("chain") {
         let heading = ["family", "name", "type", "hook", "prio", "policy"].map(|key| spelt(&chain[key]));
@@ -110,9 +117,42 @@ fn flat_without_addresses() {
     insta::assert_snapshot!(script(&wiring, &HostState::default()));
 }
 
+fn with_ipv6(mut wiring: Wiring) -> Wiring {
+    let cidr = "fd00:1::/64".parse().unwrap();
+    let dhcp = Some(Dhcp { range: AddressRange::hosts_of(cidr) });
+    wiring.networks[0].subnets.push(Subnet { gateway: "fd00:1::1".parse().ok(), dhcp, ..Subnet::bare(cidr) });
+    wiring.ports[0].nic.addresses.push("fd00:1::2".parse().unwrap());
+    wiring.surroundings.cluster.insert("2001:db8::12".parse().unwrap());
+    wiring
+}
+
+#[test]
+fn dual_stack_inside_wireguard() {
+    let peers = [([192, 0, 2, 12].into(), OverlayKey([2; 32]))].into();
+    let host = HostState { overlay_key: Some(OverlayKey([1; 32])), ..HostState::default() };
+    insta::assert_snapshot!(script(
+        &with_ipv6(wiring(Carrier::Encrypted { vni: 7, port: 4789, peers })),
+        &host
+    ));
+}
+
+#[test]
+fn dual_stack_nat_with_a_forward() {
+    let mut wiring = with_ipv6(wiring(Carrier::Nat));
+    wiring.ports[0].forwards = vec![PortForward { host: 8080, guest: 80, protocol: Protocol::Tcp }];
+    insta::assert_snapshot!(script(
+        &wiring,
+        &HostState { owns_forwarding: Family::ALL.into(), ..HostState::default() }
+    ));
+}
+
 #[test]
 fn nat_with_defaults() {
-    let host = HostState { owns_forwarding: true, connections_per_guest: 32_768, ..HostState::default() };
+    let host = HostState {
+        owns_forwarding: [Family::V4].into(),
+        connections_per_guest: 32_768,
+        ..HostState::default()
+    };
     insta::assert_snapshot!(script(&wiring(Carrier::Nat), &host));
 }
 
@@ -135,7 +175,7 @@ fn nat_with_forwards_openings_and_a_resolver_on_loopback() {
 fn a_limit_on_bandwidth_holds_in_both_directions_and_before_any_rule_accepts() {
     let mut wiring = wiring(Carrier::Vlan { id: 100 });
     wiring.ports[0].nic.bandwidth = Some(hostler_model::value::ByteSize::mib(1));
-    let rules = serde_json::to_string(&transaction(&tables(&wiring, &HostState::default()))).unwrap();
+    let rules = serde_json::to_string(&tables(&wiring, &HostState::default())[0].replacement()).unwrap();
     assert_eq!(rules.matches(r#""rate":1048576"#).count(), 2, "{rules}");
     assert!(rules.find(r#""limit""#) < rules.find(r#""accept":"#), "{rules}");
 }

@@ -1,14 +1,16 @@
 //! Networks.
 
+mod range;
 mod subnet;
 
 use std::fmt::{self, Display};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use subnet::{AddressRange, Dhcp, Subnet};
+pub use range::AddressRange;
+pub use subnet::{Dhcp, Route, Subnet};
 
 use super::{Objection, Type};
 use crate::capability::{Capabilities, Capability};
@@ -17,12 +19,29 @@ use crate::fields::Shape::{Integer, List, Map, Text};
 use crate::fields::{self, Fields, Object, Table, field, keys_of};
 use crate::limits;
 use crate::problem::{Invalid, Problem, invalid, list, quote};
-use crate::value::VlanSet;
+use crate::value::{Family, VlanSet};
 
 /// The UDP port of VXLAN networks.
 pub const VXLAN_PORT: u16 = 4789;
 /// The UDP port of VLAN networks that are carried over VXLAN, where a VLAN id cannot meet an equal VNI.
 pub const CARRIED_VLAN_PORT: u16 = 8472;
+/// The UDP port of WireGuard, which carries both where the cluster encrypts its overlays.
+pub const WIREGUARD_PORT: u16 = 7447;
+
+/// The largest MTU of an overlay whose packets are not fragmented on a link with the MTU `link`.
+pub fn overlay_mtu(link: u32, underlay: Family, is_encrypted: bool) -> u32 {
+    const UDP: u32 = 8;
+    /// VXLAN's header, and that of the guest's frame.
+    const VXLAN: u32 = 8 + 14;
+    const WIREGUARD: u32 = 32;
+    let ip = |family| if family == Family::V4 { 20 } else { 40 };
+    let payload = link.saturating_sub(ip(underlay) + UDP);
+    if !is_encrypted {
+        return payload.saturating_sub(VXLAN);
+    }
+    // WireGuard pads to a multiple of 16, and the tunnel inside it runs over IPv6.
+    (payload.saturating_sub(WIREGUARD) / 16 * 16).saturating_sub(ip(Family::V6) + UDP + VXLAN)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
@@ -98,6 +117,7 @@ impl Segment {
             | Type::Share
             | Type::Repository
             | Type::BackupPolicy
+            | Type::Firewall
             | Type::Project => {
                 return Err(Problem::at(fields.at, format!("a {type} is not a network")));
             }
@@ -142,7 +162,8 @@ impl Network {
             let message = "a NAT network needs a subnet; add `subnets: [{cidr: 10.10.0.0/24}]`";
             return Err(Problem::at(fields.at, message));
         }
-        Ok(Self { segment, subnets, mtu: fields.read("mtu", |node| node.integer("mtu", 576..=65_000))? })
+        let least = if subnets.iter().any(|subnet| subnet.family() == Family::V6) { 1280 } else { 576 };
+        Ok(Self { segment, subnets, mtu: fields.read("mtu", |node| node.integer("mtu", least..=65_000))? })
     }
 
     pub(super) fn write(&self, object: Object) -> Object {
@@ -160,19 +181,17 @@ impl Network {
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        let Self { segment, subnets: _, mtu: _ } = self;
-        match segment {
-            Segment::Nat => Capability::Perimeter.into(),
-            Segment::Vlan(_) | Segment::Flat(_) | Segment::Vxlan(_) => Capabilities::NONE,
-        }
+        let Self { segment, subnets, mtu: _ } = self;
+        Capability::Perimeter.when(*segment == Segment::Nat)
+            | subnets.iter().map(Subnet::capabilities).collect()
     }
 
-    pub fn subnet_of(&self, address: Ipv4Addr) -> Option<&Subnet> {
+    pub fn subnet_of(&self, address: IpAddr) -> Option<&Subnet> {
         self.subnets.iter().find(|subnet| subnet.cidr.contains(&address))
     }
 
     /// Whether a NIC on this network, called `name`, may have the address.
-    pub fn admits(&self, address: Ipv4Addr, name: &dyn fmt::Display) -> Result<(), Invalid> {
+    pub fn admits(&self, address: IpAddr, name: &dyn fmt::Display) -> Result<(), Invalid> {
         let Some(subnet) = self.subnet_of(address) else {
             if self.subnets.is_empty() {
                 invalid!(

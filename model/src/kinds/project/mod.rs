@@ -3,9 +3,9 @@
 mod quota;
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -22,11 +22,12 @@ const LISTED: usize = 1_000;
 /// In `tolerations`, it stands for every key.
 const ANY_TAINT: &str = "*";
 
-const PRIVATE_RANGES: [Ipv4Net; 4] = [
-    Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 8),
-    Ipv4Net::new_assert(Ipv4Addr::new(172, 16, 0, 0), 12),
-    Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 0, 0), 16),
-    Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10),
+const PRIVATE_RANGES: [IpNet; 5] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(172, 16, 0, 0)), 12),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 168, 0, 0)), 16),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0)), 8),
 ];
 
 /// Every field can be edited. An edit binds what the project asks for from then on, and stops nothing.
@@ -46,7 +47,7 @@ pub struct Grants {
     pub networks: BTreeSet<Name>,
     pub vlans: VlanSet,
     /// If it is empty, the private ranges are meant.
-    pub nat_subnets: Vec<Ipv4Net>,
+    pub nat_subnets: Vec<IpNet>,
     pub shares: BTreeSet<Name>,
     pub repositories: BTreeSet<Name>,
     pub host_ports: Vec<PortRange>,
@@ -166,7 +167,7 @@ impl Grants {
             .with("allow_spoofing", &allow_spoofing.then_some(true))
     }
 
-    pub fn nat_ranges(&self) -> &[Ipv4Net] {
+    pub fn nat_ranges(&self) -> &[IpNet] {
         if self.nat_subnets.is_empty() { &PRIVATE_RANGES } else { &self.nat_subnets }
     }
 
@@ -178,9 +179,9 @@ impl Grants {
     }
 }
 
-fn range_of_addresses(node: &Node) -> Result<Ipv4Net> {
+fn range_of_addresses(node: &Node) -> Result<IpNet> {
     let text = node.text()?;
-    let range = plain(text).parse::<Ipv4Net>().map(|range| range.trunc());
+    let range = plain(text).parse::<IpNet>().map(|range| range.trunc());
     range.map_err(|_| {
         node.problem(format!("{} is not a range of addresses; write one such as `10.8.0.0/16`", quote(text)))
     })

@@ -53,6 +53,7 @@ fn dependency(node: &Node, kind: Kind) -> Result<Dependency> {
             | Kind::Share
             | Kind::Repository
             | Kind::BackupPolicy
+            | Kind::Firewall
             | Kind::Project => None,
         };
         let text = relation.text()?;

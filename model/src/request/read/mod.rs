@@ -8,7 +8,8 @@ use super::{Request, Resource, StatedNode, canonical, keys};
 use crate::document::{self, Node, Value};
 use crate::fields::{Fields, Origin, Result};
 use crate::kinds::{
-    BackupPolicy, Kind, Network, Nic, Power, Project, Repository, Share, Spec, StatedSpec, Type, Volume,
+    BackupPolicy, Firewall, Kind, Network, Nic, Power, Project, Repository, Share, Spec, StatedSpec, Type,
+    Volume,
 };
 use crate::limits;
 use crate::placement::read_annotations;
@@ -293,7 +294,12 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
         _ if item.deleted => None,
         Kind::Volume => Some(read_volume(fields, resource.r#type, dependencies, &mut origin)?),
         Kind::Nic => Some(read_nic(fields, dependencies, &mut origin)?),
-        Kind::Network | Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project
+        Kind::Network
+        | Kind::Share
+        | Kind::Repository
+        | Kind::BackupPolicy
+        | Kind::Firewall
+        | Kind::Project
             if !dependencies.is_empty() =>
         {
             let kind = resource.kind();
@@ -302,6 +308,7 @@ fn expand(item: &Listed<'_>, expansion: &mut Expansion<'_>) -> Result<()> {
                 .problem(format!("a {kind} depends on nothing; remove these")));
         }
         Kind::Network => Some(Spec::Network(Network::read(fields, resource.r#type)?)),
+        Kind::Firewall => Some(Spec::Firewall(Firewall::read(fields)?.into())),
         Kind::Share => Some(Spec::Share(Share::read(fields)?)),
         Kind::Project => Some(Spec::Project(Box::new(Project::read(fields)?))),
         Kind::Repository => Some(Spec::Repository(Box::new(Repository::read(fields)?))),

@@ -19,7 +19,9 @@ fn is_in_use(records: &Records, resource: &Resource) -> bool {
     match resource.kind() {
         Kind::Vm | Kind::Volume | Kind::Nic => resource.node.is_some(),
         Kind::Network => records.nodes_on_network(resource.id).next().is_some(),
-        Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Project => records.is_used(resource.id),
+        Kind::Share | Kind::Repository | Kind::BackupPolicy | Kind::Firewall | Kind::Project => {
+            records.is_used(resource.id)
+        }
     }
 }
 

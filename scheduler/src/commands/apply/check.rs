@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use hostler_api::wire::ErrorCode;
+use hostler_model::assigned::Goal;
 use hostler_model::cpu;
 use hostler_model::kinds::{Kind, PortForward, Segment, Type};
 use hostler_model::problem::nearest;
 
 use super::disk_edit::check_rename;
 use super::{Application, Result};
+use crate::commands::firewalls::{check_enforceable, check_size};
 use crate::commands::projects::{check_grants, check_tolerations, unknown_grants};
 use crate::records::Resource;
 
@@ -102,7 +104,7 @@ impl Application<'_> {
     }
 
     /// The request's own resources that are new, or whose spec it changes.
-    fn edited(&self) -> impl Iterator<Item = &Resource> {
+    pub(super) fn edited(&self) -> impl Iterator<Item = &Resource> {
         self.listed.iter().filter(|listed| !listed.reused).filter_map(|listed| {
             self.records
                 .resource(listed.id)
@@ -136,7 +138,9 @@ impl Application<'_> {
                     let mut networks = self.records.networks_with(&Segment::Nat);
                     networks.find_map(|network| Some(("url", clash(network, resource)?)))
                 }
-                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy | Kind::Project => None,
+                Kind::Vm | Kind::Volume | Kind::Nic | Kind::BackupPolicy | Kind::Firewall | Kind::Project => {
+                    None
+                }
             };
             if let Some((field, message)) = found {
                 return Err(self.about(ErrorCode::Invalid, resource.id, field, message));
@@ -223,6 +227,22 @@ impl Application<'_> {
                     )
                 })?;
             }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_firewalls(&self) -> Result<()> {
+        if let Some(firewall) = self.edited().find(|resource| resource.kind() == Kind::Firewall) {
+            check_size(self.records, firewall.project())
+                .map_err(|why| self.about(ErrorCode::Refused, firewall.id, "", why))?;
+        }
+        let is_running = |vm: &Resource| vm.goal() == Some(Goal::Run);
+        for listed in
+            self.listed.iter().filter(|listed| listed.before.as_deref().is_some_and(|old| !is_running(old)))
+        {
+            let Some(vm) = self.records.resource(listed.id).filter(|new| is_running(new)) else { continue };
+            check_enforceable(self.records, vm)
+                .map_err(|why| self.about(ErrorCode::Refused, vm.id, "status", why))?;
         }
         Ok(())
     }

@@ -25,6 +25,7 @@ use super::addresses::lease_addresses;
 use super::consent::PendingErasure;
 use super::copies::check_copy;
 use super::delete::{Disposal, mark_deleted, release};
+use super::firewalls::idle_selectors;
 use super::marks::{imagine_node, state_node, withdraw};
 use crate::context::Context;
 use crate::moves::begin_disk_move;
@@ -110,6 +111,9 @@ pub(super) fn apply_all(
         placer.backlog.note_changes_since(placer.records, mark);
         placer.retry();
     }
+    // A later request of the file may bring the VMs that a selector means.
+    let stated = placer.records.all(outcome.changes.iter().filter_map(|change| change.id));
+    outcome.notes.extend(stated.flat_map(|resource| idle_selectors(placer.records, resource)));
     Ok((outcome, erasure))
 }
 
@@ -219,9 +223,14 @@ impl Application<'_> {
             checked
                 .map_err(|(field, message)| self.about(ErrorCode::Invalid, resource.id, field, message))?;
         }
-        let nics: Vec<_> =
-            self.own().filter(|resource| resource.kind() == Kind::Nic).map(|nic| nic.id).collect();
-        lease_addresses(self.records, &nics, context).map_err(|short| {
+        let own_nics = self.own().filter(|resource| resource.kind() == Kind::Nic);
+        // A network that gains a family has an address of it for every NIC, whichever request that is in.
+        let networks = self.edited().filter(|resource| resource.kind() == Kind::Network);
+        let others =
+            networks.flat_map(|network| self.records.users_of(network.id)).filter(|nic| !nic.deleting);
+        let other_nics: Vec<_> = others.map(|nic| nic.id).collect();
+        let nics: Vec<_> = own_nics.map(|nic| nic.id).collect();
+        lease_addresses(self.records, &nics, &other_nics, context).map_err(|short| {
             self.about(
                 if short.exhausted { ErrorCode::Refused } else { ErrorCode::Invalid },
                 short.nic,
@@ -230,6 +239,7 @@ impl Application<'_> {
             )
         })?;
         self.check_networks()?;
+        self.check_firewalls()?;
         self.check_ports()?;
         self.check_nat_against_shares()?;
         self.check_image_sources()?;

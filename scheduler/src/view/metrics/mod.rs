@@ -4,7 +4,7 @@ mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostler_api::wire::{HostUsage, Phase, VmUsage};
+use hostler_api::wire::{Dropped, HostUsage, Phase, VmUsage};
 use hostler_model::kinds::project::Measure;
 use hostler_model::kinds::{Kind, SpecRef};
 use hostler_model::node::{Capacity, Space};
@@ -47,6 +47,7 @@ struct VmRow {
     has_guest_agent: bool,
     panics: u32,
     usage: Option<VmUsage>,
+    dropped: Option<Dropped>,
 }
 
 #[derive(Debug)]
@@ -128,7 +129,8 @@ impl Metrics {
 }
 
 /// Each VM has a series of its own, and a NIC fails only with its VM.
-const COUNTED_WHEN_FAILED: [Kind; 4] = [Kind::Volume, Kind::Network, Kind::Repository, Kind::Share];
+const COUNTED_WHEN_FAILED: [Kind; 5] =
+    [Kind::Volume, Kind::Network, Kind::Firewall, Kind::Repository, Kind::Share];
 
 impl Viewer<'_> {
     /// Returns the metrics without those of resources, and the resources that [`Self::add_metrics`] is then to be given.
@@ -199,6 +201,7 @@ impl Viewer<'_> {
             phase,
             needs: vm.needs(),
             is_pending: !self.pending(vm).is_empty(),
+            dropped: self.dropped_at(vm),
             usage: vm.node.and_then(|node| self.reports.usage(node)?.of_vm(vm.id)),
         });
         metrics.backups.extend(self.backups_of(vm).into_iter().map(|standing| BackupRow {

@@ -98,6 +98,18 @@ const OF_VMS: &[Column<VmRow>] = &[
     (Counter, "vm_disk_written_bytes", "What its QEMU has written to storage.", |vm| Some(vm.usage?.written)),
     (Counter, "vm_network_received_bytes", "What the guest has been sent.", |vm| Some(vm.usage?.received)),
     (Counter, "vm_network_sent_bytes", "What the guest has sent.", |vm| Some(vm.usage?.sent)),
+    (
+        Counter,
+        "vm_firewall_inbound_dropped_packets",
+        "Those for the guest that firewalls have dropped.",
+        |vm| Some(vm.dropped?.inbound),
+    ),
+    (
+        Counter,
+        "vm_firewall_outbound_dropped_packets",
+        "Those from the guest that firewalls have dropped.",
+        |vm| Some(vm.dropped?.outbound),
+    ),
 ];
 
 const OF_BACKUPS: &[Column<BackupRow>] = &[
