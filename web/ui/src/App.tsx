@@ -11,6 +11,7 @@ import { Access } from "./pages/Access";
 import { Backups } from "./pages/Backups";
 import { Events } from "./pages/Events";
 import { Isos } from "./pages/Isos";
+import { FirewallPage, Firewalls } from "./pages/Firewalls";
 import { NetworkPage, Networks } from "./pages/Networks";
 import { NewVm } from "./pages/NewVm";
 import { NodePage } from "./pages/NodePage";
@@ -38,6 +39,8 @@ function Routes(): ReactNode {
       <Route path="/trash" component={Trash} />
       <Route path="/shares" component={Shares} />
       <Route path="/isos" component={Isos} />
+      <Route path="/firewalls" component={Firewalls} />
+      <Route path="/firewalls/:id">{({ id }) => <FirewallPage id={id} />}</Route>
       <Route path="/networks" component={Networks} />
       <Route path="/networks/:id">{({ id }) => <NetworkPage id={id} />}</Route>
       <Route path="/backups" component={Backups} />

@@ -15,6 +15,7 @@ const PAGES = {
   VMs: "/vms",
   Volumes: "/volumes",
   Networks: "/networks",
+  Firewalls: "/firewalls",
   Backups: "/backups",
   Trash: "/trash",
   Events: "/events",

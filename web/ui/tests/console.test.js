@@ -139,6 +139,38 @@ test("the screen takes typed text and Ctrl-Alt-Del", async () => {
   await ask("echo $((6 * 7))-${before:-rebooted}", "42-rebooted");
 });
 
+test("a firewall is made and edited, and the console says who can reach whom", async () => {
+  const verdict = (text) => page.locator(".notice").getByText(text).waitFor();
+  await goTo(page, "Firewalls");
+  await act(page, "New firewall", { Name: "web", "Guards the VMs with these labels": "tier=web" }, "Create");
+  await row(page, "Closed").getByText("Ready").waitFor();
+  const question = {
+    "From a VM or an address": "10.20.0.254",
+    "To a VM or an address": "web",
+    "Port, such as 22, 53/udp or icmp": "80",
+  };
+  await fill(page, question);
+  await verdict("No, it would not pass.");
+
+  await follow(page, "web");
+  await button(page, "Add a rule incoming connections").click();
+  const dialog = page.getByRole("dialog");
+  await fill(dialog, { "Addresses or subnets": "10.20.0.0/24", Ports: "80, 53/udp" });
+  await dialog.getByText("This changes the firewall rules of web.").waitFor();
+  await inspect(page, "firewall-rule");
+  await button(dialog, "Add").click();
+  await row(page, "80, 53/udp").waitFor();
+  await inspect(page, "firewall");
+  await page.goBack();
+  await verdict("Yes, the firewalls let it pass.");
+  await inspect(page, "firewalls");
+
+  await follow(page, "web");
+  await act(page, "Remove rule 1 of incoming connections", {}, "Remove");
+  await page.getByText("This firewall allows none.").waitFor();
+  await act(page, "Delete", {}, "Delete");
+});
+
 test("hardware is edited with a plan, and a VM of a file warns", async () => {
   await openVm("web", "Hardware");
   await act(page, "Add a disk", { Size: "8MiB" }, "Add");

@@ -21,6 +21,7 @@ export const PLURALS = {
   volume: "volumes",
   nic: "nics",
   network: "networks",
+  firewall: "firewalls",
   share: "shares",
   repository: "repositories",
   backup_policy: "backup_policies",

@@ -2,7 +2,7 @@
 import type { ReactNode } from "react";
 
 import type { Outcome, Plan } from "../api/types";
-import { sentence } from "../lib/format";
+import { sentence, some } from "../lib/format";
 import { Phase, type Tone } from "./Badge";
 import { Notice } from "./Page";
 
@@ -44,6 +44,7 @@ export function PlanPreview({ plan }: { plan: Plan }): ReactNode {
           );
         })}
       </ul>
+      {plan.firewalled && <p>This changes the firewall rules of {some(plan.firewalled)}.</p>}
       <Warnings outcome={plan} />
     </div>
   );

@@ -3,7 +3,7 @@ import { isCollection, isMap, isNode, isPair, isScalar, isSeq, parseDocument, vi
 
 import type { Problem } from "../api/types";
 import type { InputSpec } from "../components/Input";
-import { pairs } from "./format";
+import { labelsIn, pairs } from "./format";
 import { isFields, type Fields } from "./patch";
 
 type Path = (string | number)[];
@@ -52,15 +52,7 @@ export function read(document: Document, { path, shape }: Field): string {
 function valueOf({ shape, type }: Field, text: string): unknown {
   const lines = text.split("\n").filter((line) => line.trim());
   if (shape === "list") return lines;
-  if (shape === "labels")
-    return Object.fromEntries(
-      lines.map((line) =>
-        /^([^=]*)=?(.*)$/
-          .exec(line)!
-          .slice(1)
-          .map((part) => part.trim()),
-      ),
-    );
+  if (shape === "labels") return labelsIn(lines);
   if (shape === "number" && /^[1-9]\d{0,14}$/.test(text)) return Number(text);
   return type === "flag" ? true : text;
 }

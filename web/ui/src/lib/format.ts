@@ -28,6 +28,12 @@ export function sum<T>(items: T[], amount: (item: T) => number | null | undefine
   return items.reduce((total, item) => total + (amount(item) ?? 0), 0);
 }
 
+/** The first few names, and how many follow. */
+export function some(names: string[], most = 10): string {
+  const shown = names.slice(0, most).join(", ");
+  return names.length > most ? `${shown} and ${names.length - most} more` : shown;
+}
+
 export function pairs(labels: Record<string, string>): string[] {
   return Object.entries(labels).map(([key, value]) => `${key}=${value}`);
 }
@@ -35,4 +41,13 @@ export function pairs(labels: Record<string, string>): string[] {
 /** The scheduler's messages are clauses, to follow the word "error". */
 export function sentence(message: string): string {
   return /^[a-z]+ /.test(message) ? message.charAt(0).toUpperCase() + message.slice(1) : message;
+}
+
+/** Each item is `key=value`. */
+export function labelsIn(items: string[]): Record<string, string> {
+  const pair = (item: string): [string, string] => {
+    const [, key = "", value = ""] = /^([^=]*)=?(.*)$/.exec(item) ?? [];
+    return [key.trim(), value.trim()];
+  };
+  return Object.fromEntries(items.map(pair));
 }

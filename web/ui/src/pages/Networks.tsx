@@ -20,8 +20,13 @@ const PARAMETERS: Record<string, Field | undefined> = {
 };
 
 const FIELDS: Field[] = [
-  { path: ["subnets", 0, "cidr"], label: "Subnet", hint: "Such as 10.20.0.0/24. NICs get their addresses from it" },
+  {
+    path: ["subnets", 0, "cidr"],
+    label: "Subnet",
+    hint: "Such as 10.20.0.0/24 or fd00:20::/64. For both, add the second in the text",
+  },
   { path: ["subnets", 0, "gateway"], label: "Gateway" },
+  { path: ["subnets", 0, "domain"], label: "DNS domain" },
   { path: ["mtu"], label: "MTU", shape: "number" },
 ];
 

@@ -37,7 +37,7 @@ function concernsOf(view: View): Concern[] {
 }
 
 function pageOf({ kind, id }: View): string {
-  if (kind === "vm" || kind === "node" || kind === "network") return `/${kind}s/${id}`;
+  if (["vm", "node", "network", "firewall"].includes(kind)) return `/${kind}s/${id}`;
   return kind === "repository" ? "/backups" : `/${kind}s`;
 }
 
@@ -47,6 +47,7 @@ function Attention(): ReactNode {
     useListed("share"),
     useListed("repository"),
     useListed("network"),
+    useListed("firewall"),
     useListed("vm"),
     useListed("volume"),
   ];

@@ -8,6 +8,7 @@ import { Labels } from "../../components/Badge";
 import { Chart } from "../../components/Chart";
 import { Facts, Section, To } from "../../components/Page";
 import { bytes, bytesOf, count, sentence, size, time } from "../../lib/format";
+import { droppedPackets } from "../Firewalls";
 import { addressesOf } from "../Vms";
 
 const rate = (amount: number): string => `${bytes(amount)}/s`;
@@ -67,6 +68,9 @@ export function Summary({ vm }: { vm: Vm }): ReactNode {
     answer(api.GET("/v1/vms/{name}", { params: about(vm) })),
   ).data;
   const failover = whole?.kind === "vm" ? whole.failover : undefined;
+  const firewalls = useAll("firewall").items.filter(
+    (own) => own.project === vm.project && vm.firewalls?.includes(own.name),
+  );
   const lastBackup = vm.backups
     ?.map((own) => own.created_at ?? "")
     .sort()
@@ -78,6 +82,15 @@ export function Summary({ vm }: { vm: Vm }): ReactNode {
           Node: node && <To path={`/nodes/${node.id}`}>{node.name}</To>,
           Size: `${count(vm.vcpus, "vCPU")}, ${size(vm.memory)}`,
           Addresses: addressesOf(vm).join(", "),
+          Firewalls: firewalls
+            .map((own, index) => (
+              <span key={own.id}>
+                {index > 0 && ", "}
+                <To path={`/firewalls/${own.id}`}>{own.name}</To>
+              </span>
+            ))
+            .concat(firewalls.length === 0 ? <span key="none">None, so it is open</span> : []),
+          "Dropped packets": whole?.kind === "vm" && droppedPackets(whole.dropped),
           "Last backup": time(lastBackup) || "Never",
           Project: vm.project,
           Request: vm.request,

@@ -1,0 +1,1 @@
+import{H as e,W as t}from"./Input-BQUBYmQz.js";var n=t(e(),1),r=300;function i(e){let[t,i]=n.useState(e);return n.useEffect(()=>{let t=setTimeout(()=>i(e),r);return()=>clearTimeout(t)},[e]),t}export{i as t};

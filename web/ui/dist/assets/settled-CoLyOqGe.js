@@ -1,1 +1,0 @@
-import{B as e,H as t}from"./Input-BfB9bLMx.js";var n=t(e(),1),r=300;function i(e){let[t,i]=n.useState(e);return n.useEffect(()=>{let t=setTimeout(()=>i(e),r);return()=>clearTimeout(t)},[e]),t}export{i as t};
