@@ -17,7 +17,8 @@ fn seed(name: &str, cloud_init: Value, nics: &[&[&str]]) -> impl Fn(&str) -> Str
         "cpu_model": "", "firmware": "bios", "disks": [], "nics": nics, "cloud_init": cloud_init});
     let dhcp = json!({"range": {"first": "10.0.0.1", "last": "10.0.0.9"}});
     let network = json!({"id": id, "name": "a", "carrier": "nat", "mtu": 1450, "subnets": [
-        {"cidr": "10.0.0.0/24", "gateway": "10.0.0.254", "dhcp": dhcp}, {"cidr": "10.1.0.0/16", "gateway": "10.1.0.254", "nameservers": ["10.1.0.53"]}]});
+        {"cidr": "10.0.0.0/24", "gateway": "10.0.0.254", "dhcp": dhcp}, {"cidr": "10.1.0.0/16", "gateway": "10.1.0.254", "nameservers": ["10.1.0.53"]},
+        {"cidr": "10.2.0.0/24", "gateway": "192.0.2.1", "dhcp": {"range": {"first": "10.2.0.1", "last": "10.2.0.9"}}, "nameservers": ["10.1.0.53"], "search": ["corp.example"]}]});
     let (vm, network): (Vm, Network) =
         (serde_json::from_value(vm).unwrap(), serde_json::from_value(network).unwrap());
     let (folder, owner) =
@@ -84,6 +85,16 @@ fn an_all_digit_mac_is_quoted_and_only_the_first_gateway_is_a_route() {
     assert_eq!(
         subnets(&[&["10.1.0.1"]]),
         json!([[{"type": "static", "address": "10.1.0.1/16", "gateway": "10.1.0.254", "dns_nameservers": ["10.1.0.53"]}]])
+    );
+}
+
+#[test]
+fn a_search_list_and_a_gateway_outside_the_subnet_are_set_without_dhcp() {
+    let config = file(&seed("a", json!({}), &[&["10.2.0.1"]]), "network-config");
+    let routes = json!([{"network": "192.0.2.1/32", "gateway": "0.0.0.0"}, {"network": "0.0.0.0/0", "gateway": "192.0.2.1"}]);
+    assert_eq!(
+        config["config"][0]["subnets"],
+        json!([{"type": "static", "address": "10.2.0.1/24", "routes": routes, "dns_nameservers": ["10.1.0.53"], "dns_search": ["corp.example"]}])
     );
 }
 

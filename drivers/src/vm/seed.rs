@@ -97,8 +97,8 @@ fn fixed(
 ) -> Value {
     let kind = if address.is_ipv4() { "static" } else { "static6" };
     let mut fixed = json!({"type": kind, "address": format!("{address}/{}", subnet.cidr.prefix_len())});
-    let route =
-        |to: IpNet, via: IpAddr| json!({"network": to.addr(), "prefix": to.prefix_len(), "gateway": via});
+    // cloud-init takes a separate `prefix` of 0 for a missing one, and would make the default route a /24.
+    let route = |to: IpNet, via: IpAddr| json!({"network": to, "gateway": via});
     let nowhere: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let mut routes = Vec::new();
@@ -128,7 +128,8 @@ fn fixed(
 }
 
 /// The first gateway of each family is the default route. A later NIC that DHCP would give another is configured without
-/// DHCP. So is IPv6, whose advertised routes would not outlast a long outage of the agent.
+/// DHCP. So is IPv6, whose advertised routes would not outlast a long outage of the agent, and a subnet with a search
+/// list, which systemd-networkd does not take from DHCP.
 fn interface(
     index: usize,
     nic: &Nic,
@@ -145,7 +146,8 @@ fn interface(
         let is_first = seen.insert(subnet.cidr);
         let gateway =
             subnet.gateway.filter(|gateway| *gateway != address && has_gateway.insert(subnet.family()));
-        if is_first_v4 && subnet.dhcp.is_some() && gateway == subnet.gateway {
+        let is_served = subnet.dhcp.is_some() && gateway == subnet.gateway && subnet.search_list().is_empty();
+        if is_first_v4 && is_served {
             subnets.push(json!({"type": "dhcp4"}));
         } else {
             subnets.push(fixed(address, subnet, network, gateway, is_first));
