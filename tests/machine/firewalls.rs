@@ -36,7 +36,10 @@ fn compare_on_this_host() {
         "hv1",
         "it changes the network of the host that it runs on"
     );
-    let hostler = Terminal { binary: "/usr/bin/hostler".into(), config: "/etc/hostler/admin.toml".into() };
+    let hostler = Terminal {
+        binary: "/usr/bin/hostler".into(),
+        config: "/var/lib/hostler/scheduler/admin.toml".into(),
+    };
     let counts = compare(&hostler, Namespace::of_process("self"), 1, 12);
     assert!(counts.iter().all(|count| *count >= 10), "too few of some outcome: {counts:?}");
 }

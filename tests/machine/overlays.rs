@@ -80,7 +80,7 @@ fn hosts_with_only_ipv6_form_a_cluster_and_encryption_leaves_no_guests_bytes_on_
     // Without its agent and its tunnel, a node has only the default route left.
     hv1.sh(
         "systemctl stop hostler-agent; ip link set hswireguard down; ip -6 route add default via 2001:db8::2
-            ip address add $(ip -details link show type vxlan | grep -o 'fd48:[0-9a-f:]*')/128 dev lo",
+            ip address add $(ip -details link show type vxlan | grep -o 'local fd48:[0-9a-f:]*' | cut -d' ' -f2)/128 dev lo",
     );
     assert_ne!(hv1.run(&ping("a-secret", 1338)).code, Some(0));
     hv1.sh("ip -6 address flush dev lo scope global; systemctl start hostler-agent");
