@@ -128,6 +128,8 @@ pub enum Command {
     User(user::Command),
     /// Move a VM to another node, live if it is running
     Migrate(moves::MigrateArgs),
+    /// Move the fewest VMs that even out the nodes' reserved and real load
+    Rebalance(moves::RebalanceArgs),
     /// Run a runbook: requests, HTTP calls, programs and files, each with the results of those before
     Run(run::Args),
     /// Print the VMs as an inventory for Ansible
@@ -187,6 +189,8 @@ pub enum Command {
 pub enum InternalCommand {
     /// Write the man pages
     ManPages { folder: PathBuf },
+    /// Run etcd as a member, on a promoted node
+    EtcdMember,
     /// Shut down this node's guests, if the host is going down
     #[cfg(feature = "agent")]
     HostShutdown,

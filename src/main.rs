@@ -39,6 +39,7 @@ fn main() -> ExitCode {
 fn run_internal(command: InternalCommand) -> Result<ExitCode> {
     match command {
         InternalCommand::ManPages { folder } => cli::man_pages(&folder),
+        InternalCommand::EtcdMember => daemon::etcd(),
         #[cfg(feature = "agent")]
         InternalCommand::HostShutdown => daemon::host_shutdown(),
         #[cfg(feature = "agent")]
@@ -82,6 +83,7 @@ fn run(Cli { command, project, context, no_headers }: Cli) -> Result<ExitCode> {
         Command::Label(args) => block_on(label::run(&args)),
         Command::Export(args) => block_on(export::run(&args)),
         Command::Migrate(args) => block_on(moves::migrate(&args)),
+        Command::Rebalance(args) => block_on(moves::rebalance(&args)),
         Command::Run(args) => block_on(run::run(&args)),
         Command::Inventory(args) => block_on(inventory::run(&args)),
         Command::Start(args) => block_on(power::run(Switch::Start, &args)),

@@ -203,6 +203,46 @@ fn ipv6_and_routes_reach_a_debian_guest_with_and_without_cloud_init() {
 }
 
 #[test]
+fn the_rolling_reboot_takes_each_host_down_in_turn_and_no_guest_with_it() {
+    let lab = Lab::up_with(BINARY.as_ref(), &["--nodes", "3", "--schedulers-on-nodes", "--cpus", "8"]);
+    let idle = "{type: vm, name: idle, count: 5, vcpus: 1, memory: 32m}";
+    lab.realize(&request("site", &[&vlan("front", 100, ""), &lab::roaming_vm("db", 1, &["nfs"], ""), idle]));
+    let writer = writer::Writer::start(&lab, "db", "vdb");
+    let boots = || {
+        ["node1", "node2", "node3"]
+            .map(|node| std::fs::read_to_string(lab.path(&format!("{node}/init.pid"))).unwrap())
+    };
+    let before = boots();
+    let fault = "hostler lab fault --dir \"$LAB\" {{ hostler_node }}";
+    let variables = serde_json::json!({"reboot_command": format!("{fault} crash && {fault} heal")});
+    let search = format!(
+        "{}:{}",
+        std::path::Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut playbook = Command::new("ansible-playbook");
+    playbook.args([
+        "-i",
+        "node1,node2,node3,",
+        "-e",
+        &variables.to_string(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rolling-reboot/reboot.yml"),
+    ]);
+    playbook
+        .env("PATH", search)
+        .env("LAB", lab.path(""))
+        .env("HOSTLER_CONFIG", &lab.config)
+        .env("LC_ALL", "C.UTF-8");
+    run(&mut playbook, b"").ok();
+
+    assert!(boots().iter().zip(before).all(|(now, before)| *now != before));
+    assert!(writer.verify(&lab));
+    for node in lab.list("nodes") {
+        assert_eq!((node["vms"].as_u64(), node["unschedulable"].as_bool()), (Some(2), Some(false)), "{node}");
+    }
+}
+
+#[test]
 fn the_three_tier_example_builds_a_shop_and_a_killed_run_creates_nothing_twice() {
     let lab = lab_with_debian("2");
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/three-tier");

@@ -12,7 +12,7 @@ use hostler_drivers::volume::Account;
 use tokio::sync::{mpsc, watch};
 
 use crate::execute::{self, Executor};
-use crate::link::SchedulerLink;
+use crate::link::{MemberHost, SchedulerLink};
 use crate::notifier::Notifier;
 use crate::observe::kernel::{self, Kernel};
 use crate::observe::{facts, guest_agents, meter};
@@ -24,7 +24,11 @@ use crate::streams::{Calls, Migrations};
 use crate::{AgentError, Config, Folders};
 
 /// Returns only if the agent cannot start. It can be killed at any moment, and needs no shutdown.
-pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
+pub async fn run(
+    config: Config,
+    folders: Folders,
+    member_host: Arc<dyn MemberHost>,
+) -> Result<(), AgentError> {
     let (credentials, node) = stored::credentials(&folders)?.ok_or(AgentError::NotJoined)?;
     let _lock = durable::lock_folder(&folders.private())?;
     let desired = Desired::load(&folders.desired())?.filter(|desired| desired.assignment.node == node);
@@ -98,6 +102,7 @@ pub async fn run(config: Config, folders: Folders) -> Result<(), AgentError> {
         ),
         link.poll(Arc::new(Calls::new(services.clone(), node))),
         link.report(outputs.reports.subscribe(), usage),
+        link.serve_as_member(member_host),
         Reconciler::new(services.clone(), executor, node, desired, is_second_host, &queue, outputs)
             .run(events),
     );

@@ -12,7 +12,7 @@
 //! | `observe` | looks at the host | a thread for each probe, the meter, and one for each guest agent |
 //! | `streams` | carries bytes: consoles, logs, commands in guests, imports, exports and migrations | one for each stream, and the migration listener |
 //! | `execute` | carries out the plan through the drivers | one for each action and each download, the wiring, and the mounts |
-//! | `link` | talks to the scheduler | the long poll, and the heartbeat |
+//! | `link` | talks to the scheduler | the long poll, the heartbeat, and a promoted node's membership |
 //!
 //! Each folder imports only those above it. A task tells the loop what has happened through a `Notifier` of the task's
 //! own type of event, and hears from the loop through a `watch` channel.
@@ -44,5 +44,6 @@ pub use error::AgentError;
 pub use freeze::run_freezer;
 pub use jobs::work;
 pub use join::{JoinOptions, Member, join, lasting_fault};
+pub use link::MemberHost;
 pub use observe::kernel::IN_LAB;
 pub use shutdown::stop_guests;

@@ -6,6 +6,7 @@ mod config;
 pub mod durable;
 pub mod gate;
 pub mod local;
+pub mod membership;
 pub mod parcel;
 mod splice;
 pub mod supervisor;

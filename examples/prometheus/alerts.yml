@@ -11,6 +11,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "No scheduler leads. Check etcd."}
+      - alert: HostlerMemberDown
+        expr: hostler_node_scheduler_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The scheduler or the etcd on {{ $labels.node }} is down, so fewer hosts can be lost."}
       - alert: HostlerStoreFailing
         expr: increase(hostler_store_errors_total[5m]) > 0
         labels: {severity: critical}

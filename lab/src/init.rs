@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use super::host::{LabHost, set_environment};
 use super::layout::{Role, file, inside};
+use super::switches::{pid_file, switch};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const KVM: &str = "/dev/kvm";
@@ -38,7 +39,13 @@ pub fn run(host: &LabHost<'_>) -> Result<()> {
         }
         Role::Operator => vec![Daemon::new("gateway", &[inside::HOSTLER, "lab-gateway"])],
         Role::Node(_) => {
-            vec![Daemon::new("libvirtd", &["libvirtd"]), Daemon::new("agent", &[inside::HOSTLER, "agent"])]
+            let switched = |name, words| Daemon { has_switch: true, ..Daemon::new(name, words) };
+            vec![
+                Daemon::new("libvirtd", &["libvirtd"]),
+                switched("etcd", &[inside::HOSTLER, "etcd-member"]),
+                switched("scheduler", &[inside::HOSTLER, "scheduler"]),
+                Daemon::new("agent", &[inside::HOSTLER, "agent"]),
+            ]
         }
     };
     hostler_client::block_on(supervise(daemons))
@@ -120,16 +127,18 @@ struct Daemon {
     not_before: Instant,
     /// `lab fault` has stopped it. A daemon that someone else has stopped is left so.
     is_frozen: bool,
+    /// It runs only while its switch is on.
+    has_switch: bool,
 }
 
 impl Daemon {
     fn new(name: &'static str, words: &'static [&'static str]) -> Self {
-        Self { name, words, pid: None, not_before: Instant::now(), is_frozen: false }
+        Self { name, words, pid: None, not_before: Instant::now(), is_frozen: false, has_switch: false }
     }
 
     /// Whether this is the daemon that `lab fault` kills.
     fn is_hostler(&self) -> bool {
-        self.words.first() == Some(&inside::HOSTLER)
+        self.words.first() == Some(&inside::HOSTLER) && !self.has_switch
     }
 
     fn start(&mut self) -> Result<()> {
@@ -146,13 +155,19 @@ impl Daemon {
         if self.is_hostler() {
             fs::write(own_file(file::RUNNING), pid.to_string())?;
         }
+        if self.has_switch {
+            fs::write(pid_file(self.name), pid.to_string())?;
+        }
         Ok(())
     }
 
     /// Returns when to look again.
     fn tend(&mut self) -> Option<Instant> {
         let is_held = self.is_hostler() && own_file(file::HELD).exists();
+        let is_off = self.has_switch && !own_file(&switch(self.name)).exists();
         match self.pid {
+            Some(pid) if is_off => _ = kill(pid, Signal::SIGTERM),
+            None if is_off => self.not_before = Instant::now(),
             Some(pid) if is_held => {
                 // It may have ended already.
                 let _ = kill(pid, Signal::SIGKILL);
@@ -181,6 +196,9 @@ impl Daemon {
         self.pid = None;
         self.not_before = Instant::now() + RESTART_DELAY;
         self.is_frozen = false;
+        if self.has_switch {
+            drop(fs::remove_file(pid_file(self.name)));
+        }
         if self.is_hostler() {
             drop(fs::remove_file(own_file(file::RUNNING)));
         }

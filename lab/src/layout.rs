@@ -100,6 +100,9 @@ pub struct Lab {
     /// Each scheduler's host runs a member of etcd.
     #[serde(default)]
     pub has_etcd: bool,
+    /// The first nodes run the schedulers, and no other host does.
+    #[serde(default)]
+    pub schedulers_on_nodes: bool,
     pub images: Option<PathBuf>,
     /// `lab up` made the folder, so `lab down` removes it.
     pub made_folder: bool,
@@ -123,6 +126,7 @@ impl Lab {
         nodes: u8,
         schedulers: u8,
         has_etcd: bool,
+        schedulers_on_nodes: bool,
         images: Option<PathBuf>,
     ) -> Result<Self> {
         let shown = folder.display();
@@ -138,6 +142,7 @@ impl Lab {
             nodes,
             schedulers,
             has_etcd,
+            schedulers_on_nodes,
             images,
             made_folder,
         };
@@ -155,12 +160,21 @@ impl Lab {
     pub fn hosts(&self) -> Vec<LabHost<'_>> {
         let nodes = (1..=self.nodes).map(Role::Node);
         let others = std::iter::once(Role::Operator).chain(nodes).map(|role| self.of(role));
-        std::iter::once(self.of(Role::Switch)).chain(self.scheduler_hosts()).chain(others).collect()
+        let schedulers = self.scheduler_hosts().into_iter().filter(|_| !self.schedulers_on_nodes);
+        std::iter::once(self.of(Role::Switch)).chain(schedulers).chain(others).collect()
     }
 
     pub fn scheduler_hosts(&self) -> Vec<LabHost<'_>> {
         let numbers = if self.schedulers > 1 { 1..=self.schedulers } else { 0..=0 };
-        numbers.map(|number| self.of(Role::Scheduler(number))).collect()
+        let role = if self.schedulers_on_nodes { Role::Node } else { Role::Scheduler };
+        numbers.map(|number| self.of(role(number))).collect()
+    }
+
+    /// The hosts whose schedulers run from the start. On nodes, the others come with their promotion.
+    pub fn first_scheduler_hosts(&self) -> Vec<LabHost<'_>> {
+        let mut hosts = self.scheduler_hosts();
+        hosts.truncate(if self.schedulers_on_nodes { 1 } else { hosts.len() });
+        hosts
     }
 
     pub fn of(&self, role: Role) -> LabHost<'_> {

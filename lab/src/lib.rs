@@ -13,6 +13,7 @@ mod host;
 mod init;
 mod layout;
 mod schedulers;
+pub mod switches;
 mod up;
 mod wait;
 mod wire;

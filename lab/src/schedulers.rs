@@ -4,11 +4,13 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hostler_api::wire::Collection;
+use hostler_api::wire::{ChosenNodes, Collection};
 use hostler_api::{Address, ClientConfig, DEFAULT_PORT, durable};
 use hostler_client::Client;
+use hostler_client::workflows::control_plane::until_settled;
 use hostler_drivers::network::Feature;
 use hostler_scheduler::{EtcdConfig, VlanOverVxlan};
 use serde_json::json;
@@ -37,14 +39,14 @@ fn log_tails(lab: &Lab) -> String {
 
 pub fn configure(lab: &Lab, unreachable_after_seconds: u32, frontend: &dyn Frontend) -> Result<()> {
     let has_vlans = Feature::Vlan.try_out().is_ok();
-    let hosts = lab.scheduler_hosts();
+    let hosts = lab.first_scheduler_hosts();
     if !has_vlans {
         frontend.say("This kernel has no 802.1Q, so the lab carries VLAN networks over VXLAN.");
     }
     let endpoints = hosts.iter().map(|host| url(host, ETCD_CLIENTS)).collect();
     let config = hostler_scheduler::Config {
         socket: Some(Path::new(inside::HOST).join(file::SOCKET)),
-        advertise: addresses(lab),
+        advertise: if lab.schedulers_on_nodes { Vec::new() } else { addresses(lab) },
         unreachable_after_seconds: NonZeroU32::new(unreachable_after_seconds).unwrap_or(NonZeroU32::MIN),
         vlan_over_vxlan: (!has_vlans)
             .then(|| VlanOverVxlan { gateways: vec![Role::Operator.address().into()] }),
@@ -74,7 +76,7 @@ pub fn configure(lab: &Lab, unreachable_after_seconds: u32, frontend: &dyn Front
 pub async fn write_client_configs(lab: &Lab) -> Result<()> {
     let hosts = lab.scheduler_hosts();
     let mut admins = Vec::new();
-    for host in &hosts {
+    for host in lab.first_scheduler_hosts() {
         let file = host.path(file::STATE).join(paths::SCHEDULER_STATE).join(hostler_api::ADMIN_CONFIG);
         let absent = || format!("the scheduler did not start{}", host.log_tails());
         admins.push(until(async || ClientConfig::load(&file)?.with_context(absent)).await?);
@@ -93,6 +95,16 @@ pub async fn write_client_configs(lab: &Lab) -> Result<()> {
         .unwrap_or(fs::metadata(&outside)?.uid());
     std::os::unix::fs::chown(&outside, Some(user), None)?;
     until_serving(lab).await.map(drop)
+}
+
+/// Promotes the nodes, as an admin would.
+pub async fn promote(lab: &Lab, frontend: &dyn Frontend) -> Result<()> {
+    let client = until_serving(lab).await?;
+    let nodes =
+        lab.scheduler_hosts().iter().map(|host| host.role.name().parse()).collect::<Result<_, _>>()?;
+    client.promote(&ChosenNodes { nodes }).await?;
+    let settled = until_settled(&client, Duration::from_secs(180), frontend).await;
+    settled.with_context(|| format!("the nodes were not promoted{}", log_tails(lab))).map(drop)
 }
 
 pub async fn until_serving(lab: &Lab) -> Result<Client> {

@@ -34,6 +34,8 @@ pub struct Options {
     pub nodes: u8,
     pub schedulers: u8,
     pub has_etcd: bool,
+    /// The first `schedulers` nodes are promoted.
+    pub schedulers_on_nodes: bool,
     /// A folder of images for every node.
     pub images: Option<PathBuf>,
     /// The nodes that are to have a given id, by name.
@@ -66,10 +68,17 @@ pub fn up(options: &Options, frontend: &dyn Frontend) -> Result<PathBuf> {
         .map(|path| folder(path).ok_or_else(|| bad_input(format!("{} is not a folder", path.display()))));
     let images = images.transpose()?;
     let has_etcd = options.has_etcd;
-    if options.schedulers > 1 && !has_etcd {
+    if options.schedulers_on_nodes
+        && (![3, 5].contains(&options.schedulers) || options.nodes < options.schedulers)
+    {
+        return Err(bad_input(
+            "--schedulers-on-nodes makes three or five schedulers, and needs as many nodes; add --nodes 3",
+        ));
+    }
+    if options.schedulers > 1 && !has_etcd && !options.schedulers_on_nodes {
         return Err(bad_input("several schedulers need a store that they share; add --store etcd"));
     }
-    if has_etcd {
+    if has_etcd || options.schedulers_on_nodes {
         need(&[("etcd", "etcd-server")])?;
     }
     if options.nodes > 0 {
@@ -77,7 +86,14 @@ pub fn up(options: &Options, frontend: &dyn Frontend) -> Result<PathBuf> {
     }
     // QEMU's user must be able to pass through the hosts' folders.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let lab = Lab::create(&options.dir, options.nodes, options.schedulers, has_etcd, images)?;
+    let lab = Lab::create(
+        &options.dir,
+        options.nodes,
+        options.schedulers,
+        has_etcd,
+        options.schedulers_on_nodes,
+        images,
+    )?;
     if let Err(error) = start(&lab, options, frontend) {
         if let Err(left) = stop_all(&lab).and_then(|()| lab.erase()) {
             frontend.say(&format!("{left:#}"));
@@ -121,7 +137,12 @@ fn start(lab: &Lab, options: &Options, frontend: &dyn Frontend) -> Result<()> {
     }
     lab.of(Role::Switch).boot()?;
     schedulers::configure(lab, seconds(options.unreachable_after), frontend)?;
-    lab.scheduler_hosts().iter().try_for_each(LabHost::boot)?;
+    for host in lab.first_scheduler_hosts() {
+        match lab.schedulers_on_nodes {
+            true => fs::write(host.path(&super::switches::switch("scheduler")), "")?,
+            false => host.boot()?,
+        }
+    }
     let nodes: Vec<_> = (1..=lab.nodes).map(|number| lab.of(Role::Node(number))).collect();
     for node in &nodes {
         configure_node(node, options)?;
@@ -137,7 +158,8 @@ fn start(lab: &Lab, options: &Options, frontend: &dyn Frontend) -> Result<()> {
     if lab.nodes > 0 && Feature::Tracking.try_out().is_err() {
         frontend.say("This kernel has no conntrack for bridges, so br_netfilter stands in for it in firewalls. A real node never does that.");
     }
-    block_on(until_ready(lab, frontend))
+    block_on(until_ready(lab, frontend))?;
+    if lab.schedulers_on_nodes { block_on(schedulers::promote(lab, frontend)) } else { Ok(()) }
 }
 
 fn configure_node(node: &LabHost<'_>, options: &Options) -> Result<()> {

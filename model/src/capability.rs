@@ -43,6 +43,8 @@ keyword! {
         Routes = "routes",
         /// It carries overlays inside WireGuard, which its kernel has to have.
         Encryption = "encryption",
+        /// It sets up etcd and a scheduler when its node is promoted.
+        Promotion = "promotion",
     }
 }
 

@@ -9,6 +9,7 @@ use crate::demand::{Demand, Work};
 use crate::devices::FreeDevices;
 use crate::fleet::{Fleet, Nodes, Slot};
 use crate::snapshot::{Node, Snapshot};
+use crate::spread::{self, Spread};
 use crate::tally::Tally;
 use crate::ties::{self, Affinity, Ties};
 
@@ -34,13 +35,15 @@ pub(crate) struct Move {
     pub slot: Slot,
 }
 
-/// Why a node's neighbours rule it out. Each variant holds the number of a tally.
+/// Why a node's neighbours rule it out. The last two hold the number of a spread, and the others that of a tally.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Conflict {
     Barred(usize),
     BarredInside(usize),
     NoTopology(usize),
     Alone(usize),
+    NoDomain(usize),
+    Skewed(usize),
 }
 
 pub(crate) struct Board<'a> {
@@ -50,6 +53,7 @@ pub(crate) struct Board<'a> {
     /// The classes that are hardest to place come first.
     pub order: Vec<usize>,
     pub tallies: Vec<Tally<'a>>,
+    pub spreads: Vec<Spread<'a>>,
     pub free: Vec<Capacity>,
     pub devices: FreeDevices<'a>,
     pub moves: Vec<Move>,
@@ -74,7 +78,8 @@ impl<'a> Board<'a> {
             }
             members[number].push(index);
         }
-        let (tallies, ties) = ties::build(fleet, snapshot, works, &demands)?;
+        let (tallies, mut ties) = ties::build(fleet, snapshot, works, &demands)?;
+        let spreads = spread::build(fleet, snapshot, works, &demands, &mut ties)?;
         let class = |((demand, works), ties)| Class {
             demand,
             works,
@@ -90,6 +95,7 @@ impl<'a> Board<'a> {
             classes,
             order,
             tallies,
+            spreads,
             free: fleet.free.clone(),
             devices: FreeDevices::new(fleet, snapshot, works),
             moves: Vec::new(),
@@ -116,6 +122,9 @@ impl<'a> Board<'a> {
 
     fn add_pending(&mut self, class: usize, works: isize) {
         let ties = &self.classes[class].ties;
+        for &number in &ties.spread_marks {
+            self.spreads[number].pending = self.spreads[number].pending.saturating_add_signed(works);
+        }
         for &number in &ties.marks {
             let tally = &mut self.tallies[number];
             tally.pending = tally.pending.saturating_add_signed(works);
@@ -182,6 +191,9 @@ impl<'a> Board<'a> {
         for tally in self.classes[class].ties.marks.iter() {
             self.tallies[*tally].count(slot, is_added);
         }
+        for spread in self.classes[class].ties.spread_marks.iter() {
+            self.spreads[*spread].count(slot, is_added);
+        }
         self.add_pending(class, if is_added { -1 } else { 1 });
     }
 
@@ -206,6 +218,19 @@ impl<'a> Board<'a> {
             }
             if exclusion.is_inner && tally.domain_of(slot).is_some() {
                 return Some(Conflict::BarredInside(exclusion.tally));
+            }
+        }
+        for bound in &ties.bounds {
+            let spread = &self.spreads[bound.spread];
+            // Other VMs may yet fill the emptiest domain.
+            let may_even_out = is_hopeful && spread.pending > bound.own as usize;
+            match spread.domain_of(slot) {
+                _ if !spread.constraint.is_required() => {}
+                None => return Some(Conflict::NoDomain(bound.spread)),
+                Some(domain) if !may_even_out && spread.is_skewed(domain, bound.own) => {
+                    return Some(Conflict::Skewed(bound.spread));
+                }
+                Some(_) => {}
             }
         }
         ties.affinities.iter().find_map(|affinity| {

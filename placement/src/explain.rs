@@ -14,6 +14,7 @@ use crate::board::{Board, Conflict, Move};
 use crate::filter::{self, Rejection, Shortage};
 use crate::fleet::Slot;
 use crate::search::{BOUND, End};
+use crate::spread::Spread;
 use crate::tally::Counted;
 
 /// The most reasons that a message lists.
@@ -110,10 +111,26 @@ fn vm_with(selectors: &[Cow<'_, Selector>]) -> String {
 }
 
 fn conflict_text(board: &Board<'_>, conflict: Conflict, reader: &ProjectName) -> String {
-    let (Conflict::Barred(tally)
-    | Conflict::BarredInside(tally)
-    | Conflict::NoTopology(tally)
-    | Conflict::Alone(tally)) = conflict;
+    let tally = match conflict {
+        Conflict::Barred(tally)
+        | Conflict::BarredInside(tally)
+        | Conflict::NoTopology(tally)
+        | Conflict::Alone(tally) => tally,
+        Conflict::NoDomain(spread) => {
+            return format!(
+                "topologySpreadConstraints needs the node label {}",
+                board.spreads[spread].constraint.topology_key
+            );
+        }
+        Conflict::Skewed(spread) => {
+            let Spread { constraint, selector, .. } = &board.spreads[spread];
+            let (vm, key, most) =
+                (vm_with(selector.as_slice()), &constraint.topology_key, constraint.max_skew);
+            return format!(
+                "topologySpreadConstraints: another {vm} in its {key} would pass the maxSkew of {most}"
+            );
+        }
+    };
     let place = |key: &str| {
         if key == HOSTNAME_LABEL { "on the node".to_owned() } else { format!("in the same {key}") }
     };
@@ -148,7 +165,7 @@ fn conflict_text(board: &Board<'_>, conflict: Conflict, reader: &ProjectName) ->
         (Conflict::Alone(_), Counted::Matching { selectors: Some(selectors), key, .. }) => {
             format!("vmAffinity: no {} is {}", vm_with(selectors), place(key))
         }
-        (Conflict::Barred(_), Counted::Matching { selectors: Some(selectors), key, .. }) => {
+        (_, Counted::Matching { selectors: Some(selectors), key, .. }) => {
             format!("vmAntiAffinity: a {} is {}", vm_with(selectors), place(key))
         }
     }

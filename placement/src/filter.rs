@@ -42,6 +42,14 @@ pub(crate) fn rejection<'a>(demand: &Demand<'a>, node: &'a Node) -> Option<Rejec
     FILTERS.iter().find_map(|filter| filter(demand, node))
 }
 
+pub(crate) fn is_selected<'a>(demand: &Demand<'a>, node: &'a Node) -> bool {
+    selector(demand, node).is_none() && node_affinity(demand, node).is_none()
+}
+
+pub(crate) fn is_tolerated<'a>(demand: &Demand<'a>, node: &'a Node) -> bool {
+    taints(demand, node).is_none()
+}
+
 #[derive(PartialEq)]
 pub(crate) enum Rejection<'a> {
     Source,

@@ -63,6 +63,7 @@ pub(crate) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usiz
         if (!board.is_cautious || ties.marks.is_empty())
             && ties.affinities.is_empty()
             && ties.preferences.is_empty()
+            && ties.bounds.is_empty()
             && ties.exclusions.iter().all(|exclusion| board.tallies[exclusion.tally].is_local(slot))
         {
             ranking.set(slot, ranking.scorer.of(board, slot));

@@ -9,6 +9,7 @@
 //! | slot | A node's number in the fleet |
 //! | domain | The nodes that have one value of a topology key |
 //! | tally | How many of some VMs, such as those that a selector matches, are in each domain |
+//! | spread | How many of the VMs of one `topologySpreadConstraint` are in each domain |
 //! | ties | The tallies that one demand is counted in, must be near, or must stay away from |
 //! | board | One request's choices so far. Each choice is a *move*, which the search can take back |
 //!
@@ -32,6 +33,7 @@ mod scale;
 mod score;
 mod search;
 mod snapshot;
+mod spread;
 mod tally;
 mod ties;
 
@@ -73,7 +75,7 @@ pub fn place<'a>(
 ) -> Placement<'a> {
     let Some(mut board) = Board::new(fleet, snapshot, works) else {
         let why = format!(
-            "its VMs match each other's affinity terms in more than {} ways; use narrower selectors",
+            "its VMs match each other's affinity terms or spread constraints in more than {} ways; use narrower selectors",
             ties::MOST
         );
         return Placement {
@@ -89,6 +91,23 @@ pub fn place<'a>(
         });
     let verdicts = if with_verdicts { explain::verdicts(&mut board) } else { Vec::new() };
     Placement { nodes, verdicts }
+}
+
+/// The nodes that a work which moves could go to, and that suit it at least as well as the one that it leaves.
+pub fn no_worse_nodes<'a>(
+    fleet: &'a Fleet,
+    snapshot: &'a impl Snapshot,
+    work: &'a Work<'a>,
+) -> Vec<&'a Node> {
+    let from = work.demand.departure.and_then(|departure| fleet.slot(departure.from));
+    let Some((board, from)) = Board::new(fleet, snapshot, std::slice::from_ref(work)).zip(from) else {
+        return Vec::new();
+    };
+    let scorer = score::Scorer::new(&board, 0, Strategy::Spread);
+    let is_no_worse =
+        |slot: &usize| scorer.suitability(*slot) >= scorer.suitability(from) && scorer.of(&board, *slot) > 0;
+    let nodes = board.classes[0].shortlist.ones().filter(is_no_worse).map(|slot| &fleet.nodes[slot]);
+    nodes.filter(|node| filter::rejection(&work.demand, node).is_none()).collect()
 }
 
 /// Reserves a node on the board for every work, or else for none.

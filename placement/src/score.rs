@@ -4,7 +4,7 @@
 //!
 //! 1. The VMs that it has to be near are there already and, on a cautious board, those that need it can follow.
 //! 2. The fewest `PreferNoSchedule` taints that it does not tolerate. For file volumes, a nearly full disk counts as one.
-//! 3. The sum of the weights of its preferences, and of other VMs' preferences about it.
+//! 3. The sum of the weights of its preferences, and of other VMs' preferences about it, less the cost of a full domain.
 //! 4. The least of the node in use afterwards or, to pack, the most.
 //!
 //! Of equal scores, the first name wins.
@@ -41,7 +41,10 @@ impl Scorer {
             class.demand.affinities().flat_map(|affinity| &affinity.node.preferred).collect();
         let (preferences, affinities) = (&class.ties.preferences, &class.ties.affinities);
         let inviting = board.inviting(number);
+        let spreads = class.ties.bounds.iter().map(|bound| &board.spreads[bound.spread]);
+        let preferred_spreads: Vec<_> = spreads.filter(|spread| !spread.constraint.is_required()).collect();
         if inviting.is_none()
+            && preferred_spreads.is_empty()
             && tainted.is_empty()
             && node_preferences.is_empty()
             && preferences.is_empty()
@@ -66,6 +69,9 @@ impl Scorer {
                 .counts()
                 .for_each(|(slot, count)| weights[slot] += i64::from(*weight) * i64::from(count));
         }
+        for spread in preferred_spreads {
+            weights.iter_mut().enumerate().for_each(|(slot, weight)| *weight -= spread.cost(slot));
+        }
         let upper = (0..fleet.len()).map(|slot| {
             let has_company = affinities.iter().all(|affinity| board.unmet(affinity, slot).is_none());
             let untainted = ((1u64 << TAINT_BITS) - 1).saturating_sub(taints[slot]);
@@ -76,6 +82,11 @@ impl Scorer {
             ((company << TAINT_BITS | untainted) << WEIGHT_BITS | weight) << USE_BITS
         });
         Self { class: number, strategy, upper: upper.collect() }
+    }
+
+    /// How well a node suits the class, whatever room it has.
+    pub fn suitability(&self, slot: Slot) -> u64 {
+        self.upper.get(slot).copied().unwrap_or(0)
     }
 
     /// Zero for a node that lacks the room or has the wrong neighbours, and for no other.
@@ -92,6 +103,7 @@ impl Scorer {
             |exclusion: &Exclusion| !exclusion.is_inner && board.tallies[exclusion.tally].is_empty();
         if !class.demand.devices.is_empty()
             || !class.ties.affinities.is_empty()
+            || !class.ties.bounds.is_empty()
             || !class.ties.exclusions.iter().all(is_unbarred)
         {
             return class.shortlist.ones().for_each(|slot| scores[slot] = self.of(board, slot));
@@ -108,6 +120,6 @@ impl Scorer {
             Strategy::Spread => (1 << USE_BITS) - 1 - in_use,
             Strategy::Pack => in_use,
         };
-        1 << 63 | self.upper.get(slot).copied().unwrap_or(0) | last
+        1 << 63 | self.suitability(slot) | last
     }
 }

@@ -17,6 +17,7 @@ use crate::board::{Board, Move};
 use crate::filter;
 use crate::fleet::{Nodes, Slot};
 use crate::score::Scorer;
+use crate::ties::Ties;
 
 /// How often the search may check a node for a class. It counts checks and not time, so that its answer repeats.
 pub(crate) const BOUND: usize = 5_000_000;
@@ -99,7 +100,7 @@ struct Search<'b, 'a> {
     /// For each class, the nodes that it has been banned from.
     banned: Vec<Nodes>,
     /// For each class, whether it matters when it is placed. The first VM of an affinity group needs no neighbour, so
-    /// the turn of such a class is part of the search.
+    /// the turn of such a class is part of the search. So is that of a class which a required spread binds or counts.
     is_order_sensitive: Vec<bool>,
 }
 
@@ -110,11 +111,12 @@ pub(crate) fn fill(board: &mut Board<'_>, strategy: Strategy, effort: &mut Effor
         .filter(|affinity| affinity.may_lead && board.awaits(affinity))
         .flat_map(|affinity| &affinity.tallies)
         .collect();
-    let is_order_sensitive = board
-        .classes
-        .iter()
-        .map(|class| class.ties.marks.iter().any(|tally| contested.contains(tally)))
-        .collect();
+    let is_sensitive = |ties: &Ties| {
+        let mut spreads = ties.bounds.iter().map(|bound| &bound.spread).chain(&ties.spread_marks);
+        ties.marks.iter().any(|tally| contested.contains(tally))
+            || spreads.any(|spread| board.spreads[*spread].constraint.is_required())
+    };
+    let is_order_sensitive = board.classes.iter().map(|class| is_sensitive(&class.ties)).collect();
     let banned = vec![board.fleet.set_of([]); board.classes.len()];
     let mut search = Search { board, strategy, spent: 0, banned, is_order_sensitive };
     let spent_before = effort.bookmark.as_ref().map_or(0, |bookmark| bookmark.spent);
@@ -227,6 +229,7 @@ impl Search<'_, '_> {
             && board.devices.are_alike_on(a, b)
             && waiting.all(|class| class.shortlist.contains(a) == class.shortlist.contains(b))
             && board.tallies.iter().all(|tally| tally.is_symmetric_in(a, b))
+            && board.spreads.iter().all(|spread| spread.is_symmetric_in(a, b))
             && !board.moves.iter().any(may_hold_a_promise)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hostler_model::kinds::{HostPort, Kind};
 use hostler_model::node::{Condition, Facts};
-use hostler_model::placement::{Affinity, Annotations};
+use hostler_model::placement::{Affinity, Annotations, SpreadConstraint};
 use hostler_model::value::{Id, Labels, Name, ProjectName, Taint};
 
 /// The VMs and networks that are in a cluster at one moment. Each query is answered from an index, so that placing a
@@ -64,7 +64,15 @@ impl<'a> Rules<'a> {
         std::iter::once(self.request).chain(self.own)
     }
 
-    pub(crate) fn affinities(self) -> impl Iterator<Item = &'a Affinity> {
+    pub fn spread(self) -> impl Iterator<Item = &'a SpreadConstraint> {
+        self.both().flat_map(|annotations| &annotations.spread)
+    }
+
+    pub fn priority(self) -> i32 {
+        self.own.and_then(|own| own.priority).or(self.request.priority).unwrap_or(0)
+    }
+
+    pub fn affinities(self) -> impl Iterator<Item = &'a Affinity> {
         self.both().filter_map(|annotations| annotations.affinity.as_deref())
     }
 }

@@ -23,6 +23,10 @@ pub(crate) struct Ties {
     pub affinities: Vec<Affinity>,
     /// The tallies that it prefers or avoids, each with the weight of one neighbour.
     pub preferences: Vec<(usize, i32)>,
+    /// Its spread constraints.
+    pub bounds: Vec<crate::spread::Bound>,
+    /// The spreads that count this demand. Each is listed once for each VM that it counts.
+    pub spread_marks: Vec<usize>,
 }
 
 /// A required anti-affinity: the work cannot be in a domain that the tally covers.

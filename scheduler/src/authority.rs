@@ -17,6 +17,9 @@ const CA_LIFETIME: Duration = YEAR.saturating_mul(100);
 /// Long, since nothing can renew the copy on a workstation.
 pub const ADMIN_LIFETIME: Duration = YEAR.saturating_mul(10);
 
+/// Only a certificate for this name is let into the members' etcd. Those of nodes and users have no name at all.
+pub const ETCD_NAME: &str = "etcd.hostler.internal";
+
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     lifetime: Duration,
@@ -99,7 +102,7 @@ impl Authority {
         key: &ClientKey,
     ) -> Result<String, TlsError> {
         let (unit, name) = subject.unit_and_name();
-        self.sign(params(unit, &name, lifetime), ExtendedKeyUsagePurpose::ClientAuth, &key.0)
+        self.sign(params(unit, &name, lifetime), &[ExtendedKeyUsagePurpose::ClientAuth], &key.0)
     }
 
     /// When the authority's own certificate ends, and the one that the scheduler shows.
@@ -119,7 +122,7 @@ impl Authority {
         let mut params = params("scheduler", tls::SERVER_NAME, self.lifetime);
         params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
         let key = hostler_api::tls::key_pair()?;
-        let certificate = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
+        let certificate = self.sign(params, &[ExtendedKeyUsagePurpose::ServerAuth], &key)?;
         self.server_expires_at.store(tls::expiry(&certificate)?, Ordering::Relaxed);
         tls::server_config(&self.certificate, &certificate, &Secret::new(key.serialize_pem()))
     }
@@ -129,17 +132,29 @@ impl Authority {
         let mut params = params("web", "Hostler's web console", ADMIN_LIFETIME);
         params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
         let key = hostler_api::tls::key_pair()?;
-        Ok((self.sign(params, ExtendedKeyUsagePurpose::ServerAuth, &key)?, Secret::new(key.serialize_pem())))
+        Ok((
+            self.sign(params, &[ExtendedKeyUsagePurpose::ServerAuth], &key)?,
+            Secret::new(key.serialize_pem()),
+        ))
+    }
+
+    /// A certificate for a member of etcd at these addresses or, without any, for a scheduler that calls one.
+    pub fn issue_etcd(&self, addresses: &[std::net::IpAddr], key: &KeyPair) -> Result<String, TlsError> {
+        let names: Vec<_> =
+            std::iter::once(ETCD_NAME.to_owned()).chain(addresses.iter().map(ToString::to_string)).collect();
+        let mut params = params("etcd", ETCD_NAME, self.lifetime);
+        params.subject_alt_names = CertificateParams::new(names).map_err(TlsError::new)?.subject_alt_names;
+        self.sign(params, &[ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth], key)
     }
 
     fn sign(
         &self,
         mut params: CertificateParams,
-        purpose: ExtendedKeyUsagePurpose,
+        purposes: &[ExtendedKeyUsagePurpose],
         key: &impl PublicKeyData,
     ) -> Result<String, TlsError> {
         params.is_ca = IsCa::ExplicitNoCa;
-        params.extended_key_usages = vec![purpose];
+        params.extended_key_usages = purposes.to_vec();
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer).map_err(TlsError::new)?.pem())
     }

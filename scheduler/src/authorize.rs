@@ -184,6 +184,7 @@ fn needs_admin(old: Option<&Record>, new: Option<&Record>) -> Option<String> {
         | Record::Token(_)
         | Record::User(_)
         | Record::Restore(_)
+        | Record::ControlPlane(_)
         | Record::Departed(_) => Some("the cluster itself".to_owned()),
         Record::Request(_) | Record::Move(_) | Record::Event(_) | Record::Trash(_) | Record::Job(_) => None,
     }

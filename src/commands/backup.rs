@@ -33,8 +33,11 @@ pub struct BackupArgs {
 #[derive(clap::Args)]
 pub struct RestoreArgs {
     /// What `hostler backup` wrote; `-` is standard input
-    #[arg(required_unless_present_any = ["status", "proceed"], conflicts_with_all = ["status", "proceed"])]
+    #[arg(required_unless_present_any = ["status", "proceed", "from_etcd"], conflicts_with_all = ["status", "proceed"])]
     file: Option<PathBuf>,
+    /// In place of a file, take the copy in this promoted node's etcd, when the quorum is lost for good
+    #[arg(long, conflicts_with_all = ["file", "status", "proceed"])]
+    from_etcd: bool,
     /// A file that holds the `cluster_password`, for a backup that a policy has stored in a repository
     #[arg(long, value_name = "FILE", requires = "file")]
     password_file: Option<PathBuf>,
@@ -124,23 +127,34 @@ async fn save(file: &Path) -> Result<()> {
     ))
 }
 
-pub fn restore(args: &RestoreArgs) -> Result<()> {
-    let Some(file) = &args.file else { return block_on(status(args, connect()?)) };
+/// The records of a backup, and when it was taken.
+fn read_backup(file: &Path, password_file: Option<&Path>) -> Result<(u64, hostler_scheduler::Cluster)> {
     let mut bytes = Vec::new();
     let read = match is_standard_stream(file) {
         true => std::io::stdin().read_to_end(&mut bytes).map(drop),
         false => fs::read(file).map(|read| bytes = read),
     };
     read.map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))?;
-    let bytes = unsealed(bytes, args.password_file.as_deref())?;
+    let bytes = unsealed(bytes, password_file)?;
     let (header, cluster) = backup::read(&bytes)
         .map_err(|why| bad_input(format!("{} was not restored: {why}", file.display())))?;
-    drop(bytes);
+    Ok((header.taken_at, cluster))
+}
+
+pub fn restore(args: &RestoreArgs) -> Result<()> {
+    let folder = paths::state_folder().join(paths::SCHEDULER_STATE);
+    let (taken_at, cluster) = match &args.file {
+        Some(file) => read_backup(file, args.password_file.as_deref())?,
+        None if args.from_etcd => {
+            let cluster = hostler_scheduler::read_own_etcd(&folder)?;
+            (cluster.events_after(0).last().map_or(0, |event| event.at), cluster)
+        }
+        None => return block_on(status(args, connect()?)),
+    };
     #[cfg(feature = "agent")]
     let starts = crate::setup::is_in_charge()?;
     let config = daemon::scheduler_settings()?;
-    let folder = paths::state_folder().join(paths::SCHEDULER_STATE);
-    if let Some(aside) = hostler_scheduler::restore(&config, &folder, header, cluster)? {
+    if let Some(aside) = hostler_scheduler::restore(&config, &folder, taken_at, cluster)? {
         note(format_args!("What the store held is kept in {}.", aside.display()));
     }
     #[cfg(feature = "agent")]

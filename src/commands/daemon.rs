@@ -1,14 +1,19 @@
-//! `scheduler` and `agent`. Either can be killed at any moment, so neither has a shutdown.
+//! The daemons. Each can be killed at any moment. On SIGTERM, a leader and a member of etcd hand over first.
 
 use anyhow::{Context, Result};
 use hostler_scheduler::Scheduler;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use hostler_client::error::bad_input;
 use hostler_client::paths::{self, SCHEDULER_SETTINGS};
 
 pub fn scheduler_settings() -> Result<hostler_scheduler::Config> {
-    let config: hostler_scheduler::Config = paths::settings(SCHEDULER_SETTINGS)?;
+    let text =
+        hostler_api::durable::read(&paths::settings_folder().join(SCHEDULER_SETTINGS)).map_err(bad_input)?;
+    let config =
+        hostler_scheduler::Config { text: text.unwrap_or_default(), ..paths::settings(SCHEDULER_SETTINGS)? };
     let located =
         |why| bad_input(format!("{}: {why}", paths::settings_folder().join(SCHEDULER_SETTINGS).display()));
     config.check().map_err(located).map(|()| config)
@@ -25,9 +30,20 @@ pub fn prepare() {
 pub fn scheduler() -> Result<()> {
     let config = scheduler_settings()?;
     prepare();
-    tokio::runtime::Runtime::new().context("cannot start the runtime")?.block_on(async {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let ended = runtime.block_on(async {
         let scheduler = Scheduler::open(&config, &paths::state_folder().join(paths::SCHEDULER_STATE)).await?;
-        Err(scheduler.serve().await.into())
+        let mut stop = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+        Ok(scheduler.serve(async { stop.recv().await.unwrap_or_default() }).await?)
+    });
+    runtime.shutdown_background();
+    ended
+}
+
+pub fn etcd() -> Result<()> {
+    prepare();
+    hostler_client::block_on(async {
+        Ok(hostler_scheduler::run_etcd(&paths::state_folder().join(paths::SCHEDULER_STATE)).await?)
     })
 }
 
@@ -36,7 +52,8 @@ pub fn agent() -> Result<()> {
     let config = paths::settings(paths::AGENT_SETTINGS)?;
     prepare();
     hostler_client::block_on(async {
-        Ok(hostler_agent::run(config, hostler_agent::Folders(paths::state_folder())).await?)
+        let member_host = std::sync::Arc::new(crate::setup::MemberHost::of_this_host());
+        Ok(hostler_agent::run(config, hostler_agent::Folders(paths::state_folder()), member_host).await?)
     })
 }
 

@@ -66,9 +66,12 @@ pub struct UpArgs {
     dir: PathBuf,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(0..=i64::from(MOST_NODES)))]
     nodes: u8,
-    /// More than one need `--store etcd`
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_SCHEDULERS)))]
-    schedulers: u8,
+    /// The default is one. More need `--store etcd` or `--schedulers-on-nodes`
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_SCHEDULERS)))]
+    schedulers: Option<u8>,
+    /// Run the scheduler on node1, and promote the first three nodes, or as many as --schedulers says
+    #[arg(long, conflicts_with = "store")]
+    schedulers_on_nodes: bool,
     /// With etcd, each scheduler's host runs a member
     #[arg(long, value_enum, default_value = "sqlite", ignore_case = true)]
     store: Store,
@@ -143,6 +146,7 @@ fn up(args: UpArgs) -> Result<()> {
         dir,
         nodes,
         schedulers,
+        schedulers_on_nodes,
         store,
         images,
         node_ids,
@@ -154,13 +158,14 @@ fn up(args: UpArgs) -> Result<()> {
     } = args;
     let has_etcd = store == Store::Etcd;
     ensure!(
-        !has_etcd || cfg!(feature = "etcd"),
+        !(has_etcd || schedulers_on_nodes) || cfg!(feature = "etcd"),
         "this build has no etcd store; install the .deb, or build with `--features etcd`"
     );
     let options = Options {
         dir,
         nodes,
-        schedulers,
+        schedulers: schedulers.unwrap_or(if schedulers_on_nodes { 3 } else { 1 }),
+        schedulers_on_nodes,
         has_etcd,
         images,
         node_ids,

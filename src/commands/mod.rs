@@ -30,6 +30,7 @@ pub mod node;
 mod params;
 pub mod plan;
 pub mod power;
+pub mod promote;
 pub mod run;
 pub mod snapshot;
 mod span;

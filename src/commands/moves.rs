@@ -1,12 +1,12 @@
-//! `migrate` and `node drain`. The scheduler does the work, and goes on when the terminal has gone.
+//! `migrate`, `node drain` and `rebalance`. The scheduler does the work, and goes on when the terminal has gone.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use hostler_api::wire::{Cancellation, DrainRequest, Migration, Outcome, PlannedMove};
+use hostler_api::wire::{Cancellation, DrainRequest, Migration, Outcome, PlannedMove, RebalanceRequest};
 use hostler_client::error::bad_input;
 use hostler_client::workflows::moves::{MoveEnd, title, until_drained, until_ended};
-use hostler_client::{connect, parse_duration};
+use hostler_client::{Client, connect, parse_duration};
 use hostler_model::kinds::Kind;
 use hostler_model::value::{ByteSize, Name, Reference};
 
@@ -50,6 +50,18 @@ pub struct DrainArgs {
     #[arg(long)]
     ignore_foreign: bool,
     /// Call off what has not moved after this long; 0s is no limit
+    #[arg(long, value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct RebalanceArgs {
+    /// The most VMs to move; the default is 100
+    #[arg(long, value_name = "N")]
+    max_moves: Option<std::num::NonZeroU32>,
+    /// Stop waiting after this long; the moves go on
     #[arg(long, value_parser = parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -123,20 +135,43 @@ pub async fn migrate(args: &MigrateArgs) -> Result<()> {
         }
     };
     common.show(&outcome, common.dry_run || common.no_wait && !args.cancel)?;
+    follow(&client, &outcome, common, args.timeout, args.cancel).await
+}
+
+pub async fn rebalance(args: &RebalanceArgs) -> Result<()> {
+    let (client, common) = (connect()?, &args.common);
+    let request =
+        RebalanceRequest { max_moves: args.max_moves, bandwidth: common.bandwidth, dry_run: common.dry_run };
+    let outcome = client.rebalance(&request).await?;
+    common.show(&outcome, true)?;
+    if outcome.moves.is_empty() {
+        return common.say("No move that the VMs' rules and preferences allow would even out the load.");
+    }
+    follow(&client, &outcome, common, args.timeout, false).await
+}
+
+/// Waits for the moves, and fails unless each has arrived or, if they `are_cancelled`, has stayed.
+async fn follow(
+    client: &Client,
+    outcome: &Outcome,
+    common: &Common,
+    timeout: Option<Duration>,
+    are_cancelled: bool,
+) -> Result<()> {
     if common.dry_run || common.no_wait {
         return Ok(());
     }
     let mut failures = Vec::new();
-    let ends = until_ended(&client, &outcome.moves, args.timeout, &Terminal).await?;
+    let ends = until_ended(client, &outcome.moves, timeout, &Terminal).await?;
     for (planned, end) in outcome.moves.iter().zip(ends) {
         let what = format!("{} \"{}\"", planned.kind, planned.name);
         match end {
-            MoveEnd::Moved { to } | MoveEnd::Failed { on: to, .. } if args.cancel => {
+            MoveEnd::Moved { to } | MoveEnd::Failed { on: to, .. } if are_cancelled => {
                 failures.push(format!("it was too late: {what} has moved to {to}"));
             }
             MoveEnd::Moved { to } => common.say(format_args!("{} moved to {to}", title(planned)))?,
             MoveEnd::Failed { on, why } => failures.push(format!("{what} has failed on {on}: {why}")),
-            MoveEnd::Stayed { .. } if args.cancel => {
+            MoveEnd::Stayed { .. } if are_cancelled => {
                 common.say(format_args!("{} stays on {}", title(planned), planned.from))?
             }
             MoveEnd::Stayed { why } => failures.push(format!("{what} stays on {}: {why}", planned.from)),

@@ -1,4 +1,4 @@
-//! `node label`, `taint`, `cordon`, `uncordon`, `rehost` and `remove`. `drain` is with the moves.
+//! `node label`, `taint`, `cordon`, `uncordon`, `rehost` and `remove`. `drain` is with the moves, and `promote` and `demote` have a file of their own.
 
 use anyhow::Result;
 use hostler_api::wire::{Action, NodeEdit, RemovalOptions, TaintRemoval};
@@ -8,8 +8,8 @@ use hostler_model::placement::Selector;
 use hostler_model::problem::{Invalid, quote};
 use hostler_model::value::{Name, check_label_key, parse_label};
 
-use super::moves;
 use super::names::{NODE, NameArg, without_kind};
+use super::{moves, promote};
 use crate::terminal::output::{self, note};
 
 #[derive(clap::Subcommand)]
@@ -24,6 +24,10 @@ pub enum Command {
     Uncordon(CordonArgs),
     /// Cordon a node, and move its VMs and file volumes to others
     Drain(moves::DrainArgs),
+    /// Make nodes into schedulers, so that three or five share the store and any host can be lost
+    Promote(promote::Args),
+    /// Take the schedulers off nodes, and erase their copies of the store
+    Demote(promote::Args),
     /// Give a node to the new host that has its disk, once the old host is off for good
     Rehost {
         /// Its name or id
@@ -156,6 +160,8 @@ pub async fn run(command: &Command) -> Result<()> {
             return output::line(format_args!("node/{node} rehosted"));
         }
         Command::Drain(args) => return moves::drain(args).await,
+        Command::Promote(args) => return promote::promote(args).await,
+        Command::Demote(args) => return promote::demote(args).await,
         Command::Label(args) => args.edit(add_label),
         Command::Taint(args) => args.edit(add_taint),
         Command::Cordon(args) => args.choice.cordon(&args.nodes, true),

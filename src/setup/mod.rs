@@ -1,6 +1,7 @@
 //! `init` and `join`. Each step looks at what is there first, so both can be repeated, also after a failure.
 
 mod console;
+mod member;
 mod settings;
 mod systemd;
 
@@ -19,6 +20,7 @@ use hostler_client::{Client, parse_duration, paths};
 use hostler_model::placement::CONTROL_PLANE_TAINT;
 use hostler_model::value::{Effect, Id, Name, Taint, parse_label};
 
+pub use member::Member as MemberHost;
 pub use systemd::{Service, is_going_down, is_in_charge};
 
 use crate::terminal::output::{self, note};

@@ -22,6 +22,7 @@ pub enum Service {
     Scheduler,
     Agent,
     Web,
+    Etcd,
 }
 
 /// Whether the daemons are for systemd to run. It is an error if they are, and the caller may not.
@@ -51,6 +52,21 @@ fn run(program: &str, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+fn create_users() -> Result<()> {
+    let users = "/usr/local/lib/sysusers.d/hostler.conf";
+    install(users.as_ref(), include_bytes!("../../packaging/hostler.sysusers"), 0o644)?;
+    run("systemd-sysusers", &[users]).map(drop)
+}
+
+/// The group that the scheduler and its etcd run in. Without the package, it is created first.
+pub fn scheduler_group() -> Result<u32> {
+    let find = || nix::unistd::Group::from_name("hostler").context("cannot look up the group `hostler`");
+    if find()?.is_none() {
+        create_users()?;
+    }
+    Ok(find()?.context("there is no group `hostler`")?.gid.as_raw())
+}
+
 /// Returns whether the file was not so already.
 fn install(path: &Path, contents: &[u8], mode: u32) -> Result<bool> {
     if fs::read(path).is_ok_and(|old| old == contents) {
@@ -74,11 +90,16 @@ fn lasting_binary() -> Result<PathBuf> {
 }
 
 impl Service {
+    pub fn name(self) -> &'static str {
+        self.unit().trim_start_matches("hostler-").trim_end_matches(".service")
+    }
+
     fn unit(self) -> &'static str {
         match self {
             Self::Scheduler => "hostler-scheduler.service",
             Self::Agent => "hostler-agent.service",
             Self::Web => "hostler-web.service",
+            Self::Etcd => "hostler-etcd.service",
         }
     }
 
@@ -87,6 +108,7 @@ impl Service {
             Self::Scheduler => include_str!("../../packaging/hostler-scheduler.service"),
             Self::Agent => include_str!("../../packaging/hostler-agent.service"),
             Self::Web => include_str!("../../packaging/hostler-web.service"),
+            Self::Etcd => include_str!("../../packaging/hostler-etcd.service"),
         }
     }
 
@@ -100,6 +122,20 @@ impl Service {
             bail!("{} did not start:\n{}", self.unit(), log.unwrap_or_default().trim_end());
         }
         Ok(())
+    }
+
+    pub fn is_enabled(self) -> bool {
+        run("systemctl", &["is-enabled", "--quiet", self.unit()]).is_ok()
+    }
+
+    /// Stops it, and keeps it from starting at a boot.
+    pub fn disable(self) -> Result<()> {
+        let exists = run("systemctl", &["cat", self.unit()]).is_ok();
+        if exists {
+            run("systemctl", &["disable", "--now", "--quiet", self.unit()]).map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// It fails only for a unit that does not exist.
@@ -128,9 +164,7 @@ impl Service {
             return Ok(false);
         }
         if self != Self::Agent {
-            let users = "/usr/local/lib/sysusers.d/hostler.conf";
-            install(users.as_ref(), include_bytes!("../../packaging/hostler.sysusers"), 0o644)?;
-            run("systemd-sysusers", &[users])?;
+            create_users()?;
         }
         let text = HEADING.to_owned() + &self.text().replace(PACKAGED, &lasting_binary()?.to_string_lossy());
         let is_new = install(&path, text.as_bytes(), 0o644)?;

@@ -26,15 +26,30 @@ fn read(path: &str) -> String {
 
 #[test]
 fn the_feasible_nodes_are_those_that_kube_scheduler_found() {
-    let cases =
-        read(&std::env::var("HOSTLER_TEST_CASES").unwrap_or("tests/fixtures/kube-feasibility.jsonl".into()));
+    agree_with(&read(
+        &std::env::var("HOSTLER_TEST_CASES").unwrap_or("tests/fixtures/kube-feasibility.jsonl".into()),
+    ));
+}
+
+#[test]
+fn spread_constraints_leave_the_nodes_that_kube_scheduler_found() {
+    agree_with(&read("tests/fixtures/kube-spread.jsonl"));
+}
+
+fn agree_with(cases: &str) {
     assert!(cases.lines().count() >= 200);
     for line in cases.lines() {
-        let mut case: Value = serde_json::from_str(line).unwrap();
-        case["nodes"].as_array_mut().unwrap().iter_mut().for_each(|node| node["type"] = "node".into());
-        let vm = json!({"type": "vm/kvm", "name": "probe", "vcpus": 1, "memory": "1GiB"});
+        let case: Value = serde_json::from_str(line).unwrap();
+        let mut present = case["nodes"].as_array().unwrap().clone();
+        present.iter_mut().for_each(|node| node["type"] = "node".into());
+        let residents = case["residents"].as_array().into_iter().flatten().enumerate().map(|(number, own)| {
+            let annotations = json!({"nodeName": own["node"], "tolerations": [{"operator": "Exists"}]});
+            json!({"type": "vm", "name": format!("r{number}"), "vcpus": 1, "memory": "1GiB", "labels": own["labels"], "annotations": annotations})
+        });
+        present.extend(residents);
+        let vm = json!({"type": "vm/kvm", "name": "probe", "vcpus": 1, "memory": "1GiB", "labels": case["labels"]});
         let request = json!({"annotations": case["placement"], "spec": [vm]});
-        let ran = plan(&json!({"spec": case["nodes"]}).to_string(), &request.to_string(), &["-o", "json"]);
+        let ran = plan(&json!({"spec": present}).to_string(), &request.to_string(), &["-o", "json"]);
 
         let (answer, feasible): (Value, _) =
             (serde_json::from_str(&ran.stdout).expect(line), case["feasible"].as_array().unwrap());

@@ -161,6 +161,31 @@ fn a_stream_of_applies_goes_on_through_a_killed_and_a_frozen_leader_and_loses_no
 }
 
 #[test]
+fn a_leader_that_is_stopped_hands_over_without_its_lease_running_out_and_the_standby_loads_nothing() {
+    let etcd = Etcd::start(&[]).unwrap();
+    let mut all = Scheduler::several::<2>().map(|mut scheduler| {
+        let file = scheduler.folder.path().join("scheduler.toml");
+        let settings = etcd.settings().unwrap().replace("lease_seconds = 4", "lease_seconds = 3600");
+        assert!(settings.contains("3600"));
+        fs::write(&file, fs::read_to_string(&file).unwrap() + &settings).unwrap();
+        scheduler.start();
+        scheduler
+    });
+    let terminal = all[1].terminal();
+    [NETWORK, &vm("kept"), &vm("gone")].iter().for_each(|request| drop(terminal.apply(request, &[]).ok()));
+    terminal.line("delete vm gone --yes").ok();
+    let before = terminal.list("nics");
+    let mut first = all[0].process.take().unwrap();
+    signal(&first, "-TERM");
+    assert!(first.wait().unwrap().success());
+    assert_eq!((terminal.list("nics"), all[1].leads()), (before, true));
+    assert_eq!(
+        fs::read_to_string(all[1].folder.path().join("log")).unwrap().matches("loaded the store").count(),
+        1
+    );
+}
+
+#[test]
 fn a_client_that_knows_only_a_standby_finds_the_leader_and_without_etcd_changes_are_refused() {
     let etcd = Etcd::start(&[]).unwrap();
     let all = cluster::<2>(&etcd);

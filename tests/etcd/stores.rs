@@ -206,6 +206,50 @@ fn the_log_stays_in_proportion_to_what_is_live() {
 }
 
 #[test]
+fn a_follower_has_just_what_is_stored_however_far_it_lags_and_can_lead_from_there() {
+    let etcd = Etcd::start(&[]).unwrap();
+    let (reader, mut random) = (store::Etcd::new(&etcd.config).unwrap(), StdRng::seed_from_u64(2));
+    let (mut term, mut follower) = (lead(&patient(&etcd)), store::Follower::default());
+    let (mut expected, mut followed, mut reads) = (Records::new(), Records::new(), [0, 0]);
+    term.load().unwrap();
+    for base in 0..400 {
+        let key = format!("key/{}", random.random_range(0..12));
+        let value =
+            random.random_bool(0.7).then(|| format!("{base}{}", "x".repeat(random.random_range(0..90_000))));
+        term.commit(&batch(base, &[(&key, value.as_deref())])).unwrap();
+        match value {
+            Some(value) => expected.insert(key, value),
+            None => expected.remove(&key),
+        };
+        // In each pause, the log is cleaned past what the follower has read.
+        if base % 200 > 100 || random.random_bool(0.5) {
+            continue;
+        }
+        match reader.follow(&mut follower).unwrap() {
+            store::News::All(snapshot) => {
+                (followed, reads[0]) = (snapshot.records.into_iter().collect(), reads[0] + 1)
+            }
+            store::News::Changes { writes, .. } => {
+                reads[1] += 1;
+                for (key, value) in writes {
+                    followed.remove(&key);
+                    followed.extend(value.map(|value| (key, value)));
+                }
+            }
+            store::News::Nothing => panic!("it has missed revision {base}"),
+        }
+        assert!(followed == expected, "at revision {base}");
+        if base % 50 == 49 || base % 50 == 0 {
+            drop(term);
+            term = lead(&patient(&etcd));
+            term.go_on_from(std::mem::take(&mut follower));
+        }
+    }
+    assert!(reads[0] >= 2 && reads[1] > 50, "{reads:?}");
+    assert!(contents(&mut term) == (400, expected));
+}
+
+#[test]
 fn a_full_etcd_fails_the_commit_and_keeps_just_what_was_acknowledged() {
     let etcd = Etcd::start(&["--quota-backend-bytes=4000000"]).unwrap();
     let (mut term, value) = (lead(&patient(&etcd)), "x".repeat(300_000));

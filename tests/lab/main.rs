@@ -48,6 +48,7 @@ mod placement;
 mod power;
 #[path = "../support/probes.rs"]
 mod probes;
+mod promotion;
 mod published;
 mod recovery;
 mod repair;

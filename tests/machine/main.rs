@@ -19,6 +19,7 @@ mod overlays;
 mod passthrough;
 #[path = "../support/probes.rs"]
 mod probes;
+mod promotion;
 mod site;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "the binary runs inside the hosts here")]

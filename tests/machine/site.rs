@@ -77,6 +77,13 @@ cp "$HOSTLER_TEST_IMAGES/guest.qcow2" "$HOSTLER_TEST_IMAGES/install.iso" files
         Self { hv1, hv2, folder }
     }
 
+    /// Boots `hv3` on the same switch.
+    pub fn third_host(&self) -> BootedHost {
+        let hv3 = start(self.folder.path(), "hv3", 3, Cpu::Plain);
+        hv3.until_booted();
+        hv3
+    }
+
     /// A cluster of `hv1` alone, installed from the package.
     pub fn with_cluster(cpu: Cpu, flags: &str) -> Self {
         let site = Self::boot(cpu);

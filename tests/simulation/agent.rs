@@ -8,7 +8,7 @@ use hostler_agent::plan::{Arrival, History, Hypervisor, Observed, Setup, Step, p
 use hostler_agent::stored::Desired;
 use hostler_api::wire::{Heartbeat, Report, State};
 use hostler_drivers::Fault;
-use hostler_drivers::network::Wired;
+use hostler_drivers::network::Wiring;
 use hostler_drivers::volume::{Account, Pool, Survey};
 use hostler_model::assigned::Assignment;
 use hostler_model::kinds::Location;
@@ -55,6 +55,8 @@ pub struct Agent {
     history: History,
     sources: [Source; 3],
     pub running: Vec<Running>,
+    /// What the last plan wants of the host's networks.
+    wanted: Option<Wiring>,
     pub arrivals: BTreeMap<Id, Arrival>,
     pub sending: std::collections::BTreeSet<Id>,
     /// The revision of the last assignment of this run.
@@ -81,6 +83,7 @@ impl Agent {
             history: History::default(),
             sources: Default::default(),
             running: Vec::new(),
+            wanted: None,
             arrivals: BTreeMap::new(),
             sending: Default::default(),
             after: 0,
@@ -107,6 +110,13 @@ impl Agent {
         }
     }
 
+    pub fn disown(&mut self, disowned: Desired) {
+        self.desired = Some(disowned);
+        self.observed.has_asked = true;
+        self.observed.is_stored = false;
+        self.must_plan = true;
+    }
+
     /// As libvirt's events do.
     pub fn notice(&mut self, hosts: &Hosts, host: usize) {
         let (qemus, Some(Ok(seen))) = (&hosts.all[host].qemus, &self.observed.hypervisor) else { return };
@@ -115,6 +125,16 @@ impl Agent {
             || hosts.all[host].is_blind
         {
             self.sources[HYPERVISOR].due = None;
+        }
+    }
+
+    /// Wiring takes time, unless there is nothing to wire.
+    pub fn wire(&mut self, hosts: &mut Hosts, host: usize, is_done: impl FnOnce() -> bool) {
+        let done = self.observed.wired.as_ref().map(|(wiring, _)| wiring);
+        let Some(wanted) = self.wanted.as_ref().filter(|wanted| done != Some(wanted)) else { return };
+        if (wanted.ports.is_empty() && hosts.all[host].taps.is_empty()) || is_done() {
+            self.observed.wired = Some((wanted.clone(), hosts.wire(host, wanted)));
+            self.must_plan = true;
         }
     }
 
@@ -214,11 +234,10 @@ impl Agent {
         self.is_watching = !plan.watched.is_empty();
         self.sources[SHARED].due.take_if(|_| self.is_watching);
         let listening = Some(Ok(plan.arrivals.keys().copied().collect()));
-        let wired = plan.wiring.take().map(|wiring| (wiring, Wired::default()));
-        self.must_plan =
-            (&listening, wired.is_some()) != (&self.observed.listening, self.observed.wired.is_some());
+        self.wanted = plan.wiring.take();
+        self.must_plan = listening != self.observed.listening;
         self.observed.listening = listening;
-        self.observed.wired = wired;
+
         self.arrivals = plan.arrivals;
         self.sending = plan.sending;
         self.wake_at = plan

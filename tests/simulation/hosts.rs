@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hostler_agent::plan::{Action, Hypervisor};
 use hostler_agent::stored::Entry;
 use hostler_drivers::Fault;
-use hostler_drivers::vm::{Definition, Domain, Operation, RunState};
+use hostler_drivers::vm::{Definition, DeviceModels, Domain, DomainHardware, Operation, RunState};
 use hostler_drivers::volume::{DiskSource, Pool, Stored, Survey, outclaimed};
 use hostler_model::assigned::{Epoch, Volume};
 use hostler_model::node::Virtualization;
@@ -42,6 +42,9 @@ pub enum Breach {
     TornRevert(Id),
     /// A second host with a copy of this node's state has taken a step.
     CloneActs(Id),
+    /// A guest runs whose tap has been removed.
+    LostTap(Id),
+    SharedAddress(Id),
     Stuck(String),
 }
 
@@ -76,6 +79,9 @@ pub struct SimulatedHost {
     pub files: BTreeMap<DiskSource, File>,
     pub qemus: BTreeMap<Id, Qemu>,
     pub ledger: BTreeMap<Id, Entry>,
+    /// What its agent has last wired, and the names of the taps that exist.
+    pub wiring: hostler_drivers::network::Wiring,
+    pub taps: BTreeSet<String>,
     /// For how many ticks it has not reached the share.
     pub share_cut: Option<u32>,
     pub is_full: bool,
@@ -101,6 +107,8 @@ pub struct Hosts {
     /// The volumes that have been copied to another pool.
     pub moved: BTreeSet<Id>,
     pub launches: usize,
+    /// A restore may have given out an address that a guest still has.
+    pub may_share_addresses: bool,
     pub breach: Option<Breach>,
 }
 
@@ -129,6 +137,7 @@ impl Hosts {
             deleted,
             litter,
             launches: 0,
+            may_share_addresses: false,
             moved: BTreeSet::new(),
             deleted_unstored: BTreeSet::new(),
             breach: None,
@@ -167,7 +176,12 @@ impl Hosts {
             false => Ok(Hypervisor {
                 virtualization: Ok(Virtualization::Kvm),
                 domains,
-                open_taps: BTreeSet::new(),
+                open_taps: self.all[host]
+                    .qemus
+                    .values()
+                    .flat_map(|qemu| &qemu.domain.interfaces)
+                    .map(|own| own.tap.clone())
+                    .collect(),
                 shut_down: BTreeMap::new(),
                 at_quota: BTreeSet::new(),
                 panics: BTreeMap::new(),
@@ -328,7 +342,7 @@ impl Hosts {
         let domain = Domain {
             id: vm.id,
             name: String::new(),
-            free_ports: BTreeSet::new(),
+            free_ports: vm.nics.iter().map(|nic| nic.slot).collect(),
             mark,
             state,
             is_held,
@@ -336,8 +350,8 @@ impl Hosts {
             memory: vm.hardware.memory,
             disks,
             drives: Vec::new(),
-            interfaces: Vec::new(),
-            hardware: Default::default(),
+            interfaces: self.plug(host, &definition.nics)?,
+            hardware: DomainHardware { models: DeviceModels::of(vm), ..Default::default() },
         };
         self.all[host].qemus.insert(
             vm.id,
@@ -359,6 +373,13 @@ impl Hosts {
         match operation {
             Operation::Release => self.resume(host, vm)?,
             Operation::EndMirror(source) => self.end_mirror(host, vm, source)?,
+            Operation::Unplug(mac) => {
+                self.all[host].qemus.get_mut(&vm).unwrap().domain.interfaces.retain(|own| own.mac != *mac)
+            }
+            Operation::Plug(plug) => {
+                let plugged = self.plug(host, std::slice::from_ref(plug))?;
+                self.all[host].qemus.get_mut(&vm).unwrap().domain.interfaces.extend(plugged);
+            }
             Operation::PressPower if qemu.domain.state != RunState::Running => {}
             Operation::PressPower | Operation::Destroy | Operation::Recover { .. } => {
                 let can_fail_over = qemu.domain.disks.iter().all(is_shared);
@@ -424,6 +445,7 @@ impl Hosts {
     }
 
     pub fn tick(&mut self) {
+        self.check_networks();
         let mut running = BTreeSet::new();
         for number in 0..self.all.len() {
             let host = &mut self.all[number];

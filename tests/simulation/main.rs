@@ -7,6 +7,8 @@ mod agent;
 mod clone;
 mod hosts;
 mod mirror;
+mod networks;
+mod removal;
 mod scenario;
 mod schedulers;
 mod snapshots;

@@ -13,6 +13,7 @@ use hostler_model::node::Condition;
 use hostler_model::request::RequestFile;
 use hostler_model::value::{Id, Name, ProjectName, Reference, Taint};
 use hostler_scheduler::Command;
+use hostler_scheduler::moves::{Measurements, RealUse, Rebalancing};
 use hostler_scheduler::records::{RequestId, Resource};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -33,8 +34,9 @@ const REQUESTS: [(&str, &[&[&str]]); 4] = [
 
 pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Breach> {
     let mut world = World::new(seed, sabotage, is_verbose);
+    let network = if world.has_network { crate::networks::NETWORK } else { "" };
     let nas = format!(
-        "{{id: nas, spec: [{{type: share, name: nas, path: {SHARE}}}, {{type: volume, name: spare, size: 1g}}]}}"
+        "{{id: nas, spec: [{{type: share, name: nas, path: {SHARE}}}, {{type: volume, name: spare, size: 1g}}, {network}]}}"
     );
     world.apply(&nas);
     let tolerated = [0, 2, 10][world.random.random_range(0..3)];
@@ -44,11 +46,14 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     let has_restores = seed % 3 == 1;
     let has_snapshots = seed % 7 < 3;
     let has_disk_moves = seed % 11 < 4;
+    let has_rebalances = seed % 17 < 5;
+    // A restore brings a removed node back, and a clone would speak for none.
+    let has_removals = seed % 19 < 9 && !has_restores && seed % 5 != 2;
     if has_restores && world.random.random_bool(0.3) {
         world.back_up();
     }
     for request in &requests {
-        world.apply(&request_text(*request, tolerated, "running"));
+        world.apply(&world.request_text(*request, tolerated, "running"));
     }
     // Some seeds meet their first faults while the VMs are still being made.
     let is_outage = seed.is_multiple_of(10);
@@ -71,6 +76,16 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
             }
             21..31 if has_disk_moves && !is_outage => world.move_a_disk(),
             31..60 if has_disk_moves && !is_outage => world.restart_agents_at_a_switch(),
+            60..66 if has_rebalances && !is_outage => world.rebalance(),
+            choice @ 66..70 if has_removals && !is_outage && requests.len() > 1 => {
+                let number = world.random.random_range(0..world.nodes.len());
+                // The last request is never deleted, and the operator does not bring back what was lost.
+                let is_kept = |own: &Resource| own.owner.name.as_str() == requests[0].0;
+                if !world.core.iter().any(|core| core.cluster.on_node(world.nodes[number].id).any(is_kept)) {
+                    let lost = world.remove_node(number, choice < 68);
+                    requests.retain(|request| !lost.iter().any(|name| name.as_str() == request.0));
+                }
+            }
             _ => {}
         }
         if is_outage {
@@ -92,8 +107,11 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     }
     world.outlast_restore(&requests.iter().map(|request| request.0).chain(["nas"]).collect::<Vec<_>>())?;
     (0..world.nodes.len()).for_each(|number| world.release(number));
-    let texts = requests.iter().map(|request| (request.0, request_text(*request, tolerated, "running")));
-    for (id, text) in texts.chain([("nas", nas)]).filter(|_| has_restores) {
+    let texts: Vec<_> = requests
+        .iter()
+        .map(|request| (request.0, world.request_text(*request, tolerated, "running")))
+        .collect();
+    for (id, text) in texts.into_iter().chain([("nas", nas)]).filter(|_| has_restores) {
         if world.core.iter().any(|core| {
             core.cluster
                 .request(&RequestId::new(ProjectName::DEFAULT, &id.parse().unwrap()))
@@ -109,11 +127,11 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
     Ok(world.tally)
 }
 
-fn request_text((id, vms): (&str, &[&[&str]]), tolerated: u64, status: &str) -> String {
+fn request_text((id, vms): (&str, &[&[&str]]), tolerated: u64, status: &str, nics: &str) -> String {
     let vm = |(number, kinds): (usize, &&[&str])| {
         let volumes: Vec<_> = kinds.iter().map(|kind| format!("{{type: volume/{kind}, size: 1g}}")).collect();
         format!(
-            "{{type: vm, name: {id}{number}, status: {status}, vcpus: 1, memory: 1g, volumes: [{}]}}",
+            "{{type: vm, name: {id}{number}, status: {status}, vcpus: 1, memory: 1g, nics: [{nics}], volumes: [{}]}}",
             volumes.join(", ")
         )
     };
@@ -133,6 +151,29 @@ fn node_name(number: usize) -> Reference {
 }
 
 impl World {
+    fn request_text(&self, request: (&str, &[&[&str]]), tolerated: u64, status: &str) -> String {
+        request_text(request, tolerated, status, if self.has_network { "{network: net}" } else { "" })
+    }
+
+    /// Each time, other VMs are the busy ones.
+    fn rebalance(&mut self) {
+        let vms: Vec<_> = self.core.iter().flat_map(|core| core.cluster.ids_of_kind(Kind::Vm)).collect();
+        let busy = |vm| (vm, RealUse { millicores: self.random.random_range(0.0..1000.0), memory: 1e9 });
+        let measured = Measurements { vms: vms.into_iter().map(busy).collect(), ..Measurements::default() };
+        let order = Rebalancing {
+            measured: &measured,
+            resting: &Default::default(),
+            most_moves: 3,
+            bandwidth: None,
+            dry_run: false,
+        };
+        for planned in self.execute(Command::Rebalance(&order)).into_iter().flat_map(|outcome| outcome.moves)
+        {
+            self.say(format_args!("REBALANCE {planned:?}"));
+            self.count("a move of a rebalance");
+        }
+    }
+
     /// These two return whether it was accepted.
     fn apply(&mut self, text: &str) -> bool {
         let requests = RequestFile::parse(text.as_bytes()).unwrap().requests;
@@ -234,7 +275,11 @@ impl World {
             node.has_peers = false;
         }
         match fault {
-            "crash" | "reboot" => host.qemus.clear(),
+            "crash" | "reboot" => {
+                host.qemus.clear();
+                host.taps.clear();
+                host.wiring = Default::default();
+            }
             "cut" | "share" => host.share_cut = host.share_cut.or(Some(0)),
             "mute" => node.is_heard = false,
             "deafen" => node.hears = false,
@@ -256,7 +301,7 @@ impl World {
     /// It leaves the VMs' power as it is, so that nothing but the label changes.
     fn edit_label(&mut self, request: (&str, &[&[&str]]), tolerated: u64) {
         let label = format!("labels: {{edited: '{}'}}", self.ticks);
-        self.apply(&request_text(request, tolerated, "running").replace("status: running", &label));
+        self.apply(&self.request_text(request, tolerated, "running").replace("status: running", &label));
         self.count("a label edit");
     }
 
@@ -349,7 +394,7 @@ impl World {
             28..34 => self.release(number),
             34 => self.edit_label(requests[index], tolerated),
             35..39 => {
-                self.apply(&request_text(
+                self.apply(&self.request_text(
                     requests[index],
                     tolerated,
                     if choice < 37 { "poweroff" } else { "running" },
@@ -464,7 +509,10 @@ impl World {
             cluster.resource(*id).is_some()
                 || !(self.unknowable.contains(id) || self.hosts.litter.contains(id))
         };
-        for (node, host) in self.nodes.iter().zip(&self.hosts.all) {
+        if !self.is_wired_as_recorded() {
+            return Some("a node has other ports or tunnels than it should");
+        }
+        for (node, host) in self.members() {
             let wanted = cluster
                 .on_node(node.id)
                 .filter(|vm| vm.goal() == Some(Goal::Run))

@@ -87,6 +87,7 @@ impl World {
         self.in_flight.clear();
         self.start_scheduler();
         self.count("a restore");
+        self.hosts.may_share_addresses |= !self.unknowable.is_empty();
     }
 
     /// No restore can find what the scheduler has given to a node that has not stored that.
@@ -120,6 +121,7 @@ impl World {
         if core.cluster.nodes().any(|node| node.is_awaited()) {
             self.say(format_args!("PROCEED without some"));
             self.count("a restore without some node");
+            self.hosts.may_share_addresses = true;
         }
     }
 }

@@ -92,6 +92,11 @@ impl Hosts {
                         is_free && (qemu.domain.mark, qemu.domain.state) == (transfer.live, RunState::Running)
                     })?
                     .clone();
+                qemu.domain
+                    .interfaces
+                    .iter()
+                    .all(|own| self.all[ends.to].taps.contains(&own.tap))
+                    .then_some(())?;
                 qemu.is_active = false;
                 qemu.is_incoming = true;
                 qemu.has_lost_locks = false;

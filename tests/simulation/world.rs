@@ -33,7 +33,11 @@ const TICKS_PER_BEAT: u32 = 2;
 
 /// How often each thing of note has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
-pub const MILESTONES: [&str; 22] = [
+pub const MILESTONES: [&str; 26] = [
+    "a move of a rebalance",
+    "a removal",
+    "a removal by force",
+    "a handover on a network",
     "a disk move under a guest",
     "a disk move at rest",
     "a disk move that broke off",
@@ -58,8 +62,17 @@ pub const MILESTONES: [&str; 22] = [
     "a VM that a restore has found elsewhere",
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Membership {
+    Member,
+    /// Its host is still on.
+    Removed,
+    Gone,
+}
+
 pub struct Node {
     pub id: Id,
+    pub membership: Membership,
     key: Fingerprint,
     pub facts: Facts,
     pub agent: Option<Agent>,
@@ -95,6 +108,8 @@ pub struct World {
     pub in_flight: Vec<(u32, usize, Message)>,
     /// The chance that a message is lost, and likewise that it is late, or comes twice.
     pub unreliability: f64,
+    /// Each VM has a NIC.
+    pub has_network: bool,
     began: Instant,
     pub ticks: u32,
     pub tally: Tally,
@@ -118,6 +133,7 @@ impl World {
             second_host: None,
             in_flight: Vec::new(),
             unreliability: 0.0,
+            has_network: (5..11).contains(&(seed % 13)),
             ticks: 0,
             tally: Tally::new(),
             random,
@@ -162,6 +178,7 @@ impl World {
             let skew = Duration::from_secs(world.random.random_range(0..100_000));
             world.nodes.push(Node {
                 id,
+                membership: Membership::Member,
                 key: Fingerprint::of(name.as_bytes()),
                 facts,
                 agent: None,
@@ -180,6 +197,11 @@ impl World {
         if self.is_verbose {
             println!("{:4} {what}", self.ticks);
         }
+    }
+
+    /// The nodes that have not been removed, with their hosts.
+    pub fn members(&self) -> impl Iterator<Item = (&Node, &crate::hosts::SimulatedHost)> {
+        self.nodes.iter().zip(&self.hosts.all).filter(|(node, _)| node.membership == Membership::Member)
     }
 
     pub fn now(&self) -> Instant {
@@ -203,7 +225,9 @@ impl World {
 
     pub fn start_agent(&mut self, number: usize) {
         let (now, run, node) = (self.now(), Id::from_random(self.random.random()), &mut self.nodes[number]);
-        node.agent.get_or_insert_with(|| Agent::start(node.stored.clone(), run, now + node.skew));
+        if node.membership != Membership::Gone {
+            node.agent.get_or_insert_with(|| Agent::start(node.stored.clone(), run, now + node.skew));
+        }
     }
 
     pub fn kill_agent(&mut self, number: usize) {
@@ -259,7 +283,7 @@ impl World {
                 (Message::Holdings(holdings), Some(core), _) => {
                     drop(core.take_holdings(node.id, node.key, *holdings))
                 }
-                (Message::Beat(beat), Some(core), agent) => {
+                (Message::Beat(beat), Some(core), agent) if node.membership == Membership::Member => {
                     self.former
                         .iter_mut()
                         .for_each(|former| drop(former.heartbeat(node.id, (*beat).clone(), now)));
@@ -311,11 +335,21 @@ impl World {
                 None => agent.running.push(running),
             }
         }
+        agent.wire(&mut self.hosts, number, || self.random.random_bool(0.6));
         agent.notice(&self.hosts, number);
         agent.look(&self.hosts, number, now, || self.random.random_bool(0.8));
         let node = &mut self.nodes[number];
         agent.pass(&self.hosts, number, &mut node.stored, &node.facts, now);
         let (id, key, is_heard, hears) = (node.id, node.key, node.is_heard, node.hears);
+        if node.membership == Membership::Removed {
+            let is_told = holdings(agent.desired.as_ref(), &BTreeMap::new()).is_disowned;
+            let desired = agent.desired.as_ref().filter(|_| is_heard && hears && !is_told);
+            if let Some(Ok(disowned)) = desired.map(Desired::disowned) {
+                agent.disown(disowned);
+            }
+            node.agent = Some(agent);
+            return;
+        }
         if is_heard && (agent.must_send || self.ticks.is_multiple_of(TICKS_PER_BEAT)) {
             // Without an answer, it sends the whole report each time.
             let report = agent.beat.report.as_ref().filter(|_| agent.must_send || !hears);
@@ -424,6 +458,9 @@ impl World {
                     (Verb::Revert, Err(_)) => self.count("a revert that failed, and is tried again"),
                     _ => {}
                 },
+                (Action::Record(_, Entry::HandedOver), Ok(())) if self.has_network => {
+                    self.count("a handover on a network")
+                }
                 (Action::Record(_, Entry::HandedOver), Ok(())) => self.count("a handover"),
                 (Action::Record(_, Entry::Aborted(_)), Ok(())) => self.count("an abort"),
                 (Action::Record(_, Entry::Refused), Ok(())) => self.count("a refusal"),

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use hostler_api::ClientConfig;
 use hostler_api::tls::{Identity, Subject};
-use hostler_api::wire::{Collection, Detail, Phase};
+use hostler_api::wire::{Collection, Detail, ErrorCode, Phase, SchedulerState, SchedulerView};
 use hostler_client::{Client, ClientError};
 use hostler_drivers::Fault;
 use hostler_model::value::Id;
@@ -93,11 +93,15 @@ pub async fn access(who: &str, credentials: &ClientConfig) -> Vec<Finding> {
         answers.push((server, answer));
     }
     let is_cut_off = answers.iter().all(|(_, answer)| answer.is_err());
+    let has_several = answers.len() > 1;
     for (server, answer) in &answers {
-        let found = answer
-            .as_ref()
-            .map(|_| format!("{server} accepts the {who}'s certificate"))
-            .map_err(Fault::passing);
+        let found = match answer {
+            Ok(_) => Ok(format!("{server} accepts the {who}'s certificate")),
+            Err(error) if has_several && !is_cut_off && error.code() == Some(ErrorCode::NotLeader) => {
+                Ok(format!("{server} stands by"))
+            }
+            Err(error) => Err(Fault::passing(error)),
+        };
         let remedy = "check that hostler-scheduler runs there, and that its port is open to this host";
         findings.push(Finding::new("scheduler", found, remedy).failing_if(is_cut_off));
     }
@@ -107,8 +111,23 @@ pub async fn access(who: &str, credentials: &ClientConfig) -> Vec<Finding> {
             phase => Err(Fault::passing(format!("{} is {phase}: {}", view.name, view.message))),
         };
         findings.push(Finding::new("node", found, "see `systemctl status hostler-agent`"));
+        if let Detail::Node { scheduler: Some(scheduler), .. } = &view.detail {
+            findings.push(control_plane(scheduler));
+        }
     }
     findings
+}
+
+/// One scheduler is a choice and no fault, so only a promoted node can get a warning.
+fn control_plane(own: &SchedulerView) -> Finding {
+    let found = match own.state {
+        SchedulerState::Only => Ok(format!("{}, which runs the only scheduler", own.outlook())),
+        SchedulerState::Leader | SchedulerState::Standby if !own.is_vital => Ok(own.outlook()),
+        SchedulerState::Leader | SchedulerState::Standby => Err(Fault::passing(own.outlook())),
+        state => Err(Fault::passing(format!("this host's scheduler is {state}: {}", own.message))),
+    };
+    let remedy = "`hostler get nodes` shows each scheduler; see `systemctl status hostler-etcd hostler-scheduler` where one is down";
+    Finding::new("control plane", found, remedy).failing_if(false)
 }
 
 fn validity(identity: Option<&Identity>, now: SystemTime) -> Result<String, Fault> {

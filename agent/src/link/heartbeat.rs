@@ -43,6 +43,7 @@ impl SchedulerLink {
                     self.keep_new_servers().await;
                     self.last_heard.send_replace(Instant::now());
                     self.interval.send_replace(Duration::from_millis(reply.interval_ms.clamp(100, 60_000)));
+                    self.is_member.send_replace(reply.is_member);
                     must_send = reply.resend;
                     if reply.resend && !had_report && reports.borrow().is_some() {
                         continue;

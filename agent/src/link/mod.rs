@@ -1,6 +1,8 @@
-//! The agent's two conversations with the scheduler: the long poll, and the heartbeat. Both go on through any outage.
+//! The agent's conversations with the scheduler: the long poll, the heartbeat and, on a promoted node, its membership.
+//! Each goes on through any outage.
 
 mod heartbeat;
+mod membership;
 mod outage;
 mod poll;
 
@@ -13,6 +15,8 @@ use hostler_client::{Client, ClientError};
 use hostler_model::assigned::Assignment;
 use hostler_model::value::Id;
 use tokio::sync::{Notify, oneshot, watch};
+
+pub use membership::MemberHost;
 
 use crate::notifier::Notifier;
 use crate::stored::HostIdentity;
@@ -43,6 +47,8 @@ pub struct SchedulerLink {
     this_host: HostIdentity,
     claim: watch::Sender<HostClaim>,
     interval: watch::Sender<Duration>,
+    /// The last heartbeat's answer has said that the node is promoted.
+    is_member: watch::Sender<bool>,
     /// The long poll has found the scheduler again, which may have restarted and lost the report.
     reconnected: Notify,
     /// A heartbeat has failed, so the long poll is probably waiting on a dead connection.
@@ -67,6 +73,7 @@ impl SchedulerLink {
             claim: watch::Sender::new(this_host.claim),
             this_host,
             interval: watch::Sender::new(FIRST_INTERVAL),
+            is_member: watch::Sender::new(false),
             reconnected: Notify::new(),
             lost: Notify::new(),
             last_heard: watch::Sender::new(Instant::now()),

@@ -39,13 +39,18 @@ pub(super) fn is_gained(migration: &Move, observed: &Observed) -> bool {
 }
 
 impl<'a> Planner<'a> {
-    /// The VMs that may yet be handed over, and so need their NICs ready.
+    /// The VMs that may yet be handed over, and so need their NICs ready. A step that is under way may still take over one
+    /// that the node has been asked to refuse.
     pub(super) fn expected_vms(&self) -> impl Iterator<Item = &'a Vm> + use<'a> {
         let observed = self.observed;
         let moves = self.desired.assignment.moves.iter();
         moves
             .filter(move |migration| {
-                matches!(migration.duty, Duty::Receive { .. }) && !is_gained(migration, observed)
+                let is_open = match migration.duty {
+                    Duty::Refuse => observed.ledger.get(&migration.id) != Some(&Entry::Refused),
+                    _ => matches!(migration.duty, Duty::Receive { .. }),
+                };
+                is_open && !is_gained(migration, observed)
             })
             .filter_map(|migration| migration.vm.as_ref())
     }

@@ -2,6 +2,7 @@
 
 mod backups;
 mod calls;
+mod control_plane;
 mod error;
 mod events;
 mod firewalls;
@@ -22,11 +23,16 @@ pub use backups::{
     JobView, Manifest, ManifestDisk, NewBackups, RestoreBegun, Verification, VmBackups,
 };
 pub use calls::{Call, CallAnswer, ExportOptions, LogOptions, STREAM_PROTOCOL, StreamKind, TunnelOptions};
+pub use control_plane::{
+    ChosenNodes, ControlPlaneView, MemberOrder, MemberReply, MemberReport, SchedulerState, SchedulerView,
+    SettingsEdit,
+};
 pub use error::{ApiError, Erasure, ErrorCode};
 pub use events::{EventOptions, EventView};
 pub use firewalls::{CheckedPath, Dropped, FirewallAnswer, FirewallQuestion, FirewallVerdict};
 pub use moves::{
-    Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, Transit, VolumeMove,
+    Cancellation, DrainRequest, DrainView, Failover, LossOptions, Migration, PlannedMove, RebalanceRequest,
+    Transit, VolumeMove,
 };
 pub use node::{
     AssignmentQuery, GuestStatus, Heartbeat, HeartbeatReply, Holdings, HostClaim, JoinReply, JoinRequest,

@@ -62,6 +62,16 @@ pub struct DrainRequest {
     pub dry_run: bool,
 }
 
+/// `POST /v1/rebalances`: begins the moves that even out the nodes' load.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RebalanceRequest {
+    /// The default is 100.
+    pub max_moves: Option<std::num::NonZeroU32>,
+    pub bandwidth: Option<ByteSize>,
+    pub dry_run: bool,
+}
+
 /// The query of `POST /v1/losses`, whose body is empty, or a request file to plan first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

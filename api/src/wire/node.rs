@@ -106,9 +106,12 @@ pub struct HeartbeatReply {
     /// The node should renew its certificate. The scheduler says when, so that no other clock matters.
     #[serde(default)]
     pub renew: bool,
-    /// Where there are several schedulers, the addresses of all. They come in answer to a report.
+    /// Where there are several schedulers, the addresses of all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub servers: Vec<String>,
+    /// The node has been promoted, and should ask for its orders as a member.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_member: bool,
 }
 
 /// `POST /v1/nodes/{id}/holdings`, when a poll is refused with `needs-holdings`.

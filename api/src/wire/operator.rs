@@ -203,7 +203,7 @@ pub struct Outcome {
     /// Why each request that was accepted, but not placed, is waiting.
     pub waiting: Vec<String>,
     pub notes: Vec<String>,
-    /// The moves of a migration or a drain.
+    /// The moves of a migration, a drain or a rebalance.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<PlannedMove>,
     /// The jobs in backup repositories that it has begun.

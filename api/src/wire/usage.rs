@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Dropped;
 
-/// One measurement of a node. The scheduler keeps the last one in memory, and decides nothing by it.
+/// One measurement of a node. The scheduler keeps it in memory, and only rebalancing goes by it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {

@@ -302,6 +302,9 @@ pub enum Detail {
         unschedulable: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         drain: Option<DrainView>,
+        /// The scheduler that runs on it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        scheduler: Option<super::SchedulerView>,
         /// How many hosts with a copy of its state folder are being refused.
         #[serde(default)]
         second_hosts: usize,

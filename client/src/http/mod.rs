@@ -1,6 +1,7 @@
 //! The typed client of `/v1`.
 
 mod backups;
+mod control_plane;
 mod endpoint;
 mod node;
 mod operator;
@@ -249,7 +250,17 @@ impl Client {
         build: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<(Arc<Endpoint>, Response), ClientError> {
         let is_repeatable = method == Method::GET
-            || matches!(path, ["requests" | "plans" | "edit-plans" | "losses" | "progress" | "join"]);
+            || matches!(
+                path,
+                ["requests"
+                    | "plans"
+                    | "edit-plans"
+                    | "losses"
+                    | "progress"
+                    | "join"
+                    | "promotions"
+                    | "demotions"]
+            );
         let deadline = Instant::now() + self.patience;
         let mut is_first = true;
         loop {

@@ -8,7 +8,8 @@ use reqwest::{Method, StatusCode};
 
 use super::{CONNECT_TIMEOUT, Client, ClientError, Stream};
 use hostler_api::wire::{
-    AssignmentQuery, Call, CallAnswer, Heartbeat, HeartbeatReply, Holdings, JoinReply, Renewal, View,
+    AssignmentQuery, Call, CallAnswer, Heartbeat, HeartbeatReply, Holdings, JoinReply, MemberReply,
+    MemberReport, Renewal, View,
 };
 
 /// How long past its wait a long poll may take before the connection counts as dead.
@@ -78,6 +79,15 @@ impl Client {
             self.call(Method::POST, &path, |http| http.json(beat).timeout(timeout)).await?;
         self.servers.learn(&reply.servers);
         Ok(reply)
+    }
+
+    pub async fn report_as_member(
+        &self,
+        node: Id,
+        report: &MemberReport,
+    ) -> Result<MemberReply, ClientError> {
+        let path = ["nodes", &node.to_string(), "membership"];
+        self.call(Method::POST, &path, |http| http.json(report).timeout(CONNECT_TIMEOUT * 2)).await
     }
 
     pub async fn tell_holdings(&self, node: Id, holdings: &Holdings) -> Result<(), ClientError> {

@@ -72,6 +72,13 @@ impl Client {
         self.call(Method::POST, &["drains"], |http| http.json(drain)).await
     }
 
+    pub async fn rebalance(
+        &self,
+        request: &hostler_api::wire::RebalanceRequest,
+    ) -> Result<Outcome, ClientError> {
+        self.call(Method::POST, &["rebalances"], |http| http.json(request)).await
+    }
+
     pub async fn edit_nodes(&self, edit: &NodeEdit) -> Result<Outcome, ClientError> {
         self.call(Method::PATCH, &["nodes"], |http| http.json(edit)).await
     }

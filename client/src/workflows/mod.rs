@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod appliance;
 pub mod changes;
+pub mod control_plane;
 pub mod export;
 mod feed;
 pub mod import;

@@ -1,6 +1,6 @@
 //! The keys of `annotations`, most of which are Kubernetes' own.
 
-use super::{Operator, TolerationOperator};
+use super::{Inclusion, Operator, TolerationOperator, Unsatisfiable};
 use crate::fields::Shape::{Flag, Integer, Labels, List, Map, Text, Word};
 use crate::fields::{Table, field};
 use crate::value::Effect;
@@ -13,6 +13,35 @@ pub(crate) const ANNOTATIONS: Table = &[
     field("nodeSelector", Labels, "Labels that the node must have."),
     field("tolerations", List(&Map(&[TOLERATION])), "Taints that the node may have."),
     field("affinity", Map(&[AFFINITY]), "Nodes to require or prefer, and VMs to be near or apart from."),
+    field(
+        "topologySpreadConstraints",
+        List(&Map(&[SPREAD])),
+        "How evenly VMs are spread over zones or nodes.",
+    ),
+    field(
+        "priority",
+        Integer,
+        "When room is short after a failure, VMs with a higher one restart first. The default is 0.",
+    ),
+];
+
+pub(super) const SPREAD: Table = &[
+    field("maxSkew", Integer, "How many more of the VMs a domain may have than the emptiest.").required(),
+    field("topologyKey", Text, "Nodes with one value of this label are a domain.").required(),
+    field("whenUnsatisfiable", Word(Unsatisfiable::WORDS, &[]), "`DoNotSchedule` by default."),
+    field("labelSelector", Map(&[SELECTOR]), "Which VMs are counted. Without it, none."),
+    field("matchLabelKeys", List(&Text), "Labels in which those VMs must equal this one."),
+    field("minDomains", Integer, "With fewer domains, the emptiest counts as having no VM."),
+    field(
+        "nodeAffinityPolicy",
+        Word(Inclusion::WORDS, Inclusion::SYNONYMS),
+        "`Honor`, the default, counts only the nodes that the VM selects.",
+    ),
+    field(
+        "nodeTaintsPolicy",
+        Word(Inclusion::WORDS, Inclusion::SYNONYMS),
+        "`Honor` counts only the nodes whose taints it tolerates. `Ignore` by default.",
+    ),
 ];
 
 const REQUIRED: &[&str] = &["requiredDuringSchedulingIgnoredDuringExecution"];

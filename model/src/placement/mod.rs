@@ -6,6 +6,7 @@ mod keys;
 mod read_affinity;
 mod read_annotations;
 mod selector;
+mod spread;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use keys::ANNOTATIONS;
 pub(crate) use read_affinity::plain_selector as read_plain_selector;
 pub(crate) use read_annotations::read as read_annotations;
 pub use selector::{Operator, Requirement, Selector};
+pub use spread::{Inclusion, SpreadConstraint, Unsatisfiable};
 
 use crate::value::{Effect, Id, Labels, Name, Taint, keyword};
 
@@ -73,6 +75,11 @@ pub struct Annotations {
     pub tolerations: Vec<Toleration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Arc<Affinity>>,
+    #[serde(rename = "topologySpreadConstraints", skip_serializing_if = "Vec::is_empty")]
+    pub spread: Vec<SpreadConstraint>,
+    /// A VM's own counts before its request's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// Other tools' annotations, kept and not read.
     #[serde(flatten)]
     pub foreign: BTreeMap<String, serde_json::Value>,
@@ -81,10 +88,20 @@ pub struct Annotations {
 crate::fields::written_as_json!(Annotations);
 
 impl Annotations {
-    /// Whether they are equal but for other tools' annotations.
+    /// Whether they allow the same nodes, and prefer the same.
     pub fn has_same_rules(&self, other: &Self) -> bool {
-        let Self { same_host, host_id, node_name, node_selector, tolerations, affinity, foreign: _ } = self;
-        (same_host, host_id, node_name, node_selector, tolerations, affinity)
+        let Self {
+            same_host,
+            host_id,
+            node_name,
+            node_selector,
+            tolerations,
+            affinity,
+            spread,
+            priority: _,
+            foreign: _,
+        } = self;
+        (same_host, host_id, node_name, node_selector, tolerations, affinity, spread)
             == (
                 &other.same_host,
                 &other.host_id,
@@ -92,6 +109,7 @@ impl Annotations {
                 &other.node_selector,
                 &other.tolerations,
                 &other.affinity,
+                &other.spread,
             )
     }
 

@@ -154,7 +154,7 @@ pub(crate) fn plain_selector(node: &Node) -> Result<Selector> {
     Ok(Selector { labels: node.labels()?, expressions: Vec::new() })
 }
 
-fn selector(node: &Node) -> Result<Selector> {
+pub(super) fn selector(node: &Node) -> Result<Selector> {
     let fields = Fields::of(node, "selector", &[keys::SELECTOR])?;
     Ok(Selector {
         labels: fields.read("matchLabels", Node::labels)?.unwrap_or_default(),

@@ -7,7 +7,6 @@ use super::{Annotations, Toleration, TolerationOperator, keys};
 use crate::document::{self, Node, Value};
 use crate::fields::{Fields, Result};
 use crate::limits;
-use crate::problem::Problem;
 use crate::value::{Effect, check_label_key, fold, tidy};
 
 const TOLERATIONS: usize = 64;
@@ -17,15 +16,7 @@ pub(crate) fn read(node: &Node) -> Result<Annotations> {
     let mut own = Vec::new();
     for entry in node.entries()? {
         let key = tidy(&entry.key);
-        if key == "topologySpreadConstraints" {
-            if matches!(entry.value.value, Value::Null(_)) || entry.value.items().is_ok_and(<[_]>::is_empty) {
-                continue;
-            }
-            return Err(Problem::at(
-                entry.at,
-                "this release has no `topologySpreadConstraints`; use a preferred `vmAntiAffinity`",
-            ));
-        }
+
         if !is_foreign(&key) {
             own.push(entry);
         } else if foreign.insert(key, json(&entry.value)).is_some() {
@@ -48,6 +39,8 @@ pub(crate) fn read(node: &Node) -> Result<Annotations> {
             .map(toleration)
             .collect::<Result<_>>()?,
         affinity: fields.read("affinity", super::read_affinity::read)?.flatten().map(Arc::new),
+        spread: super::spread::read_all(fields.list("topologySpreadConstraints", limits::TERMS)?)?,
+        priority: fields.read("priority", |node| node.integer("priority", i32::MIN..=i32::MAX))?,
         foreign,
     })
 }

@@ -55,7 +55,7 @@ pub fn affected_nodes(records: &Records) -> BTreeSet<Id> {
                 }
                 affected.nodes.extend(records.job(*id).and_then(|job| job.node));
             }
-            Key::Token(_) | Key::User(_) | Key::Event(_) | Key::Departed(_) => {}
+            Key::Token(_) | Key::User(_) | Key::Event(_) | Key::Departed(_) | Key::ControlPlane => {}
         }
     }
     affected.nodes.extend(records.all(vms_with_other_rules(records, 0)).flat_map(Resource::nodes));

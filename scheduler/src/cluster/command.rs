@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{
-    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, Migration, NewAdoption,
-    NewApiToken, NewClone, NewInvitation, NewSnapshot, NewToken, NodeEdit, PowerChange, Report, Target,
-    Undeletion, VolumeMove,
+    ApplyOptions, Cancellation, Deletion, DrainRequest, Holdings, JoinRequest, MemberReport, Migration,
+    NewAdoption, NewApiToken, NewClone, NewInvitation, NewSnapshot, NewToken, NodeEdit, PowerChange, Report,
+    Target, Undeletion, VolumeMove,
 };
 use hostler_model::adoption::Survey;
 use hostler_model::kinds::Kind;
@@ -16,11 +16,24 @@ use serde_json::{Map, Value};
 
 use crate::commands::{Credential, Proof};
 use crate::config::Config;
+use crate::control_plane::Progress;
 use crate::jobs::JobCommand;
+use crate::moves::Rebalancing;
 use crate::records::User;
 
 pub enum Command<'a> {
     Configure(&'a Config),
+    /// `config` is what the leader runs with.
+    Promote {
+        nodes: &'a [Reference],
+        config: &'a Config,
+    },
+    Demote(&'a [Reference]),
+    MemberReport {
+        node: Id,
+        report: &'a MemberReport,
+    },
+    MemberProgress(&'a Progress),
     CreateToken {
         credential: &'a Credential,
         options: &'a NewToken,
@@ -123,6 +136,7 @@ pub enum Command<'a> {
     Migrate(&'a Migration),
     Cancel(&'a Cancellation),
     Drain(&'a DrainRequest),
+    Rebalance(&'a Rebalancing<'a>),
     /// These VMs have tolerated their node's taints for as long as they would.
     Evict {
         node: Id,
@@ -161,6 +175,7 @@ impl Command<'_> {
             self,
             Self::Migrate(Migration { dry_run: true, .. })
                 | Self::Drain(DrainRequest { dry_run: true, .. })
+                | Self::Rebalance(Rebalancing { dry_run: true, .. })
                 | Self::Adopt { order: NewAdoption { dry_run: true, .. }, .. }
         )
     }
@@ -196,6 +211,7 @@ impl Command<'_> {
                 | Self::DeleteSnapshot { .. }
                 | Self::Migrate(_)
                 | Self::Drain(_)
+                | Self::Rebalance(_)
         )
     }
 

@@ -27,7 +27,7 @@ use crate::context::Context;
 use crate::placing::{Backlog, Placer, why_waiting};
 use crate::records::{Event, EventEntry, Node, Records, Settings};
 use crate::store::{Snapshot, StoreError};
-use crate::{assignment, commands, jobs, moves, restore};
+use crate::{assignment, commands, control_plane, jobs, moves, restore};
 
 #[derive(Debug, PartialEq)]
 pub struct Cluster {
@@ -101,7 +101,9 @@ impl Cluster {
             return Err(ApiError::new(ErrorCode::Unavailable, why));
         }
         // Older requests get the room first.
-        if command.applies() || matches!(command, Command::Migrate(_) | Command::Drain(_)) {
+        if command.applies()
+            || matches!(command, Command::Migrate(_) | Command::Drain(_) | Command::Rebalance(_))
+        {
             self.follow_up();
         }
         let checkpoint = self.records.checkpoint();
@@ -203,6 +205,7 @@ impl Cluster {
             }
             Command::Migrate(order) => return moves::migrate(records, project, order),
             Command::Drain(drain) => return moves::drain(records, drain),
+            Command::Rebalance(order) => return Ok(moves::rebalance(records, order)),
             Command::Cancel(cancellation) => return moves::cancel(records, project, cancellation),
             Command::Evict { node, vms, tainted, failovers } => {
                 return Ok(moves::evict(records, node, vms, tainted, failovers));
@@ -211,9 +214,21 @@ impl Cluster {
             Command::DrainTimedOut { node } => moves::time_out_drain(records, node),
             Command::Concede { failover } => moves::concede(records, failover),
             Command::Configure(config) => {
-                records.put(records.settings().configured(config));
+                let mut settings = records.settings().configured(config);
+                if records.control_plane().is_some_and(|plane| plane.is_in_etcd) {
+                    settings.sole_scheduler.clear();
+                }
+                records.put(settings);
                 commands::label_stored_nodes(records);
             }
+            Command::Promote { nodes, config } => {
+                return control_plane::promote(records, nodes, config, context);
+            }
+            Command::Demote(nodes) => return control_plane::demote(records, nodes),
+            Command::MemberReport { node, report } => {
+                control_plane::take_member_report(records, node, report)
+            }
+            Command::MemberProgress(progress) => control_plane::note_progress(records, progress),
             Command::CreateUser(user) => commands::create_user(records, user)?,
             Command::RevokeUser(name) => commands::revoke_user(records, name)?,
             Command::ConfirmUser(name) => commands::confirm_user(records, name)?,

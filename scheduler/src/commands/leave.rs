@@ -21,6 +21,7 @@ pub fn remove_node(records: &mut Records, name: &Reference, force: bool) -> Resu
     let (id, key) = (node.id, node.key);
     let name = node.name.clone();
     let refused = |why| ApiError::new(ErrorCode::Refused, why);
+    crate::control_plane::release_removed(records, id).map_err(refused)?;
     let mut notes = settle_moves_without(records, id, force).map_err(refused)?;
     notes.extend(drop_disk_moves(records, id, force).map_err(refused)?);
     // A VM that is waiting for one of its volumes could never start.

@@ -184,6 +184,9 @@ pub fn plan_loss(
             plan.outcome.waiting =
                 [dry_run.refusals, why_waiting(records, project, requests, "would wait")].concat();
             plan.placed = plan.outcome.waiting.is_empty() && plan.vms.iter().all(|vm| vm.node.is_some());
+            plan.outcome
+                .notes
+                .extend(nodes.iter().filter_map(|node| crate::control_plane::on_loss_of(records, node)));
             Ok(plan)
         },
     )

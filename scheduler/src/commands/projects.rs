@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use foldhash::HashSet;
 use hostler_model::kinds::project::{Grants, Measure};
 use hostler_model::kinds::{Image, Kind, Objection, Project, Segment, SpecRef, Subnet};
 use hostler_model::placement::{Annotations, Toleration};
@@ -55,10 +54,17 @@ enum Privilege<'a> {
     /// One for each device of the class, with its number.
     Device(&'a str, u32),
     Toleration(&'a Toleration),
+    /// It is above that of other projects' VMs.
+    Priority(i32),
     NoFilter,
     /// On a network that others use too, an address that the scheduler would not give out may be a router's or a host's.
     ForeignAddress(IpAddr),
     ForeignMac(MacAddr),
+}
+
+fn of_annotations(annotations: &Annotations) -> impl Iterator<Item = Privilege<'_>> {
+    let priority = annotations.priority.filter(|priority| *priority > 0).map(Privilege::Priority);
+    annotations.tolerations.iter().map(Privilege::Toleration).chain(priority)
 }
 
 fn privileges<'a>(records: &'a Records, resource: &'a Resource) -> Vec<Privilege<'a>> {
@@ -70,7 +76,7 @@ fn privileges<'a>(records: &'a Records, resource: &'a Resource) -> Vec<Privilege
                 .devices
                 .iter()
                 .flat_map(|(class, count)| (0..*count).map(|number| Privilege::Device(class, number)));
-            ports.chain(devices).chain(vm.annotations.tolerations.iter().map(Privilege::Toleration)).collect()
+            ports.chain(devices).chain(of_annotations(&vm.annotations)).collect()
         }
         SpecRef::Network(network) => match network.segment {
             Segment::Vlan(id) => vec![Privilege::Vlan(id)],
@@ -136,6 +142,9 @@ impl Privilege<'_> {
                 };
                 (grants.allows(toleration), "annotations", what, "tolerations")
             }
+            Self::Priority(_) => {
+                (grants.allow_priority, "annotations", "have a priority above 0".to_owned(), "allow_priority")
+            }
             Self::NoFilter => (
                 grants.allow_spoofing,
                 "anti_spoofing",
@@ -189,17 +198,17 @@ pub fn check_grants(records: &Records, old: Option<&Resource>, new: &Resource) -
 
 /// The same for the annotations of a request. Those that it has had count too if it `is_growing`, since they would place
 /// what it gains.
-pub fn check_tolerations(
+pub fn check_annotations(
     records: &Records,
     id: &RequestId,
     new: &Annotations,
     is_growing: bool,
 ) -> Result<(), String> {
     let old = records.request(id).filter(|_| !is_growing);
-    let had: HashSet<_> = old.into_iter().flat_map(|old| &old.annotations.tolerations).collect();
+    let had: Vec<_> = old.into_iter().flat_map(|old| of_annotations(&old.annotations)).collect();
     let grants = &records.project(&id.project).grants;
-    let mut added = new.tolerations.iter().filter(|own| !had.contains(own));
-    added.try_for_each(|own| Privilege::Toleration(own).check(&id.project, grants)).map_err(|(_, why)| why)
+    let mut added = of_annotations(new).filter(|own| !had.contains(own));
+    added.try_for_each(|own| own.check(&id.project, grants)).map_err(|(_, why)| why)
 }
 
 /// Whatever were left of a project would belong to the next one with its name.

@@ -39,6 +39,7 @@ pub struct Config {
     /// The most VMs that begin to fail over in any minute.
     pub failovers_per_minute: NonZeroU32,
     pub migration: MigrationLimits,
+    pub rebalance: RebalanceBudget,
     pub backups: BackupLimits,
     /// How long a deleted volume is kept in the trash. Zero turns the trash off.
     pub trash_seconds: u32,
@@ -53,6 +54,9 @@ pub struct Config {
     /// This host's own addresses, which the scheduler fills in when it starts.
     #[serde(skip)]
     pub host_addresses: Vec<IpAddr>,
+    /// The file that these settings were read from, which promoted nodes are given.
+    #[serde(skip)]
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +115,13 @@ impl Default for MigrationLimits {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RebalanceBudget {
+    /// The most VMs that the scheduler moves by itself in any hour. Zero leaves rebalancing to an admin.
+    pub moves_per_hour: u32,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BackupLimits {
@@ -154,6 +165,7 @@ impl Default for Config {
             default_cpu_model: None,
             failovers_per_minute: NonZeroU32::MIN.saturating_add(59),
             migration: MigrationLimits::default(),
+            rebalance: RebalanceBudget::default(),
             backups: BackupLimits::default(),
             trash_seconds: default_trash_seconds(),
             vlan_over_vxlan: None,
@@ -162,6 +174,7 @@ impl Default for Config {
             web: WebConfig::default(),
             etcd: None,
             host_addresses: Vec::new(),
+            text: String::new(),
         }
     }
 }
@@ -170,6 +183,12 @@ impl Config {
     /// What is wrong with the settings taken together.
     pub fn check(&self) -> Result<(), String> {
         self.web.check()?;
+        if self.rebalance.moves_per_hour > 0 && self.placement == Strategy::Pack {
+            return Err(
+                "`rebalance.moves_per_hour` would undo what `placement = \"pack\"` does; set only one"
+                    .to_owned(),
+            );
+        }
         let Some(etcd) = &self.etcd else { return Ok(()) };
         let scheme = if etcd.ca.is_some() { "https://" } else { "http://" };
         let is_sound = |url: &&String| {
@@ -201,6 +220,43 @@ impl Config {
             _ => return Ok(()),
         };
         Err(why.to_owned())
+    }
+
+    /// The settings that the schedulers on promoted nodes share.
+    pub(crate) fn of_members(text: &str) -> Result<Self, String> {
+        let read = toml::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| error.message().to_owned())?;
+        let config = Self { text: text.to_owned(), ..read };
+        config.check().and_then(|()| config.check_for_members()).map(|()| config)
+    }
+
+    /// Why these settings could not be given to every promoted node.
+    pub(crate) fn check_for_members(&self) -> Result<(), String> {
+        let listeners = [
+            ("listen", Some(self.listen)),
+            ("metrics_listen", self.metrics_listen),
+            ("web.listen", Some(self.web.listen)),
+        ];
+        let is_of_one_host = |key: &str, address: SocketAddr| {
+            !address.ip().is_unspecified() && (key == "listen" || !address.ip().is_loopback())
+        };
+        match listeners
+            .into_iter()
+            .find(|(key, address)| address.is_some_and(|address| is_of_one_host(key, address)))
+        {
+            _ if !cfg!(feature = "etcd") => {
+                Err("this build has no etcd store; install the .deb, or build with `--features etcd`"
+                    .to_owned())
+            }
+            _ if self.etcd.is_some() => {
+                Err("the store is in an etcd of your own; add a scheduler to `advertise`, and start it"
+                    .to_owned())
+            }
+            Some((key, _)) => Err(format!(
+                "promoted nodes share one scheduler.toml, and its `{key}` names an address of one host; use 0.0.0.0 or [::]"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Where the web console listens. If that is on every address, it speaks the families that the API does.

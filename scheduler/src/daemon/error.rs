@@ -32,4 +32,12 @@ pub enum SchedulerError {
         "a scheduler is running; stop all of them first, with `systemctl stop hostler-scheduler`, which stops no VM"
     )]
     Running,
+    #[error("this node's promotion has not got as far as its scheduler, which its agent starts in time")]
+    NotYetPromoted,
+    #[error("there is no {}, so this host is no member of the cluster's etcd", .0.display())]
+    NoMembership(PathBuf),
+    #[error("the scheduler at {0} leads from another store, so this host's etcd is out of date")]
+    OtherStore(hostler_api::Address),
+    #[error("etcd has ended: {0}")]
+    EtcdEnded(std::process::ExitStatus),
 }

@@ -1,9 +1,14 @@
 //! Starts the scheduler on a state folder. An empty folder becomes a new cluster.
 
 mod error;
+mod etcd_process;
 mod leadership;
+#[cfg(feature = "etcd")]
+mod members;
+mod peers;
 mod renewal;
 mod restore;
+mod salvage;
 
 use std::fs::{File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,22 +20,27 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use hostler_api::durable::{self, FileError};
 use hostler_api::gate::Gate;
+use hostler_api::membership::ControlPlaneFiles;
+use hostler_api::tls::Fingerprint;
 use hostler_api::{Address, local, supervisor};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
 
 pub use error::SchedulerError;
+pub use etcd_process::{check_etcd_program, run_etcd};
 pub use restore::restore;
+pub use salvage::read_own_etcd;
 
 use crate::authority::Authority;
 use crate::config::Config;
-use crate::runtime::StateThread;
+use crate::runtime::{Resignation, StateThread};
 use crate::server::{self, Service, SignInDesk};
 use leadership::Leadership;
 use renewal::Renewer;
 
-pub(crate) const STORE: &str = "store.db";
+/// How long a leader that is told to stop waits for its turn on the state thread.
+const LAST_BATCH: Duration = Duration::from_secs(3);
 /// How often the timers are looked at, which also feeds the watchdog.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -41,6 +51,8 @@ pub struct Scheduler {
     gate: Arc<Gate>,
     tls: watch::Sender<TlsAcceptor>,
     renewer: Renewer,
+    #[cfg(feature = "etcd")]
+    members: members::Members,
     router: Router,
     state_thread: StateThread,
     state_thread_ended: oneshot::Receiver<Result<(), SchedulerError>>,
@@ -51,14 +63,25 @@ impl Scheduler {
     pub async fn open(config: &Config, folder: &Path) -> Result<Self, SchedulerError> {
         config.check().map_err(SchedulerError::Settings)?;
         let lock = durable::lock_folder(folder)?;
+        let files = ControlPlaneFiles::beside(folder);
+        let is_member = config.etcd.is_none() && files.membership()?.is_some();
+        if is_member {
+            config.check_for_members().map_err(SchedulerError::Settings)?;
+            // The agent offers the other members a file only once a scheduler has started with it.
+            let fingerprint = Fingerprint::of(config.text.as_bytes()).to_string();
+            if let Err(error) = durable::write_private(&files.settings_in_use(), fingerprint.as_bytes()) {
+                tracing::warn!("{error}");
+            }
+        }
         let group_members = if config.etcd.is_some() { config.advertise.clone() } else { Vec::new() };
         let (state_thread, (known, settings), (ended, state_thread_ended)) =
             (StateThread::new(&group_members), oneshot::channel(), oneshot::channel());
         let leadership = Leadership {
             config: Config { host_addresses: local::addresses(), ..config.clone() },
-            folder: folder.to_owned(),
+            files,
             state_thread: state_thread.clone(),
             known: Some(known),
+            may_move_store_at: Instant::now(),
         };
         let thread = std::thread::Builder::new().name("owner".to_owned()).spawn(move || {
             let _lock: File = lock;
@@ -92,7 +115,7 @@ impl Scheduler {
             started_at: std::time::SystemTime::now(),
             advertise: advertise.clone(),
             bound,
-            group_members,
+            state_thread: state_thread.clone(),
             console_names: config.web.names(&advertise, &own_name.to_string_lossy()),
             folder: folder.to_owned(),
         };
@@ -100,15 +123,28 @@ impl Scheduler {
         let tls = watch::Sender::new(renewer.acceptor()?);
         tracing::info!("listening on {bound}");
 
-        let service = Arc::new(Service::new(state_thread.clone(), authority, advertise, desk));
+        let service =
+            Arc::new(Service::new(state_thread.clone(), authority, config.clone(), advertise, desk));
         let plain = plain.map(|listener| (listener, server::plain_router(service.clone())));
         let gate = Arc::new(Gate::new(config.max_connections));
         let router = server::router(service);
-        Ok(Self { tcp, unix, plain, gate, tls, renewer, router, state_thread, state_thread_ended })
+        Ok(Self {
+            #[cfg(feature = "etcd")]
+            members: members::Members::new(state_thread.clone(), &settings.ca_certificate, &settings.ca_key)?,
+            tcp,
+            unix,
+            plain,
+            gate,
+            tls,
+            renewer,
+            router,
+            state_thread,
+            state_thread_ended,
+        })
     }
 
-    /// Returns only when the scheduler cannot go on.
-    pub async fn serve(self) -> SchedulerError {
+    /// Returns once `stop` has, and the lead has been handed over. It fails when the scheduler cannot go on.
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), SchedulerError> {
         supervisor::ready();
         let unix = async {
             match self.unix {
@@ -146,14 +182,28 @@ impl Scheduler {
                 }
             }
         };
+        let resign = async {
+            stop.await;
+            let job = self.state_thread.run(|core| {
+                core.resignation = Some(Resignation::Stop);
+                Ok(())
+            });
+            drop(tokio::time::timeout(LAST_BATCH, job).await);
+        };
+        #[cfg(feature = "etcd")]
+        let members = self.members.tend();
+        #[cfg(not(feature = "etcd"))]
+        let members = std::future::pending();
         tokio::select! {
+            () = resign => Ok(()),
+            never = members => never,
             never = server::serve_tcp(self.tcp, self.tls.subscribe(), self.router.clone(), self.gate.clone()) => match never {},
             never = unix => match never {},
             never = plain => match never {},
             never = tick => never,
             never = search => never,
             never = self.renewer.keep(&self.tls) => never,
-            error = why_ended(self.state_thread_ended) => error,
+            ended = self.state_thread_ended => ended.unwrap_or(Err(SchedulerError::StateThreadEnded)),
         }
     }
 }

@@ -13,6 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::SchedulerError;
 use crate::authority::{ADMIN_LIFETIME, Authority, ClientKey};
 use crate::clock::now;
+use crate::runtime::StateThread;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 /// The pause is measured by the wall clock, which certificates go by and which may be set at any time.
@@ -25,8 +26,8 @@ pub struct Renewer {
     pub started_at: SystemTime,
     pub advertise: Vec<Address>,
     pub bound: SocketAddr,
-    /// Where there are several schedulers, their addresses.
-    pub group_members: Vec<Address>,
+    /// It knows the addresses of the other schedulers.
+    pub state_thread: StateThread,
     pub console_names: Vec<String>,
     /// The state folder.
     pub folder: PathBuf,
@@ -40,12 +41,15 @@ impl Renewer {
     pub async fn keep(&self, tls: &watch::Sender<TlsAcceptor>) -> ! {
         let pause = (self.lifetime / 4).min(LONGEST_PAUSE);
         let mut signed_at = self.started_at;
+        let mut listed = Vec::new();
         loop {
             tokio::time::sleep(pause.min(LOOK_AT_THE_CLOCK)).await;
-            if signed_at.elapsed().is_ok_and(|time| time < pause) {
+            let servers = self.state_thread.servers();
+            if signed_at.elapsed().is_ok_and(|time| time < pause) && servers == listed {
                 continue;
             }
             signed_at = SystemTime::now();
+            listed = servers;
             let renewed = self.acceptor().map(|acceptor| drop(tls.send_replace(acceptor)));
             if let Err(error) = renewed.and_then(|()| self.write_configs()) {
                 tracing::error!("cannot renew a certificate: {error}");
@@ -58,7 +62,7 @@ impl Renewer {
         let host =
             if self.bound.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.bound.ip() };
         let own = Address::Tcp { host: host.to_string(), port: self.bound.port() };
-        let others = self.group_members.iter().filter(|group_member| **group_member != own).cloned();
+        let others = self.state_thread.servers().into_iter().filter(|other| *other != own);
         let servers: Vec<_> = std::iter::once(own.clone()).chain(others).collect();
         self.write_console_config(servers.clone())?;
         self.write_admin_config(servers)

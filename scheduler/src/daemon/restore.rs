@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 
 use hostler_api::durable::{self, FileError, ignore_missing};
 
-use crate::backup::Header;
-use crate::clock::now;
+use hostler_api::Address;
+use hostler_api::membership::{ControlPlaneFiles, Membership};
+
+use super::peers::{leader_among, other_leader};
+use super::salvage::copy_etcd_data;
+use crate::clock::{Timestamp, now};
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::daemon::{STORE, SchedulerError};
+use crate::daemon::SchedulerError;
 use crate::store::{Batch, Snapshot, Sqlite, Store};
 
 /// The files of one SQLite database, the main one last.
@@ -39,7 +43,7 @@ fn hand_over(path: &Path, folder: &Path) -> Result<(), FileError> {
 pub fn restore(
     config: &Config,
     folder: &Path,
-    header: Header,
+    taken_at: Timestamp,
     mut cluster: Cluster,
 ) -> Result<Option<PathBuf>, SchedulerError> {
     config.check().map_err(SchedulerError::Settings)?;
@@ -48,30 +52,49 @@ pub fn restore(
         _ => error.into(),
     })?;
     hand_over(&folder.join("lock"), folder)?;
-    cluster.begin_restore(header.taken_at, now());
-    let (snapshot, store) = (cluster.snapshot()?, folder.join(STORE));
+    let own = ControlPlaneFiles::beside(folder);
+    let membership = own.membership()?;
+    if other_leader(&cluster).or_else(|| leader_of(membership.as_ref()?, config)).is_some() {
+        return Err(SchedulerError::Running);
+    }
+    cluster.begin_restore(taken_at, now());
+    let (snapshot, store) = (cluster.snapshot()?, own.sqlite());
     let aside = (1..)
         .map(|number| folder.join(format!("replaced-{number}")))
         .find(|aside| !aside.exists())
         .unwrap_or_default();
 
+    if own.etcd_folder().join("data").exists() {
+        durable::private_folder(&aside)?;
+        copy_etcd_data(&own, &aside)?;
+    }
+    // The host is no member from then on, and its agent clears away its etcd.
+    let end_membership = || remove(&[own.membership_file(), own.retired_sqlite()]);
     #[cfg(feature = "etcd")]
     if let Some(etcd) = &config.etcd {
         into_etcd(&crate::store::Etcd::new(etcd)?, &snapshot, &aside)?;
         // Without the setting, a scheduler would take it for the cluster's.
         keep_aside(&store, &aside)?;
         remove(&files(&store))?;
+        end_membership()?;
         return Ok(aside.exists().then_some(aside));
     }
     let draft = store.with_added_extension("new");
-    let written = into_sqlite(&draft, snapshot)
+    let written = write_sqlite(&draft, snapshot)
         .and_then(|()| Ok(hand_over(&draft, folder).and_then(|()| keep_aside(&store, &aside))?));
     written.inspect_err(|_| drop(remove(&files(&draft))))?;
     remove(&files(&store)[..2])?;
     fs::rename(&draft, &store)
         .and_then(|()| File::open(folder)?.sync_all())
         .map_err(FileError::of("write", &store))?;
+    end_membership()?;
     Ok(aside.exists().then_some(aside))
+}
+
+fn leader_of(membership: &Membership, config: &Config) -> Option<Address> {
+    let address =
+        |host: &std::net::IpAddr| Address::Tcp { host: host.to_string(), port: config.listen.port() };
+    leader_among(&membership.ca_certificate, membership.members.values().map(address).collect())
 }
 
 fn keep_aside(store: &Path, aside: &Path) -> Result<(), FileError> {
@@ -83,7 +106,10 @@ fn keep_aside(store: &Path, aside: &Path) -> Result<(), FileError> {
     Ok(())
 }
 
-fn into_sqlite(draft: &Path, Snapshot { revision, records }: Snapshot) -> Result<(), SchedulerError> {
+pub(super) fn write_sqlite(
+    draft: &Path,
+    Snapshot { revision, records }: Snapshot,
+) -> Result<(), SchedulerError> {
     remove(&files(draft))?;
     let mut store = Sqlite::open(draft)?;
     store.commit(&Batch {

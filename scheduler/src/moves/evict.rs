@@ -66,6 +66,15 @@ pub fn evict(records: &mut Records, node: Id, vms: &[Id], tainted: &[Id], failov
     Outcome { moves, ..Outcome::default() }
 }
 
+/// The VMs that will fail over if their nodes stay silent.
+fn waiting_for_failover(records: &Records) -> impl Iterator<Item = &Resource> {
+    let on_silent_nodes =
+        records.nodes().filter(|node| node.is_silent()).flat_map(|node| records.on_node(node.id));
+    on_silent_nodes.filter(|vm| {
+        vm.goal() == Some(Goal::Run) && vm.in_flight.is_none() && failover_after(records, vm).is_ok()
+    })
+}
+
 fn fail_over(records: &mut Records, node: &Node, due: &[Id], most: usize) -> Outcome {
     if is_failover_paused(records) {
         return Outcome::default();
@@ -86,7 +95,14 @@ fn fail_over(records: &mut Records, node: &Node, due: &[Id], most: usize) -> Out
         .filter_map(|vm| records.migration_of(vm))
         .filter(|migration| matches!(migration.stage, Stage::Sending(_) | Stage::Cancelling(_)));
     let unclear: Vec<_> = unclear.cloned().collect();
-    let mut routes = reroute(records, &resting.iter().map(|vm| vm.id).collect::<Vec<_>>(), node, true);
+    let own: Vec<_> = resting.iter().map(|vm| vm.id).collect();
+    let lowest = resting.iter().map(|vm| records.priority_of(vm)).min().unwrap_or(i32::MAX);
+    let ahead =
+        waiting_for_failover(records).filter(|vm| records.priority_of(vm) > lowest && !own.contains(&vm.id));
+    // Those are given their room first, though their own time has not come.
+    let mut routes =
+        reroute(records, &own.iter().copied().chain(ahead.map(|vm| vm.id)).collect::<Vec<_>>(), node, true);
+    routes.retain(|route| route.subjects.iter().any(|subject| own.contains(subject)));
     let mut begun = 0;
     routes.retain(|route| {
         let is_allowed = route.to.is_err() || begun < most;

@@ -46,12 +46,14 @@ fn routes_from<'a>(
     for vm in vms {
         let to = match (failover_after(records, vm), vm.in_flight) {
             (Err(why), _) => Err(why),
-            _ if node.facts.address.is_some_and(|own| records.settings().sole_scheduler.contains(&own)) => {
-                Err(format!(
-                    "the only scheduler runs on {} too, and nothing fails over until a scheduler is back",
-                    node.name
-                ))
-            }
+            _ if records.is_vital(node) && !records.is_sole_scheduler(node) => Err(format!(
+                "the control plane does not survive the loss of {}, so nothing fails over",
+                node.name
+            )),
+            _ if records.is_vital(node) => Err(format!(
+                "the only scheduler runs on {} too, and nothing fails over until a scheduler is back",
+                node.name
+            )),
             _ if pauses_failover(records, silent) => {
                 Err(format!("{silent} nodes would be silent, which pauses failover"))
             }

@@ -91,7 +91,7 @@ pub fn cancel(
         Some(Cause::Eviction | Cause::Failover) => {
             format!("the taints of {} are what moves it", from.name)
         }
-        Some(Cause::Operator | Cause::Reunion) => {
+        Some(Cause::Operator | Cause::Reunion | Cause::Rebalance) => {
             let migrations = group_migrations(records, subject);
             let outcome = outcome_of(records, &migrations);
             for migration in migrations.iter() {

@@ -21,6 +21,7 @@ mod group;
 mod loss;
 mod lost_node;
 mod migrate;
+mod rebalance;
 mod route;
 mod stages;
 
@@ -32,4 +33,5 @@ pub use group::{is_split_from_group, moves_on_its_own};
 pub use loss::{failover_outlook, loss_of};
 pub use lost_node::settle_moves_without;
 pub use migrate::{cancel, migrate};
+pub use rebalance::{Measurements, RealUse, Rebalancing, rebalance};
 pub use stages::{edit_members, move_id, open_move, set_stage, summon_group};

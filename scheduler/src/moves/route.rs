@@ -34,42 +34,95 @@ pub struct RouteOptions {
     pub is_dry_run: bool,
 }
 
-/// Places all the subjects together, and leaves out one by one what does not fit.
+/// What has to leave a node together with the subject, and its work or why it has to stay.
+pub(super) fn movers<'a>(
+    records: &'a Records,
+    subject: &'a Resource,
+    departure: Departure,
+    is_dry_run: bool,
+) -> (Vec<Id>, Result<Option<Work<'a>>, String>) {
+    let departure = Departure { from: subject.node.unwrap_or(departure.from), ..departure };
+    let builder = DemandBuilder { records, purpose: Purpose::Move(departure), is_dry_run };
+    let (mut movers, elsewhere): (Vec<_>, Vec<_>) = same_host_group(records, subject)
+        .into_iter()
+        .partition(|other| other.node == subject.node && other.in_flight.is_none());
+    movers.sort_by_cached_key(|mover| (mover.id != subject.id, mover.name.natural_order()));
+    let obstacle = movers.iter().find_map(|mover| reason_to_stay(records, mover, departure.is_failover));
+    let work = obstacle.map_or_else(|| Ok(work_of_group(&builder, &movers, &elsewhere)), Err);
+    (movers.iter().map(|mover| mover.id).collect(), work)
+}
+
+/// Places all the subjects together, and leaves out one by one what does not fit. In a failover, the routes come in
+/// the order of their priority.
 pub fn find_routes(
     records: &Records,
     subjects: &[Id],
     departure: Departure,
     options: RouteOptions,
 ) -> Vec<Route> {
-    let builder =
-        DemandBuilder { records, purpose: Purpose::Move(departure), is_dry_run: options.is_dry_run };
+    let priority = |subject: &Resource| if departure.is_failover { records.priority_of(subject) } else { 0 };
     let mut subjects: Vec<_> = records.all(subjects.iter().copied()).collect();
-    subjects.sort_by_cached_key(|subject| (Reverse(subject.kind()), subject.name.natural_order()));
-
+    subjects.sort_by_cached_key(|subject| {
+        (Reverse(priority(subject)), Reverse(subject.kind()), subject.name.natural_order())
+    });
+    let has_priorities =
+        subjects.first().map(|first| priority(first)) != subjects.last().map(|last| priority(last));
     let mut seen = BTreeSet::new();
     let mut groups = Vec::new();
     let mut works = Vec::new();
     let mut stuck = Vec::new();
+    let mut effort = Effort::whole();
     for subject in subjects {
         if seen.contains(&subject.id) {
             continue;
         }
-        let (mut movers, elsewhere): (Vec<_>, Vec<_>) = same_host_group(records, subject)
-            .into_iter()
-            .partition(|other| other.node == subject.node && other.in_flight.is_none());
-        movers.sort_by_cached_key(|mover| (mover.id != subject.id, mover.name.natural_order()));
-        let ids: Vec<_> = movers.iter().map(|mover| mover.id).collect();
+        let (ids, work) = movers(records, subject, departure, options.is_dry_run);
         seen.extend(ids.iter().copied());
-        if let Some(why) =
-            movers.iter().find_map(|mover| reason_to_stay(records, mover, departure.is_failover))
-        {
-            stuck.push(Route::new(ids, Err(why)));
-        } else if let Some(work) = work_of_group(&builder, &movers, &elsewhere) {
-            groups.push(ids);
-            works.push(work);
+        match work {
+            Err(why) => stuck.push(Route::new(ids, Err(why))),
+            Ok(None) => {}
+            Ok(Some(work)) => {
+                works.push(work);
+                match has_priorities.then(|| check_last(records, &works, options, &mut effort)) {
+                    Some(Err((why, verdict))) => {
+                        works.pop();
+                        stuck.push(Route { subjects: ids, to: Err(why), verdict });
+                    }
+                    Some(Ok(())) | None => groups.push(ids),
+                }
+            }
         }
     }
     place_what_fits(records, groups, works, stuck, options)
+}
+
+/// Whether the last work fits beside those before it, which are known to fit and must not lose their place to it.
+fn check_last<'a>(
+    records: &'a Records,
+    works: &'a [Work<'a>],
+    options: RouteOptions,
+    effort: &mut Effort,
+) -> Result<(), (String, Verdict)> {
+    let mut place = |works, with_verdicts| {
+        effort.bookmark = None;
+        hostler_placement::place(
+            records.fleet(),
+            records,
+            records.settings().strategy,
+            works,
+            with_verdicts,
+            effort,
+        )
+    };
+    if place(works, false).nodes.is_ok() {
+        return Ok(());
+    }
+    let mut alone = place(&works[works.len() - 1..], options.with_verdicts);
+    let why = alone.nodes.err().map(|failure| failure.why);
+    Err((
+        why.unwrap_or_else(|| "the room goes to VMs of a higher or the same priority".to_owned()),
+        alone.verdicts.pop().unwrap_or_default(),
+    ))
 }
 
 /// If part of the group is on another node or on its way there, the movers have to follow it.

@@ -11,7 +11,7 @@ use crate::records::{Node, Record, Records, RequestId, Resource};
 enum Audience {
     #[default]
     Nobody,
-    /// Requests with a VM that has to be near another, or that uses what another request owns.
+    /// Requests with a VM that has to be near another or spread among others, or that uses what another request owns.
     NearOthers,
     /// Requests with a rule that looks at labels.
     SelectingByLabel,
@@ -125,7 +125,9 @@ fn is_near_others(records: &Records, id: &RequestId) -> bool {
     let mut affinities = annotations_of(records, id).filter_map(|annotations| annotations.affinity.as_ref());
     let mut volumes =
         records.all(records.owned_by(id).filter_map(Resource::vm).flat_map(|vm| vm.volumes.iter().copied()));
-    affinities.any(|affinity| !affinity.near.required.is_empty()) || volumes.any(|volume| volume.owner != *id)
+    affinities.any(|affinity| !affinity.near.required.is_empty())
+        || annotations_of(records, id).any(|annotations| !annotations.spread.is_empty())
+        || volumes.any(|volume| volume.owner != *id)
 }
 
 fn selects_by_label(records: &Records, id: &RequestId) -> bool {

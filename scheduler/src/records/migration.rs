@@ -35,6 +35,7 @@ pub enum Cause {
     /// What `same_host` binds it to has left.
     Reunion,
     Failover,
+    Rebalance,
 }
 
 impl Cause {
@@ -45,6 +46,7 @@ impl Cause {
             Self::Eviction => "eviction",
             Self::Reunion => "same_host",
             Self::Failover => "failover",
+            Self::Rebalance => "rebalance",
         }
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! Every reference between records is to one that exists: a resource is removed only when nothing uses it.
 
+mod control_plane;
 mod events;
 mod firewalls;
 mod format;
@@ -32,6 +33,7 @@ use foldhash::HashMap;
 use hostler_model::value::{Creation, Id, Name};
 use hostler_placement::Fleet;
 
+pub use control_plane::{ControlPlane, Health, Member, MemberStage, keep_a_leader};
 pub use events::{Event, EventEntry};
 pub use firewalls::group_id;
 pub use job::{Job, JobEnd, JobWork, Machine, NewDisk, Replacement};
@@ -63,6 +65,7 @@ pub struct Records {
     users: BTreeMap<Name, Arc<User>>,
     events: EventLog,
     restore: Option<Arc<Restore>>,
+    control_plane: Option<Arc<ControlPlane>>,
     /// The nodes that have been removed, by the fingerprints of their keys.
     departed: BTreeMap<String, Arc<Departed>>,
     trash: BTreeMap<Creation, Arc<Trashed>>,
@@ -112,6 +115,7 @@ impl Records {
             users: BTreeMap::new(),
             events: EventLog::default(),
             restore: None,
+            control_plane: None,
             departed: BTreeMap::new(),
             trash: BTreeMap::new(),
             jobs: BTreeMap::new(),
@@ -135,6 +139,7 @@ impl Records {
             Key::User(name) => self.users.get(name).cloned().map(Record::User),
             Key::Event(number) => self.events.get(*number).cloned().map(Record::Event),
             Key::Restore => self.restore.clone().map(Record::Restore),
+            Key::ControlPlane => self.control_plane.clone().map(Record::ControlPlane),
             Key::Departed(key) => self.departed.get(key).cloned().map(Record::Departed),
             Key::Trash(creation) => self.trash.get(creation).cloned().map(Record::Trash),
             Key::Job(id) => self.jobs.get(id).cloned().map(Record::Job),
@@ -186,6 +191,7 @@ impl Records {
             }
             Record::Event(event) => self.events.remove(event),
             Record::Restore(_) => self.restore = None,
+            Record::ControlPlane(_) => self.control_plane = None,
             Record::Departed(departed) => {
                 self.departed.remove(&departed.key.to_string());
             }
@@ -229,6 +235,7 @@ impl Records {
             }
             Record::Event(event) => self.events.insert(event),
             Record::Restore(restore) => self.restore = Some(restore),
+            Record::ControlPlane(plane) => self.control_plane = Some(plane),
             Record::Departed(departed) => {
                 self.departed.insert(departed.key.to_string(), departed);
             }

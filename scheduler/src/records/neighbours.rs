@@ -10,6 +10,16 @@ use super::index::{Holder, label_key};
 use super::{Records, Resource};
 
 impl Records {
+    /// The annotations that bind a VM or a volume.
+    pub fn rules_of<'a>(&'a self, resource: &'a Resource) -> Option<Rules<'a>> {
+        let request = &self.request(&resource.owner)?.annotations;
+        Some(Rules { project: resource.project(), request, own: resource.vm().map(|vm| &vm.annotations) })
+    }
+
+    pub fn priority_of(&self, resource: &Resource) -> i32 {
+        self.rules_of(resource).map_or(0, Rules::priority)
+    }
+
     fn residents<'a>(
         &'a self,
         vms: impl Iterator<Item = &'a Resource>,
@@ -20,11 +30,7 @@ impl Records {
                 node: vm.node?,
                 destination: vm.in_flight.map(|in_flight| in_flight.to),
                 labels: &vm.labels,
-                rules: Rules {
-                    project: vm.project(),
-                    request: &self.request(&vm.owner)?.annotations,
-                    own: Some(&vm.vm()?.annotations),
-                },
+                rules: self.rules_of(vm).filter(|rules| rules.own.is_some())?,
             })
         })
     }

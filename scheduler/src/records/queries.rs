@@ -89,6 +89,20 @@ impl Records {
         self.restore.as_deref()
     }
 
+    pub fn control_plane(&self) -> Option<&super::ControlPlane> {
+        self.control_plane.as_deref()
+    }
+
+    /// Whether the cluster has one scheduler, which runs on this node.
+    pub fn is_sole_scheduler(&self, node: &Node) -> bool {
+        node.facts.address.is_some_and(|own| self.settings.sole_scheduler.contains(&own))
+    }
+
+    /// Whether no scheduler could lead without this node. For an etcd of the operator's own, that is not known.
+    pub fn is_vital(&self, node: &Node) -> bool {
+        self.control_plane().map_or_else(|| self.is_sole_scheduler(node), |plane| !plane.survives(node.id))
+    }
+
     pub fn is_restoring(&self) -> bool {
         self.restore().is_some_and(|restore| !restore.is_settled)
     }

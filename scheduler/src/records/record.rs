@@ -15,7 +15,7 @@ use hostler_model::placement::Strategy;
 use hostler_model::value::{Creation, Id, Name, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Departed, Event, Job, Move, Node, Request, RequestId, Resource, Trashed, User};
+use super::{ControlPlane, Departed, Event, Job, Move, Node, Request, RequestId, Resource, Trashed, User};
 use crate::clock::Timestamp;
 use crate::config::{BackupLimits, Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
 
@@ -30,6 +30,7 @@ pub enum Key {
     User(Name),
     Event(u64),
     Restore,
+    ControlPlane,
     Departed(String),
     Trash(Creation),
     Job(Id),
@@ -48,10 +49,41 @@ impl fmt::Display for Key {
             Self::User(name) => write!(f, "user/{name}"),
             Self::Event(number) => write!(f, "event/{number}"),
             Self::Restore => f.write_str("restore"),
+            Self::ControlPlane => f.write_str("control-plane"),
             Self::Departed(key) => write!(f, "departed/{key}"),
             Self::Trash(creation) => write!(f, "trash/{creation}"),
             Self::Job(id) => write!(f, "job/{id}"),
         }
+    }
+}
+
+impl Key {
+    /// Reads a key as the store has it.
+    pub fn parse(text: &str) -> Option<Self> {
+        fn part<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
+            serde_json::from_value(text.into()).ok()
+        }
+        let (kind, rest) = text.split_once('/').unwrap_or((text, ""));
+        Some(match kind {
+            "cluster" => Self::Cluster,
+            "node" => Self::Node(part(rest)?),
+            "token" => Self::Token(rest.to_owned()),
+            "request" => Self::Request(RequestId { project: Default::default(), name: part(rest)? }),
+            "project" => {
+                let (project, name) = rest.split_once("/request/")?;
+                Self::Request(RequestId { project: part(project)?, name: part(name)? })
+            }
+            "resource" => Self::Resource(part(rest)?),
+            "move" => Self::Move(part(rest)?),
+            "user" => Self::User(part(rest)?),
+            "event" => Self::Event(rest.parse().ok()?),
+            "restore" => Self::Restore,
+            "control-plane" => Self::ControlPlane,
+            "departed" => Self::Departed(rest.to_owned()),
+            "trash" => Self::Trash(rest.parse().ok()?),
+            "job" => Self::Job(part(rest)?),
+            _ => return None,
+        })
     }
 }
 
@@ -67,6 +99,7 @@ pub enum Record {
     User(Arc<User>),
     Event(Arc<Event>),
     Restore(Arc<Restore>),
+    ControlPlane(Arc<ControlPlane>),
     Departed(Arc<Departed>),
     Trash(Arc<Trashed>),
     Job(Arc<Job>),
@@ -92,6 +125,7 @@ impl Record {
             Self::User(user) => Key::User(user.name.clone()),
             Self::Event(event) => Key::Event(event.number),
             Self::Restore(_) => Key::Restore,
+            Self::ControlPlane(_) => Key::ControlPlane,
             Self::Departed(departed) => Key::Departed(departed.key.to_string()),
             Self::Trash(trashed) => Key::Trash(trashed.volume.creation),
             Self::Job(job) => Key::Job(job.id),
@@ -111,7 +145,7 @@ macro_rules! into_record {
 
 into_record!(
     Settings => Cluster, Node => Node, Token => Token, Request => Request, Resource => Resource, Move => Move,
-    User => User, Event => Event, Restore => Restore, Departed => Departed, Trashed => Trash, Job => Job
+    User => User, Event => Event, Restore => Restore, ControlPlane => ControlPlane, Departed => Departed, Trashed => Trash, Job => Job
 );
 
 /// What holds for the whole cluster.

@@ -31,7 +31,7 @@ impl Records {
     }
 
     /// The settings alone. `None` for a store that has never been written.
-    pub fn settings_in(snapshot: &Snapshot) -> Result<Option<Settings>, StoreError> {
+    fn settings_in(snapshot: &Snapshot) -> Result<Option<Settings>, StoreError> {
         if *snapshot == Snapshot::default() {
             return Ok(None);
         }
@@ -67,6 +67,18 @@ impl Records {
         self.stored_revision = revision;
     }
 
+    /// Makes the records follow what another scheduler has committed to the store.
+    pub fn follow(&mut self, revision: u64, writes: Vec<(String, Option<String>)>) -> Result<(), StoreError> {
+        let read = |(key, value): (String, Option<String>)| match value {
+            Some(value) => decode(&key, &value).map(|record| (record.key(), Some(record))),
+            None => Key::parse(&key)
+                .map(|key| (key, None))
+                .ok_or_else(|| StoreError::Damaged(format!("{key} is not the key of a record"))),
+        };
+        self.mirror(revision, writes.into_iter().map(read).collect::<Result<Vec<_>, _>>()?);
+        Ok(())
+    }
+
     pub fn to_vec(&self) -> Vec<Record> {
         // Without `..`, so that a new kind of record cannot be left out of backups.
         let Self {
@@ -79,6 +91,7 @@ impl Records {
             users,
             events,
             restore,
+            control_plane,
             departed,
             trash,
             jobs,
@@ -100,6 +113,7 @@ impl Records {
         all.extend(users.values().cloned().map(Record::User));
         all.extend(events.after(0).cloned().map(Record::Event));
         all.extend(restore.clone().map(Record::Restore));
+        all.extend(control_plane.clone().map(Record::ControlPlane));
         all.extend(departed.values().cloned().map(Record::Departed));
         all.extend(trash.values().cloned().map(Record::Trash));
         all.extend(jobs.values().cloned().map(Record::Job));

@@ -126,6 +126,7 @@ impl Touched<'_> {
                 records.all([job.subject()]).for_each(|subject| self.project(subject.project()))
             }
             Record::Cluster(_) => self.all_of_kind(Kind::Network),
+            Record::ControlPlane(plane) => plane.members.iter().for_each(|member| self.node(member.node)),
             Record::Token(_)
             | Record::User(_)
             | Record::Event(_)

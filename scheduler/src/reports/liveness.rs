@@ -22,6 +22,9 @@ pub struct Liveness {
     limit: Duration,
     last_check: Instant,
     nodes: HashMap<Id, Heard>,
+    /// The nodes that were being heard when this scheduler began to lead, and have not called it yet.
+    expected: HashSet<Id>,
+    last_return: Option<Instant>,
     reports: Reports,
     /// The nodes whose last word has changed since it was last taken.
     changed: HashSet<Id>,
@@ -36,8 +39,10 @@ pub enum Beat {
 }
 
 impl Liveness {
-    pub fn new(limit: Duration, now: Instant) -> Self {
+    pub fn new(limit: Duration, expected: impl IntoIterator<Item = Id>, now: Instant) -> Self {
         Self {
+            expected: expected.into_iter().collect(),
+            last_return: None,
             limit,
             last_check: now,
             nodes: HashMap::default(),
@@ -87,6 +92,9 @@ impl Liveness {
     }
 
     pub fn heard(&mut self, node: Id, beat: Heartbeat, now: Instant) -> Beat {
+        if self.expected.remove(&node) {
+            self.last_return = Some(now);
+        }
         if let Some(usage) = beat.usage {
             self.edit(node, |latest| latest.usage = Some(Arc::new(usage)));
         }
@@ -116,14 +124,17 @@ impl Liveness {
     pub fn silent(&mut self, nodes: impl Iterator<Item = Id>, now: Instant) -> Vec<Id> {
         let was_deaf = self.was_deaf(now);
         self.last_check = now;
+        // While a fleet is still finding its way to a new leader, the queue is the likelier cause of any silence.
+        let is_storm = self.last_return.is_some_and(|at| now - at < self.interval());
         let limit = self.limit;
         let is_silent = |node: &Id| {
             let heard = self.entry(*node, now);
             if was_deaf {
                 heard.at = now;
             }
-            let silent = now - heard.at >= limit;
+            let silent = now - heard.at >= limit && !is_storm;
             if silent {
+                self.expected.remove(node);
                 self.edit(*node, |latest| latest.report = None);
             }
             silent
@@ -149,7 +160,7 @@ mod tests {
     /// The first of the given seconds at which the node counts as silent.
     fn first_silent(checks: impl IntoIterator<Item = u64>) -> Option<u64> {
         let (node, start) = (Id::from_random(1), Instant::now());
-        let mut liveness = Liveness::new(LIMIT, start);
+        let mut liveness = Liveness::new(LIMIT, [node], start);
         checks.into_iter().find(|second| {
             !liveness.silent([node].into_iter(), start + Duration::from_secs(*second)).is_empty()
         })
@@ -166,9 +177,25 @@ mod tests {
     }
 
     #[test]
+    fn nobody_is_marked_while_nodes_are_still_returning_and_a_dead_one_is_soon_after() {
+        let (nodes, start) = (Vec::from_iter((0..=100).map(Id::from_random)), Instant::now());
+        let mut liveness = Liveness::new(LIMIT, nodes.clone(), start);
+        let mut marked = Vec::new();
+        for second in 1..=110 {
+            // One more gets through each second, and the first never does.
+            let now = start + Duration::from_secs(second);
+            for node in &nodes[1..=second.min(100) as usize] {
+                liveness.heard(*node, beat(1, None), now);
+            }
+            marked.extend(liveness.silent(nodes.iter().copied(), now).into_iter().map(|node| (second, node)));
+        }
+        assert_eq!(marked, [108, 109, 110].map(|second| (second, nodes[0])));
+    }
+
+    #[test]
     fn a_late_report_is_ignored_and_a_lost_one_is_asked_for() {
         let (node, now) = (Id::from_random(1), Instant::now());
-        let mut liveness = Liveness::new(LIMIT, now);
+        let mut liveness = Liveness::new(LIMIT, [node], now);
         assert!(matches!(liveness.heard(node, beat(2, None), now), Beat::Missing));
         assert!(matches!(liveness.heard(node, beat(2, Some(20)), now), Beat::New(_)));
         assert!(matches!(liveness.heard(node, beat(1, Some(10)), now), Beat::Known));

@@ -26,6 +26,8 @@ pub fn begin_restore(records: &mut Records, taken_at: Timestamp, now: Timestamp)
     drop_moves_and_reverts(records, &mut differences);
     forget_trash(records);
     forget_jobs(records);
+    // The restored cluster has one store, and the members that it had are told to leave.
+    records.remove(Key::ControlPlane);
     records.put(Restore {
         taken_at,
         restored_at: now,

@@ -5,5 +5,5 @@ mod state_thread;
 mod timers;
 mod view_thread;
 
-pub use core::Core;
+pub use core::{Core, Resignation, drain_of_host};
 pub use state_thread::StateThread;

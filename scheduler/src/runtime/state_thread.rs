@@ -7,8 +7,8 @@ use hostler_api::Address;
 use hostler_api::wire::{ApiError, ErrorCode};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::Core;
 use super::view_thread::{self, Task};
+use super::{Core, Resignation};
 use crate::replica::{Replica, Update};
 use crate::store::{Store, StoreError};
 
@@ -29,17 +29,21 @@ pub struct StateThread {
     /// The queues while this scheduler leads, and otherwise why it does not.
     seat: watch::Sender<Result<Queues, String>>,
     /// Where there are several schedulers, their addresses.
-    servers: std::sync::Arc<[String]>,
+    servers: watch::Sender<Vec<Address>>,
 }
 
 impl StateThread {
     pub fn new(servers: &[Address]) -> Self {
         let seat = watch::Sender::new(Err("this scheduler is starting".to_owned()));
-        Self { seat, servers: servers.iter().map(ToString::to_string).collect() }
+        Self { seat, servers: watch::Sender::new(servers.to_vec()) }
     }
 
-    pub fn servers(&self) -> Vec<String> {
-        self.servers.to_vec()
+    pub fn servers(&self) -> Vec<Address> {
+        self.servers.borrow().clone()
+    }
+
+    pub fn set_servers(&self, servers: Vec<Address>) {
+        self.servers.send_replace(servers);
     }
 
     /// Returns whether the reason is a new one.
@@ -48,7 +52,8 @@ impl StateThread {
     }
 
     fn not_leading(&self, why: impl std::fmt::Display) -> ApiError {
-        ApiError { servers: self.servers(), ..ApiError::new(ErrorCode::NotLeader, why) }
+        let servers = self.servers().iter().map(Address::to_string).collect();
+        ApiError { servers, ..ApiError::new(ErrorCode::NotLeader, why) }
     }
 
     fn queues(&self) -> Result<Queues, ApiError> {
@@ -59,9 +64,14 @@ impl StateThread {
         self.queues().map(drop)
     }
 
-    /// The thread's body. It calls `ready` once jobs are taken, and returns when the store is no longer this
-    /// scheduler's alone.
-    pub fn serve(&self, mut core: Core, store: &mut dyn Store, ready: impl FnOnce()) -> StoreError {
+    /// The thread's body. It calls `ready` once jobs are taken. It fails when the store is no longer this scheduler's
+    /// alone, and returns the core once that has resigned.
+    pub fn serve(
+        &self,
+        mut core: Core,
+        store: &mut dyn Store,
+        ready: impl FnOnce(),
+    ) -> Result<(Core, Resignation), StoreError> {
         let ((jobs, queued_jobs), (views, tasks)) = (mpsc::channel::<Job>(QUEUE), std::sync::mpsc::channel());
         let (settings, lease) = (core.cluster.settings().clone(), store.lease());
         let writes = core.cluster.to_vec().into_iter().map(|record| (record.key(), Some(record))).collect();
@@ -82,7 +92,7 @@ impl StateThread {
         store: &mut dyn Store,
         mut jobs: mpsc::Receiver<Job>,
         views: std::sync::mpsc::Sender<Task>,
-    ) -> StoreError {
+    ) -> Result<(Core, Resignation), StoreError> {
         let (mut batch, lease) = (Vec::new(), store.lease());
         while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
             let answers: Vec<_> = batch.drain(..).map(|job| job(&mut core)).collect();
@@ -99,17 +109,23 @@ impl StateThread {
                 }
             });
             let end = failure.filter(|error| !matches!(error, StoreError::Io(_) | StoreError::Damaged(_)));
-            if end.is_some() {
+            if end.is_some() || core.resignation.is_some() {
                 self.stand_by(&StoreError::Deposed.to_string());
+            }
+            // This comes before the answers, since a process that is stopping ends with its own.
+            if core.resignation.is_some() {
+                store.release();
             }
             for answer in answers {
                 answer(refusal.as_ref());
             }
-            if let Some(end) = end {
-                return end;
+            match (end, core.resignation) {
+                (Some(end), _) => return Err(end),
+                (None, Some(resignation)) => return Ok((core, resignation)),
+                (None, None) => {}
             }
         }
-        StoreError::Deposed
+        Err(StoreError::Deposed)
     }
 
     /// Runs a job on the state thread, and returns its result once all that it wrote or saw is stored.

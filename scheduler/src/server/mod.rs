@@ -6,6 +6,7 @@ mod backup;
 mod calls;
 mod checksums;
 mod connection;
+mod control_plane;
 mod isos;
 mod lists;
 mod node;
@@ -64,6 +65,7 @@ const FAILED_JOINS: u32 = 20;
 pub struct Service {
     state_thread: StateThread,
     authority: Arc<Authority>,
+    config: crate::config::Config,
     advertise: Vec<Address>,
     streams: calls::StreamBroker,
     failed_joins: tries::Tries<std::net::IpAddr>,
@@ -82,15 +84,23 @@ impl Service {
         self.state_thread.read(move |replica| look(&replica.viewer(&caller))).await
     }
 
+    /// What tokens and clients' configurations list.
+    fn addresses(&self) -> Vec<Address> {
+        let others = self.state_thread.servers().into_iter().filter(|other| !self.advertise.contains(other));
+        self.advertise.iter().cloned().chain(others).collect()
+    }
+
     pub fn new(
         state_thread: StateThread,
         authority: Arc<Authority>,
+        config: crate::config::Config,
         advertise: Vec<Address>,
         desk: SignInDesk,
     ) -> Self {
         Self {
             state_thread,
             authority,
+            config,
             advertise,
             streams: calls::StreamBroker::new(rand::random()),
             failed_joins: tries::Tries::at_most(FAILED_JOINS),

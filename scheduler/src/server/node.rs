@@ -21,6 +21,7 @@ use crate::authorize::Caller;
 use crate::clock::now;
 use crate::cluster::Command;
 use crate::commands::{Credential, cpu_warning, recognize_token};
+use crate::control_plane::promotion_hint;
 use crate::records::EventEntry;
 use crate::restore::may_readmit;
 
@@ -72,14 +73,17 @@ pub(super) async fn join(
         );
         core.note(&format!("token/{}", credential.id), vec![joined]);
         let node = core.cluster.find_node(&Reference::Name(request.name));
-        node.map(|node| (node.id, cpu_warning(&core.cluster, node)))
+        let warnings = |node| {
+            cpu_warning(&core.cluster, node).into_iter().chain(promotion_hint(&core.cluster)).collect()
+        };
+        node.map(|node| (node.id, warnings(node)))
             .ok_or_else(|| ApiError::new(ErrorCode::Other, "the node was not recorded"))
     });
-    let (id, warning) =
+    let (id, warnings) =
         admit.await.inspect_err(|error| tracing::warn!(node = ?name.as_str(), "refused a join: {error}"))?;
 
     let Json(reply) = certify(&service, id, &key)?;
-    Ok(Json(JoinReply { warnings: Vec::from_iter(warning), ..reply }))
+    Ok(Json(JoinReply { warnings, ..reply }))
 }
 
 pub(super) fn client_key(signing_request: &str) -> Result<ClientKey, Refusal> {
@@ -168,7 +172,7 @@ pub(super) async fn heartbeat(
         report.statuses = std::mem::take(&mut report.statuses).into_iter().collect();
     }
     beat.usage.iter_mut().for_each(Usage::sort);
-    let servers = beat.report.as_ref().map(|_| service.state_thread.servers()).unwrap_or_default();
+    let servers = service.state_thread.servers().iter().map(ToString::to_string).collect();
     let renew = peer.identity.as_ref().is_some_and(|identity| service.authority.is_due(identity, now()));
     let job = service.state_thread.run(move |core| {
         let node = peer.node(&core.cluster)?.id;

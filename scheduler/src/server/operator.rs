@@ -132,6 +132,11 @@ pub(super) async fn drain(service: State, who: Who, body: Body) -> Reply<Outcome
     Ok(Json(service.state_thread.run(move |core| who.act(core, Command::Drain(&drain), tell)).await?))
 }
 
+pub(super) async fn rebalance(service: State, who: Who, body: Body) -> Reply<Outcome> {
+    let request = read_json(body).await?;
+    Ok(Json(service.state_thread.run(move |core| core.rebalance(&who, &request)).await?))
+}
+
 pub(super) async fn edit_nodes(service: State, who: Who, body: Body) -> Reply<Outcome> {
     let edit: NodeEdit = read_json(body).await?;
     let set = edit

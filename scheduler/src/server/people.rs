@@ -56,7 +56,7 @@ pub(super) async fn create_token(service: State, who: Who, body: Body) -> Reply<
         ca: service.authority.fingerprint,
         id: view.id.clone(),
         secret,
-        servers: service.advertise.clone(),
+        servers: service.addresses(),
     };
     Ok(Json(IssuedToken { token: token.encode(), view }))
 }
@@ -101,7 +101,7 @@ pub(super) async fn create_user(service: State, who: Who, body: Body) -> Reply<I
     let view = view::user(&user, now());
     let tell = told("created", format!("user/{}", user.name), &reach(role, user.project.as_ref()));
     service.state_thread.run(move |core| who.act(core, Command::CreateUser(&user), tell)).await?;
-    let servers = service.advertise.iter().map(ToString::to_string).collect();
+    let servers = service.addresses().iter().map(ToString::to_string).collect();
     Ok(Json(IssuedUser { certificate, ca: service.authority.certificate.clone(), servers, view }))
 }
 
@@ -161,7 +161,7 @@ pub(super) async fn create_api_token(service: State, who: Who, body: Body) -> Re
     });
     let (view, project) = job.await?;
     let token = Secret::new(format!("{}{}.{}", IssuedApiToken::PREFIX, view.id, secret.expose()));
-    let servers = service.advertise.iter().map(ToString::to_string).collect();
+    let servers = service.addresses().iter().map(ToString::to_string).collect();
     Ok(Json(IssuedApiToken { token, project, ca: service.authority.certificate.clone(), servers, view }))
 }
 

@@ -14,8 +14,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, guard_route};
 use super::{
-    PROBLEM, Refusal, Service, backup, calls, isos, lists, node, observer, operator, people, sign_in, vm,
-    vm_backups, watch,
+    PROBLEM, Refusal, Service, backup, calls, control_plane, isos, lists, node, observer, operator, people,
+    sign_in, vm, vm_backups, watch,
 };
 use crate::authorize::Caller;
 
@@ -126,6 +126,14 @@ pub(super) fn all() -> Vec<Route> {
             .takes::<wire::NewAdoption>().gives::<wire::AdoptionBegun>(),
         route("POST /v1/drains", ADMIN, operator::drain, "Cordon a node, and empty it")
             .takes::<wire::DrainRequest>().gives::<Outcome>(),
+        route("POST /v1/rebalances", ADMIN, operator::rebalance, "Begin the moves that even out the nodes' load")
+            .takes::<wire::RebalanceRequest>().gives::<Outcome>(),
+        route("POST /v1/promotions", ADMIN, control_plane::promote, "Begin to make nodes into schedulers")
+            .takes::<wire::ChosenNodes>().gives::<Outcome>(),
+        route("POST /v1/demotions", ADMIN, control_plane::demote, "Begin to take the schedulers off nodes")
+            .takes::<wire::ChosenNodes>().gives::<Outcome>(),
+        route("GET /v1/control-plane", CLUSTER_VIEWER, control_plane::show, "Show the schedulers on nodes, and whether the cluster survives the loss of each")
+            .gives::<wire::ControlPlaneView>(),
         route("PATCH /v1/nodes", ADMIN, operator::edit_nodes, "Label, taint or cordon nodes")
             .takes::<wire::NodeEdit>().gives::<Outcome>(),
         route("POST /v1/nodes/{name}/host", ADMIN, operator::rehost, "Give a node to the second host that has its state folder")
@@ -227,6 +235,7 @@ pub(super) fn all() -> Vec<Route> {
         route("GET /v1/nodes/{name}/assignment", Access::Node, node::assignment, ""),
         route("POST /v1/nodes/{name}/heartbeat", Access::Node, node::heartbeat, ""),
         route("POST /v1/nodes/{name}/holdings", Access::Node, node::holdings, ""),
+        route("POST /v1/nodes/{name}/membership", Access::Node, control_plane::membership, ""),
         route("GET /v1/nodes/{name}/status", Access::Node, node::status, ""),
         route("GET /v1/nodes/{name}/calls/{number}", Access::Node, calls::answer, ""),
         route("GET /v1/nodes/{name}/jobs/{id}/backup", Access::Node, vm_backups::sealed_backup, ""),

@@ -5,7 +5,7 @@ mod etcd;
 mod sqlite;
 
 #[cfg(feature = "etcd")]
-pub use etcd::{Etcd, Term};
+pub use etcd::{Etcd, Follower, MemberAdmin, News, Term};
 pub use sqlite::Sqlite;
 
 /// The format of the stored records. A store with a higher one is refused and left untouched.
@@ -60,6 +60,9 @@ pub trait Store: Send {
     fn lease(&self) -> Lease {
         Lease(None)
     }
+
+    /// Lets another scheduler take over at once. Nothing may be committed afterwards.
+    fn release(&mut self) {}
 }
 
 /// For how long the store is sure to be this scheduler's alone. `None` is for as long as it is open.

@@ -2,6 +2,7 @@
 //! only what that caller may see.
 
 mod backups;
+mod control_plane;
 mod events;
 mod export;
 mod firewalls;

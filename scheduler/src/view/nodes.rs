@@ -30,6 +30,9 @@ impl Viewer<'_> {
         };
         let of_disk = node.facts.is_disk_nearly_full.then(|| format!("its disk {NEARLY_FULL}"));
         let of_hosts = self.second_hosts.message(node).filter(|_| !is_confined);
+        let scheduler = self.scheduler_on(node).filter(|_| !is_confined);
+        let of_scheduler =
+            scheduler.as_ref().map(|own| own.message.clone()).filter(|message| !message.is_empty());
         let own =
             || self.records.on_node(node.id).filter(|resource| self.may_see(Object::Resource(resource)));
         View {
@@ -39,7 +42,10 @@ impl Viewer<'_> {
             r#type: "node".to_owned(),
             labels: node.labels.clone(),
             phase,
-            message: Vec::from_iter(of_condition.into_iter().chain(of_hosts).chain(of_disk)).join("; "),
+            message: Vec::from_iter(
+                of_condition.into_iter().chain(of_hosts).chain(of_disk).chain(of_scheduler),
+            )
+            .join("; "),
             settled: phase == Phase::Ready,
             current: self.reports.report(node.id).is_some(),
             request: None,
@@ -49,6 +55,7 @@ impl Viewer<'_> {
             detail: Detail::Node {
                 taints: node.taints.iter().cloned().chain(node.automatic_taint()).collect(),
                 drain,
+                scheduler,
                 unschedulable: node.unschedulable,
                 second_hosts: if is_confined { 0 } else { self.second_hosts.count(node.id) },
                 reserved: match is_confined {

@@ -162,6 +162,11 @@ impl Rig {
 
     fn store_batch(&mut self) {
         for (key, value) in self.cluster.batch().unwrap().into_iter().flat_map(|batch| batch.writes) {
+            // A standby has only the key to go by when a record is deleted.
+            assert_eq!(
+                hostler_scheduler::records::Key::parse(&key).map(|read| read.to_string()).as_ref(),
+                Some(&key)
+            );
             match value {
                 Some(value) => self.stored.insert(key, value),
                 None => self.stored.remove(&key),

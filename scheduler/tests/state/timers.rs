@@ -161,6 +161,68 @@ fn failover_is_rate_limited_and_pauses_while_most_nodes_are_silent() {
 }
 
 #[test]
+fn when_room_is_short_the_higher_priority_gets_it_though_its_node_or_its_time_comes_later() {
+    let sized = |name, gib, priority| {
+        vm(name, &format!("{SHARED}, memory: {gib}g, annotations: {{priority: {priority}}}"))
+    };
+    let moving = |clocked: &Clocked| {
+        let cluster = &clocked.core.cluster;
+        let mut names: Vec<_> =
+            cluster.all(cluster.moves().map(|own| own.subject)).map(|vm| vm.name.to_string()).collect();
+        names.sort();
+        names
+    };
+    let mut rig = rig_with(
+        3,
+        &tolerating(&[("hostler.io/unreachable", "0")]),
+        &[&sized("a", 4, -1), &sized("b", 2, 0), &sized("c", 2, 5)],
+    );
+    let mut clocked = Clocked::start(&rig, &Config::default()).silence(&["hv1"]);
+    clocked.first_move(100).unwrap();
+    assert_eq!(moving(&clocked), ["a", "b", "c"]);
+
+    rig.mark("hv3", "cordon");
+    rig.apply_annotated(
+        "late",
+        &format!("priority: 9, {}", tolerating(&[("hostler.io/unreachable", "60")])),
+        &[&vm("db", &format!("{SHARED}, memory: 5g"))],
+    )
+    .unwrap();
+    rig.mark("hv3", "uncordon");
+    rig.settle();
+    let mut clocked = Clocked::start(&rig, &Config::default()).silence(&["hv1", "hv2"]);
+    clocked.first_move(100).unwrap();
+    assert_eq!(moving(&clocked), ["c"]);
+    clocked.first(100, |core| core.cluster.moves().count() > 1).unwrap();
+    assert_eq!(moving(&clocked), ["c", "db"]);
+    assert!(clocked.core.cluster.resource(rig.get("vm/b").id).unwrap().last_move_failure().is_some());
+}
+
+#[test]
+fn rebalancing_runs_by_itself_only_when_it_is_set_and_all_is_calm_and_keeps_to_its_budget() {
+    let rig = rig_with(4, "", &[&vm("v", "count: 8")]);
+    let budget = toml::from_str("rebalance.moves_per_hour = 2").unwrap();
+    assert_eq!(Clocked::start(&rig, &Config::default()).first_move(700), None);
+    assert_eq!(Clocked::start(&rig, &budget).silence(&["hv4"]).first_move(700), None);
+    let mut clocked = Clocked::start(&rig, &budget);
+    assert_eq!(clocked.first_move(700), Some(300));
+    let moves: Vec<_> = clocked.core.cluster.moves().cloned().collect();
+    assert_eq!(Vec::from_iter(moves.iter().map(|own| own.cause)), [Cause::Rebalance; 2]);
+    for own in &moves {
+        let cancellation = hostler_api::wire::Cancellation {
+            kind: hostler_model::kinds::Kind::Vm,
+            name: hostler_model::value::Reference::Id(own.subject),
+        };
+        clocked.core.execute(hostler_scheduler::Command::Cancel(&cancellation)).unwrap();
+    }
+    let open = |core: &Core| {
+        Vec::from_iter(core.cluster.moves().filter(|own| own.stage.is_open()).map(|own| own.subject))
+    };
+    assert_eq!(clocked.first(4000, |core| !open(core).is_empty()), Some(3600));
+    assert!(moves.iter().all(|own| !open(&clocked.core).contains(&own.subject)));
+}
+
+#[test]
 fn the_plan_of_a_loss_is_what_a_failover_does() {
     let mut rig = rig_with(3, "", &[&vm("db", &format!("{SHARED}, memory: 2g, count: 4"))]);
     rig.apply_annotated("b", "nodeName: hv2", &[&vm("there", "memory: 6g")]).unwrap();

@@ -157,7 +157,10 @@ pub fn columns(view: &View) -> Vec<(&'static str, String)> {
                 .zip(Measure::ALL.iter().copied().map(cell))
                 .collect()
         }
-        Detail::Node { taints, reserved, vms, facts, space: measured, .. } => {
+        Detail::Node { taints, reserved, vms, facts, space: measured, scheduler, .. } => {
+            let scheduler = scheduler.iter().flat_map(|own| {
+                std::iter::once(own.state.to_string()).chain(own.is_vital.then(|| "Vital".to_owned()))
+            });
             let used = facts.used(*reserved, *vms);
             let of = |used: ByteSize, all: ByteSize| format!("{}/{}", bytes(used.0), bytes(all.0));
             let [(_, disk_used), (_, disk_free)] = space(*measured);
@@ -171,6 +174,7 @@ pub fn columns(view: &View) -> Vec<(&'static str, String)> {
                 ("Version", joined(Some(&facts.version))),
                 ("Disk used", disk_used),
                 ("Disk free", disk_free),
+                ("Scheduler", joined(scheduler)),
             ]
         }
         Detail::Request { resources, .. } => vec![("Resources", resources.len().to_string())],

@@ -56,10 +56,13 @@ fn create(work: &CopyWork, from: &Snapshot<'_>, outline: &Outline) -> Result<(),
 }
 
 impl Migrations {
-    pub async fn copy(&self, work: &CopyWork) -> Result<(), Fault> {
+    pub async fn copy(self: &Arc<Self>, work: &CopyWork) -> Result<(), Fault> {
         let own = work.clone();
         match work.source.clone() {
-            Original::There(peer) => self.copy_from(own, &peer).await,
+            Original::There(peer) => {
+                let migrations = self.clone();
+                super::carriers::run(async move { migrations.copy_from(own, &peer).await }).await
+            }
             Original::Here(pool, volume) => {
                 let name = snapshot_name(work.tag);
                 blocking(move || {

@@ -2,18 +2,21 @@
 //!
 //! ```text
 //!  source libvirt ─ socket ─┐                        ┌─ destination libvirtd
-//!  source QEMU ─── memory ──┼─ a connection each ─▶──┼─ destination QEMU
+//!  source QEMU ─── memory ──┼──── connections ────▶──┼─ destination QEMU
 //!              └── disks ───┘                        └─ its NBD server
 //! ```
 //!
-//! Each connection opens with a [`wire::Hello`]. Disks that no QEMU has open go as files. Nothing here decides an outcome.
+//! Each connection opens with a [`wire::Hello`], and each of QEMU's streams is [dealt out](stripes) over several. All of
+//! it runs on [threads of its own](carriers). Disks that no QEMU has open go as files. Nothing here decides an outcome.
 //! Copies of snapshots use the same connections, and disk moves the same means to follow and to cancel them.
 
+mod carriers;
 mod connections;
 mod copy;
 mod disk_move;
 mod receive;
 mod send;
+mod stripes;
 mod wire;
 
 use std::collections::BTreeSet;
@@ -55,6 +58,7 @@ pub struct Migrations {
     /// The moves that may go on sending.
     allowed: watch::Receiver<BTreeSet<Id>>,
     events: Notifier<MigrationEvent>,
+    gathering: stripes::Gathering<tokio_rustls::server::TlsStream<tokio::net::TcpStream>>,
 }
 
 impl Migrations {
@@ -70,7 +74,7 @@ impl Migrations {
         for folder in [CONTROL_FOLDER, Sockets::FOLDER] {
             drop(fs::remove_dir_all(folder));
         }
-        Self { services, certificate, key, allowed, events }
+        Self { services, certificate, key, allowed, events, gathering: Default::default() }
     }
 }
 

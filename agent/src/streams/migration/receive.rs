@@ -22,6 +22,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::carriers;
+use super::stripes::{self, MOST_STRIPES, Stripe};
 use super::wire::{
     self, Answer, CHUNK, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
 };
@@ -70,6 +72,7 @@ impl Migrations {
                     drop(fs::remove_file(disks));
                 }
             }
+            self.gathering.keep_only(|migration| arrivals.contains_key(&migration));
             listener.take_if(|open| is_idle || open.local_addr().ok().map(|bound| bound.ip()) != address);
             let acceptor =
                 if is_idle { Ok(None) } else { open(&self, &expected, &mut listener).await.map(Some) };
@@ -92,9 +95,9 @@ impl Migrations {
                         Err(_) => return,
                     },
                     Some(_) = connections.join_next() => {}
-                    (accepted, acceptor) = accept => match accepted {
-                        Ok((stream, _)) => {
-                            connections.spawn(answer(stream, acceptor, self.clone(), wanted.clone()));
+                    (accepted, acceptor) = accept => match accepted.and_then(|(stream, _)| Ok((stream.into_std()?, carriers::handle()?))) {
+                        Ok((stream, carriers)) => {
+                            connections.spawn_on(answer(stream, acceptor, self.clone(), wanted.clone()), carriers);
                         }
                         Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                     },
@@ -127,14 +130,15 @@ async fn open(
 }
 
 async fn answer(
-    stream: TcpStream,
+    stream: std::net::TcpStream,
     acceptor: TlsAcceptor,
     migrations: Arc<Migrations>,
     mut wanted: watch::Receiver<Arrivals>,
 ) -> io::Result<()> {
+    let stream = TcpStream::from_std(stream)?;
     wire::tune(&stream)?;
     let mut stream = in_time(PEER_TIMEOUT, acceptor.accept(stream)).await?;
-    let Hello { migration, purpose } = in_time(PEER_TIMEOUT, wire::hear(&mut stream)).await?;
+    let Hello { migration, purpose, stripe } = in_time(PEER_TIMEOUT, wire::hear(&mut stream)).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let key =
         certificate.and_then(|certificate| Identity::from_der(certificate)).map(|peer| peer.key.to_string());
@@ -163,7 +167,7 @@ async fn answer(
         return wire::say(&mut stream, &Answer::Ok(())).await;
     }
     tokio::select! {
-        served = serve(stream, purpose, arrival, migrations.services.clone()) => served,
+        served = serve(stream, purpose, stripe.map(|stripe| (migration, stripe)), arrival, &migrations) => served,
         _ = wanted.wait_for(|expected| !expected.moves.contains_key(&migration)) => Ok(()),
     }
 }
@@ -171,9 +175,11 @@ async fn answer(
 async fn serve(
     mut stream: TlsStream<TcpStream>,
     purpose: Purpose,
+    stripe: Option<(Id, Stripe)>,
     arrival: Arrival,
-    services: Arc<Services>,
+    migrations: &Migrations,
 ) -> io::Result<()> {
+    let services = migrations.services.clone();
     let said = |fault: Fault| format!("on the destination, {fault}");
     let sockets = arrival.vm.as_ref().map(|(vm, _)| Sockets::of(*vm, arrival.epoch));
     let socket = match (purpose, sockets) {
@@ -202,11 +208,17 @@ async fn serve(
         (Purpose::Disks, Some(sockets)) => sockets.disks,
         _ => return Ok(()),
     };
-    wire::relay(UnixStream::connect(socket).await?, stream, &Throttle::new(None)).await
+    let Some((migration, stripe)) = stripe else {
+        return wire::relay(UnixStream::connect(socket).await?, stream, &Throttle::new(None)).await;
+    };
+    match migrations.gathering.add(migration, stripe, stream) {
+        Some(connections) => stripes::gather(UnixStream::connect(socket).await?, connections).await,
+        None => Ok(()),
+    }
 }
 
 fn land(arrival: &Arrival, services: &Services) -> Result<DestinationPaths, Fault> {
-    let mut landing = DestinationPaths::default();
+    let mut landing = DestinationPaths { stripes: MOST_STRIPES, ..DestinationPaths::default() };
     for (pool, volume) in &arrival.volumes {
         let source = pool.source_of(volume);
         let found = match pool.survey(std::slice::from_ref(&source))? {

@@ -18,6 +18,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::carriers;
+use super::stripes::{self, Stripe};
 use super::wire::{
     self, Answer, DestinationPaths, FileKind, Hello, PEER_TIMEOUT, Purpose, Throttle, in_time,
 };
@@ -52,12 +54,28 @@ impl PeerConnector {
     }
 
     pub(super) async fn call(&self, purpose: Purpose) -> io::Result<TlsStream<TcpStream>> {
+        self.call_for(purpose, None).await
+    }
+
+    /// Opens the connections of one stream.
+    async fn call_striped(&self, purpose: Purpose, count: u8) -> io::Result<Vec<TlsStream<TcpStream>>> {
+        let stream = Id(uuid::Uuid::new_v4());
+        let mut connections = Vec::new();
+        for index in 0..count {
+            connections.push(self.call_for(purpose, Some(Stripe { stream, index, count })).await?);
+        }
+        Ok(connections)
+    }
+
+    async fn call_for(&self, purpose: Purpose, stripe: Option<Stripe>) -> io::Result<TlsStream<TcpStream>> {
         in_time(PEER_TIMEOUT, async {
             let stream = TcpStream::connect(self.peer.address).await?;
             wire::tune(&stream)?;
             let mut stream =
                 self.connector.connect(SERVER_NAME.try_into().map_err(io::Error::other)?, stream).await?;
-            wire::say(&mut stream, &Hello { migration: self.peer.migration, purpose }).await.map(|()| stream)
+            wire::say(&mut stream, &Hello { migration: self.peer.migration, purpose, stripe })
+                .await
+                .map(|()| stream)
         })
         .await
     }
@@ -83,7 +101,12 @@ impl Migrations {
         PeerConnector::new(peer, self)?.ask(Purpose::Handover).await
     }
 
-    pub async fn send(&self, transfer: &Transfer) -> Result<(), Fault> {
+    pub async fn send(self: &Arc<Self>, transfer: &Transfer) -> Result<(), Fault> {
+        let (own, transfer) = (self.clone(), transfer.clone());
+        carriers::run(async move { own.carry(&transfer).await }).await
+    }
+
+    async fn carry(&self, transfer: &Transfer) -> Result<(), Fault> {
         let sender = Sender {
             transfer,
             migrations: self,
@@ -221,12 +244,11 @@ impl Sender<'_> {
             (disks, Purpose::Disks),
         ] {
             let listener = SocketListener::bind(&services, &path)?;
-            let throttle = if purpose == Purpose::Libvirt {
-                Arc::new(Throttle::new(None))
-            } else {
-                self.throttle.clone()
+            let (throttle, stripes) = match purpose {
+                Purpose::Libvirt => (Arc::new(Throttle::new(None)), 1),
+                _ => (self.throttle.clone(), landing.stripes.min(carriers::threads() as u8)),
             };
-            relays.spawn(serve(listener, purpose, self.line.clone(), throttle, broken.clone()));
+            relays.spawn(serve(listener, (purpose, stripes), self.line.clone(), throttle, broken.clone()));
         }
         let events = self.migrations.events.clone();
         let (line, runtime) = (self.line.clone(), tokio::runtime::Handle::current());
@@ -279,7 +301,7 @@ fn open_files(transfer: &Transfer) -> Result<Vec<(FileKind, File, u64)>, Fault> 
 
 async fn serve(
     listener: SocketListener,
-    purpose: Purpose,
+    (purpose, stripes): (Purpose, u8),
     line: PeerConnector,
     throttle: Arc<Throttle>,
     broken: Arc<OnceLock<Fault>>,
@@ -290,7 +312,12 @@ async fn serve(
         let throttle = throttle.clone();
         let broken = broken.clone();
         connections.spawn(async move {
-            let relayed = async { wire::relay(local, line.call(purpose).await?, &throttle).await };
+            let relayed = async {
+                match stripes {
+                    0 | 1 => wire::relay(local, line.call(purpose).await?, &throttle).await,
+                    _ => stripes::deal(local, line.call_striped(purpose, stripes).await?, &throttle).await,
+                }
+            };
             // QEMU closes the other streams whenever it fails, and libvirt then knows why.
             if let Err(error) = relayed.await
                 && (purpose == Purpose::Libvirt || error.kind() == io::ErrorKind::TimedOut)

@@ -27,6 +27,9 @@ pub struct Hello {
     #[serde(rename = "way")]
     pub migration: Id,
     pub purpose: Purpose,
+    /// It is given only to a destination that has said how many it takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stripe: Option<super::stripes::Stripe>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,9 @@ pub struct DestinationPaths {
     /// Each CD-ROM's file and its length, by its file name.
     #[serde(default)]
     pub cdroms: BTreeMap<String, (PathBuf, u64)>,
+    /// Over how many connections it takes each of QEMU's streams. An older agent takes one, without chunks.
+    #[serde(default)]
+    pub stripes: u8,
 }
 
 /// Without these, a cut cable would hold a move for as long as TCP keeps trying.
@@ -159,7 +165,7 @@ impl Throttle {
     }
 }
 
-async fn copy_throttled(
+pub async fn copy_throttled(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     throttle: &Throttle,

@@ -55,6 +55,7 @@ pub struct Grants {
     /// These are the keys of taints.
     pub tolerations: BTreeSet<String>,
     pub allow_spoofing: bool,
+    pub allow_priority: bool,
 }
 
 pub(crate) const KEYS: Table = keys_of!(Project {
@@ -97,6 +98,7 @@ pub(crate) const GRANT_KEYS: Table = keys_of!(Grants {
         "The keys of the taints that it may tolerate, or `*` for all."
     )],
     allow_spoofing: [field("allow_spoofing", Flag, "Lets its NICs turn off `anti_spoofing`.")],
+    allow_priority: [field("allow_priority", Flag, "Lets its VMs have a `priority` above 0.")],
 });
 
 impl Project {
@@ -140,6 +142,7 @@ impl Grants {
             devices: each(fields, "devices", Node::label_key)?,
             tolerations: each(fields, "tolerations", taint_key)?,
             allow_spoofing: fields.read("allow_spoofing", Node::flag)?.unwrap_or_default(),
+            allow_priority: fields.read("allow_priority", Node::flag)?.unwrap_or_default(),
         })
     }
 
@@ -154,6 +157,7 @@ impl Grants {
             devices,
             tolerations,
             allow_spoofing,
+            allow_priority,
         } = self;
         object
             .with("networks", &json!(networks))
@@ -165,6 +169,7 @@ impl Grants {
             .with("devices", &json!(devices))
             .with("tolerations", &json!(tolerations))
             .with("allow_spoofing", &allow_spoofing.then_some(true))
+            .with("allow_priority", &allow_priority.then_some(true))
     }
 
     pub fn nat_ranges(&self) -> &[IpNet] {

@@ -12,7 +12,7 @@ use hostler_model::problem::nearest;
 use super::disk_edit::check_rename;
 use super::{Application, Result};
 use crate::commands::firewalls::{check_enforceable, check_size};
-use crate::commands::projects::{check_grants, check_tolerations, unknown_grants};
+use crate::commands::projects::{check_annotations, check_grants, unknown_grants};
 use crate::records::Resource;
 
 impl Application<'_> {
@@ -25,11 +25,11 @@ impl Application<'_> {
             let message = "this belongs to the cluster, and to no project; state it in a request of its own";
             return Err(self.invalid(position, "type", message));
         }
-        self.check_tolerations(false)
+        self.check_annotations(false)
     }
 
-    fn check_tolerations(&self, is_growing: bool) -> Result<()> {
-        let checked = check_tolerations(self.records, &self.id, &self.request.annotations, is_growing);
+    fn check_annotations(&self, is_growing: bool) -> Result<()> {
+        let checked = check_annotations(self.records, &self.id, &self.request.annotations, is_growing);
         checked.map_err(|why| self.error(ErrorCode::Forbidden, None, "", why))
     }
 
@@ -42,7 +42,7 @@ impl Application<'_> {
         let gained = self
             .records
             .all(self.listed.iter().filter(|listed| listed.before.is_none()).map(|listed| listed.id));
-        self.check_tolerations(gained.into_iter().any(|new| matches!(new.kind(), Kind::Vm | Kind::Volume)))
+        self.check_annotations(gained.into_iter().any(|new| matches!(new.kind(), Kind::Vm | Kind::Volume)))
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {

@@ -1,8 +1,10 @@
 //! The cluster, with all that the scheduler knows of it beyond its records. It does no I/O but the commit, and the
 //! monotonic time is an argument.
 
+mod balance;
 mod hosts;
 mod survey;
+mod term;
 
 use std::time::Instant;
 
@@ -33,6 +35,8 @@ use crate::reports::{Beat, Liveness, SecondHosts};
 use crate::store::{Store, StoreError};
 use crate::view::{Tallies, Viewer};
 use survey::Survey;
+use term::Term;
+pub use term::{Resignation, drain_of_host};
 
 /// The log names every object of an event, on lines that a journal does not cut.
 const OBJECTS_PER_LINE: usize = 50;
@@ -42,7 +46,11 @@ pub struct Core {
     pub(crate) liveness: Liveness,
     pub(crate) tallies: Tallies,
     pub(crate) has_last_commit_failed: bool,
+    pub(crate) term: Term,
+    /// Once this is set, the state thread ends the term after its batch.
+    pub(crate) resignation: Option<Resignation>,
     survey: Survey,
+    balance: balance::Balance,
     second_hosts: SecondHosts,
     timers: Timers,
     last_second: Timestamp,
@@ -59,10 +67,14 @@ pub struct Core {
 impl Core {
     pub fn new(mut cluster: Cluster, config: &Config, random: StdRng, at: Instant) -> Self {
         cluster.retry_all();
+        let expected = cluster.nodes().filter(|node| !node.is_silent()).map(|node| node.id);
         Self {
+            liveness: Liveness::new(config.unreachable_after(), expected, at),
+            term: Term::begin(&cluster, config, at),
+            resignation: None,
             cluster,
-            liveness: Liveness::new(config.unreachable_after(), at),
             survey: Survey::new(at),
+            balance: balance::Balance::new(config, at),
             second_hosts: SecondHosts::default(),
             timers: Timers::new(config, at),
             last_second: 0,
@@ -196,6 +208,7 @@ impl Core {
         // The report is about an assignment that the records know nothing of.
         beat.report.take_if(|_| self.cluster.node(node).is_some_and(Node::is_awaited));
         let news = beat.report.as_ref().map(|report| self.news(node, report)).unwrap_or_default();
+        beat.usage.iter().for_each(|usage| self.note_use(node, usage));
         let beat = self.liveness.heard(node, beat, at);
         let resend = matches!(beat, Beat::Missing);
         let is_new = matches!(beat, Beat::New(_));
@@ -213,7 +226,8 @@ impl Core {
         {
             self.note(&actor, news);
         }
-        Ok(HeartbeatReply { resend, interval_ms, renew: false, servers: Vec::new() })
+        let is_member = self.cluster.control_plane().is_some_and(|plane| plane.member(node).is_some());
+        Ok(HeartbeatReply { resend, interval_ms, is_member, renew: false, servers: Vec::new() })
     }
 
     pub(crate) fn remove_node(
@@ -233,6 +247,7 @@ impl Core {
 
     /// Marks silent nodes, and carries out whatever has come due.
     pub fn tick(&mut self, at: Instant) -> Result<(), ApiError> {
+        self.resignation = self.resignation.or(self.term.reason_to_end(&self.cluster, at));
         let was_deaf = self.liveness.was_deaf(at);
         let was_paused = is_failover_paused(&self.cluster);
         self.have_second_hosts_changed |= self.second_hosts.forget_silent(self.liveness.limit(), at);
@@ -250,6 +265,7 @@ impl Core {
         let was_restoring = self.cluster.is_restoring();
         self.settle_if_due(at)?;
         self.follow_the_clock()?;
+        self.rebalance_if_due(at)?;
         for (node, due) in self.timers.due(&self.cluster, was_deaf || was_restoring, at) {
             // Nothing is evicted from a node until it is known what that node holds.
             if self.cluster.node(node).is_some_and(Node::is_awaited) {

@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Error, Identity, TlsOptions};
+use hostler_api::tls::TlsError;
+use hostler_model::value::Secret;
 use tokio::runtime::Runtime;
 
 use super::CALL;
+use crate::authority::{ADMIN_LIFETIME, Authority, ETCD_NAME};
 use crate::config::EtcdConfig;
 use crate::store::StoreError;
 
@@ -37,7 +40,7 @@ fn read(path: &Path) -> Result<Vec<u8>, StoreError> {
     std::fs::read(path).map_err(|error| StoreError::Io(format!("cannot read {}: {error}", path.display())))
 }
 
-fn describe(member: &str, error: &Error) -> Failure {
+pub fn describe(member: &str, error: &Error) -> Failure {
     let cause = match error {
         Error::GRpcStatus(status) if std::error::Error::source(status).is_none() => {
             status.message().to_owned()
@@ -52,17 +55,38 @@ fn describe(member: &str, error: &Error) -> Failure {
     Failure { why: format!("etcd at {member}: {cause}{remedy}"), is_refusal }
 }
 
+/// TLS with the files that the settings name.
+pub fn configured_tls(config: &EtcdConfig) -> Result<Option<TlsOptions>, StoreError> {
+    let Some(ca) = &config.ca else { return Ok(None) };
+    let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?));
+    Ok(Some(match config.certificate.as_ref().zip(config.key.as_ref()) {
+        Some((certificate, key)) => tls.identity(Identity::from_pem(read(certificate)?, read(key)?)),
+        None => tls,
+    }))
+}
+
+/// TLS for the members' etcd. The key is never stored, so the certificate is made to outlast the process.
+pub fn member_tls(ca_certificate: &str, ca_key: &Secret) -> Result<TlsOptions, StoreError> {
+    let issue = || {
+        let key = hostler_api::tls::key_pair()?;
+        let certificate = Authority::open(ca_certificate, ca_key, ADMIN_LIFETIME)?.issue_etcd(&[], &key)?;
+        Ok(Identity::from_pem(certificate, key.serialize_pem()))
+    };
+    let identity = issue().map_err(|error: TlsError| StoreError::Io(error.to_string()))?;
+    Ok(TlsOptions::new()
+        .ca_certificate(Certificate::from_pem(ca_certificate))
+        .identity(identity)
+        .domain_name(ETCD_NAME))
+}
+
+pub fn connect_options() -> ConnectOptions {
+    ConnectOptions::new().with_connect_timeout(CALL * 2).with_keep_alive(CALL * 10, CALL * 5)
+}
+
 impl Link {
-    pub fn new(config: &EtcdConfig) -> Result<Self, StoreError> {
-        let mut options = ConnectOptions::new()
-            .with_connect_timeout(CALL * 2)
-            .with_keep_alive(CALL * 10, CALL * 5)
-            .with_require_leader(true);
-        if let Some(ca) = &config.ca {
-            let mut tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?));
-            if let Some((certificate, key)) = config.certificate.as_ref().zip(config.key.as_ref()) {
-                tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
-            }
+    pub fn new(config: &EtcdConfig, tls: Option<TlsOptions>) -> Result<Self, StoreError> {
+        let mut options = connect_options().with_require_leader(true);
+        if let Some(tls) = tls {
             options = options.with_tls(tls);
         }
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -4,14 +4,16 @@
 //! |---|---|
 //! | `leader` | A random token. It goes with its lease |
 //! | `head` | The format, the revision, and which pages count |
-//! | `cluster` | A copy of that record, which is all that a scheduler needs while it stands by |
+
 //! | `log/NUMBER` | A page of the [`log`] |
 //!
 //! A batch of any size is written as pages that do not count yet. One transaction then puts its last page and moves
 //! the head. Every write is conditional on the token and on the head.
 
+mod follow;
 mod link;
 mod log;
+mod members;
 mod term;
 
 use std::sync::Arc;
@@ -19,9 +21,13 @@ use std::time::{Duration, Instant};
 
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 
-use super::{Snapshot, StoreError};
+use hostler_api::membership::Membership;
+
+use super::StoreError;
 use crate::config::EtcdConfig;
+pub use follow::{Follower, News};
 use link::{Failure, Link};
+pub use members::MemberAdmin;
 pub use term::Term;
 
 /// How long one try of a small call may take.
@@ -36,17 +42,31 @@ pub struct Etcd {
 impl Etcd {
     /// Sends nothing yet. No method may be called from a task.
     pub fn new(config: &EtcdConfig) -> Result<Self, StoreError> {
+        Self::with_tls(config, link::configured_tls(config)?)
+    }
+
+    /// The member of Hostler's own etcd that listens at `url`.
+    pub fn of_member(membership: &Membership, url: String) -> Result<Self, StoreError> {
+        let tls = link::member_tls(&membership.ca_certificate, &membership.ca_key)?;
+        Self::with_tls(&EtcdConfig { endpoints: vec![url], ..EtcdConfig::default() }, Some(tls))
+    }
+
+    fn with_tls(config: &EtcdConfig, tls: Option<etcd_client::TlsOptions>) -> Result<Self, StoreError> {
         let lease = Duration::from_secs(config.lease_seconds.get().into());
-        Ok(Self { link: Arc::new(Link::new(config)?), lease, compacts: config.compact })
+        Ok(Self { link: Arc::new(Link::new(config, tls)?), lease, compacts: config.compact })
     }
 
     pub fn lease(&self) -> Duration {
         self.lease
     }
 
-    /// A snapshot that has only the cluster's own record, for a scheduler that does not lead.
-    pub fn glance(&self) -> Result<Snapshot, StoreError> {
-        self.link.wait(term::glance(&self.link))
+    /// What has been committed since the follower last read.
+    pub fn follow(&self, follower: &mut Follower) -> Result<News, StoreError> {
+        self.link.wait(follower.read(&self.link))
+    }
+
+    pub fn is_vacant(&self) -> Result<bool, StoreError> {
+        Ok(self.link.wait(self.link.get(&self.link.key("leader")))?.0.is_none())
     }
 
     /// Takes the lead, unless another has it.

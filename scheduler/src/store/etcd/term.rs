@@ -5,128 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
-use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
+use etcd_client::{Compare, CompareOp, DeleteOptions, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::link::{Failure, Link};
+use super::follow::{Follower, Head, News, Position, fetch_head, fetch_pages, parse_head};
+use super::link::Link;
 use super::log::{self, Entry, Layout, PAGE};
 use super::{CALL, Etcd};
 use crate::store::{Batch, FORMAT, Snapshot, Store, StoreError};
 
-/// The record that also has a key of its own.
-const COPIED: &str = "cluster";
-const PAGES_PER_READ: u64 = 256;
 const RETRY: Duration = Duration::from_millis(100);
 /// etcd keeps its history for between once and twice this time.
 const COMPACT_EVERY: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Head {
-    format: u32,
-    revision: u64,
-    first: u64,
-    next: u64,
-}
-
-/// The head, with etcd's own revision of its key. That is 0 while there is none.
-#[derive(Clone, Copy, Default)]
-struct Position(Head, i64);
-
-fn damaged(what: impl std::fmt::Display) -> StoreError {
-    StoreError::Damaged(what.to_string())
-}
-
-/// The head's bytes and its key's revision, and etcd's revision.
-async fn fetch_head(link: &Link) -> Result<(Option<(Vec<u8>, i64)>, i64), Failure> {
-    let key = &link.key("head");
-    let found = link.any(CALL * 2, |mut etcd| async move { etcd.get(key.as_str(), None).await }).await?;
-    let head = found.kvs().first().map(|pair| (pair.value().to_vec(), pair.mod_revision()));
-    Ok((head, found.header().map_or(0, |header| header.revision())))
-}
-
-fn parse_head(bytes: &[u8]) -> Result<Head, StoreError> {
-    let head: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
-    match head["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-        Some(format) => Err(StoreError::TooNew(format.try_into().unwrap_or(u32::MAX))),
-        None => serde_json::from_value(head).map_err(|_| damaged("its head cannot be read")),
-    }
-}
-
-/// Gives each page to `take`, in order. `at` is a revision of etcd, or 0 for the latest.
-async fn fetch_pages(
-    link: &Link,
-    pages: Range<u64>,
-    at: i64,
-    mut take: impl FnMut(u64, &[u8]) -> Result<(), StoreError>,
-) -> Result<(), StoreError> {
-    for first in pages.clone().step_by(PAGES_PER_READ as usize) {
-        let end = pages.end.min(first.saturating_add(PAGES_PER_READ));
-        let fetch = |etcd: etcd_client::Client| async move {
-            let options = GetOptions::new().with_range(link.page_key(end)).with_revision(at);
-            etcd.kv_client()
-                .max_decoding_message_size(usize::MAX)
-                .get(link.page_key(first), Some(options))
-                .await
-        };
-        let found = link.any(CALL * 30, fetch).await?;
-        let mut found = found.kvs().iter();
-        for number in first..end {
-            let page = found.next().filter(|page| page.key() == link.page_key(number).as_bytes());
-            take(number, page.ok_or_else(|| damaged(format_args!("page {number} is missing")))?.value())?;
-        }
-    }
-    Ok(())
-}
-
-pub async fn glance(link: &Link) -> Result<Snapshot, StoreError> {
-    let Some((head, _)) = fetch_head(link).await?.0 else { return Ok(Snapshot::default()) };
-    let revision = parse_head(&head)?.revision;
-    let value = link.get(&link.key(COPIED)).await?.0;
-    let record = value.map(|value| (COPIED.to_owned(), String::from_utf8_lossy(&value).into_owned()));
-    Ok(Snapshot { revision, records: record.into_iter().collect() })
-}
-
-async fn read(link: &Link) -> Result<(Snapshot, Position, Layout), StoreError> {
-    let (Some((bytes, modified)), at) = fetch_head(link).await? else {
-        return Ok(Default::default());
-    };
-    let (head, mut layout, mut records) =
-        (parse_head(&bytes)?, Layout::default(), HashMap::<String, _>::default());
-    let mut rest = Vec::new();
-    let mut segment = head.first;
-    let mut length = 0;
-    let take = |number: u64, page: &[u8]| {
-        rest.extend_from_slice(page);
-        length += page.len();
-        let (entries, used) = log::decode(&rest)?;
-        layout.note(segment, &entries);
-        for (key, value) in entries {
-            match value {
-                Some(value) => records.insert(key.to_owned(), value.to_owned()),
-                None => records.remove(key),
-            };
-        }
-        rest.drain(..used);
-        if rest.is_empty() {
-            layout.close(segment..number + 1, std::mem::take(&mut length));
-            segment = number + 1;
-        }
-        Ok(())
-    };
-    fetch_pages(link, head.first..head.next, at, take).await?;
-    if !rest.is_empty() {
-        return Err(damaged("its last record is cut short"));
-    }
-    Ok((
-        Snapshot { revision: head.revision, records: records.into_iter().collect() },
-        Position(head, modified),
-        layout,
-    ))
-}
 
 pub struct Term {
     link: Arc<Link>,
@@ -140,6 +32,7 @@ pub struct Term {
     layout: Layout,
     /// A write since the head last moved has had no answer, and may yet arrive.
     has_strays: bool,
+    is_released: bool,
 }
 
 /// Never renews a lease that may have run out, so that a term that was once in doubt stays over.
@@ -196,7 +89,13 @@ impl Term {
             position: Position::default(),
             layout: Layout::default(),
             has_strays: false,
+            is_released: false,
         }
+    }
+
+    /// Takes the place of a load, for a scheduler that has followed the log to its end since this term began.
+    pub fn go_on_from(&mut self, follower: Follower) {
+        Follower { position: self.position, layout: self.layout } = follower;
     }
 
     /// Puts this in the place of whatever is stored, at once. A load has to follow before any commit.
@@ -242,8 +141,7 @@ impl Term {
         let value = serde_json::to_vec(&head).map_err(|error| StoreError::Io(error.to_string()))?;
         let mut writes = vec![TxnOp::put(link.key("head"), value, None), remove(head.next..u64::MAX)];
         writes.extend(last.map(put).into_iter().chain((first > old.first).then(|| remove(0..first))));
-        let copied = entries.iter().rfind(|(key, _)| *key == COPIED).and_then(|(_, value)| *value);
-        writes.extend(copied.map(|value| TxnOp::put(link.key(COPIED), value, None)));
+
         self.position = Position(head, self.transact(writes, Some(head)).await?);
         self.has_strays = false;
         Ok(bytes.len())
@@ -306,9 +204,10 @@ impl Term {
 
 impl Store for Term {
     fn load(&mut self) -> Result<Snapshot, StoreError> {
-        let snapshot;
-        (snapshot, self.position, self.layout) = self.link.wait(read(&self.link))?;
-        Ok(snapshot)
+        let mut follower = Follower::default();
+        let news = self.link.wait(follower.read(&self.link))?;
+        self.go_on_from(follower);
+        Ok(if let News::All(snapshot) = news { snapshot } else { Snapshot::default() })
     }
 
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
@@ -339,13 +238,22 @@ impl Store for Term {
     fn lease(&self) -> crate::store::Lease {
         crate::store::Lease(Some(self.until.clone()))
     }
+
+    /// Spares the next leader the wait for the lease.
+    fn release(&mut self) {
+        if !std::mem::replace(&mut self.is_released, true) {
+            self.tasks.abort_all();
+            let lease = self.lease;
+            drop(
+                self.link
+                    .wait(self.link.once(CALL, |mut etcd| async move { etcd.lease_revoke(lease).await })),
+            );
+        }
+    }
 }
 
 impl Drop for Term {
-    /// Spares the next leader the wait for the lease.
     fn drop(&mut self) {
-        self.tasks.abort_all();
-        let lease = self.lease;
-        drop(self.link.wait(self.link.once(CALL, |mut etcd| async move { etcd.lease_revoke(lease).await })));
+        self.release();
     }
 }

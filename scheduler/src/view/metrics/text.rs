@@ -1,6 +1,6 @@
 //! The names of the metrics, and their text for Prometheus.
 
-use hostler_api::wire::Phase;
+use hostler_api::wire::{Phase, SchedulerState};
 use hostler_model::value::{Name, ProjectName};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -49,6 +49,12 @@ const OF_NODES: &[Column<NodeRow>] = &[
     (Gauge, "node_reserved_disk_bytes", "The room that is taken.", |node| Some(node.reserved.disk.0)),
     (Gauge, "node_second_hosts", "The hosts that have a copy of its state folder.", |node| {
         Some(node.second_hosts as u64)
+    }),
+    (Gauge, "node_scheduler_up", "1 if the scheduler and the etcd on it answer.", |node| {
+        Some((node.scheduler.as_ref()?.state != SchedulerState::Down).into())
+    }),
+    (Gauge, "node_scheduler_vital", "1 if no scheduler could lead without it.", |node| {
+        Some(node.scheduler.as_ref()?.is_vital.into())
     }),
     (Counter, "node_reconcile_errors", "Its agent's steps that have failed.", |node| node.failures),
 ];
