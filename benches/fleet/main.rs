@@ -38,6 +38,9 @@ const SILENCE: Duration = Duration::from_secs(45);
 /// While a leader is frozen, each agent has connections to two, which one process can hold for only so many.
 const MOST_FOR_A_FREEZE: usize = 2000;
 
+/// The default lease, and a second.
+const TAKEOVER_SECONDS: f64 = 5.0;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Store {
     Sqlite,
@@ -107,6 +110,26 @@ impl Fleet {
             most.map(|most| format!("   target {most:<5} {}", if figure <= most { "met" } else { "MISSED" }));
         self.is_missed |= most.is_some_and(|most| figure > most);
         println!("  {what:<52} {figure:>9.2}{}", verdict.unwrap_or_default());
+    }
+
+    /// The peaks after each stage say what the memory goes to.
+    fn show_peak(&mut self, stage: &str) -> Result<()> {
+        self.show(&format!("peak memory {stage}, in MiB"), self.schedulers[0].peak_mib()? as f64, None);
+        Ok(())
+    }
+
+    /// The scheduler that has last begun to lead.
+    fn leader(&self) -> Result<usize> {
+        let mut latest = None;
+        for (index, scheduler) in self.schedulers.iter().enumerate() {
+            let since = scheduler
+                .log()?
+                .lines()
+                .rfind(|line| line.contains("this scheduler leads"))
+                .map(str::to_owned);
+            latest = latest.max(since.map(|line| (line, index)));
+        }
+        Ok(latest.context("none has led")?.1)
     }
 
     async fn apply(&self, spec: Value) -> Result<Vec<String>> {
@@ -186,7 +209,7 @@ impl Fleet {
     }
 
     /// Times the return after `fault`, which has just been done.
-    async fn recover(&mut self, fault: &str, began: Instant) -> Result<()> {
+    async fn recover(&mut self, fault: &str, began: Instant, target: f64) -> Result<()> {
         self.agents.forget_news();
         let probe = json!([{"type": "nic", "name": fault.replace(' ', "-"), "network": "net0"}]);
         while let Err(error) = self.apply(probe.clone()).await {
@@ -197,7 +220,7 @@ impl Fleet {
         self.show(
             &format!("after {fault}, until an apply works, in s"),
             (served - began).as_secs_f64(),
-            Some(10.0),
+            Some(target),
         );
         let mut back = BTreeSet::new();
         while back.len() < self.nodes {
@@ -214,18 +237,21 @@ impl Fleet {
         let (mut peak, began) = (self.schedulers[0].peak_mib()?, Instant::now());
         let is_alone = self.schedulers.len() == 1;
         self.schedulers[0].restart()?;
-        self.recover(if is_alone { "a restart" } else { "killing the leader" }, began).await?;
+        let (fault, target) =
+            if is_alone { ("a restart", 10.0) } else { ("killing the leader", TAKEOVER_SECONDS) };
+        self.recover(fault, began, target).await?;
+        if !is_alone {
+            let (leader, began) = (self.leader()?, Instant::now());
+            peak = peak.max(self.schedulers[leader].peak_mib()?);
+            self.schedulers[leader].stop()?;
+            self.recover("stopping the leader", began, 1.0).await?;
+            self.schedulers[leader].restart()?;
+        }
         if !is_alone && self.nodes <= MOST_FOR_A_FREEZE {
-            let mut leader = None;
-            for scheduler in &self.schedulers {
-                let log = scheduler.log()?;
-                let since =
-                    log.lines().rfind(|line| line.contains("this scheduler leads")).map(str::to_owned);
-                leader = leader.max(since.map(|line| (line, scheduler.process.id())));
-            }
-            let (leader, began) = (leader.context("none has led")?.1.to_string(), Instant::now());
+            sleep(AT_REST / 4).await;
+            let (leader, began) = (self.schedulers[self.leader()?].process.id().to_string(), Instant::now());
             ensure!(Command::new("kill").args(["-STOP", &leader]).status()?.success(), "kill failed");
-            self.recover("freezing the leader", began).await?;
+            self.recover("freezing the leader", began, 10.0).await?;
         }
         let mut marked = 0;
         for scheduler in &self.schedulers {
@@ -233,7 +259,7 @@ impl Fleet {
             marked += scheduler.log()?.matches("node is unreachable").count();
         }
         self.show("nodes marked unreachable", marked as f64, Some(0.0));
-        self.show("peak resident memory, in MiB", peak as f64, Some(1024.0));
+        self.show("peak resident memory, in MiB", peak as f64, Some(450.0));
         Ok(())
     }
 }
@@ -251,10 +277,13 @@ async fn main() -> Result<ExitCode> {
                 if etcd.is_some() { "etcd" } else { "SQLite" }
             );
             let mut fleet = Fleet::start(nodes, etcd.as_ref()).await?;
+            fleet.show_peak("with the agents alone")?;
             fleet.fill().await?;
             fleet.rest().await?;
             fleet.deliver().await?;
+            fleet.show_peak("with their VMs")?;
             fleet.watch().await?;
+            fleet.show_peak("with watchers and lists")?;
             fleet.fail().await?;
             is_missed |= fleet.is_missed;
         }

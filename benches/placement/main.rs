@@ -25,8 +25,12 @@ use workload::Workload;
 struct Args {
     #[arg(long, default_value_t = 5000)]
     nodes: usize,
-    #[arg(long, default_value_t = 5000)]
-    vms: usize,
+    /// The default makes a run last several seconds: 25,000 with --single, and else 75,000
+    #[arg(long)]
+    vms: Option<usize>,
+    /// How many runs the median is of. Each has a cluster of its own
+    #[arg(long, default_value_t = 5)]
+    runs: usize,
     /// A selector, node affinity, a taint, and anti-affinity within each ten VMs
     #[arg(long)]
     constraints: bool,
@@ -49,15 +53,10 @@ struct Args {
     bench: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<ExitCode> {
-    let args = Args::parse();
-    ensure!(args.nodes > 0 && args.vms > 0, "a rate needs a node and a VM");
-    allow_connections(args.nodes)?;
-
-    let (workload, size) = (Workload { constraints: args.constraints }, if args.single { 1 } else { 10 });
-    let requests =
-        (0..args.vms).step_by(size).map(|first| workload.request(first..args.vms.min(first + size)));
+/// Returns the seconds that placing took, and the scheduler's peak memory in MiB.
+async fn run(args: &Args, vms: usize, size: usize) -> Result<(f64, u64)> {
+    let workload = Workload { constraints: args.constraints };
+    let requests = (0..vms).step_by(size).map(|first| workload.request(first..vms.min(first + size)));
     let requests = requests.collect::<Result<_>>()?;
     let scheduler = Scheduler::start("listen = \"127.0.0.1:0\"")?;
     let (admin, marks) = (scheduler.admin()?, move |node| (Workload::labels(node), workload.taints(node)));
@@ -68,20 +67,37 @@ async fn main() -> Result<ExitCode> {
 
     let seconds = submit(&admin, requests).await?.as_secs_f64();
     let peak_mib = scheduler.peak_mib()?;
-    let by_node = workload.check(&client.list(Collection::Resources(Kind::Vm)).await?, args.vms)?;
+    let by_node = workload.check(&client.list(Collection::Resources(Kind::Vm)).await?, vms)?;
     if !args.no_pull {
         agents.until_they_hold(by_node).await?;
     }
 
-    drop((agents, scheduler));
+    Ok((seconds, peak_mib))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let (usual_vms, size, targets) =
+        if args.single { (25_000, 1, [40.0, 120.0]) } else { (75_000, 10, [100.0, 300.0]) };
+    let vms = args.vms.unwrap_or(usual_vms);
+    ensure!(args.nodes > 0 && vms > 0 && args.runs > 0, "a rate needs a node, a VM and a run");
+    allow_connections(args.nodes)?;
+    let mut runs = Vec::new();
+    for _ in 0..args.runs {
+        runs.push(run(&args, vms, size).await?);
+    }
+    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (seconds, peak_mib) = runs[runs.len() / 2];
+    let [slowest, fastest] =
+        [runs[runs.len() - 1].0, runs[0].0].map(|seconds| (vms as f64 / seconds).round());
     let queue = if args.waiting > 0 { Some(queue::measure(args.waiting).await?) } else { None };
 
-    let rate = args.vms as f64 / seconds;
-    let (ratio, target) =
-        (args.peer_rate.map(|peer| rate / peer), if args.constraints { 75.0 } else { 30.0 });
+    let rate = vms as f64 / seconds;
+    let (ratio, target) = (args.peer_rate.map(|peer| rate / peer), targets[usize::from(args.constraints)]);
     if args.json {
         let figures = json!({
-            "nodes": args.nodes, "vms": args.vms, "constraints": args.constraints, "vms_per_request": size,
+            "nodes": args.nodes, "vms": vms, "runs": args.runs, "vms_per_s_range": [slowest, fastest], "constraints": args.constraints, "vms_per_request": size,
             "agents_pull": !args.no_pull, "seconds": seconds, "vms_per_s": rate.round(), "peak_rss_mib": peak_mib,
             "peer_pods_per_s": args.peer_rate, "ratio": ratio.map(f64::floor),
             "waiting": args.waiting, "waiting_p99_ms": queue.as_ref().map(|queue| queue.p99_ms),
@@ -89,8 +105,8 @@ async fn main() -> Result<ExitCode> {
         println!("{figures}");
     } else {
         println!(
-            "{} VMs on {} nodes in {seconds:.2} s: {rate:.0} VMs/s, in {peak_mib} MiB",
-            args.vms, args.nodes
+            "{vms} VMs on {} nodes in {seconds:.2} s: {rate:.0} VMs/s, the median of {} runs from {slowest} to {fastest}, in {peak_mib} MiB",
+            args.nodes, args.runs
         );
         ratio
             .into_iter()

@@ -77,6 +77,14 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Tells it to stop, as systemd would. It does not wait for that.
+    pub fn stop(&self) -> Result<()> {
+        Ok(nix::sys::signal::kill(
+            nix::unistd::Pid::from_raw(self.process.id().cast_signed()),
+            nix::sys::signal::SIGTERM,
+        )?)
+    }
+
     pub fn peak_mib(&self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
         let kib = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
