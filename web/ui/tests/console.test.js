@@ -312,6 +312,13 @@ test("nodes, tokens and a choice of VMs are managed", async () => {
   await button(page, "Create a token").click();
   await page.getByText(/^hostler join \S{40}/).waitFor();
   await page.keyboard.press("Escape");
+  await button(page, "Rebalance").click();
+  await page.getByRole("group", { name: "Plan" }).waitFor();
+  await page.keyboard.press("Escape");
+  await button(page, "Promote").click();
+  await button(page.getByRole("dialog"), "Promote").click();
+  await page.getByText(/host has to be a node/).waitFor();
+  await page.keyboard.press("Escape");
   await follow(page, "node1");
   await act(page, "Add taint", { Key: "db", Effect: "PreferNoSchedule" }, "Add taint");
   await row(page, "db:PreferNoSchedule").waitFor();

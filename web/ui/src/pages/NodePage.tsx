@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 
 import { cordoning, draining, labelling, tainting, taintText, untainting } from "../actions/nodes";
+import { demotion } from "../actions/schedulers";
 import { useAll } from "../api/live";
 import type { Node, Vm } from "../api/types";
 import { Do } from "../components/Action";
@@ -9,7 +10,7 @@ import { Meter } from "../components/Meter";
 import { Facts, Missing, Notice, Page, Section } from "../components/Page";
 import { BUTTONS, idOf, listed, Table, type Column } from "../components/Table";
 import { bytes, count } from "../lib/format";
-import { METERS, NodePhase } from "./Nodes";
+import { METERS, NodePhase, SchedulerState, Survival } from "./Nodes";
 import { vmColumns } from "./Vms";
 
 const PROGRESS: Column<Vm> = {
@@ -38,6 +39,11 @@ export function NodePage({ id }: { id: string }): ReactNode {
       <Do role="admin" action={() => draining(node)}>
         Drain
       </Do>
+      {node.scheduler && node.scheduler.state !== "Only" && (
+        <Do role="admin" action={() => demotion(node)}>
+          Demote
+        </Do>
+      )}
     </>
   );
   return (
@@ -47,6 +53,8 @@ export function NodePage({ id }: { id: string }): ReactNode {
       <Facts
         facts={{
           ...Object.fromEntries(Object.entries(METERS).map(([title, meter]) => [title, meter(node)])),
+          Scheduler: node.scheduler && <SchedulerState node={node} />,
+          "Control plane without it": node.scheduler && <Survival node={node} />,
           Address: node.address,
           Virtualization: node.virtualization,
           Agent: node.version,

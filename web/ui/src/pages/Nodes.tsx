@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 
+import { promotion, rebalancing } from "../actions/schedulers";
 import { answer, api } from "../api/client";
 import { useAll } from "../api/live";
 import type { Node } from "../api/types";
@@ -39,6 +40,23 @@ export function NodePhase({ node }: { node: Node }): ReactNode {
   );
 }
 
+export function SchedulerState({ node: { scheduler } }: { node: Node }): ReactNode {
+  const tones = {
+    Only: "quiet",
+    Leader: "good",
+    Standby: "good",
+    Joining: "busy",
+    Leaving: "busy",
+    Down: "bad",
+  } as const;
+  return scheduler && <Phase phase={scheduler.state} tone={tones[scheduler.state]} />;
+}
+
+/** Whether the control plane survives the loss of the host. */
+export function Survival({ node }: { node: Node }): ReactNode {
+  return node.scheduler?.is_vital ? <Phase phase="Lost" tone="bad" /> : <Phase phase="Survives" tone="good" />;
+}
+
 export const METERS = {
   "CPUs reserved": (node: Node): ReactNode => (
     <Meter label="CPUs" value={node.reserved.cpus ?? 0} limit={node.capacity?.cpus} />
@@ -56,9 +74,17 @@ export function Nodes(): ReactNode {
     <Page
       title="Nodes"
       actions={
-        <Do role="admin" isPrimary action={() => ADDITION}>
-          Add a node
-        </Do>
+        <>
+          <Do role="admin" action={rebalancing}>
+            Rebalance
+          </Do>
+          <Do role="admin" action={() => promotion(nodes.items)}>
+            Promote
+          </Do>
+          <Do role="admin" isPrimary action={() => ADDITION}>
+            Add a node
+          </Do>
+        </>
       }
     >
       <Table
@@ -70,6 +96,10 @@ export function Nodes(): ReactNode {
           { title: "Name", cell: (node) => <To path={`/nodes/${node.id}`}>{node.name}</To> },
           { title: "Phase", cell: (node) => <NodePhase node={node} /> },
           { title: "VMs", cell: (node) => node.vms },
+          nodes.items.some((node) => node.scheduler) && {
+            title: "Scheduler",
+            cell: (node) => <SchedulerState node={node} />,
+          },
           ...Object.entries(METERS).map(([title, cell]) => ({ title, cell, look: "minor" as const })),
           messageColumn(nodes.items),
         ]}

@@ -9,6 +9,7 @@ import { Meter } from "../components/Meter";
 import { Loading, Notice, Page, Section, To } from "../components/Page";
 import { listed, Table } from "../components/Table";
 import { bytes, bytesOf, count, sum } from "../lib/format";
+import { Survival } from "./Nodes";
 import { Quotas } from "./Projects";
 import { Prose } from "../components/Prose";
 
@@ -26,6 +27,7 @@ function concernsOf(view: View): Concern[] {
   const concern = (what: string, tone: Tone, why = view.message): Concern[] => [{ view, what, tone, why }];
   if (FAULTS.includes(view.phase)) return concern(view.phase, "bad");
   if (view.message.includes(NEARLY_FULL)) return concern("Nearly full", "bad");
+  if (view.kind === "node" && view.scheduler?.state === "Down") return concern("Scheduler down", "bad");
   if (view.kind === "repository" && view.message) return concern("In trouble", "busy");
   if (view.kind !== "vm") return [];
   if (view.phase === "Pending") return concern("Waiting", "busy");
@@ -146,6 +148,10 @@ function Losses({ nodes }: { nodes: Node[] }): ReactNode {
       empty="There are no nodes."
       columns={[
         { title: "Host", cell: ({ node }) => <To path={`/nodes/${node.id}`}>{node.name}</To> },
+        nodes.some((node) => node.scheduler) && {
+          title: "Control plane",
+          cell: ({ node }) => <Survival node={node} />,
+        },
         { title: "Restart elsewhere", cell: ({ restarting }) => count(restarting, "VM") },
         {
           title: "Stay down",
