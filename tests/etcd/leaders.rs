@@ -10,8 +10,8 @@ use hostler_api::{Address, ClientConfig};
 use hostler_model::request::RequestFile;
 
 use crate::etcd::{Etcd, own_loopback};
-use crate::signal;
 use crate::support::{BINARY, Ran, Terminal, holds_text, run, until, until_some};
+use crate::{freeze, signal};
 
 const NETWORK: &str =
     "spec: [{type: network/vxlan, name: net, parameters: {vni: 1}, subnets: [{cidr: 10.0.0.0/16}]}]";
@@ -141,7 +141,7 @@ fn a_stream_of_applies_goes_on_through_a_killed_and_a_frozen_leader_and_loses_no
             until_more();
             let old = until_some("one leads", || all.iter().position(Scheduler::leads));
             match &all[old].process {
-                Some(process) if is_frozen => signal(process, "-STOP"),
+                Some(process) if is_frozen => freeze(process),
                 _ => all[old].kill(),
             }
             until_more();
@@ -198,7 +198,7 @@ fn a_client_that_knows_only_a_standby_finds_the_leader_and_without_etcd_changes_
     terminal.apply(NETWORK, &[]).ok();
     assert!(terminal.run(&["metrics"]).ok().contains("hostler_leader 1"));
 
-    signal(&etcd.process, "-STOP");
+    freeze(&etcd.process);
     until("none leads", || !all.iter().any(Scheduler::leads));
     terminal.apply(&vm("late"), &[]).fails(1, "no change can be made while etcd has no quorum");
     signal(&etcd.process, "-CONT");

@@ -11,8 +11,8 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::etcd::Etcd;
-use crate::signal;
 use crate::support::{run, until, until_some};
+use crate::{freeze, signal};
 
 type Records = BTreeMap<String, String>;
 
@@ -185,7 +185,7 @@ fn a_commit_that_etcd_does_not_answer_ends_the_term_and_is_whole_or_absent() {
     let etcd = Etcd::start(&[]).unwrap();
     let mut term = lead(&etcd.config);
     term.load().unwrap();
-    signal(&etcd.process, "-STOP");
+    freeze(&etcd.process);
     let failure = term.commit(&batch(0, &[("a", Some("1")), ("b", Some("2"))])).unwrap_err();
     assert!(matches!(failure, StoreError::Unsure(_) | StoreError::Deposed), "{failure}");
     signal(&etcd.process, "-CONT");
