@@ -70,33 +70,30 @@ fn seeds_that_have_found_faults_in_restores_pass() {
     }
 }
 
-fn first_breach(sabotage: Sabotage) -> Breach {
-    let breach = |seed| {
-        scenario::run(seed, sabotage, false).err().filter(|breach| !matches!(breach, Breach::Stuck(_)))
-    };
-    let (seed, breach) =
-        (0..1000).find_map(|seed| Some((seed, breach(seed)?))).expect("no seed has found it");
-    println!("{sabotage:?}: seed {seed}, {breach:?}");
-    breach
+/// A sabotage can break other promises too, so this looks for a seed in which it breaks the expected one.
+fn is_caught(sabotage: Sabotage, is_expected: fn(&Breach) -> bool) -> bool {
+    (0..1000).any(|seed| scenario::run(seed, sabotage, false).is_err_and(|breach| is_expected(&breach)))
 }
 
 #[test]
 fn without_the_epoch_check_a_former_owner_runs_again() {
-    assert!(matches!(first_breach(Sabotage::NoEpochCheck), Breach::FormerOwnerRuns(_)));
+    assert!(is_caught(Sabotage::NoEpochCheck, |breach| matches!(breach, Breach::FormerOwnerRuns(_))));
 }
 
 #[test]
 fn without_the_handover_record_both_ends_run() {
-    let breach = first_breach(Sabotage::NoHandoverRecord);
-    assert!(matches!(breach, Breach::RunsTwice(_) | Breach::LostWrite(_) | Breach::FormerOwnerRuns(_)));
+    assert!(is_caught(Sabotage::NoHandoverRecord, |breach| matches!(
+        breach,
+        Breach::RunsTwice(_) | Breach::LostWrite(_) | Breach::FormerOwnerRuns(_)
+    )));
 }
 
 #[test]
 fn without_the_pause_at_its_switch_a_disk_move_loses_writes() {
-    assert!(matches!(first_breach(Sabotage::NoPauseForSwitch), Breach::LostWrite(_)));
+    assert!(is_caught(Sabotage::NoPauseForSwitch, |breach| matches!(breach, Breach::LostWrite(_))));
 }
 
 #[test]
 fn without_the_host_check_a_clone_acts_as_its_node() {
-    assert!(matches!(first_breach(Sabotage::NoHostCheck), Breach::CloneActs(_)));
+    assert!(is_caught(Sabotage::NoHostCheck, |breach| matches!(breach, Breach::CloneActs(_))));
 }

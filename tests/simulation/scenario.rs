@@ -70,6 +70,7 @@ pub fn run(seed: u64, sabotage: Sabotage, is_verbose: bool) -> Result<Tally, Bre
             6 if has_restores => world.restore(),
             7..12 if has_restores && !is_outage => world.proceed(),
             12..20 if has_snapshots && !is_outage => world.work_on_snapshots(&requests),
+            70..85 if has_snapshots && !is_outage => world.fill_disks_at_a_revert(),
             20 if seed % 5 == 2 => {
                 let number = world.random.random_range(0..world.nodes.len());
                 world.clone_node(number);
@@ -347,6 +348,20 @@ impl World {
                 self.say(format_args!("FAULT restart n{number}"));
                 self.kill_agent(number);
                 self.start_agent(number);
+            }
+        }
+    }
+
+    /// A node starts a revert only once it has stored the order, so a disk that was full earlier never fails one.
+    fn fill_disks_at_a_revert(&mut self) {
+        for number in 0..self.nodes.len() {
+            if self.nodes[number]
+                .agent
+                .as_ref()
+                .is_some_and(|agent| !agent.observed.stored_reverts.is_empty())
+            {
+                self.say(format_args!("FAULT fill n{number}"));
+                self.hosts.all[number].is_full = true;
             }
         }
     }
