@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use hostler_model::value::{Id, Name, Reference};
 use hostler_scheduler::Command;
 
-use crate::hosts::SimulatedHost;
 use crate::world::{Membership, World};
 
 impl World {
@@ -27,7 +26,7 @@ impl World {
         self.nodes[number].membership = if force { Membership::Gone } else { Membership::Removed };
         if force {
             self.kill_agent(number);
-            let lost = std::mem::replace(&mut self.hosts.all[number], SimulatedHost::default());
+            let lost = std::mem::take(&mut self.hosts.all[number]);
             self.accept_loss(lost.files.values().map(|file| file.volume).collect(), number);
         }
         let cluster = &self.core.as_ref().unwrap().cluster;
