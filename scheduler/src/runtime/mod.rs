@@ -5,5 +5,7 @@ mod state_thread;
 mod timers;
 mod view_thread;
 
-pub use core::{Core, Resignation, drain_of_host};
+#[cfg(feature = "etcd")]
+pub use core::drain_of_host;
+pub use core::{Core, Resignation};
 pub use state_thread::StateThread;

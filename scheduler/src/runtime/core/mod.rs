@@ -35,8 +35,10 @@ use crate::reports::{Beat, Liveness, SecondHosts};
 use crate::store::{Store, StoreError};
 use crate::view::{Tallies, Viewer};
 use survey::Survey;
+pub use term::Resignation;
 use term::Term;
-pub use term::{Resignation, drain_of_host};
+#[cfg(feature = "etcd")]
+pub use term::drain_of_host;
 
 /// The log names every object of an event, on lines that a journal does not cut.
 const OBJECTS_PER_LINE: usize = 50;
