@@ -45,15 +45,20 @@ impl Member {
     /// The first `limit` of those that come after `after`, by project and then by name.
     pub fn first(all: Vec<Self>, after: Option<(ProjectName, Name)>, limit: usize) -> Vec<Self> {
         let after = after.map(|(project, name)| (project, name.natural_order()));
-        let keyed =
-            all.into_iter().map(|member| ((member.project.clone(), member.name.natural_order()), member));
-        let mut keyed: Vec<_> = keyed.filter(|(key, _)| Some(key) > after.as_ref()).collect();
-        if keyed.len() > limit {
-            keyed.select_nth_unstable_by(limit, |a, b| a.0.cmp(&b.0));
-            keyed.truncate(limit);
+        let mut keyed = Vec::new();
+        for member in all {
+            let key = (member.project.clone(), member.name.natural_order());
+            if Some(&key) > after.as_ref() {
+                keyed.push((key, member));
+            }
+            // The keys of a whole list would take several times the memory of its members.
+            if keyed.len() > limit.saturating_mul(2) {
+                keyed.select_nth_unstable_by(limit, |a, b| a.0.cmp(&b.0));
+                keyed.truncate(limit);
+            }
         }
         keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        keyed.into_iter().map(|(_, member)| member).collect()
+        keyed.into_iter().take(limit).map(|(_, member)| member).collect()
     }
 }
 
