@@ -58,7 +58,8 @@ fn a_promotion_outlasts_being_killed_and_the_cluster_outlasts_its_first_host() {
     hv2.until("hostler get vm db | grep 'Running *hv[23]'");
     hv2.sh(&format!("hostler get nodes -l {} | grep hv1", acknowledged.join(",")));
     hv3.realize(&idle_vm("later", ""));
-    hv2.sh("hostler node demote hv1 hv3");
+    // An emulated host that starts a VM misses probes, and a demotion is refused while the last member seems down.
+    hv2.until("hostler node demote hv1 hv3");
     hv3.until("! systemctl is-enabled hostler-etcd && ! systemctl is-active hostler-scheduler && ! ls /var/lib/hostler | grep -E 'etcd|member|scheduler'");
     assert_eq!(hv2.get("node", "hv2")["scheduler"]["state"], "Only");
 }
