@@ -224,7 +224,11 @@ impl Fleet {
         );
         let mut back = BTreeSet::new();
         while back.len() < self.nodes {
-            if let News::Returned(node) = self.agents.next().await? {
+            ensure!(served.elapsed() < SILENCE * 4, "only {} agents have reported again", back.len());
+            // After a planned stop, an agent may reach the new leader without ever seeing an error.
+            if let News::Heard { node, at, .. } = self.agents.next().await?
+                && at > served
+            {
                 back.insert(node);
             }
         }

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -40,10 +39,12 @@ pub enum News {
     AllReady,
     /// A node's number, the ids of the VMs in its assignment, and when that came.
     Holds(usize, Vec<String>, Instant),
-    /// After an outage, the scheduler has a node's report again.
-    Returned(usize),
-    /// How long the scheduler took to answer a heartbeat.
-    Heard(Duration),
+    /// The scheduler has answered a heartbeat, and has the node's report.
+    Heard {
+        node: usize,
+        took: Duration,
+        at: Instant,
+    },
     Failed(anyhow::Error),
 }
 
@@ -89,7 +90,7 @@ impl Agents {
     /// How long each heartbeat has taken since the news were last read or forgotten.
     pub fn heartbeats(&mut self) -> Vec<Duration> {
         let news = std::iter::from_fn(|| self.news.try_recv().ok());
-        news.filter_map(|news| if let News::Heard(took) = news { Some(took) } else { None }).collect()
+        news.filter_map(|news| if let News::Heard { took, .. } = news { Some(took) } else { None }).collect()
     }
 
     pub fn forget_news(&mut self) {
@@ -157,7 +158,6 @@ struct Agent {
     /// The long poll has found the scheduler again.
     reconnected: Notify,
     /// The scheduler may not have its report.
-    is_lost: AtomicBool,
     news: mpsc::UnboundedSender<News>,
 }
 
@@ -198,16 +198,7 @@ impl Agent {
             key,
         };
         let client = Client::new(&config)?.impatient();
-        Ok(Self {
-            number,
-            id: reply.id,
-            client,
-            habits,
-            reports,
-            reconnected: Notify::new(),
-            is_lost: AtomicBool::new(false),
-            news,
-        })
+        Ok(Self { number, id: reply.id, client, habits, reports, reconnected: Notify::new(), news })
     }
 
     fn usage(&self) -> Usage {
@@ -252,11 +243,12 @@ impl Agent {
             let began = Instant::now();
             match self.client.heartbeat(self.id, &beat, HEARTBEAT * 2).await {
                 Ok(reply) if !reply.resend => {
-                    drop(self.news.send(News::Heard(began.elapsed())));
+                    drop(self.news.send(News::Heard {
+                        node: self.number,
+                        took: began.elapsed(),
+                        at: Instant::now(),
+                    }));
                     drop((turn.take(), delay.take()));
-                    if self.is_lost.swap(false, Ordering::Relaxed) {
-                        drop(self.news.send(News::Returned(self.number)));
-                    }
                     is_due = tokio::select! {
                         _ = reports.changed() => true,
                         () = self.reconnected.notified() => false,
@@ -266,7 +258,6 @@ impl Agent {
                 Ok(_) => is_due = true,
                 Err(error) => {
                     is_due = true;
-                    self.is_lost.store(true, Ordering::Relaxed);
                     back_off(error, &mut delay).await?;
                 }
             }
@@ -292,7 +283,6 @@ impl Agent {
                 }
             };
             if delay.take().is_some() {
-                self.is_lost.store(true, Ordering::Relaxed);
                 self.reconnected.notify_one();
             }
             let Some(assignment) = assignment else { continue };
