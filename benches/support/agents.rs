@@ -157,7 +157,6 @@ struct Agent {
     reports: watch::Sender<Report>,
     /// The long poll has found the scheduler again.
     reconnected: Notify,
-    /// The scheduler may not have its report.
     news: mpsc::UnboundedSender<News>,
 }
 
