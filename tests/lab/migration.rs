@@ -7,6 +7,7 @@ use crate::support::{files, holds_text, until};
 use crate::up;
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_busy_guest_is_cancelled_and_then_converges_within_its_bandwidth() {
     let lab = up(&[]);
     lab.realize_on_node1(&request("db", &[&vlan("front", 100, ""), &roaming_vm("db", 1, &["file"], "")]));
@@ -101,6 +102,7 @@ fn a_share_that_is_only_a_copy_fails_the_migration_and_loses_no_disk() {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn a_migration_survives_a_fault_at_each_stage() {
     interrupt_migrations(
         &up(&[]),

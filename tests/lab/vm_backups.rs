@@ -32,6 +32,7 @@ fn until_copying(vault: &Vault<'_>) {
 }
 
 #[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
 fn every_backup_of_a_writing_guest_on_a_share_holds_its_instant() {
     chain::run(&up(&[]), "nfs", 1);
 }
