@@ -124,16 +124,10 @@ pub fn state_node(records: &mut Records, request: &Name, stated: &StatedNode) ->
 
 /// Takes back what a request has said of those nodes for which `is_meant` holds.
 pub fn withdraw(records: &mut Records, request: &RequestId, is_meant: impl Fn(&Node) -> bool) -> Vec<Change> {
-    // Only the requests of the project `default` can state nodes.
-    if !request.project.is_default() {
-        return Vec::new();
-    }
-    let request = &request.name;
-    let mut nodes: Vec<_> =
-        records.nodes().filter(|node| node.stated.contains_key(request) && is_meant(node)).cloned().collect();
+    let mut nodes: Vec<_> = records.nodes_stated_by(request).filter(|node| is_meant(node)).cloned().collect();
     nodes.sort_by_cached_key(|node| node.name.natural_order());
     for node in nodes.iter_mut() {
-        restate(node, request, StatedMarks::default());
+        restate(node, &request.name, StatedMarks::default());
     }
     nodes.into_iter().map(|node| put_node(records, node)).collect()
 }

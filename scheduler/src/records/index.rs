@@ -87,6 +87,8 @@ pub struct Index {
     pub users: Sets<Id, Id>,
     pub owned: Sets<RequestId, Id>,
     pub on_node: Sets<Id, Id>,
+    /// A request of the project `default` → the nodes that it says something of.
+    pub stated_nodes: Sets<Name, Id>,
     /// A node → the moves that it is an end of.
     pub moves: Sets<Id, Id>,
     /// A node or a share → what it has in the trash.
@@ -264,6 +266,10 @@ impl Index {
             }
             self.update_terms(&Holder::Vm(id), &vm.annotations, present);
         }
+    }
+
+    pub fn update_statements(&mut self, node: &Node, present: bool) {
+        node.stated.keys().for_each(|request| self.stated_nodes.set(request.clone(), node.id, present));
     }
 
     pub fn update_move(&mut self, migration: &Move, present: bool) {

@@ -170,6 +170,7 @@ impl Records {
             Record::Node(node) => {
                 self.nodes.remove(&node.id);
                 self.node_names.remove(&node.name);
+                self.index.update_statements(node, false);
             }
             Record::Token(token) => {
                 self.tokens.remove(&token.id);
@@ -211,6 +212,7 @@ impl Records {
             Record::Cluster(settings) => self.settings = settings,
             Record::Node(node) => {
                 self.node_names.insert(node.name.clone(), node.id);
+                self.index.update_statements(&node, true);
                 self.nodes.insert(node.id, node);
             }
             Record::Token(token) => {

@@ -33,6 +33,12 @@ impl Records {
         self.nodes.get(&id).map(Arc::as_ref)
     }
 
+    /// The nodes that a request says something of. Only the requests of the project `default` can.
+    pub fn nodes_stated_by(&self, request: &RequestId) -> impl Iterator<Item = &Node> + use<'_> {
+        let ids = request.project.is_default().then(|| self.index.stated_nodes.get(&request.name));
+        ids.into_iter().flatten().filter_map(|id| self.node(id))
+    }
+
     pub fn find_node(&self, reference: &Reference) -> Option<&Node> {
         match reference {
             Reference::Id(id) => self.node(*id),

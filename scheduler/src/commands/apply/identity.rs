@@ -158,9 +158,7 @@ impl Application<'_> {
         if held.iter().any(|owned| owned.kind() == Kind::Vm) {
             held.retain(|owned| matches!(owned.kind(), Kind::Vm | Kind::Volume));
         }
-        let states_nodes = self.request.nodes.is_empty()
-            && id.project.is_default()
-            && self.records.nodes().any(|node| node.stated.contains_key(&id.name));
+        let states_nodes = self.request.nodes.is_empty() && self.records.nodes_stated_by(id).next().is_some();
         if held.iter().any(|owned| self.positions.contains_key(&owned.id))
             || (held.is_empty() && !states_nodes)
         {
