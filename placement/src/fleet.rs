@@ -3,7 +3,7 @@
 //! The scheduler builds it when placement first asks, keeps it current as room and facts change, and drops it when a
 //! node comes, goes, or gets other labels or taints.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use hostler_model::cpu::DefaultCpu;
 use hostler_model::node::{Capacity, Condition, Facts};
-use hostler_model::placement::{NodeTerm, Operator, Requirement};
+use hostler_model::placement::{NodeTerm, Operator, Requirement, Strategy};
 use hostler_model::value::{ByteSize, Effect, Id, Name, Taint};
 
 use crate::common::{self, CommonCpus};
 use crate::demand::Demand;
+use crate::room::RoomRanks;
 use crate::scale::Scale;
 use crate::snapshot::Node;
 
@@ -40,6 +41,7 @@ pub struct Fleet {
     by_id: HashMap<Id, Slot>,
     by_name: HashMap<Name, Slot>,
     common_cpus: OnceCell<CommonCpus>,
+    room: RefCell<Option<RoomRanks>>,
 }
 
 /// One key's values. The nodes with one value are a domain.
@@ -97,6 +99,7 @@ impl Fleet {
             open,
             labels,
             common_cpus: OnceCell::new(),
+            room: RefCell::new(None),
         }
     }
 
@@ -110,8 +113,8 @@ impl Fleet {
         if (old.facts.virtualization, &old.facts.cpu) != (node.facts.virtualization, &node.facts.cpu) {
             self.common_cpus.take();
         }
-        self.free[slot] = free;
         self.scales[slot] = Scale::new(node.facts.capacity);
+        self.set_free(node.id, free);
         self.open.set(slot, is_open(&node));
         self.nodes[slot] = node;
         is_indexed_alike
@@ -128,9 +131,18 @@ impl Fleet {
     }
 
     pub fn set_free(&mut self, node: Id, free: Capacity) {
-        if let Some(slot) = self.slot(node) {
-            self.free[slot] = free;
+        let Some(slot) = self.slot(node) else { return };
+        self.free[slot] = free;
+        if let Some(room) = self.room.get_mut() {
+            room.update(slot, &self.scales[slot], free);
         }
+    }
+
+    pub(crate) fn room_for(&self, needs: Capacity, strategy: Strategy) -> RefMut<'_, RoomRanks> {
+        RefMut::map(self.room.borrow_mut(), |kept| {
+            kept.take_if(|room| !room.is_for(needs, strategy));
+            kept.get_or_insert_with(|| RoomRanks::new(needs, strategy, &self.scales, &self.free))
+        })
     }
 
     pub(crate) fn len(&self) -> usize {

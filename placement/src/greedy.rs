@@ -42,8 +42,31 @@ impl Ranking {
     }
 }
 
+/// The node that a [`Ranking`] would choose for a request's only work, if free room alone decides that. It is
+/// quicker, since the fleet keeps those ranks.
+fn best_by_room(board: &Board<'_>, strategy: Strategy) -> Option<Slot> {
+    if board.works.len() != 1 || !Scorer::new(board, 0, strategy).is_indifferent() {
+        return None;
+    }
+    let class = &board.classes[0];
+    let room = board.fleet.room_for(class.demand.needs, strategy);
+    let (mut best, mut best_rank) = (None, 0);
+    for slot in class.shortlist.ones() {
+        if room.ranks[slot] > best_rank
+            && board.allows(Move { class: 0, slot }, false)
+            && filter::rejection(class.demand, &board.fleet.nodes[slot]).is_none()
+        {
+            (best, best_rank) = (Some(slot), room.ranks[slot]);
+        }
+    }
+    best
+}
+
 /// Stops at a dead end, with the class that met it.
 pub(crate) fn fill(board: &mut Board<'_>, strategy: Strategy) -> Result<(), usize> {
+    if let Some(slot) = best_by_room(board, strategy) {
+        board.reserve(Move { class: 0, slot });
+    }
     let mut current: Option<Ranking> = None;
     while let Some(class) = board.next() {
         let kept = current.take().filter(|ranking| ranking.scorer.class == class);

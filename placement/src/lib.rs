@@ -29,6 +29,7 @@ mod explain;
 mod filter;
 mod fleet;
 mod greedy;
+mod room;
 mod scale;
 mod score;
 mod search;

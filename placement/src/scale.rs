@@ -1,6 +1,7 @@
 //! How full a node would be, as a number that a score can hold.
 
 use hostler_model::node::Capacity;
+use hostler_model::placement::Strategy;
 
 /// The bits of a score that say how full the node would be.
 pub(crate) const USE_BITS: u32 = 31;
@@ -22,9 +23,18 @@ impl Scale {
         Self { total, reciprocal: total.map(|total| u64::MAX / total.max(1)) }
     }
 
+    /// The last [`USE_BITS`] of a score. `free` holds `needs`.
+    #[inline]
+    pub fn rank(&self, free: Capacity, needs: Capacity, strategy: Strategy) -> u64 {
+        match strategy {
+            Strategy::Spread => (1 << USE_BITS) - 1 - self.in_use(free, needs),
+            Strategy::Pack => self.in_use(free, needs),
+        }
+    }
+
     /// The shares of CPUs and memory that would be in use or, for a volume, of the disk. `free` holds `needs`.
     #[inline]
-    pub fn in_use(&self, free: Capacity, needs: Capacity) -> u64 {
+    fn in_use(&self, free: Capacity, needs: Capacity) -> u64 {
         let (free, needs) = (amounts(free), amounts(needs));
         let share = |of: usize| {
             self.total[of].saturating_sub(free[of] - needs[of]).wrapping_mul(self.reciprocal[of])

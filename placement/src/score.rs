@@ -84,6 +84,11 @@ impl Scorer {
         Self { class: number, strategy, upper: upper.collect() }
     }
 
+    /// Whether the nodes differ only in their free room.
+    pub fn is_indifferent(&self) -> bool {
+        self.upper.is_empty()
+    }
+
     /// How well a node suits the class, whatever room it has.
     pub fn suitability(&self, slot: Slot) -> u64 {
         self.upper.get(slot).copied().unwrap_or(0)
@@ -115,11 +120,8 @@ impl Scorer {
 
     #[inline]
     fn of_allowed(&self, board: &Board<'_>, slot: Slot, needs: Capacity) -> u64 {
-        let in_use = board.fleet.scales[slot].in_use(board.free[slot], needs);
-        let last = match self.strategy {
-            Strategy::Spread => (1 << USE_BITS) - 1 - in_use,
-            Strategy::Pack => in_use,
-        };
-        1 << 63 | self.suitability(slot) | last
+        1 << 63
+            | self.suitability(slot)
+            | board.fleet.scales[slot].rank(board.free[slot], needs, self.strategy)
     }
 }

@@ -41,6 +41,28 @@ fn spread_takes_the_emptiest_and_pack_the_fullest() {
 }
 
 #[test]
+fn a_lone_vm_follows_every_change_of_room_since_the_last_one() {
+    let mut rig = Rig::new(3);
+    assert_eq!(chosen(&mut rig, ""), "1");
+    resident(&mut rig, "a", "hv1", "");
+    assert_eq!(chosen(&mut rig, ""), "2");
+    rig.set_facts("hv3", |facts| facts.capacity.memory = ByteSize::gib(64));
+    assert_eq!(chosen(&mut rig, ""), "3");
+    rig.set_facts("hv3", |facts| facts.capacity.cpus = 0);
+    assert_eq!(chosen(&mut rig, ""), "2");
+    rig.delete(&["vm/a"]).unwrap();
+    rig.settle();
+    assert_eq!(chosen(&mut rig, ""), "1");
+    resident(&mut rig, "b", "hv2", "");
+    rig.execute(Command::Configure(&hostler_scheduler::Config {
+        placement: Strategy::Pack,
+        ..Default::default()
+    }))
+    .unwrap();
+    assert_eq!(chosen(&mut rig, ""), "2");
+}
+
+#[test]
 fn room_is_a_share_of_the_node_and_a_volume_counts_the_disk() {
     let mut rig = Rig::new(3);
     rig.set_facts("hv2", |facts| facts.capacity.memory = ByteSize::gib(64));
