@@ -13,7 +13,7 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Router};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt};
 use hostler_api::gate::{Admitted, Gate, Pass, Source};
 use hostler_api::lock;
 use hostler_api::tls::Identity;
@@ -110,11 +110,13 @@ async fn shake_hands(stream: impl Socket, tls: TlsAcceptor, address: IpAddr, mut
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     let identity = certificate.and_then(|certificate| Identity::from_der(certificate)).map(Arc::new);
     if identity.as_ref().is_none_or(|identity| pass.hand_to(Source::Key(identity.key))) {
-        converse(Admitted(stream, pass), Peer { identity, address, token: None }, router).await;
+        // A task of its own is half the size of this one, which has room for the handshake.
+        tokio::spawn(converse(Admitted(stream, pass), Peer { identity, address, token: None }, router));
     }
 }
 
-async fn converse(stream: impl Socket, peer: Peer, router: Router) {
+/// An `async fn` would keep room for the stream twice.
+fn converse(stream: impl Socket, peer: Peer, router: Router) -> impl Future<Output = ()> {
     let is_known = peer.identity.is_some();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).keep_alive(is_known).header_read_timeout(if is_known {
@@ -125,9 +127,8 @@ async fn converse(stream: impl Socket, peer: Peer, router: Router) {
     // Otherwise each connection keeps buffers as large as the largest body that it has carried.
     http.max_buf_size(BUFFER).writev(true);
     let service = TowerToHyperService::new(Extension(peer).layer(router));
-    if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
-        tracing::debug!("connection ended: {error}");
-    }
+    let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    connection.unwrap_or_else(|error| tracing::debug!("connection ended: {error}"))
 }
 
 /// Reads what a refusal has left of a request's body. Otherwise the connection would be closed under a client that is

@@ -118,6 +118,8 @@ pub(super) async fn assignment(
     uri: Uri,
 ) -> Result<Response, Refusal> {
     let query: AssignmentQuery = read_query(&uri)?;
+    // It points into the buffer that the request was read into, which would be kept for the whole wait.
+    drop(uri);
     let watcher = peer.clone();
     let first_look = service.state_thread.run(move |core| {
         if let Ok(node) = watcher.node(&core.cluster) {
