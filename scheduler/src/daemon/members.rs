@@ -17,6 +17,8 @@ use crate::store::MemberAdmin;
 
 const PAUSE: Duration = Duration::from_secs(2);
 const PAUSE_WHILE_CHANGING: Duration = Duration::from_millis(300);
+/// A probe begins with a handshake, which takes a busy host a while.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A part of a member is down once it has missed so many probes in a row.
 const MISSES: u32 = 2;
 
@@ -75,7 +77,10 @@ impl Members {
             plane.members.iter().filter(|member| member.stage > MemberStage::Prepared).collect();
         let ask = async |member: &Member| {
             let scheduler = plane.address_of(member);
-            tokio::join!(self.etcd.status(member.address), peers::leads(&self.ca_certificate, &scheduler))
+            tokio::join!(
+                self.etcd.status(member.address, PROBE_TIMEOUT),
+                peers::leads(&self.ca_certificate, &scheduler, PROBE_TIMEOUT)
+            )
         };
         let answers = join_all(started.iter().map(|member| ask(member))).await;
         self.misses.retain(|tenure, _| started.iter().any(|member| member.tenure == *tenure));

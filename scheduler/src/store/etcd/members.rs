@@ -54,8 +54,8 @@ impl MemberAdmin {
         })
     }
 
-    pub async fn status(&self, member: IpAddr) -> Result<MemberStatus, String> {
-        let status = self.call(member, CALL, async |etcd| etcd.status().await).await?;
+    pub async fn status(&self, member: IpAddr, timeout: Duration) -> Result<MemberStatus, String> {
+        let status = self.call(member, timeout, async |etcd| etcd.status().await).await?;
         let is_fragmented =
             status.db_size() > SMALL_FILE && status.db_size() > 2 * status.raft_used_db_size();
         Ok(MemberStatus { has_leader: status.leader() != 0, is_fragmented })
