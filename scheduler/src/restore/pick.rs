@@ -141,6 +141,26 @@ fn resume_reverts(draft: &mut Draft<'_, '_>, report: &NodeReport<'_>) {
     }
 }
 
+/// A volume on a share follows its VM, which may have run on since another node was told to revert it. So the revert
+/// goes along only to a node that is at it too.
+pub fn drop_overtaken_reverts(draft: &mut Draft<'_, '_>, reports: &NodeReports<'_>, verdicts: &Verdicts) {
+    for (&id, claim) in verdicts.winners.iter().filter_map(|(id, winner)| Some((id, winner.as_ref()?))) {
+        let Some(volume) = draft.resources.get(&id).filter(|volume| volume.node != claim.node) else {
+            continue;
+        };
+        let Some(revert) = volume.task().filter(|task| task.verb == Verb::Revert) else { continue };
+        let report = volume.node.and_then(|node| reports.by_node.get(&node));
+        let mut held = report.into_iter().flat_map(|report| &report.assignment.volumes);
+        if !held.any(|held| (held.id, held.task) == (id, Some(revert))) {
+            draft.edit(id, |volume| {
+                if let Body::Volume(_, VolumeState { snapshots: Some(snapshots), .. }) = &mut volume.body {
+                    snapshots.task = None;
+                }
+            });
+        }
+    }
+}
+
 /// Takes the records of what several nodes hold: networks, shares and firewalls.
 fn pick_shared(draft: &mut Draft<'_, '_>, assignment: &Assignment) {
     let is_newer = |draft: &Draft<'_, '_>, id| {

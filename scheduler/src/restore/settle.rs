@@ -12,7 +12,7 @@ use super::claims::{Verdicts, decide};
 use super::differences::{difference, differences, list_differences};
 use super::draft::Draft;
 use super::mend::mend;
-use super::pick::pick;
+use super::pick::{drop_overtaken_reverts, pick};
 use super::readmit::own_assignment;
 use super::reports::{NodeReport, NodeReports};
 use super::resume::{close_overtaken_moves, mark_open_moves, oust, resume_move};
@@ -37,6 +37,7 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
     let mut draft = Draft::new(records, context);
     pick(&mut draft, &reports, &verdicts);
     mend(&mut draft);
+    drop_overtaken_reverts(&mut draft, &reports, &verdicts);
     let Draft { resources, mut doubts, .. } = draft;
     let before = records.resources().clone();
     let changed = replace_resources(records, &before, &resources, context.now);
