@@ -57,6 +57,13 @@ fn revision_of(epoch: Epoch) -> u64 {
     epoch.0 / 2
 }
 
+/// Whether a disk move lies between a volume's record and a claim on it. A destination is not told which local copy its
+/// source has.
+fn is_another_file(record: &Resource, claim: &Claim) -> bool {
+    let (Some(spec), Some((Held::Volume(held), _))) = (record.volume(), &claim.held) else { return false };
+    spec.location != held.location || (!held.location.is_local() && record.ownership().since != held.copy)
+}
+
 pub fn decide(records: &Records, restore: &Restore, reports: &NodeReports<'_>) -> Verdicts {
     let judge = Judge { records, restore, reports };
     let mut of_unheard_sources = judge.claims_of_unheard_sources();
@@ -214,8 +221,14 @@ impl Judge<'_> {
 
     /// Whether what a destination says of an unheard source is newer than the best other claim.
     fn unheard_source_leads(&self, id: Id, source: &Claim, best: Option<&Claim>) -> bool {
-        let is_on_a_share = self.records.resource(id).is_some_and(|record| !record.is_local());
-        best.is_none_or(|best| !is_on_a_share && best.node != source.node && best.since < source.since)
+        let record = self.records.resource(id);
+        let is_on_a_share = record.is_some_and(|record| !record.is_local());
+        best.is_none_or(|best| {
+            let has_changed_pools = best.held.is_none()
+                && best.revision < source.revision
+                && record.is_some_and(|record| is_another_file(record, source));
+            has_changed_pools || (!is_on_a_share && best.node != source.node && best.since < source.since)
+        })
     }
 
     /// Whether the claim's node has reported as of a later time, and has no trace of the resource.
