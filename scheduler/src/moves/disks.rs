@@ -178,7 +178,8 @@ pub fn follow_disk_moves(records: &mut Records, node: Id, report: &Report) -> Ve
     released
 }
 
-/// Forgets the disk moves of a node that is being removed. Returns a note on each whose outcome nobody knows.
+/// Forgets the disk moves of a node that is being removed. Returns a note on each whose outcome nobody knows, or that
+/// leaves a file on a share.
 pub fn drop_disk_moves(records: &mut Records, node: Id, force: bool) -> Result<Vec<String>, String> {
     let moving: Vec<_> =
         records.on_node(node).filter(|volume| volume.disk_move().is_some()).cloned().collect();
@@ -189,9 +190,13 @@ pub fn drop_disk_moves(records: &mut Records, node: Id, force: bool) -> Result<V
                 "{volume} is being moved; wait for that or, if the host is gone for good, add --force"
             ));
         }
-        if let Some((to, own)) = volume.destination().zip(volume.disk_move()) {
-            let (place, file) = (records.place_name(to), other_file(&volume, own));
-            notes.push(format!("{volume} was being moved to {place}, and the file {file} there may have newer data; it is kept"));
+        if let Some(own) = volume.disk_move() {
+            let (place, file) = (records.place_name(own.other), other_file(&volume, own));
+            if volume.destination().is_some() {
+                notes.push(format!("{volume} was being moved to {place}, and the file {file} there may have newer data; it is kept"));
+            } else if !own.other.is_local() {
+                notes.push(format!("a move of {volume} may have left the file {file} on {place}; nothing uses it, so remove it"));
+            }
         }
         records.edit_volume(volume.id, |state| state.disk_move = None);
     }
