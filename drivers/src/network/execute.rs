@@ -140,8 +140,10 @@ impl Netlink {
         let message = match wanted.shape {
             Shape::Tap { is_multiqueue } => return NewTap::create(name, is_multiqueue).map(Some),
             // Without a querier on the network, snooping would lose the guests' multicast.
+            // Without STP, a forward delay only ends in an event for each port, which would make the agent look at every VM.
             Shape::Bridge => {
-                LinkBridge::new(name).mcast_snooping(false).down().link_group(UNFINISHED_GROUP).build()
+                let bridge = LinkBridge::new(name).mcast_snooping(false).forward_delay(0);
+                bridge.down().link_group(UNFINISHED_GROUP).build()
             }
             Shape::WireGuard => LinkWireguard::new(name).down().link_group(UNFINISHED_GROUP).build(),
             Shape::Vlan { uplink, id } => {
