@@ -31,6 +31,9 @@ fn main() -> ExitCode {
     completion::answer_shell();
     let ran = match InternalCommand::parse_if_named() {
         Some(command) => run_internal(command),
+        // Parsing would leave the code and the help of every command in the agent's memory.
+        #[cfg(feature = "agent")]
+        None if std::env::args_os().skip(1).eq(["agent"]) => daemon::agent().map(|()| ExitCode::SUCCESS),
         None => run(Cli::try_parse().unwrap_or_else(|error| near_miss::add_suggestion(error).exit())),
     };
     ran.unwrap_or_else(|error| failure::report(&error))

@@ -51,6 +51,7 @@ pub fn etcd() -> Result<()> {
 pub fn agent() -> Result<()> {
     let config = paths::settings(paths::AGENT_SETTINGS)?;
     prepare();
+    hostler_drivers::heap::share_among_threads();
     hostler_client::block_on(async {
         let member_host = std::sync::Arc::new(crate::setup::MemberHost::of_this_host());
         Ok(hostler_agent::run(config, hostler_agent::Folders(paths::state_folder()), member_host).await?)
