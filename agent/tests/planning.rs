@@ -513,7 +513,7 @@ fn a_download_for_a_shared_volume_outlasts_a_failed_poll() {
     let volume = &mut node.assignment().volumes[0];
     volume.location = Location::Share(id);
     volume.made = false;
-    volume.image = Some(Image::Url(download.clone()));
+    volume.image = Some(Image::Url(Box::new(download.clone())));
     node.see_volume(None);
     assert!(node.plan().downloads.contains(&download));
 

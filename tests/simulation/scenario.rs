@@ -181,7 +181,7 @@ impl World {
         self.execute(Command::Apply { requests: &requests, options: &ApplyOptions::default() }).is_ok()
     }
 
-    fn delete(&mut self, id: Name) -> bool {
+    pub fn delete(&mut self, id: Name) -> bool {
         let owned: Vec<_> = self
             .core
             .iter()
@@ -497,6 +497,11 @@ impl World {
         if let Some(core) = &self.core {
             self.say(format_args!("{:#?}", core.cluster.to_vec()));
         }
+        for (number, host) in self.hosts.all.iter().enumerate() {
+            let domains = Vec::from_iter(host.qemus.iter().map(|(vm, qemu)| (vm, qemu.domain.state)));
+            self.say(format_args!("LEFT on n{number}: {domains:?} {:?} {:?}", host.files, host.ledger));
+        }
+        self.say(format_args!("LEFT on the share: {:?}", self.hosts.share));
         Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
     }
 
@@ -559,14 +564,14 @@ impl World {
                     Some(record) => {
                         serde_json::from_str::<hostler_scheduler::records::Resource>(record.0.get())
                             .ok()
-                            .map(|kept| kept.labels)
+                            .map(|kept| (*kept.labels).clone())
                     }
                     None => assignment.origins.get(id).map(|kept| kept.labels.clone()),
                 }
             };
             if cluster
                 .on_node(node.id)
-                .any(|own| own.vm().is_some() && kept_labels(&own.id).as_ref() != Some(&own.labels))
+                .any(|own| own.vm().is_some() && kept_labels(&own.id).as_ref() != Some(&*own.labels))
             {
                 return Some("a node has other labels than the scheduler");
             }
@@ -579,7 +584,11 @@ impl World {
                     |tag| self.tally.contains_key("a restore") && self.hosts.deleted_unstored.contains(tag);
                 recorded.is_some_and(|own| {
                     own.all.iter().any(|one| {
-                        one.is_taken && !file.snapshots.contains(&one.tag) && !is_unknowable(&one.tag)
+                        // A deletion may fail when it is tried again, although its first try has worked.
+                        one.is_taken
+                            && one.failure.is_none()
+                            && !file.snapshots.contains(&one.tag)
+                            && !is_unknowable(&one.tag)
                     })
                 })
             };

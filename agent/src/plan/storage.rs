@@ -98,7 +98,7 @@ impl<'a> Planner<'a> {
             && !(volume.made || volume.erase)
             && self.observed.downloads.contains_key(download)
         {
-            self.plan.downloads.insert(download.clone());
+            self.plan.downloads.insert((**download).clone());
         }
         if let Err(blocker) = &outcome {
             self.disks.entry(volume.id).or_insert_with(|| Err(blocker.clone()));

@@ -68,13 +68,17 @@ pub struct StorageUsage {
 }
 
 impl Usage {
-    /// Puts each list in the order that the look-ups need.
+    /// Puts each list in the order that the look-ups need, and frees its spare room.
     pub fn sort(&mut self) {
-        self.vms.sort_by_key(|(id, _)| *id);
-        self.vm_rates.sort_by_key(|(id, _)| *id);
-        self.dropped.sort_by_key(|(id, _)| *id);
-        self.storage.shares.sort_by_key(|(id, _)| *id);
-        self.storage.volumes.sort_by_key(|(id, _)| *id);
+        fn sort<T>(list: &mut Vec<(Id, T)>) {
+            list.sort_by_key(|(id, _)| *id);
+            list.shrink_to_fit();
+        }
+        sort(&mut self.vms);
+        sort(&mut self.vm_rates);
+        sort(&mut self.dropped);
+        sort(&mut self.storage.shares);
+        sort(&mut self.storage.volumes);
     }
 
     pub fn of_vm(&self, vm: Id) -> Option<VmUsage> {

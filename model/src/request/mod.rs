@@ -107,7 +107,7 @@ impl Resource {
         };
         images
             .iter_mut()
-            .filter_map(|image| if let Image::Url(download) = image { Some(download) } else { None })
+            .filter_map(|image| if let Image::Url(download) = image { Some(&mut **download) } else { None })
     }
 
     /// The resource's name, or else its id.

@@ -17,7 +17,7 @@ use hostler_model::capability::Capability;
 use hostler_model::kinds::network::{CARRIED_VLAN_PORT, VXLAN_PORT};
 use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
 use hostler_model::placement::{Annotations, unmatched};
-use hostler_model::value::Id;
+use hostler_model::value::{Id, Labels};
 
 pub use firewalls::vms_with_other_rules;
 pub use jobs::{being_restored, job_repository};
@@ -111,7 +111,7 @@ fn origin(resource: &Resource) -> Origin {
     Origin {
         request: resource.owner.name.clone(),
         name: resource.nic().map(|_| resource.name.clone()),
-        labels: resource.labels.clone(),
+        labels: Labels::clone(&resource.labels),
         protect: resource.volume().is_some_and(|volume| volume.protect),
         snapshots: resource.snapshots().and_then(|own| serde_json::to_value(own).ok().map(Box::new)),
     }

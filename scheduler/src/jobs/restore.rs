@@ -516,7 +516,7 @@ impl<'a> Restore<'a> {
         );
         Ok(NewDisk {
             name: volume.title(),
-            volume: Resource { labels: volume.labels.clone(), ..new },
+            volume: Resource { labels: volume.labels.clone().into(), ..new },
             replaces: old.map(|old| old.creation),
         })
     }

@@ -3,6 +3,7 @@
 use hostler_model::assigned::Ownership;
 use hostler_model::kinds::Spec;
 use hostler_model::value::{Creation, Id, Labels, Name, ProjectName};
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use super::{InFlightMove, RequestId, Resource};
@@ -17,7 +18,7 @@ pub(super) struct StoredResource {
     id: Id,
     creation: Creation,
     name: Name,
-    labels: Labels,
+    labels: ArcIntern<Labels>,
     #[serde(default, skip_serializing_if = "ProjectName::is_default")]
     project: ProjectName,
     owner: Name,

@@ -15,6 +15,7 @@ use hostler_model::kinds::{
 use hostler_model::node::Capacity;
 use hostler_model::value::{Creation, Id, Labels, Name, ProjectName};
 use hostler_placement::Named;
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -32,7 +33,8 @@ pub struct Resource {
     pub id: Id,
     pub creation: Creation,
     pub name: Name,
-    pub labels: Labels,
+    /// Resources with equal labels share them, since the smallest map takes over 500 bytes.
+    pub labels: ArcIntern<Labels>,
     /// The request that it belongs to, and so its project.
     pub owner: RequestId,
     pub created_at: Timestamp,
@@ -61,7 +63,7 @@ impl Resource {
             id,
             creation,
             name,
-            labels: Labels::new(),
+            labels: ArcIntern::default(),
             owner,
             created_at,
             changed: 0,

@@ -49,7 +49,7 @@ fn record(
     };
     if let Some(origin) = origin {
         resource.owner.name = origin.request.clone();
-        resource.labels = origin.labels.clone();
+        resource.labels = origin.labels.clone().into();
     }
     resource
 }

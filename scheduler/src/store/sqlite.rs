@@ -15,9 +15,17 @@ use super::{Batch, FORMAT, Snapshot, Store, StoreError};
 /// "HSTL", in the file's header.
 const APPLICATION_ID: u32 = 0x4853_544c;
 
+/// The first half of a key's SHA-256, which takes a fifth of the memory that the key would.
+type KeyDigest = [u8; 16];
+
+fn digest(key: &str) -> KeyDigest {
+    let whole = ring::digest::digest(&ring::digest::SHA256, key.as_bytes());
+    std::array::from_fn(|index| whole.as_ref()[index])
+}
+
 pub struct Sqlite {
     connection: Connection,
-    rows: HashMap<Box<str>, i64>,
+    rows: HashMap<KeyDigest, i64>,
     /// The revision at which `rows` holds.
     revision: u64,
 }
@@ -85,7 +93,7 @@ impl Store for Sqlite {
         let mut select = transaction.prepare("SELECT number, key, value FROM records")?;
         for row in select.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?, row.get(2)?)))? {
             let (number, key, value) = row?;
-            if rows.insert(key.as_str().into(), number).is_some() {
+            if rows.insert(digest(&key), number).is_some() {
                 return Err(StoreError::Damaged(format!("it has the record {key} twice")));
             }
             records.push((key, value));
@@ -106,10 +114,11 @@ impl Store for Sqlite {
         let mut delete = transaction.prepare_cached("DELETE FROM records WHERE number = ?1")?;
         let mut moved = Vec::new();
         for (key, value) in &batch.writes {
-            match (self.rows.get(key.as_str()), value) {
-                (None, Some(value)) => moved.push((key, Some(insert.insert([key, value])?))),
+            let digest = digest(key);
+            match (self.rows.get(&digest), value) {
+                (None, Some(value)) => moved.push((digest, Some(insert.insert([key, value])?))),
                 (Some(row), Some(value)) => drop(update.execute(params![row, value])?),
-                (Some(row), None) => moved.push(delete.execute([row]).map(|_| (key, None))?),
+                (Some(row), None) => moved.push(delete.execute([row]).map(|_| (digest, None))?),
                 (None, None) => {}
             }
         }
@@ -120,10 +129,10 @@ impl Store for Sqlite {
         transaction.commit()?;
 
         self.revision = batch.revision;
-        for (key, row) in moved {
+        for (digest, row) in moved {
             match row {
-                Some(row) => self.rows.insert(key.as_str().into(), row),
-                None => self.rows.remove(key.as_str()),
+                Some(row) => self.rows.insert(digest, row),
+                None => self.rows.remove(&digest),
             };
         }
         Ok(())

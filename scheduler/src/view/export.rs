@@ -74,7 +74,7 @@ fn stated_resource(records: &Records, resource: &Resource) -> stated::Resource {
         renamed_from: Vec::new(),
         r#type: spec.as_ref().r#type(),
         type_is_default: false,
-        labels: resource.labels.clone(),
+        labels: (*resource.labels).clone(),
         spec: Some(spec),
         attachments: Vec::new(),
     }

@@ -124,7 +124,7 @@ impl<'a> Viewer<'a> {
             name: resource.name.clone(),
             project: (!resource.kind().is_of_cluster()).then(|| resource.project().clone()),
             r#type: resource.spec().r#type().to_string(),
-            labels: resource.labels.clone(),
+            labels: (*resource.labels).clone(),
             phase: summary.phase,
             message: summary.message,
             settled: summary.settled,

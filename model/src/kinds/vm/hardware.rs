@@ -141,7 +141,7 @@ impl Hardware {
     pub fn downloads(&self) -> impl Iterator<Item = &Download> {
         self.cdroms
             .iter()
-            .filter_map(|image| if let Image::Url(download) = image { Some(download) } else { None })
+            .filter_map(|image| if let Image::Url(download) = image { Some(&**download) } else { None })
     }
 
     pub(super) fn read(fields: &Fields<'_>) -> Result<Self> {

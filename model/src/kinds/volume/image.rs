@@ -18,7 +18,7 @@ use crate::value::{Name, fold};
 pub enum Image {
     /// A file name in one of the node's image folders.
     Named(String),
-    Url(Download),
+    Url(Box<Download>),
     Backup(Box<BackupImage>),
     Volume(Box<VolumeImage>),
 }
@@ -134,5 +134,5 @@ pub(crate) fn read(node: &Node) -> Result<Image> {
         let (volume, snapshot) = (fields.need("volume")?.parse()?, fields.read("snapshot", Node::parse)?);
         return Ok(Image::Volume(Box::new(VolumeImage { volume, snapshot })));
     }
-    download::read(node).map(Image::Url)
+    download::read(node).map(|download| Image::Url(Box::new(download)))
 }

@@ -45,7 +45,7 @@ impl Application<'_> {
             }
             let name = stated.name.clone().unwrap_or_else(|| id.into());
             self.records.put(Resource {
-                labels: stated.labels.clone(),
+                labels: stated.labels.clone().into(),
                 changed: self.records.next_revision(),
                 ..Resource::new(id, Creation(context.random.random()), name, owner, spec, context.now)
             });
@@ -67,7 +67,7 @@ impl Application<'_> {
         }
         let objection = |(field, message): Objection| self.invalid(position, field, message);
         let reused = !self.owns(&old)
-            && (old.spec(), &old.name, &old.labels) == (spec.as_ref(), &name, &stated.labels);
+            && (old.spec(), &old.name, &*old.labels) == (spec.as_ref(), &name, &stated.labels);
         if !reused {
             if *old.project() != self.id.project || (!self.owns(&old) && stated.id.is_none()) {
                 return Err(self.conflict(position, &old));
@@ -77,7 +77,7 @@ impl Application<'_> {
             }
             self.records.edit(old.id, |resource| {
                 resource.name = name;
-                resource.labels = stated.labels.clone();
+                resource.labels = stated.labels.clone().into();
                 resource.owner = owner;
                 resource.body.update(spec, &mut resource.node);
             });
