@@ -133,7 +133,9 @@ impl Agent {
         let done = self.observed.wired.as_ref().map(|(wiring, _)| wiring);
         let Some(wanted) = self.wanted.as_ref().filter(|wanted| done != Some(wanted)) else { return };
         if (wanted.ports.is_empty() && hosts.all[host].taps.is_empty()) || is_done() {
-            self.observed.wired = Some((wanted.clone(), hosts.wire(host, wanted)));
+            let seen =
+                |vm| matches!(&self.observed.hypervisor, Some(Ok(seen)) if seen.domains.contains_key(&vm));
+            self.observed.wired = Some((wanted.clone(), hosts.wire(host, wanted, seen)));
             self.must_plan = true;
         }
     }

@@ -16,9 +16,13 @@ mod transfer;
 mod world;
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hosts::{Breach, Sabotage};
+
+/// A run goes on after a failure, since several seeds of one fault make it easier to find.
+const MOST_FAILURES: usize = 50;
 
 fn seeds() -> Range<u64> {
     let chosen = std::env::var("HOSTLER_SEEDS").unwrap_or_else(|_| "0..1000".to_owned());
@@ -28,7 +32,7 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
-    let (seeds, next) = (seeds(), AtomicU64::new(seeds().start));
+    let (seeds, next, failures) = (seeds(), AtomicU64::new(seeds().start), Mutex::new(Vec::new()));
     let work = || {
         let mut seen = world::Tally::default();
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
@@ -39,8 +43,11 @@ fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
                     tally.into_iter().for_each(|(what, times)| *seen.entry(what).or_default() += times)
                 }
                 Err(breach) => {
-                    next.store(seeds.end, Ordering::Relaxed);
-                    panic!("HOSTLER_SEEDS={seed}..{}: {breach:?}", seed + 1);
+                    let mut failures = failures.lock().unwrap();
+                    failures.push(format!("HOSTLER_SEEDS={seed}..{}: {breach:?}", seed + 1));
+                    if failures.len() >= MOST_FAILURES {
+                        next.store(seeds.end, Ordering::Relaxed);
+                    }
                 }
             }
         }
@@ -56,6 +63,8 @@ fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
         }
     });
     println!("{seen:#?}");
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "these seeds have failed:\n{}", failures.join("\n"));
     // A simulation in which nothing happens would pass as well.
     for what in world::MILESTONES.into_iter().filter(|_| seeds.end - seeds.start >= 1000) {
         assert!(seen.contains_key(what), "no seed came to {what}");
@@ -64,8 +73,8 @@ fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
 
 /// These are too rare for the default range. A change to the simulation's random choices gives them other stories.
 #[test]
-fn seeds_that_have_found_faults_in_restores_pass() {
-    for seed in [14473, 29638] {
+fn seeds_that_have_found_faults_pass() {
+    for seed in [1708, 14473, 15472, 29638, 30636] {
         scenario::run(seed, Sabotage::None, false).unwrap();
     }
 }

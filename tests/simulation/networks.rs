@@ -7,6 +7,7 @@ use hostler_drivers::network::{Wired, Wiring, tap_name};
 use hostler_drivers::vm::{Interface, Plug, RunState};
 use hostler_model::assigned::{Carrier, Goal};
 use hostler_model::kinds::{Kind, NicStatus};
+use hostler_model::value::Id;
 
 use crate::hosts::{Breach, Hosts};
 use crate::world::World;
@@ -15,11 +16,17 @@ pub const NETWORK: &str =
     "{type: network/vxlan, name: net, parameters: {vni: 1}, subnets: [{cidr: 10.0.0.0/28}]}";
 
 impl Hosts {
-    /// A tap that a domain has open goes only once the domain has let go of it.
-    pub fn wire(&mut self, host: usize, wiring: &Wiring) -> Wired {
+    /// A tap that a domain has open goes only once the domain has let go of it. The plan knows that of the domains
+    /// that it has `seen`, and the driver sees it by the carrier of a tap that has been opened since.
+    pub fn wire(&mut self, host: usize, wiring: &Wiring, seen: impl Fn(Id) -> bool) -> Wired {
         let own = &mut self.all[host];
         let wanted: BTreeSet<_> = wiring.ports.iter().map(|port| tap_name(port.nic.id)).collect();
-        own.taps.retain(|tap| wiring.held.as_ref().is_none_or(|held| held.contains_key(tap)));
+        let unseen = own.qemus.values().filter(|qemu| !seen(qemu.domain.id));
+        let opened: BTreeSet<_> =
+            unseen.flat_map(|qemu| &qemu.domain.interfaces).map(|own| &own.tap).collect();
+        own.taps.retain(|tap| {
+            opened.contains(tap) || wiring.held.as_ref().is_none_or(|held| held.contains_key(tap))
+        });
         let lingering = own.taps.difference(&wanted).cloned().collect();
         own.taps.extend(wanted);
         own.wiring = wiring.clone();

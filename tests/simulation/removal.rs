@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use hostler_drivers::volume::DiskSource;
+use hostler_model::kinds::Kind;
 use hostler_model::value::{Id, Name, Reference};
 use hostler_scheduler::Command;
+use hostler_scheduler::records::Resource;
 
 use crate::world::{Membership, World};
 
@@ -18,8 +21,14 @@ impl World {
         }
         let before: Vec<_> =
             cluster.resources().values().map(|own| (own.id, own.owner.name.clone())).collect();
-        if self.execute(Command::RemoveNode { name: &Reference::Id(id), force }).is_err() {
+        let held: Vec<_> = cluster.on_node(id).map(|own| own.id).collect();
+        let Ok(outcome) = self.execute(Command::RemoveNode { name: &Reference::Id(id), force }) else {
             return BTreeSet::new();
+        };
+        // A disk move may leave a file on the share, but only one that the operator is told of.
+        for (DiskSource::File(path), file) in &mut self.hosts.share {
+            let name = path.file_name().unwrap().to_str().unwrap();
+            file.is_stray |= outcome.notes.iter().any(|note| note.contains(name));
         }
         self.say(format_args!("REMOVE n{number}, force {force}"));
         self.count(if force { "a removal by force" } else { "a removal" });
@@ -33,7 +42,12 @@ impl World {
         let forgotten: Vec<_> =
             before.into_iter().filter(|(id, _)| cluster.resource(*id).is_none()).collect();
         self.hosts.deleted.extend(forgotten.iter().map(|(id, _)| *id));
-        forgotten.into_iter().map(|(_, request)| request).collect()
+        // A volume that moves counts as made, so one that the lost host never made is reported missing, and is given up.
+        let is_missing = |own: &&Resource| own.is_made() && !self.hosts.acknowledged.contains_key(&own.id);
+        let missing = cluster.of_kind(Kind::Volume).filter(|own| held.contains(&own.id)).filter(is_missing);
+        let mut given_up: BTreeSet<_> = missing.map(|own| own.owner.name.clone()).collect();
+        given_up.retain(|request| self.delete(request.clone()));
+        forgotten.into_iter().map(|(_, request)| request).chain(given_up).collect()
     }
 
     /// The writes that only the lost host had are gone, and a VM that was moving goes on from the other copy.
