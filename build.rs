@@ -19,4 +19,13 @@ fn main() {
     if is_native && glibc_version() >= Some(PACKED_RELOCATIONS_SINCE) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+    // The kernel maps 64 KiB around each function that runs, and an agent's functions lie all over the binary unless this
+    // script gathers them. Some linkers that a user may have chosen cannot read it.
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let is_usual_linker =
+        variable("RUSTC_LINKER").is_empty() && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
+    if is_usual_linker && variable("PROFILE") == "release" && variable("CARGO_CFG_TARGET_OS") == "linux" {
+        println!("cargo::rerun-if-changed=agent-code.ld");
+        println!("cargo::rustc-link-arg-bins=-T{}/agent-code.ld", variable("CARGO_MANIFEST_DIR"));
+    }
 }
