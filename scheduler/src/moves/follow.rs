@@ -63,7 +63,7 @@ fn hear_destination(records: &mut Records, migration: &Move, status: &MoveStatus
             MoveStatus::Received,
             Stage::Sending(_) | Stage::Cancelling(_) | Stage::TakingOver | Stage::Revoking(_),
         ) => {
-            commit_move(records, migration);
+            commit_move(records, &Move { has_arrived: true, ..migration.clone() });
         }
         (MoveStatus::Refused, Stage::Revoking(why)) => abort_move(records, migration, why),
         (MoveStatus::Cleared, Stage::Discarding) => records.remove(Key::Move(migration.id)),

@@ -23,6 +23,13 @@ pub fn settle_moves_without(records: &mut Records, node: Id, force: bool) -> Res
         let needs_nothing =
             migration.has_arrived || migration.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
         let is_source = migration.from == node;
+        // Nothing would end that guest afterwards, and its lock would keep the VM from starting anywhere else.
+        let is_unproven = migration.cause == Cause::Failover && !migration.has_arrived;
+        if is_source && is_unproven && migration.stage == Stage::Clearing && !subject.is_empty() && !force {
+            return Err(format!(
+                "that node may still be running {subject}; wait for its agent or, if the host is off for good, add --force"
+            ));
+        }
         let fresh = Ownership::from(records.next_epochs().0);
         let may_have_it =
             matches!(migration.stage, Stage::Sending(_) | Stage::Cancelling(_) | Stage::Revoking(_));

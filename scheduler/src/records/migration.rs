@@ -22,7 +22,7 @@ pub struct Move {
     pub vm: Option<Vm>,
     pub volumes: Vec<Volume>,
     pub bandwidth: Option<ByteSize>,
-    /// The destination has had the whole guest. It matters only if the source is given up for lost.
+    /// The destination has had the whole guest. It matters only if the source is removed.
     pub has_arrived: bool,
 }
 

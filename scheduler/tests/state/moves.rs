@@ -152,6 +152,30 @@ fn a_source_is_not_given_up_while_its_silent_destination_may_have_the_only_copy(
 }
 
 #[test]
+fn a_node_is_removed_without_force_only_if_its_vm_is_known_to_have_started_elsewhere() {
+    let failing_over = || {
+        let mut rig = Rig::new(3);
+        rig.add_share();
+        rig.fill_hv1("a", "", &[&vm("db", "volumes: [{type: volume/nfs, size: 1g}]")]);
+        let (node, vms) = (rig.node("hv1").id, [rig.get("vm/db").id]);
+        rig.execute(Command::Silent { node }).unwrap();
+        rig.execute(Command::Evict { node, vms: &vms, tainted: &[], failovers: 1 }).unwrap();
+        let failover = rig.cluster.moves().next().unwrap().clone();
+        (rig, failover)
+    };
+    let (mut rig, failover) = failing_over();
+    rig.execute(Command::Concede { failover: failover.id }).unwrap();
+    assert_refused(rig.remove_node("hv1", false), ErrorCode::Refused, "may still be running vm db");
+    rig.remove_node("hv1", true).unwrap();
+
+    let (mut rig, failover) = failing_over();
+    let destination = rig.cluster.node(failover.to).unwrap().name.to_string();
+    rig.say(&destination, &MoveStatus::Received);
+    rig.remove_node("hv1", false).unwrap();
+    assert_eq!(rig.node_of("vm/db"), Some(destination.as_str()));
+}
+
+#[test]
 fn a_node_lost_between_two_moves_loses_no_vm_and_leaves_no_copy() {
     // The ids of moves follow from the revision.
     for (revisions, has_left) in (0..6).flat_map(|revisions| [(revisions, false), (revisions, true)]) {
