@@ -95,15 +95,19 @@ fn clear_after(records: &mut Records, ends: &MoveEnds<'_>) {
     records.put(migration);
 }
 
-/// A destination that is taking over may start the VM at any moment, and would then discard nothing.
 fn stop_takeover(records: &mut Records, ends: &MoveEnds<'_>) {
     if let Some(vm) = ends
         .destination
         .filter(|migration| migration.is_failover && !ends.is_discarded())
         .and_then(|migration| migration.vm.as_ref())
     {
-        oust(records, ends.to, vm, Epoch(ends.migration.epoch.0.saturating_add(1)));
+        oust_destination(records, ends.to, vm, ends.migration.epoch);
     }
+}
+
+/// A destination that is taking over may start the VM at any moment, and would then discard nothing.
+fn oust_destination(records: &mut Records, node: Id, vm: &assigned::Vm, failover: Epoch) {
+    oust(records, node, vm, Epoch(failover.0.saturating_add(1)));
 }
 
 /// Has a node end its domain from before `epoch`, of a VM that is another's or is gone. It erases nothing.
@@ -136,6 +140,11 @@ pub fn close_overtaken_moves(records: &mut Records) {
             .filter(|member| member.in_flight.is_some_and(|in_flight| in_flight.migration == migration.id));
         for member in in_flight.map(|member| member.id).collect::<Vec<_>>() {
             records.edit(member, |member| member.in_flight = None);
+        }
+        if let Some(vm) = migration.vm.as_ref().filter(|_| migration.cause == Cause::Failover)
+            && home != Some(migration.to)
+        {
+            oust_destination(records, migration.to, vm, migration.epoch);
         }
         match home {
             Some(home) if home == migration.to => set_stage(records, &migration, Stage::Landed),
