@@ -109,9 +109,11 @@ impl Judge<'_> {
     /// those nodes has an entry even if nobody claims it.
     fn claims_of_nodes(&self) -> BTreeMap<Id, Vec<Claim>> {
         let mut claims = BTreeMap::<_, Vec<_>>::new();
-        for &NodeReport { node, assignment, .. } in self.reports.by_node.values() {
+        for report @ &NodeReport { node, assignment, .. } in self.reports.by_node.values() {
             for held in Held::all(&assignment.vms, &assignment.volumes) {
-                claims.entry(held.id()).or_default().push(Claim::new(held, node, assignment.revision, node));
+                let (id, claim) = (held.id(), Claim::new(held, node, assignment.revision, node));
+                let since = report.switched_copy(id).unwrap_or(claim.since);
+                claims.entry(id).or_default().push(Claim { since, ..claim });
             }
             for recorded in
                 self.records.on_node(node).filter(|own| matches!(own.kind(), Kind::Vm | Kind::Volume))

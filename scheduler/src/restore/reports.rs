@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use hostler_api::wire::Holdings;
-use hostler_model::assigned::{self, Assignment, Duty, Epoch, Ownership};
+use hostler_model::assigned::{self, Assignment, DiskDuty, Duty, Epoch, Ownership};
 use hostler_model::value::{Creation, Id};
 
 pub struct NodeReport<'a> {
@@ -14,6 +14,15 @@ pub struct NodeReport<'a> {
     pub known_to: u64,
     pub assignment: &'a Assignment,
     pub holdings: &'a Holdings,
+}
+
+impl NodeReport<'_> {
+    /// The copy that a disk move has switched a volume to, if only the node's ledger says so yet.
+    pub fn switched_copy(&self, volume: Id) -> Option<Epoch> {
+        let mut moves = self.assignment.disk_moves.iter().filter(|own| own.duty != DiskDuty::Clear);
+        let own = moves.find(|own| own.other.id == volume && self.holdings.handed_over.contains(&own.id))?;
+        Some(own.other.copy)
+    }
 }
 
 pub struct NodeReports<'a> {
@@ -127,8 +136,8 @@ impl<'a> NodeReports<'a> {
                 .iter()
                 .filter(|migration| !is_source(migration) && migration.duty != Duty::Discard);
             for migration in incoming {
-                let since = |part: &Held| if part.is_local() { migration.epoch } else { Epoch::default() };
-                arriving.extend(Held::in_move(migration).map(|part| (node, part.id(), since(&part))));
+                let landed = Held::in_move(migration).map(|part| part.landed(migration.epoch));
+                arriving.extend(landed.map(|part| (node, part.id(), part.since())));
             }
         }
         Self { moves: pair_ends(&by_node), by_node, own, arriving }
