@@ -15,7 +15,7 @@ use hostler_model::kinds::Location;
 use hostler_model::node::Facts;
 use hostler_model::value::Id;
 
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, SimulatedHost};
 use crate::transfer::Stage;
 
 const ASK_FIRST: Duration = Duration::from_secs(5);
@@ -115,6 +115,14 @@ impl Agent {
         self.observed.has_asked = true;
         self.observed.is_stored = false;
         self.must_plan = true;
+    }
+
+    pub fn finds_its_volumes(&self, host: &SimulatedHost, hosts: &Hosts) -> bool {
+        let Some(Desired { assignment, .. }) = &self.desired else { return true };
+        assignment.volumes.iter().filter(|volume| hosts.acknowledged.contains_key(&volume.id)).all(|volume| {
+            let source = self.setup.pool(assignment, volume.location).unwrap().source_of(volume);
+            host.files.contains_key(&source) || hosts.share.contains_key(&source)
+        })
     }
 
     /// As libvirt's events do.

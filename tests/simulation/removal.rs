@@ -52,7 +52,10 @@ impl World {
 
     /// The writes that only the lost host had are gone, and a VM that was moving goes on from the other copy.
     fn accept_loss(&mut self, volumes: Vec<Id>, lost: usize) {
-        for volume in volumes {
+        // The lost host may have had a blank copy of a volume that its source has yet to make.
+        for volume in
+            volumes.into_iter().filter(|id| self.hosts.acknowledged.contains_key(id)).collect::<Vec<_>>()
+        {
             let copies =
                 self.hosts.all.iter().flat_map(|host| host.files.values()).chain(self.hosts.share.values());
             match copies.filter(|file| file.volume == volume).map(|file| file.data).max() {

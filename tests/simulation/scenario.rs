@@ -207,6 +207,7 @@ impl World {
             self.tick();
             self.hosts.breach.take().map_or(Ok(()), Err)?;
         }
+        self.tell_what_is_left();
         Err(Breach::Stuck("a request is never accepted".to_owned()))
     }
 
@@ -335,8 +336,8 @@ impl World {
                 cancel: false,
             },
         };
-        let outcome = self.execute(Command::MoveVolume { volume: &Reference::Id(id), order: &order });
-        self.say(format_args!("DISK {id} {order:?} {:?}", outcome.err()));
+        self.say(format_args!("DISK {id} {order:?}"));
+        drop(self.execute(Command::MoveVolume { volume: &Reference::Id(id), order: &order }));
     }
 
     /// The moment between a guest's switch to the new file and the record of that is short, and matters most.
@@ -476,7 +477,9 @@ impl World {
             }));
         }
         for id in revived {
-            self.until_accepted(|world| world.delete(id.name.clone()))?;
+            // What no node has goes by itself, and may be all that the request had.
+            let is_gone = |world: &Self| world.core.iter().all(|core| core.cluster.request(&id).is_none());
+            self.until_accepted(|world| is_gone(world) || world.delete(id.name.clone()))?;
         }
         if has_found_a_move {
             self.count("a VM that a restore has found elsewhere");
@@ -494,15 +497,19 @@ impl World {
                 return Ok(());
             }
         }
-        if let Some(core) = &self.core {
-            self.say(format_args!("{:#?}", core.cluster.to_vec()));
+        self.tell_what_is_left();
+        Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
+    }
+
+    fn tell_what_is_left(&self) {
+        for own in self.core.iter().flat_map(|core| core.cluster.resources().values()) {
+            self.say(format_args!("RECORD {own} {} on {:?}: {:?}", own.id, own.node, own.body));
         }
         for (number, host) in self.hosts.all.iter().enumerate() {
             let domains = Vec::from_iter(host.qemus.iter().map(|(vm, qemu)| (vm, qemu.domain.state)));
             self.say(format_args!("LEFT on n{number}: {domains:?} {:?} {:?}", host.files, host.ledger));
         }
         self.say(format_args!("LEFT on the share: {:?}", self.hosts.share));
-        Err(Breach::Stuck(self.unfinished().unwrap_or("it keeps changing").to_owned()))
     }
 
     /// The first thing that is not as the scheduler's records ask.
@@ -529,6 +536,12 @@ impl World {
             cluster.resource(*id).is_some()
                 || !(self.unknowable.contains(id) || self.hosts.litter.contains(id))
         };
+        // A restore takes a destination's word that a volume was made, so one that never was is reported missing.
+        let has_a_file = |volume: &&Resource| {
+            self.hosts.acknowledged.contains_key(&volume.id)
+                || !volume.is_made()
+                || !self.tally.contains_key("a restore")
+        };
         if !self.is_wired_as_recorded() {
             return Some("a node has other ports or tunnels than it should");
         }
@@ -550,13 +563,18 @@ impl World {
                 .filter(|own| own.volume().is_some() && own.is_local())
                 .map(|volume| volume.id);
             // A copy of which it was not known whether it is the last is never erased.
-            let is_spared = |id: &Id| {
-                self.tally.contains_key("a restore without some node")
-                    && cluster.resource(*id).is_none_or(|own| own.node != Some(node.id))
-            };
-            let files = host.files.values().map(|file| file.volume).filter(|id| counts(id) && !is_spared(id));
+            let mut files: Vec<_> = host.files.values().map(|file| file.volume).filter(counts).collect();
+            if self.tally.contains_key("a restore without some node") {
+                files.dedup();
+                files.retain(|id| {
+                    cluster.resource(*id).is_some_and(|own| own.node == Some(node.id) && own.is_local())
+                });
+            }
             if !wanted.eq(files) || !host.ledger.is_empty() {
                 return Some("a node has other files than it should");
+            }
+            if !node.agent.as_ref()?.finds_its_volumes(host, &self.hosts) {
+                return Some("a record names a file that does not exist");
             }
             let kept_labels = |id: &Id| {
                 let assignment = &node.stored.as_ref()?.assignment;
@@ -601,8 +619,11 @@ impl World {
                 return Some("a node is not ready");
             }
         }
-        let wanted =
-            cluster.of_kind(Kind::Volume).filter(|volume| !volume.is_local()).map(|volume| volume.id);
+        let wanted = cluster
+            .of_kind(Kind::Volume)
+            .filter(|volume| !volume.is_local())
+            .filter(has_a_file)
+            .map(|volume| volume.id);
         let files = self.hosts.share.values().filter(|file| !file.is_stray);
         (!wanted.eq(files.map(|file| file.volume).filter(counts)))
             .then_some("the share has other files than it should")

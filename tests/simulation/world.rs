@@ -212,7 +212,7 @@ impl World {
         let core = self.core.as_mut().ok_or_else(|| ApiError::new(ErrorCode::Unavailable, "it is down"))?;
         let outcome = core.execute(command);
         core.commit(&mut self.store).unwrap();
-        outcome
+        outcome.inspect_err(|refusal| self.say(format_args!("REFUSED {}", refusal.detail)))
     }
 
     pub fn start_scheduler(&mut self) {
