@@ -155,6 +155,13 @@ impl<'a> Planner<'a> {
     /// What lets a paused domain run: the claims are read again and, in a failover, the start is recorded.
     pub(super) fn release(&mut self, vm: &Vm, mark: Mark) -> Result<Vec<Action>, Blocker> {
         let mut actions = self.claims(vm)?;
+        // After a crash, an older assignment would take a higher claim for another node's, and end the guest.
+        for action in actions.iter_mut().filter(|_| !self.observed.is_stored) {
+            if let Action::Claim(pool, volume, epoch) = action {
+                let found = self.find(volume, pool).ok().flatten().map(|stored| stored.claim);
+                *epoch = mark.epoch.max(found.unwrap_or(*epoch)).min(*epoch);
+            }
+        }
         let failover = self.migration(vm.id, |duty| *duty == Duty::TakeOver);
         actions.extend(failover.map(|migration| Action::Record(migration.id, Entry::Received)));
         let firmware = Some(self.firmware_state(vm)?).filter(FirmwareState::is_shared);
