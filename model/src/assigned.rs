@@ -468,7 +468,7 @@ pub struct Move {
     /// This end's copies.
     pub volumes: Vec<Volume>,
     pub duty: Duty,
-    /// The node at the other end. Only a restore needs this and `is_failover`.
+    /// The node at the other end. Only a restore needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Id>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -502,4 +502,13 @@ pub enum Duty {
     Refuse,
     /// The destination removes what the move created.
     Discard,
+}
+
+impl Duty {
+    pub fn is_for_source(&self) -> bool {
+        match self {
+            Self::Send { .. } | Self::Abort | Self::Yield | Self::Leave { .. } => true,
+            Self::Receive { .. } | Self::TakeOver | Self::Refuse | Self::Discard => false,
+        }
+    }
 }

@@ -94,8 +94,11 @@ impl Desired {
         if new.revision < old.revision {
             return Err(Ignored::Older { offered: new.revision, held: old.revision });
         }
+        // A migration's destination is told that every volume is made, whether or not it is.
+        let is_known = |migration: &&Move| migration.is_failover || migration.duty.is_for_source();
+        let known = old.volumes.iter().chain(old.moves.iter().filter(is_known).flat_map(|own| &own.volumes));
         let made: HashSet<_> =
-            self.volumes().filter(|known| known.made).map(|known| (known.id, known.creation)).collect();
+            known.filter(|known| known.made).map(|known| (known.id, known.creation)).collect();
         for volume in volumes_mut(&mut new) {
             volume.made |= made.contains(&(volume.id, volume.creation));
         }

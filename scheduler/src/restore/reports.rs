@@ -134,7 +134,7 @@ impl<'a> NodeReports<'a> {
             let incoming = assignment
                 .moves
                 .iter()
-                .filter(|migration| !is_source(migration) && migration.duty != Duty::Discard);
+                .filter(|migration| !migration.duty.is_for_source() && migration.duty != Duty::Discard);
             for migration in incoming {
                 let landed = Held::in_move(migration).map(|part| part.landed(migration.epoch));
                 arriving.extend(landed.map(|part| (node, part.id(), part.since())));
@@ -152,20 +152,13 @@ impl<'a> NodeReports<'a> {
     }
 }
 
-fn is_source(migration: &assigned::Move) -> bool {
-    match migration.duty {
-        Duty::Send { .. } | Duty::Abort | Duty::Yield | Duty::Leave { .. } => true,
-        Duty::Receive { .. } | Duty::TakeOver | Duty::Refuse | Duty::Discard => false,
-    }
-}
-
 /// Puts together what the two ends of each move have said.
 fn pair_ends<'a>(by_node: &BTreeMap<Id, NodeReport<'a>>) -> Vec<MoveEnds<'a>> {
     let mut moves = BTreeMap::new();
     for &NodeReport { node, assignment, holdings, .. } in by_node.values() {
         for migration in &assignment.moves {
             let peer = migration.peer.unwrap_or(node);
-            let (from, to) = if is_source(migration) { (node, peer) } else { (peer, node) };
+            let (from, to) = if migration.duty.is_for_source() { (node, peer) } else { (peer, node) };
             let ends = moves.entry(migration.id).or_insert(MoveEnds {
                 migration,
                 from,
@@ -175,7 +168,7 @@ fn pair_ends<'a>(by_node: &BTreeMap<Id, NodeReport<'a>>) -> Vec<MoveEnds<'a>> {
                 is_handed_over: false,
                 is_received: false,
             });
-            if is_source(migration) {
+            if migration.duty.is_for_source() {
                 ends.migration = migration;
                 ends.source = Some(migration);
                 ends.is_handed_over = holdings.handed_over.contains(&migration.id);
