@@ -80,6 +80,11 @@ pub fn decide(records: &Records, restore: &Restore, reports: &NodeReports<'_>) -
                 .remove(&id)
                 .filter(|source| judge.unheard_source_leads(id, source, claims.last())),
         );
+        if let [.., second, best] = &claims[..]
+            && judge.is_undone(id, best, second)
+        {
+            claims.pop();
+        }
         let winner =
             claims.pop_if(|best| !judge.is_refuted(id, best) && !judge.was_deleted_before_backup(id, best));
         verdicts.ousted.extend(judge.losers(id, winner.as_ref(), claims));
@@ -242,6 +247,17 @@ impl Judge<'_> {
         (is_later || report.holdings.is_disowned)
             && !self.reports.lists_as_own(report.node, id)
             && !self.reports.expects(report.node, id, claim.since)
+    }
+
+    /// Whether an earlier restore, of an older backup, has taken back the move that `best` rests on. The node of `best`
+    /// then still waits for the resource to come from that of `second`.
+    fn is_undone(&self, id: Id, best: &Claim, second: &Claim) -> bool {
+        let is_on_its_way = |ends: &MoveEnds<'_>| {
+            (Some(ends.from), Some(ends.to)) == (second.node, best.node)
+                && !ends.is_discarded()
+                && ends.destination.is_some_and(|end| Held::in_move(end).any(|part| part.id() == id))
+        };
+        self.is_refuted(id, best) && self.reports.moves.iter().any(is_on_its_way)
     }
 
     /// The backup is newer than the claim, and has no record of the resource.
