@@ -119,7 +119,7 @@ impl Agent {
 
     pub fn finds_its_volumes(&self, host: &SimulatedHost, hosts: &Hosts) -> bool {
         let Some(Desired { assignment, .. }) = &self.desired else { return true };
-        assignment.volumes.iter().filter(|volume| hosts.acknowledged.contains_key(&volume.id)).all(|volume| {
+        assignment.volumes.iter().all(|volume| {
             let source = self.setup.pool(assignment, volume.location).unwrap().source_of(volume);
             host.files.contains_key(&source) || hosts.share.contains_key(&source)
         })

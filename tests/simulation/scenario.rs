@@ -459,8 +459,16 @@ impl World {
                 .filter(|volume| volume.is_local())
                 .all(|volume| self.hosts.has_latest(host, volume.id))
         };
+        // A restore takes a destination's word that a volume was made, so one that never was is reported missing.
+        let is_missing = |own: &Resource| {
+            own.on_share().is_some()
+                && own.is_made()
+                && !own.may_be_gone()
+                && !self.hosts.acknowledged.contains_key(&own.id)
+        };
         let is_unwanted = |own: &&Resource| {
             is_deleted(own.id)
+                || is_missing(own)
                 || (own.node.is_none() && !kept.contains(&own.owner.name.as_str()))
                 || (own.is_doubted_vm()
                     && own.vm().is_some()
@@ -535,12 +543,6 @@ impl World {
         let counts = |id: &Id| {
             cluster.resource(*id).is_some()
                 || !(self.unknowable.contains(id) || self.hosts.litter.contains(id))
-        };
-        // A restore takes a destination's word that a volume was made, so one that never was is reported missing.
-        let has_a_file = |volume: &&Resource| {
-            self.hosts.acknowledged.contains_key(&volume.id)
-                || !volume.is_made()
-                || !self.tally.contains_key("a restore")
         };
         if !self.is_wired_as_recorded() {
             return Some("a node has other ports or tunnels than it should");
@@ -619,11 +621,8 @@ impl World {
                 return Some("a node is not ready");
             }
         }
-        let wanted = cluster
-            .of_kind(Kind::Volume)
-            .filter(|volume| !volume.is_local())
-            .filter(has_a_file)
-            .map(|volume| volume.id);
+        let wanted =
+            cluster.of_kind(Kind::Volume).filter(|volume| !volume.is_local()).map(|volume| volume.id);
         let files = self.hosts.share.values().filter(|file| !file.is_stray);
         (!wanted.eq(files.map(|file| file.volume).filter(counts)))
             .then_some("the share has other files than it should")
