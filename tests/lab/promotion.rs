@@ -257,3 +257,40 @@ fn the_last_host_recovers_from_a_lost_quorum_and_the_others_come_back_as_plain_n
     lab.line("node promote node1 node2").ok();
     assert_eq!((names(&lab, "vms").len(), lab.launches("node3", &lab.field("vm", "db", "id"))), (2, 1));
 }
+
+#[test]
+#[ignore = "it is slow; `scripts/test --full long-lab` runs it"]
+fn the_members_outlive_their_first_certificates_and_shrink_their_files() {
+    let lab = three_hosts();
+    lab.line("node demote node2 node3").ok();
+    until("etcd is gone", || NODES.iter().all(|node| !lab.path(&format!("{node}/state/etcd")).exists()));
+    lab.sh("node1", "sed -i '/^certificate_lifetime/s/= .*/= 40/' $HOSTLER_SETTINGS_DIR/scheduler.toml; kill $(cat /run/lab/scheduler.pid)");
+    until("the promotion is done", || lab.line("node promote node2 node3").code == Some(0));
+    let folder = "/run/lab/host/state/etcd";
+    NODES.iter().for_each(|node| drop(lab.sh(node, &format!("cp {folder}/member.pem /run/first.pem"))));
+
+    let address = lab.sh("node1", "getent hosts node1 | cut -d ' ' -f 1");
+    let etcdctl = format!(
+        "cd {folder}; export ETCDCTL_API=3 ETCDCTL_ENDPOINTS=https://{address}:7448 ETCDCTL_CACERT=ca.pem ETCDCTL_CERT=member.pem ETCDCTL_KEY=member.pem"
+    );
+    let size = |node: &str| {
+        std::fs::metadata(lab.path(&format!("{node}/state/etcd/data/member/snap/db"))).unwrap().len() >> 20
+    };
+    lab.sh(
+        "node1",
+        &format!("{etcdctl}; for key in $(seq 70); do head -c 1M /dev/zero | etcdctl put litter/$key; done"),
+    );
+    until("the files have grown", || NODES.iter().all(|node| size(node) >= 70));
+    lab.sh("node1", &format!("{etcdctl}; etcdctl compact $(etcdctl del --prefix litter/ -w fields | awk '/Revision/ {{ print $3; exit }}')"));
+    until("they have been defragmented", || NODES.iter().all(|node| size(node) < 35));
+
+    until("the first certificates have expired", || {
+        NODES.iter().all(|node| !lab.holds(node, "openssl x509 -in /run/first.pem -noout -checkend 0"))
+    });
+    // A member that comes back has to shake hands with the others anew.
+    ["crash", "heal"].iter().for_each(|fault| lab.fault("node3", fault));
+    lab.apply(NETWORK, &[]).ok();
+    until_whole(&lab);
+    lab.fault("node2", "crash");
+    until("the other two take a change", || lab.line("label node/node1 outlived=yes").code == Some(0));
+}
