@@ -1,6 +1,6 @@
 //! Settles the moves of a node that is being removed.
 
-use hostler_model::assigned::Ownership;
+use hostler_model::assigned::{Goal, Ownership};
 use hostler_model::value::Id;
 
 use super::stages::{abort_move, commit_move, edit_members};
@@ -23,9 +23,8 @@ pub fn settle_moves_without(records: &mut Records, node: Id, force: bool) -> Res
         let needs_nothing =
             migration.has_arrived || migration.vm.as_ref().is_some_and(|vm| vm.tolerated_seconds.is_some());
         let is_source = migration.from == node;
-        // Nothing would end that guest afterwards, and its lock would keep the VM from starting anywhere else.
-        let is_unproven = migration.cause == Cause::Failover && !migration.has_arrived;
-        if is_source && is_unproven && migration.stage == Stage::Clearing && !subject.is_empty() && !force {
+        // Nothing would end that guest afterwards, and its locks would keep other nodes from the VM's disks.
+        if may_have_a_guest(&migration, node) && !subject.is_empty() && !force {
             return Err(format!(
                 "that node may still be running {subject}; wait for its agent or, if the host is off for good, add --force"
             ));
@@ -83,6 +82,20 @@ pub fn settle_moves_without(records: &mut Records, node: Id, force: bool) -> Res
         }
     }
     Ok(notes)
+}
+
+/// Whether a move that is over may have left a QEMU on the node, with disks of a share open.
+fn may_have_a_guest(migration: &Move, node: Id) -> bool {
+    let is_left = match migration.stage {
+        Stage::Clearing => {
+            migration.from == node && migration.cause == Cause::Failover && !migration.has_arrived
+        }
+        Stage::Discarding => migration.to == node,
+        _ => false,
+    };
+    let has_shares = migration.cause == Cause::Failover
+        || migration.volumes.iter().any(|volume| !volume.location.is_local());
+    is_left && has_shares && migration.vm.as_ref().is_some_and(|vm| vm.goal == Goal::Run)
 }
 
 /// Whether the source's copies are all that the subject needs.

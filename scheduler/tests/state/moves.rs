@@ -165,7 +165,7 @@ fn a_node_is_removed_without_force_only_if_its_vm_is_known_to_have_started_elsew
     };
     let (mut rig, failover) = failing_over();
     rig.execute(Command::Concede { failover: failover.id }).unwrap();
-    assert_refused(rig.remove_node("hv1", false), ErrorCode::Refused, "may still be running vm db");
+    assert_refused(rig.remove_node("hv1", false), ErrorCode::Refused, "may still be running vm \"db\"");
     rig.remove_node("hv1", true).unwrap();
 
     let (mut rig, failover) = failing_over();
