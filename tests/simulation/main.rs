@@ -74,7 +74,10 @@ fn no_seed_loses_a_write_or_runs_a_vm_twice_and_each_converges() {
 /// These are too rare for the default range. A change to the simulation's random choices gives them other stories.
 #[test]
 fn seeds_that_have_found_faults_pass() {
-    for seed in [1708, 7926, 7954, 14473, 15472, 29638, 30636, 36472, 54376, 94591, 199885, 248974] {
+    for seed in [
+        1708, 7926, 7954, 14473, 15472, 29638, 30636, 36472, 54376, 94591, 199885, 248974, 344191, 423663,
+        458836,
+    ] {
         scenario::run(seed, Sabotage::None, false).unwrap();
     }
 }

@@ -62,7 +62,6 @@ pub fn resume_move(records: &mut Records, ends: &MoveEnds<'_>) -> bool {
             if let Some(end) = ends.destination {
                 records.put(closed(ends, Stage::Discarding, end));
             }
-            stop_takeover(records, ends);
         }
         None => clear_after(records, ends),
     }
@@ -89,23 +88,24 @@ fn clear_after(records: &mut Records, ends: &MoveEnds<'_>) {
             .is_some_and(|own| (own.node, own.ownership().since) == (Some(node), copy.copy))
     };
     migration.volumes.retain(|copy| !copy.location.is_local() || !counts(copy));
-    if left_over.is_some() {
-        stop_takeover(records, ends);
-    }
     records.put(migration);
 }
 
-fn stop_takeover(records: &mut Records, ends: &MoveEnds<'_>) {
-    if let Some(vm) = ends
-        .destination
-        .filter(|migration| migration.is_failover && !ends.is_discarded())
-        .and_then(|migration| migration.vm.as_ref())
-    {
-        oust_destination(records, ends.to, vm, ends.migration.epoch);
+/// Ends what a destination has of a VM, if its move is over and has not left the VM there.
+pub fn stop_arrival(records: &mut Records, ends: &MoveEnds<'_>) {
+    let Some(end) = ends.destination.filter(|_| !ends.is_discarded()) else { return };
+    let is_open = records.migration(&end.id).is_some_and(|known| known.stage.is_open());
+    let is_unwanted = match records.resource(end.subject()).and_then(|found| found.node) {
+        Some(holder) => holder != ends.to,
+        // The guest that a migration has brought may be all that is left of the VM.
+        None => end.is_failover,
+    };
+    if let Some(vm) = end.vm.as_ref().filter(|_| is_unwanted && !is_open) {
+        oust_destination(records, ends.to, vm, end.epoch);
     }
 }
 
-/// A destination that is taking over may start the VM at any moment, and would then discard nothing.
+/// A destination may start the VM at any moment, and would then discard nothing.
 fn oust_destination(records: &mut Records, node: Id, vm: &assigned::Vm, failover: Epoch) {
     oust(records, node, vm, Epoch(failover.0.saturating_add(1)));
 }

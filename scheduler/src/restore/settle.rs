@@ -15,7 +15,7 @@ use super::mend::mend;
 use super::pick::{drop_overtaken_reverts, pick};
 use super::readmit::own_assignment;
 use super::reports::{NodeReport, NodeReports};
-use super::resume::{close_overtaken_moves, mark_open_moves, oust, resume_move};
+use super::resume::{close_overtaken_moves, mark_open_moves, oust, resume_move, stop_arrival};
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::moves::{is_split_from_group, moves_on_its_own, summon_group};
@@ -147,6 +147,7 @@ fn resume_moves(records: &mut Records, reports: &NodeReports<'_>, verdicts: &Ver
             doubts.push((subject, format!("it was handed over to {to}, which has no trace of it")));
             records.edit_vm(subject, |_, state| state.is_doubted = true);
         }
+        stop_arrival(records, ends);
     }
     for (node, vm) in &verdicts.ousted {
         oust(records, *node, vm, records.next_epochs().0);
