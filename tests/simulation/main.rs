@@ -5,9 +5,12 @@
 
 mod agent;
 mod clone;
+mod convergence;
+mod faults;
 mod hosts;
 mod mirror;
 mod networks;
+mod operator;
 mod removal;
 mod scenario;
 mod schedulers;

@@ -6,7 +6,6 @@ use hostler_drivers::volume::DiskSource;
 use hostler_model::kinds::Kind;
 use hostler_model::value::{Id, Name, Reference};
 use hostler_scheduler::Command;
-use hostler_scheduler::records::Resource;
 
 use crate::world::{Membership, World};
 
@@ -43,8 +42,8 @@ impl World {
             before.into_iter().filter(|(id, _)| cluster.resource(*id).is_none()).collect();
         self.hosts.deleted.extend(forgotten.iter().map(|(id, _)| *id));
         // A volume that moves counts as made, so one that the lost host never made is reported missing, and is given up.
-        let is_missing = |own: &&Resource| own.is_made() && !self.hosts.acknowledged.contains_key(&own.id);
-        let missing = cluster.of_kind(Kind::Volume).filter(|own| held.contains(&own.id)).filter(is_missing);
+        let missing =
+            cluster.of_kind(Kind::Volume).filter(|own| held.contains(&own.id) && self.was_never_made(own));
         let mut given_up: BTreeSet<_> = missing.map(|own| own.owner.name.clone()).collect();
         given_up.retain(|request| self.delete(request.clone()));
         forgotten.into_iter().map(|(_, request)| request).chain(given_up).collect()
