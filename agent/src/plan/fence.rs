@@ -126,17 +126,21 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn claims(&mut self, vm: &Vm) -> Result<Vec<Action>, Blocker> {
+    pub(super) fn claims(&self, vm: &Vm) -> Result<Vec<Action>, Blocker> {
+        self.claims_at(vm, |_, _| vm.ownership.epoch)
+    }
+
+    fn claims_at(&self, vm: &Vm, epoch_of: impl Fn(&Pool, &Volume) -> Epoch) -> Result<Vec<Action>, Blocker> {
         if let Some((_, volume, _)) =
             self.stored(vm).into_iter().find(|(_, _, stored)| stored.claim > vm.ownership.epoch)
         {
             return Err(outclaimed(volume).into());
         }
-        Ok(self
-            .shared(vm)
-            .into_iter()
-            .map(|(pool, volume)| Action::Claim(pool, volume.clone(), vm.ownership.epoch))
-            .collect())
+        let claim = |(pool, volume): (Pool, &Volume)| {
+            let epoch = epoch_of(&pool, volume);
+            Action::Claim(pool, volume.clone(), epoch)
+        };
+        Ok(self.shared(vm).into_iter().map(claim).collect())
     }
 
     /// The claim comes first, since it is what tells an owner that is cut off to let go of the lock.
@@ -154,14 +158,13 @@ impl<'a> Planner<'a> {
 
     /// What lets a paused domain run: the claims are read again and, in a failover, the start is recorded.
     pub(super) fn release(&mut self, vm: &Vm, mark: Mark) -> Result<Vec<Action>, Blocker> {
-        let mut actions = self.claims(vm)?;
-        // After a crash, an older assignment would take a higher claim for another node's, and end the guest.
-        for action in actions.iter_mut().filter(|_| !self.observed.is_stored) {
-            if let Action::Claim(pool, volume, epoch) = action {
-                let found = self.find(volume, pool).ok().flatten().map(|stored| stored.claim);
-                *epoch = mark.epoch.max(found.unwrap_or(*epoch)).min(*epoch);
+        let mut actions = self.claims_at(vm, |pool, volume| match self.find(volume, pool) {
+            // After a crash, an older assignment would take a higher claim for another node's, and end the guest.
+            Ok(Some(found)) if !self.observed.is_stored => {
+                mark.epoch.max(found.claim).min(vm.ownership.epoch)
             }
-        }
+            _ => vm.ownership.epoch,
+        })?;
         let failover = self.migration(vm.id, |duty| *duty == Duty::TakeOver);
         actions.extend(failover.map(|migration| Action::Record(migration.id, Entry::Received)));
         let firmware = Some(self.firmware_state(vm)?).filter(FirmwareState::is_shared);
