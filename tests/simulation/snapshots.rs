@@ -6,6 +6,7 @@
 use hostler_agent::plan::SnapshotWork;
 use hostler_drivers::Fault;
 use hostler_model::assigned::Verb;
+use hostler_model::value::Id;
 
 use crate::hosts::{Breach, Hosts, is_shared};
 
@@ -52,13 +53,20 @@ impl Hosts {
                     if !is_latest || last_time.is_some_and(|then| then != data - 1) {
                         self.breach.get_or_insert(Breach::LostWrite(volume));
                     }
-                    self.half_reverted.insert(volume);
+                    self.note_revert(volume, work);
                 }
             }
         }
-        for (_, volume) in work.closed.iter().filter(|_| work.task.verb == Verb::Revert) {
-            self.half_reverted.remove(&volume.id);
-        }
         Ok(())
+    }
+
+    /// Once each disk has gone back, a repetition that breaks off leaves them all at the snapshot.
+    fn note_revert(&mut self, volume: Id, work: &SnapshotWork) {
+        let all: Vec<_> = work.closed.iter().map(|(_, volume)| volume.id).collect();
+        if all.iter().all(|own| self.reverts.contains_key(&(*own, work.task.number))) {
+            self.half_reverted.retain(|own| !all.contains(own));
+        } else {
+            self.half_reverted.insert(volume);
+        }
     }
 }
