@@ -405,6 +405,15 @@ fn no_volume_is_made_for_an_assignment_that_is_not_stored() {
 }
 
 #[test]
+fn a_vm_starts_on_a_full_disk_only_if_the_stored_assignment_has_it() {
+    let mut node = Node::stopped();
+    node.observed.is_stored = false;
+    assert!(node.plan().steps.is_empty());
+    node.observed.stored_vms = node.desired.own_and_expected_vms();
+    assert!(matches!(node.plan().steps[0].action, Action::Start(_)));
+}
+
+#[test]
 fn a_deleted_vm_is_shut_down_cleanly_while_it_has_a_disk_that_is_kept() {
     let mut node = Node::at_rest();
     node.assignment().vms[0].goal = Goal::Delete;

@@ -217,6 +217,7 @@ impl Agent {
         self.observed.is_stored |= !is_full;
         let on_disk = if is_full { stored.as_ref() } else { Some(&*desired) };
         self.observed.stored_reverts = on_disk.map(Desired::reverts).unwrap_or_default();
+        self.observed.stored_vms = on_disk.map(Desired::own_and_expected_vms).unwrap_or_default();
         self.observed.ledger.clone_from(&hosts.all[host].ledger);
         let mut plan = plan(&self.setup, desired, &self.observed, &self.history, now);
         desired.note_made(&plan.newly_made);

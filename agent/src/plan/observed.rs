@@ -40,6 +40,9 @@ pub struct Observed {
     /// The reverts in the assignment that a crash would bring back. Only these are carried out, so that no guest starts
     /// on half-reverted disks. No guest starts on their volumes, since a repeated revert would undo its writes.
     pub stored_reverts: BTreeMap<Id, Task>,
+    /// The VMs that the same assignment has or expects. No other is started, since after a crash the node could not tell
+    /// a restored scheduler of its guest.
+    pub stored_vms: BTreeSet<Id>,
     pub ledger: BTreeMap<Id, Entry>,
     /// The moves that the listener is ready for, or why it is for none.
     pub listening: Option<Result<BTreeSet<Id>, Fault>>,

@@ -197,6 +197,9 @@ impl<'a> Planner<'a> {
         let is_urgent = self.migration(vm.id, |duty| *duty == Duty::TakeOver).is_some();
         blockers.extend(self.await_cdroms(vm).into_iter().filter(|_| !is_urgent));
         blockers.extend(self.may_run(vm).err());
+        blockers.extend(
+            (!self.observed.is_stored && !self.observed.stored_vms.contains(&vm.id)).then(Blocker::unstored),
+        );
         // A lasting fault is reported before a passing one, and any fault before a wait.
         let weight = |blocker: &Blocker| {
             if let Blocker::Fault(fault) = blocker { u8::from(!fault.is_lasting()) } else { 2 }

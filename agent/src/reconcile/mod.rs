@@ -119,6 +119,7 @@ impl Reconciler {
         outputs: Outputs,
     ) -> Self {
         let stored_reverts = desired.as_ref().map(Desired::reverts).unwrap_or_default();
+        let stored_vms = desired.as_ref().map(Desired::own_and_expected_vms).unwrap_or_default();
         Self {
             facts: facts::fixed(&services.config),
             machine: None,
@@ -144,6 +145,7 @@ impl Reconciler {
                 cut_off_since: Some(Instant::now()),
                 is_second_host,
                 stored_reverts,
+                stored_vms,
                 ..Observed::default()
             },
             history: History::default(),
@@ -315,6 +317,7 @@ impl Reconciler {
         self.observed.workers = self.workers.states();
         if self.is_stored {
             self.observed.stored_reverts = desired.reverts();
+            self.observed.stored_vms = desired.own_and_expected_vms();
         }
         self.observed.handed_over.retain(|migration| desired.is_moving(*migration));
         self.observed.sent.retain(|migration, _| desired.is_moving(*migration));

@@ -1,11 +1,11 @@
 //! What the agent works towards, and keeps on disk so that it needs no scheduler after a reboot.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::wire::Holdings;
-use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
+use hostler_model::assigned::{Assignment, Duty, Goal, Move, Network, Task, Verb, Vm, Volume};
 use hostler_model::filtering::Filtering;
 use hostler_model::jobs::Job;
 use hostler_model::value::Id;
@@ -148,6 +148,13 @@ impl Desired {
         let revert =
             |volume: &Volume| Some((volume.id, volume.task.filter(|task| task.verb == Verb::Revert)?));
         self.volumes().filter_map(revert).collect()
+    }
+
+    /// The VMs that are the node's own, or may become so by a move.
+    pub fn own_and_expected_vms(&self) -> BTreeSet<Id> {
+        let is_open = |migration: &&Move| !migration.duty.is_for_source() && migration.duty != Duty::Discard;
+        let expected = self.assignment.moves.iter().filter(is_open).flat_map(|migration| &migration.vm);
+        self.assignment.vms.iter().chain(expected).map(|vm| vm.id).collect()
     }
 
     /// Whether `id` is that of a move, or of a VM or a volume that is moving.
