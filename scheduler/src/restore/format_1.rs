@@ -69,6 +69,8 @@ pub fn volume(draft: &mut Draft<'_, '_>, held: &assigned::Volume, assignment: &A
     let mut volume = record(draft, held.id, Some(held.creation), &held.name, spec, origin);
     if let Body::Volume(_, state) = &mut volume.body {
         state.may_be_gone = held.may_be_gone;
+        // Such a node moves no disks, so a move in the backup had ended before the volume came to it.
+        state.disk_move = None;
         if let Some(origin) = origin {
             state.snapshots =
                 origin.snapshots.as_deref().and_then(|own| serde_json::from_value(own.clone()).ok());
