@@ -246,6 +246,15 @@ impl Epoch {
     pub fn is_zero(&self) -> bool {
         self.0 == 0
     }
+
+    /// The revision of the command that gave it out.
+    pub fn revision(self) -> u64 {
+        self.0 / 2
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
 }
 
 impl std::fmt::Display for Epoch {

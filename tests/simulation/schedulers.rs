@@ -7,7 +7,7 @@ use hostler_scheduler::store::{Batch, Snapshot, Store, StoreError};
 use hostler_scheduler::{Cluster, backup};
 use rand::RngExt;
 
-use crate::world::World;
+use crate::world::{TICK, World};
 
 #[derive(Default)]
 pub struct Memory {
@@ -79,7 +79,7 @@ impl World {
         let chosen = self.random.random_range(0..self.backups.len());
         self.say(format_args!("RESTORE of backup {chosen}"));
         let (_, mut cluster) = backup::read(&self.backups[chosen]).unwrap();
-        cluster.begin_restore(0, 0);
+        cluster.begin_restore(0, (TICK * self.ticks).as_secs());
         let Snapshot { revision, records } = cluster.snapshot().unwrap();
         self.core = None;
         self.former = None;

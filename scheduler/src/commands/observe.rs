@@ -58,7 +58,10 @@ pub fn observe(records: &mut Records, node: Id, report: &Report, now: Timestamp)
             continue;
         }
         match resource.kind() {
-            Kind::Vm => observe_vm(records, id, status, is_current),
+            Kind::Vm => {
+                observe_vm(records, id, status, is_current);
+                confirm_owner(records, id, report);
+            }
             Kind::Volume => observe_volume(records, id, status.state, is_current),
             Kind::Share => observe_share(records, id, status.state, node),
             Kind::Nic
@@ -162,6 +165,19 @@ fn observe_vm(records: &mut Records, id: Id, status: &Status, is_current: bool) 
     }
     if let Some(home) = home {
         records.edit_vm(id, |_, state| state.firmware_home = home);
+    }
+}
+
+/// A guest that runs, on a node that can see its disks, has their locks. So no other node has taken it over.
+fn confirm_owner(records: &mut Records, id: Id, report: &Report) {
+    let Some(vm) = records.resource(id).filter(|vm| records.may_be_on_unheard_node(vm)) else { return };
+    let has_state = |id: Id, state: State| report.statuses.get(&id).is_some_and(|own| own.state == state);
+    if report.revision >= vm.changed
+        && has_state(id, State::Running)
+        && records.volumes_of(vm).all(|volume| has_state(volume.id, State::Ready))
+    {
+        let incarnation = records.incarnation();
+        records.edit_vm(id, |_, state| state.confirmed_in = incarnation);
     }
 }
 

@@ -158,7 +158,7 @@ pub(super) fn follow_trash(records: &mut Records, node: Id, report: &Report, now
 
 /// After a restore, a node that has not been heard may be using a file that another calls trash.
 fn may_erase(records: &Records) -> bool {
-    records.restore().is_none_or(|restore| restore.floor.is_some())
+    records.open_restore().is_none()
 }
 
 /// The node that is to erase a file: its own or, on a share, any that can.

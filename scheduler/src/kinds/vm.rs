@@ -101,6 +101,9 @@ pub struct VmState {
     /// For each repository that a backup of it has been tried in, how that stands.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub backups: BTreeMap<Id, BackupState>,
+    /// The last incarnation in which it was seen running while a restore awaited some node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confirmed_in: u64,
     #[serde(skip)]
     pub ownership: Ownership,
     /// A restore has found that its disks may be out of date, so it is kept down until it is started by force.
@@ -198,6 +201,7 @@ impl VmState {
             locked,
             backups: _,
             held: _,
+            confirmed_in: _,
             ownership,
             is_doubted,
             relocation,

@@ -34,4 +34,4 @@ pub use loss::{failover_outlook, loss_of};
 pub use lost_node::settle_moves_without;
 pub use migrate::{cancel, migrate};
 pub use rebalance::{Measurements, RealUse, Rebalancing, rebalance};
-pub use stages::{edit_members, move_id, open_move, set_stage, summon_group};
+pub use stages::{commit_move, edit_members, move_id, open_move, set_stage, summon_group};

@@ -189,6 +189,9 @@ fn reason_to_stay(records: &Records, subject: &Resource, is_failover: bool) -> O
     if !is_failover && records.is_being_restored(subject.id) {
         return Some(format!("{subject} is being restored from a backup; wait for that, or cancel it"));
     }
+    if let Err(why) = records.check_confirmed(subject) {
+        return Some(why);
+    }
     if subject.is_being_adopted() {
         return Some(format!("{subject} is being adopted, or has failed to be; see `hostler get vms`"));
     }

@@ -1,7 +1,7 @@
 //! The steps from one stage of a move to the next, and what each writes.
 
 use hostler_api::tls::Fingerprint;
-use hostler_model::assigned::{self, Epoch, Ownership};
+use hostler_model::assigned::{self, Epoch, Ownership, Verb};
 use hostler_model::value::{ByteSize, Id};
 
 use super::group::same_host_group;
@@ -95,6 +95,10 @@ pub fn commit_move(records: &mut Records, migration: &Move) {
             Body::Volume(volume, state) => {
                 state.relocation = Relocation::default();
                 state.is_made |= !is_failover;
+                // No failover begins before a revert has ended, but a restore may have taken that up again.
+                if let Some(snapshots) = state.snapshots.as_mut().filter(|_| is_failover) {
+                    snapshots.task.take_if(|task| task.verb == Verb::Revert);
+                }
                 if volume.location.is_local() {
                     state.copy = migration.epoch;
                 }
@@ -134,7 +138,10 @@ pub fn forget_move_failure(records: &mut Records, subject: Id) {
 
 /// Leaves the subject with the source, under an epoch above the move's.
 pub fn abort_move(records: &mut Records, migration: &Move, why: &str) {
-    let epoch = records.next_epochs().0;
+    let epoch = match records.resource(migration.subject).filter(|vm| records.may_be_on_unheard_node(vm)) {
+        Some(vm) => vm.ownership().epoch.max(migration.epoch.next()),
+        None => records.next_epochs().0,
+    };
     edit_members(records, migration.subject, |member| {
         member.in_flight = None;
         if let Body::Vm(_, state) = &mut member.body {

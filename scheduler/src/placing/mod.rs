@@ -18,7 +18,7 @@ pub use backlog::Backlog;
 pub use demand::{DemandBuilder, Purpose, Revisit, pin};
 pub use hardware::default_cpu;
 pub use updates::check_at_rest;
-pub use waiting::{INCARNATION, next_arrival, why_waiting};
+pub use waiting::{next_arrival, why_waiting};
 
 use crate::records::{Records, RequestId};
 use relevance::Relevance;

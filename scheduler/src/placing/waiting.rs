@@ -2,10 +2,7 @@
 
 use hostler_model::value::ProjectName;
 
-use crate::records::{Records, Request, RequestId};
-
-/// Each restore skips to a multiple of this revision, and so past every revision and epoch that no node has told of.
-pub const INCARNATION: u64 = 1 << 40;
+use crate::records::{INCARNATION, Records, Request, RequestId};
 
 /// Later than that of any waiting request, even one from the same file.
 pub fn next_arrival(records: &Records) -> u64 {
@@ -34,7 +31,7 @@ pub fn why_waiting(
 /// Whether a request has been waiting since before the restore. It may have been deleted, or placed on a node that has
 /// not been heard.
 pub fn is_held_back(records: &Records, request: &Request) -> bool {
-    request.waiting.is_some() && request.arrival / INCARNATION < records.revision() / INCARNATION
+    request.waiting.is_some() && request.arrival / INCARNATION < records.incarnation()
 }
 
 /// A restore holds a waiting request back until it is applied again. This ends that.

@@ -8,14 +8,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hostler_api::tls::Fingerprint;
-use hostler_api::wire::Difference;
-use hostler_model::assigned::Epoch;
 use hostler_model::perimeter::Access;
 use hostler_model::placement::Strategy;
 use hostler_model::value::{Creation, Id, Name, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{ControlPlane, Departed, Event, Job, Move, Node, Request, RequestId, Resource, Trashed, User};
+use super::{
+    ControlPlane, Departed, Event, Job, Move, Node, Request, RequestId, Resource, Restore, Trashed, User,
+};
 use crate::clock::Timestamp;
 use crate::config::{BackupLimits, Config, MigrationLimits, VlanOverVxlan, default_trash_seconds};
 
@@ -236,19 +236,4 @@ impl Token {
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Restore {
-    pub taken_at: Timestamp,
-    pub restored_at: Timestamp,
-    /// The revision of the backup.
-    pub revision: u64,
-    pub is_settled: bool,
-    /// Once no node is awaited: an epoch above all that were given out before.
-    pub floor: Option<Epoch>,
-    /// Volumes on shares that no node has listed. Their records are the backup's word, however they have been edited.
-    pub unconfirmed: BTreeSet<Id>,
-    pub differences: Vec<Difference>,
-    pub unlisted: usize,
 }

@@ -1,6 +1,6 @@
-//! The beginning and the end of a restore, and what is refused in between.
+//! The beginning and the end of a restore.
 
-use hostler_api::wire::{ApiError, Difference, ErrorCode};
+use hostler_api::wire::Difference;
 use hostler_model::assigned::Verb;
 use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
@@ -133,28 +133,12 @@ fn drop_moves_and_reverts(records: &mut Records, differences: &mut Vec<Differenc
     }
 }
 
-/// What a node says when it is heard at last would undo any change to what it holds.
-pub fn check_heard(records: &Records, mark: usize) -> Result<(), ApiError> {
-    if records.restore().is_none_or(|restore| restore.floor.is_some()) {
-        return Ok(());
-    }
-    let mut changed = records.writes_since(mark).filter_map(|(_, old)| old?.resource());
-    let Some((held, node)) =
-        changed.find_map(|old| Some((old, records.node(old.node?).filter(|node| node.is_awaited())?)))
-    else {
-        return Ok(());
-    };
-    let why = format!(
-        "{held} is on {}, which has not been heard since the restore; wait for that node, or remove it",
-        node.name
-    );
-    Err(ApiError::new(ErrorCode::Refused, why))
-}
-
 /// A claim on a share may be of an epoch that no node remembers. But while a node is awaited, it may be that node's.
 pub fn close_restore(records: &mut Records) {
-    let open = records.restore().filter(|restore| restore.floor.is_none());
-    let Some(restore) = open.filter(|_| !records.nodes().any(Node::is_awaited)).cloned() else { return };
+    let Some(restore) = records.open_restore().filter(|_| !records.nodes().any(Node::is_awaited)).cloned()
+    else {
+        return;
+    };
     let floor = records.next_epochs().0;
     let resting = records.of_kind(Kind::Vm).filter(|vm| vm.node.is_some() && vm.in_flight.is_none());
     for vm in resting.map(|vm| vm.id).collect::<Vec<_>>() {

@@ -6,13 +6,22 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use hostler_model::assigned::{self, Epoch};
+use hostler_model::assigned::{self, Epoch, Ownership};
 use hostler_model::kinds::Kind;
 use hostler_model::value::{Creation, Id};
 
 use super::reports::{Held, MoveEnds, NodeReport, NodeReports};
 use crate::assignment::assigned_vm;
 use crate::records::{Records, Resource, Restore, Stage};
+
+pub const MAY_BE_PARTIAL: &str =
+    "its source has it no more, and the copy that was on its way may not be whole";
+
+/// A destination's right to a VM whose migration may have been called off. It ends the guest that has arrived, since the
+/// source may have written to the disks after sending that memory.
+pub fn starting_afresh(migration: Epoch) -> Ownership {
+    Ownership::from(migration.next())
+}
 
 pub struct Claim {
     /// `None` for a record that is not placed.
@@ -50,11 +59,6 @@ impl Claim {
             doubt: None,
         }
     }
-}
-
-/// The revision of the command that gave out an epoch.
-fn revision_of(epoch: Epoch) -> u64 {
-    epoch.0 / 2
 }
 
 /// Whether a disk move lies between a volume's record and a claim on it. A destination is not told which local copy its
@@ -147,19 +151,13 @@ impl Judge<'_> {
 
     /// Whether the source of a move is known to have none of what it was sending.
     fn has_source_let_go(&self, ends: &MoveEnds<'_>) -> bool {
-        let mut moved = Held::in_move(ends.migration).filter(Held::is_local).map(|part| part.id());
-        match self.reports.by_node.get(&ends.from) {
-            Some(source) => {
-                let knows_of_the_move = ends.migration.is_failover
-                    || source.assignment.revision >= revision_of(ends.migration.epoch);
-                knows_of_the_move && !moved.any(|id| self.reports.lists_as_own(ends.from, id))
-            }
-            None => {
-                let is_recorded_there =
-                    |id| self.records.resource(id).is_some_and(|own| own.node == Some(ends.from));
-                !self.is_awaited(ends.from) && !moved.any(is_recorded_there)
-            }
+        let (migration, moved) = (ends.migration, Held::in_move(ends.migration));
+        if self.reports.by_node.contains_key(&ends.from) {
+            return self.reports.has_let_go(ends.from, moved, migration.epoch, migration.is_failover);
         }
+        let is_recorded_there =
+            |part: Held| self.records.resource(part.id()).is_some_and(|own| own.node == Some(ends.from));
+        !self.is_awaited(ends.from) && !moved.filter(Held::is_local).any(is_recorded_there)
     }
 
     fn claims_of_destination(ends: &MoveEnds<'_>) -> Vec<(Id, Claim)> {
@@ -168,11 +166,15 @@ impl Judge<'_> {
             ends.destination.map_or((ends.migration, ends.from), |migration| (migration, ends.to));
         let is_sure = ends.is_received || ends.is_committed();
         let has_copies = migration.volumes.iter().any(|volume| volume.location.is_local());
-        let doubt = (!is_sure && has_copies)
-            .then_some("its source has it no more, and the copy that was on its way may not be whole");
-        let claim = |part: Held| Claim {
-            doubt: doubt.map(str::to_owned),
-            ..Claim::new(part.landed(epoch), ends.to, revision_of(epoch), speaker)
+        let claim = |part: Held| {
+            let mut claim = Claim::new(part.landed(epoch), ends.to, epoch.revision(), speaker);
+            match &mut claim.held {
+                _ if is_sure || migration.is_failover => {}
+                _ if has_copies => claim.doubt = Some(MAY_BE_PARTIAL.to_owned()),
+                Some((Held::Vm(vm), _)) => vm.ownership = starting_afresh(epoch),
+                _ => {}
+            }
+            claim
         };
         Held::in_move(migration).map(|part| (part.id(), claim(part))).collect()
     }
@@ -193,7 +195,7 @@ impl Judge<'_> {
                 }
                 claims.insert(
                     part.id(),
-                    Claim { since: epoch, ..Claim::new(part, ends.from, revision_of(epoch), ends.to) },
+                    Claim { since: epoch, ..Claim::new(part, ends.from, epoch.revision(), ends.to) },
                 );
             }
         }
@@ -243,7 +245,7 @@ impl Judge<'_> {
         let Some(report) = claim.node.and_then(|node| self.reports.by_node.get(&node)) else { return false };
         let revision = report.assignment.revision;
         let is_later =
-            (revision > report.known_to || claim.held.is_some()) && revision >= revision_of(claim.since);
+            (revision > report.known_to || claim.held.is_some()) && revision >= claim.since.revision();
         (is_later || report.holdings.is_disowned)
             && !self.reports.lists_as_own(report.node, id)
             && !self.reports.expects(report.node, id, claim.since)
@@ -293,7 +295,7 @@ impl Judge<'_> {
         let doubt = "it was handed over to a node that has no trace of it, so this is the copy from before";
         let landed = self.records.moves().filter(|migration| migration.stage == Stage::Landed);
         for migration in landed.filter(|migration| self.reports.by_node.contains_key(&migration.to)) {
-            let (from, revision) = (migration.from, revision_of(migration.epoch));
+            let (from, revision) = (migration.from, migration.epoch.revision());
             let parts: Vec<_> =
                 Held::all(migration.vm.as_slice(), &migration.volumes).filter(Held::is_local).collect();
             let is_lost = |part: &Held| matches!(verdicts.winners.get(&part.id()), Some(None));

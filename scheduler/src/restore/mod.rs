@@ -21,7 +21,9 @@ mod readmit;
 mod reports;
 mod resume;
 mod settle;
+mod unheard;
 
-pub use begin::{begin_restore, check_heard, close_restore};
+pub use begin::{begin_restore, close_restore};
 pub use readmit::{has_departed, may_readmit, readmit};
 pub use settle::settle;
+pub use unheard::check_heard;

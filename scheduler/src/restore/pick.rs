@@ -17,6 +17,8 @@ use crate::records::Resource;
 pub fn pick(draft: &mut Draft<'_, '_>, reports: &NodeReports<'_>, verdicts: &Verdicts) {
     let cluster = draft.records.settings().id;
     let nothing = Assignment::empty(cluster, cluster, 0);
+    let is_last =
+        draft.records.nodes().all(|node| !node.is_awaited() || reports.by_node.contains_key(&node.id));
     for (&id, winner) in &verdicts.winners {
         let Some(claim) = winner else {
             lose(draft, id);
@@ -25,7 +27,7 @@ pub fn pick(draft: &mut Draft<'_, '_>, reports: &NodeReports<'_>, verdicts: &Ver
         let Some((held, speaker)) = &claim.held else { continue };
         let assignment = reports.by_node.get(speaker).map_or(&nothing, |report| report.assignment);
         match held {
-            Held::Vm(vm) => pick_vm(draft, vm, claim, assignment),
+            Held::Vm(vm) => pick_vm(draft, vm, claim, assignment, is_last),
             Held::Volume(volume) => pick_volume(draft, volume, claim, assignment),
         }
         draft.doubts.extend(claim.doubt.clone().map(|why| (id, why)));
@@ -81,7 +83,14 @@ fn pick_volume(draft: &mut Draft<'_, '_>, held: &assigned::Volume, claim: &Claim
     draft.keep(as_claimed(volume, claim));
 }
 
-fn pick_vm(draft: &mut Draft<'_, '_>, held: &assigned::Vm, claim: &Claim, assignment: &Assignment) {
+/// `is_last` says that no node is awaited after these.
+fn pick_vm(
+    draft: &mut Draft<'_, '_>,
+    held: &assigned::Vm,
+    claim: &Claim,
+    assignment: &Assignment,
+    is_last: bool,
+) {
     let records = draft.records;
     let record = carried(assignment, held.id, Kind::Vm, Some(held.creation));
     let is_down = record.as_ref().map_or(Some(held.goal), Resource::goal) != Some(Goal::Run);
@@ -111,9 +120,12 @@ fn pick_vm(draft: &mut Draft<'_, '_>, held: &assigned::Vm, claim: &Claim, assign
         state.is_doubted |= claim.doubt.is_some()
             || stays_as_known.is_some_and(|known| known.is_doubted_vm() && has_same_disks(known));
         // Another node may have claimed its disks with the epoch that the scheduler knows.
-        let is_outdone = !held.ownership.epoch.is_zero()
-            && known.is_some_and(|known| known.ownership().epoch > held.ownership.epoch);
-        let epoch = if is_outdone { records.next_epochs().1 } else { held.ownership.epoch };
+        let own = held.ownership.epoch;
+        let epoch = match known.filter(|known| !own.is_zero() && known.ownership().epoch > own) {
+            Some(known) if is_last || !records.may_be_on_unheard_node(known) => records.next_epochs().1,
+            Some(known) if known.node == claim.node => known.ownership().epoch,
+            _ => own,
+        };
         state.ownership = Ownership { epoch, ..held.ownership };
     }
     for nic in nics {

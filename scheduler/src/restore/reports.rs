@@ -147,6 +147,20 @@ impl<'a> NodeReports<'a> {
         self.own.contains(&(node, resource))
     }
 
+    /// Whether the source of a move has reported, and has none of what it was sending. It need not know of a failover.
+    pub fn has_let_go(
+        &self,
+        source: Id,
+        moved: impl Iterator<Item = Held>,
+        epoch: Epoch,
+        is_failover: bool,
+    ) -> bool {
+        self.by_node
+            .get(&source)
+            .is_some_and(|report| is_failover || report.assignment.revision >= epoch.revision())
+            && !moved.filter(Held::is_local).any(|part| self.lists_as_own(source, part.id()))
+    }
+
     pub fn expects(&self, node: Id, resource: Id, since: Epoch) -> bool {
         self.arriving.contains(&(node, resource, since))
     }

@@ -1,11 +1,14 @@
 //! Records the moves that nodes are in the middle of, so that they end as any other move does.
 
+use std::sync::Arc;
+
 use hostler_model::assigned::{self, Duty, Epoch};
 use hostler_model::value::Id;
 
-use super::reports::MoveEnds;
-use crate::moves::{edit_members, move_id, open_move, set_stage};
-use crate::records::{Cause, InFlightMove, Move, Records, Resource, Stage};
+use super::claims::{MAY_BE_PARTIAL, starting_afresh};
+use super::reports::{Held, MoveEnds, NodeReports};
+use crate::moves::{commit_move, edit_members, move_id, open_move, set_stage};
+use crate::records::{Cause, INCARNATION, InFlightMove, Move, Records, Resource, Stage};
 
 const WHY: &str = "the scheduler was restored";
 
@@ -26,19 +29,26 @@ fn closed(ends: &MoveEnds<'_>, stage: Stage, end: &assigned::Move) -> Move {
     }
 }
 
+/// Whether a resource has been on a node since before the move with this epoch.
+fn has_stayed(subject: &Resource, node: Id, epoch: Epoch) -> bool {
+    subject.node == Some(node) && subject.ownership().since < epoch
+}
+
+/// Whether a resource has gone on at its source since the move with this epoch was begun.
+fn is_past(subject: &Resource, epoch: Epoch) -> bool {
+    subject.ownership().epoch >= epoch
+        || subject.vm_state().is_some_and(|state| state.confirmed_in > epoch.revision() / INCARNATION)
+}
+
 /// The newest move of a subject has to come first. Returns whether it leaves the subject's disks in doubt.
 pub fn resume_move(records: &mut Records, ends: &MoveEnds<'_>) -> bool {
     let (migration, subject) = (ends.migration, ends.migration.subject());
     if records.migration(&migration.id).is_some() {
         return false;
     }
-    let is_behind =
-        |found: &&Resource| found.node == Some(ends.from) && found.ownership().since < migration.epoch;
-    match records.resource(subject).filter(is_behind) {
+    match records.resource(subject).filter(|found| has_stayed(found, ends.from, migration.epoch)) {
         Some(found)
-            if found.in_flight.is_none()
-                && found.ownership().epoch < migration.epoch
-                && !ends.is_discarded() =>
+            if found.in_flight.is_none() && !is_past(found, migration.epoch) && !ends.is_discarded() =>
         {
             if ends.destination.is_none() && !records.node(ends.to).is_some_and(|to| to.is_awaited()) {
                 // The destination has either refused it, or had it and let it go.
@@ -107,7 +117,7 @@ pub fn stop_arrival(records: &mut Records, ends: &MoveEnds<'_>) {
 
 /// A destination may start the VM at any moment, and would then discard nothing.
 fn oust_destination(records: &mut Records, node: Id, vm: &assigned::Vm, failover: Epoch) {
-    oust(records, node, vm, Epoch(failover.0.saturating_add(1)));
+    oust(records, node, vm, failover.next());
 }
 
 /// Has a node end its domain from before `epoch`, of a VM that is another's or is gone. It erases nothing.
@@ -127,12 +137,37 @@ pub fn oust(records: &mut Records, node: Id, vm: &assigned::Vm, epoch: Epoch) {
     });
 }
 
-/// Closes each open move whose subject a late node has shown not to be with its source.
+/// Gives a destination that was heard earlier what its late source turns out to have let go of. Returns the subjects
+/// whose disks are in doubt, each with the reason.
+pub fn finish_abandoned_moves(records: &mut Records, reports: &NodeReports<'_>) -> Vec<(Id, String)> {
+    let is_abandoned = |migration: &&Arc<Move>| {
+        let moved = Held::all(migration.vm.as_slice(), &migration.volumes);
+        migration.stage.is_open()
+            && !reports.moves.iter().any(|ends| ends.migration.id == migration.id)
+            && reports.has_let_go(migration.from, moved, migration.epoch, migration.cause == Cause::Failover)
+    };
+    let mut doubts = Vec::new();
+    for migration in records.moves().filter(is_abandoned).cloned().collect::<Vec<_>>() {
+        commit_move(records, &migration);
+        if migration.volumes.iter().any(|volume| volume.location.is_local()) {
+            doubts.push((migration.subject, MAY_BE_PARTIAL.to_owned()));
+            records.edit_vm(migration.subject, |_, state| state.is_doubted = true);
+        } else if migration.cause != Cause::Failover {
+            records.edit_vm(migration.subject, |_, state| state.ownership = starting_afresh(migration.epoch));
+        }
+    }
+    doubts
+}
+
+/// Closes each open move whose subject a late node has shown to have left its source, even if it has come back since.
 pub fn close_overtaken_moves(records: &mut Records) {
     let home = |migration: &Move| records.resource(migration.subject).and_then(|subject| subject.node);
-    let open = records
-        .moves()
-        .filter(|migration| migration.stage.is_open() && home(migration) != Some(migration.from));
+    let has_left = |migration: &Move| {
+        !records
+            .resource(migration.subject)
+            .is_some_and(|own| has_stayed(own, migration.from, migration.epoch))
+    };
+    let open = records.moves().filter(|migration| migration.stage.is_open() && has_left(migration));
     for (migration, home) in open.map(|migration| (migration.clone(), home(migration))).collect::<Vec<_>>() {
         let in_flight = records
             .resources()

@@ -15,12 +15,13 @@ use super::mend::mend;
 use super::pick::{drop_overtaken_reverts, pick};
 use super::readmit::own_assignment;
 use super::reports::{NodeReport, NodeReports};
-use super::resume::{close_overtaken_moves, mark_open_moves, oust, resume_move, stop_arrival};
+use super::resume::{
+    close_overtaken_moves, finish_abandoned_moves, mark_open_moves, oust, resume_move, stop_arrival,
+};
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::moves::{is_split_from_group, moves_on_its_own, summon_group};
-use crate::placing::INCARNATION;
-use crate::records::{Key, Node, Record, Records, Resource, Restore, Trashed};
+use crate::records::{INCARNATION, Key, Node, Record, Records, Resource, Restore, Trashed};
 
 pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &mut Context<'_>) {
     let Some(mut restore) = records.restore().cloned() else { return };
@@ -30,22 +31,24 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
         let assignment = own_assignment(records, *node, holdings).unwrap_or(&nothing);
         Some(NodeReport { node: *node, known_to: records.node(*node)?.known_to?, assignment, holdings })
     }));
-    skip_past_revisions(records, &reports, restore.is_settled);
+    skip_past_revisions(records, &reports, &restore);
     let without_assignment = nodes_without_assignment(records, &reports);
 
+    let before = records.resources().clone();
+    let partial = finish_abandoned_moves(records, &reports);
     let verdicts = decide(records, &restore, &reports);
     let mut draft = Draft::new(records, context);
     pick(&mut draft, &reports, &verdicts);
     mend(&mut draft);
     drop_overtaken_reverts(&mut draft, &reports, &verdicts);
     let Draft { resources, mut doubts, .. } = draft;
-    let before = records.resources().clone();
     let changed = replace_resources(records, &before, &resources, context.now);
 
     for node in reports.by_node.keys().filter_map(|node| records.node(*node)).cloned().collect::<Vec<_>>() {
         records.put(Node { known_to: None, ..node });
     }
     take_in_trash(records, &reports);
+    doubts.extend(partial);
     doubts.extend(resume_moves(records, &reports, &verdicts));
     for id in &changed {
         if records
@@ -91,12 +94,15 @@ fn take_in_trash(records: &mut Records, reports: &NodeReports<'_>) {
 }
 
 /// Nodes ignore an assignment that is older than the one that they hold.
-fn skip_past_revisions(records: &mut Records, reports: &NodeReports<'_>, is_settled: bool) {
+fn skip_past_revisions(records: &mut Records, reports: &NodeReports<'_>, restore: &Restore) {
     // The bound keeps a node that lies from using up the numbers.
     let revisions = reports.by_node.values().map(|report| report.assignment.revision.min(u64::MAX >> 8));
     let (highest, own) = (revisions.max().unwrap_or(0), records.revision());
-    if !is_settled || highest / INCARNATION >= own / INCARNATION {
-        records.raise_revision_to((highest.max(own) / INCARNATION + 1) * INCARNATION);
+    if !restore.is_settled || highest / INCARNATION >= own / INCARNATION {
+        // An earlier restore may have begun the same incarnation, and left no trace but a claim on a share. The clock
+        // puts this one further in, within the first half.
+        let offset = restore.restored_at.min(u32::MAX.into()) * (INCARNATION >> 33);
+        records.raise_revision_to((highest.max(own) / INCARNATION + 1) * INCARNATION + offset);
     }
 }
 

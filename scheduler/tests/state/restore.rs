@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hostler_api::wire::{ErrorCode, Holdings, MoveStatus, NewSnapshot, PowerChange, Switch, TaskEnd};
+use hostler_api::wire::{ErrorCode, Holdings, MoveStatus, NewSnapshot, PowerChange, State, Switch, TaskEnd};
 use hostler_model::assigned::{Assignment, Duty, Goal};
 use hostler_model::capability::Capabilities;
 use hostler_model::value::{Effect, Id, Name};
@@ -324,4 +324,37 @@ fn a_node_that_was_removed_since_is_not_given_its_vms_again() {
     rig.restore(&file);
     rig.execute(Command::Settle(&[(node, holdings)].into())).unwrap();
     assert_eq!(listed(&rig), ["vm/db gone", "volume/db-disk0 gone"]);
+}
+
+/// `db` has its disk on a share and is on hv1. The restore has gone on without hv3.
+fn restored_without_hv3() -> (Rig, Heard) {
+    let mut rig = Rig::new(3);
+    rig.add_share();
+    rig.fill_hv1("db", "", &[&vm("db", "volumes: [{type: volume/nfs, size: 1g}]")]);
+    let (file, first, late) = (back_up(&rig), heard(&rig, &["hv1", "hv2"]), heard(&rig, &["hv3"]));
+    rig.restore(&file);
+    rig.execute(Command::Settle(&first)).unwrap();
+    rig.obey("hv2");
+    (rig, late)
+}
+
+#[test]
+fn a_vm_that_an_unheard_node_may_have_gets_no_new_epoch_until_that_node_is_heard() {
+    let (mut rig, late) = restored_without_hv3();
+    let (db, mut report) = (rig.get("vm/db").clone(), rig.obedient_report("hv1"));
+    report.statuses.get_mut(&db.id).unwrap().state = State::Failed;
+    rig.report("hv1", &report);
+    let larger = vm("db", "volumes: [{type: volume/nfs, size: 1g}, {type: volume/nfs, size: 1g}]");
+    assert_refused(rig.migrate("db", Some("hv2")), ErrorCode::Refused, "has not run since the restore");
+    assert_refused(rig.apply("db", &[&larger]), ErrorCode::Refused, "has not run since the restore");
+    assert_eq!(rig.get("vm/db").ownership(), db.ownership());
+    rig.execute(Command::Settle(&late)).unwrap();
+    rig.migrate("db", Some("hv2")).unwrap();
+}
+
+#[test]
+fn a_vm_that_is_seen_running_can_move_while_a_node_is_awaited() {
+    let (mut rig, _) = restored_without_hv3();
+    rig.obey("hv1");
+    rig.migrate("db", Some("hv2")).unwrap();
 }
