@@ -131,7 +131,11 @@ impl World {
                 })
             };
             if !self.tally.contains_key("a restore without some node")
-                && host.files.values().chain(self.hosts.share.values()).any(lacks_one)
+                && host
+                    .files
+                    .values()
+                    .chain(self.hosts.share.values())
+                    .any(|file| !file.is_stray && lacks_one(file))
             {
                 return Some("a file lacks a snapshot that is listed");
             }
