@@ -520,4 +520,9 @@ impl Duty {
             Self::Receive { .. } | Self::TakeOver | Self::Refuse | Self::Discard => false,
         }
     }
+
+    /// Whether the node is the destination of a move that may yet give it the subject.
+    pub fn is_incoming(&self) -> bool {
+        !self.is_for_source() && *self != Self::Discard
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hostler_api::durable::{self, FileError};
 use hostler_api::wire::Holdings;
-use hostler_model::assigned::{Assignment, Duty, Goal, Move, Network, Task, Verb, Vm, Volume};
+use hostler_model::assigned::{Assignment, Goal, Move, Network, Task, Verb, Vm, Volume};
 use hostler_model::filtering::Filtering;
 use hostler_model::jobs::Job;
 use hostler_model::value::Id;
@@ -152,8 +152,8 @@ impl Desired {
 
     /// The VMs that are the node's own, or may become so by a move.
     pub fn own_and_expected_vms(&self) -> BTreeSet<Id> {
-        let is_open = |migration: &&Move| !migration.duty.is_for_source() && migration.duty != Duty::Discard;
-        let expected = self.assignment.moves.iter().filter(is_open).flat_map(|migration| &migration.vm);
+        let incoming = self.assignment.moves.iter().filter(|migration| migration.duty.is_incoming());
+        let expected = incoming.flat_map(|migration| &migration.vm);
         self.assignment.vms.iter().chain(expected).map(|vm| vm.id).collect()
     }
 

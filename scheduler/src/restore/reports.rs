@@ -131,10 +131,7 @@ impl<'a> NodeReports<'a> {
         for &NodeReport { node, assignment, .. } in by_node.values() {
             own.extend(assignment.vms.iter().map(|vm| (node, vm.id)));
             own.extend(assignment.volumes.iter().map(|volume| (node, volume.id)));
-            let incoming = assignment
-                .moves
-                .iter()
-                .filter(|migration| !migration.duty.is_for_source() && migration.duty != Duty::Discard);
+            let incoming = assignment.moves.iter().filter(|migration| migration.duty.is_incoming());
             for migration in incoming {
                 let landed = Held::in_move(migration).map(|part| part.landed(migration.epoch));
                 arriving.extend(landed.map(|part| (node, part.id(), part.since())));
