@@ -119,7 +119,8 @@ fn pick_vm(
             |known: &Resource| known.node == claim.node || held.ownership.since > known.ownership().epoch;
         state.is_doubted |= claim.doubt.is_some()
             || stays_as_known.is_some_and(|known| known.is_doubted_vm() && has_same_disks(known));
-        // Another node may have claimed its disks with the epoch that the scheduler knows.
+        // Another node may have claimed its disks with the epoch that the scheduler knows. A new epoch outranks that
+        // claim, but would outrank an unheard node's too.
         let own = held.ownership.epoch;
         let epoch = match known.filter(|known| !own.is_zero() && known.ownership().epoch > own) {
             Some(known) if is_last || !records.may_be_on_unheard_node(known) => records.next_epochs().1,
