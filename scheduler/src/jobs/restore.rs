@@ -433,6 +433,7 @@ impl<'a> Restore<'a> {
                 "{resource} cannot be restored in place, since {why}; add --as to make a new one"
             )));
         }
+        records.check_confirmed(resource).map_err(refused)?;
         if records.is_being_restored(vm) {
             return Err(refused(format!("{resource} is being restored already; see `hostler backup jobs`")));
         }

@@ -256,6 +256,21 @@ fn a_protected_volume_is_not_restored_in_place() {
 }
 
 #[test]
+fn a_vm_that_an_unheard_node_may_have_is_restored_in_place_only_once_it_has_run() {
+    let mut rig = Rig::new(2);
+    rig.add_share();
+    add_vault(&mut rig);
+    rig.fill_hv1("site", "", &[&vm("web", "volumes: [{type: volume/nfs, size: 1g}]")]);
+    let found = found(&mut rig);
+    let (file, without_hv2) = (crate::restore::back_up(&rig), crate::restore::heard(&rig, &["hv1"]));
+    rig.restore(&file);
+    rig.execute(Command::Settle(&without_hv2)).unwrap();
+    assert_refused(restore(&mut rig, &found, AGREED), ErrorCode::Refused, "has not run since the restore");
+    rig.obey("hv1");
+    restore(&mut rig, &found, AGREED).unwrap();
+}
+
+#[test]
 fn a_new_vm_has_new_addresses_and_is_not_pinned_to_the_node_that_was_chosen() {
     let mut rig = with_vms(&[&vm("web", PARTS)]);
     let found = found(&mut rig);

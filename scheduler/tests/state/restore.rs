@@ -11,15 +11,15 @@ use hostler_scheduler::{Command, backup, may_readmit};
 
 use crate::harness::{NETWORK, Rig, actions, assert_refused, join_request, vm};
 
-type Heard = BTreeMap<Id, Holdings>;
+pub type Heard = BTreeMap<Id, Holdings>;
 
 const PARTS: &str = "volumes: [{size: 1g}], nics: [{network: net}]";
 
-fn back_up(rig: &Rig) -> Vec<u8> {
+pub fn back_up(rig: &Rig) -> Vec<u8> {
     backup::write(&rig.cluster, 0).flat_map(Result::unwrap).collect()
 }
 
-fn heard(rig: &Rig, nodes: &[&str]) -> Heard {
+pub fn heard(rig: &Rig, nodes: &[&str]) -> Heard {
     let of = |node: &&str| {
         (rig.node(node).id, Holdings { assignment: Some(rig.assignment(node)), ..Holdings::default() })
     };
