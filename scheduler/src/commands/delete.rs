@@ -8,6 +8,8 @@ use hostler_model::kinds::Kind;
 use hostler_model::node::Condition;
 use hostler_model::problem::list;
 use hostler_model::value::{Id, ProjectName};
+use jiff::SignedDuration;
+use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
 
 use super::consent::PendingErasure;
 use super::copies::copies_of;
@@ -208,7 +210,9 @@ fn can_keep(records: &Records, resource: &Resource, node: Option<Id>) -> bool {
 
 fn trash_note(records: &Records, volumes: &[&Resource]) -> Option<String> {
     let seconds = records.settings().trash_seconds;
-    let time = humantime::format_duration(std::time::Duration::from_secs(seconds.into()));
+    let in_words =
+        SpanPrinter::new().designator(Designator::Verbose).spacing(Spacing::BetweenUnitsAndDesignators);
+    let time = in_words.duration_to_string(&SignedDuration::from_secs(seconds.into()));
     let name = &volumes.first()?.name;
     Some(format!("the trash keeps {} for up to {time}; see `hostler undelete volume {name}`", list(volumes)))
 }

@@ -111,11 +111,13 @@ fn a_deletion_with_now_overtakes_one_that_was_bound_for_the_trash() {
 
 #[test]
 fn a_deletion_promises_the_trash_only_where_the_node_has_one() {
-    for (capabilities, notes) in [(Capabilities::all(), 1), (Capabilities::NONE, 0)] {
+    let promise =
+        "the trash keeps volume \"web-disk0\" for up to 24 hours; see `hostler undelete volume web-disk0`";
+    for (capabilities, notes) in [(Capabilities::all(), vec![promise]), (Capabilities::NONE, vec![])] {
         let mut rig = Rig::with_capabilities(1, capabilities);
         rig.apply("a", &[&web()]).unwrap();
         rig.settle();
-        assert_eq!(rig.delete(&["request/a"]).unwrap().notes.len(), notes);
+        assert_eq!(rig.delete(&["request/a"]).unwrap().notes, notes);
     }
 }
 
