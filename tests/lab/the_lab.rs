@@ -97,6 +97,8 @@ fn doctor_passes_a_sound_node_and_gives_each_failure_a_remedy() {
         (ran.code, failed.map(|finding| finding["check"].as_str().unwrap().to_owned()).collect::<Vec<_>>())
     };
     assert_eq!(failures().1, [""; 0]);
+    let said = lab.sh("node1", "hostler doctor || :");
+    assert!(said.contains("new guests trust Microsoft Windows Production PCA 2011"), "{said}");
     lab.fault("scheduler", "kill");
     lab.sh("node1", "ip link set eth0 down; chown root /run/lab/share/hostler-*");
     assert_eq!(failures(), (Some(1), ["uplink", "share lab", "scheduler"].map(String::from).to_vec()));
