@@ -143,6 +143,7 @@ impl Fleet {
         self.apply((0..=vms.div_ceil(VMS_PER_NETWORK)).map(network).collect()).await?;
         let request = |first: usize| json!({"spec": Value::from_iter((first..first + VMS_PER_REQUEST).map(|number| vm(number, 1 + number / VMS_PER_NETWORK)))});
         let requests = (0..vms).step_by(VMS_PER_REQUEST).map(|first| request(first).to_string()).collect();
+        let began = Instant::now();
         let took = submit(&self.schedulers[0].admin()?, requests).await?;
         self.show("VMs placed in a second", vms as f64 / took.as_secs_f64(), None);
         let (mut held, mut all) = (BTreeMap::new(), 0);
@@ -151,6 +152,11 @@ impl Fleet {
                 all = all + own.len() - held.insert(node, own.len()).unwrap_or(0);
             }
         }
+        self.show(
+            "the same, until every agent has its VMs",
+            vms as f64 / began.elapsed().as_secs_f64(),
+            None,
+        );
         Ok(())
     }
 

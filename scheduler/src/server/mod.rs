@@ -57,8 +57,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest that a long poll is held.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
-/// Bounds the memory of assignments that are being written, when a whole fleet is woken.
-const ASSIGNING_AT_ONCE: usize = 64;
+/// The most assignments that are built in one batch. In a burst of changes the other nodes wait their turn, and each then
+/// gets all of its changes in one assignment. It also bounds the memory when a whole fleet is woken.
+const ASSIGNING_AT_ONCE: usize = 16;
 /// How many wrong join tokens one address may show in a minute.
 const FAILED_JOINS: u32 = 20;
 
