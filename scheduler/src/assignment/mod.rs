@@ -26,7 +26,7 @@ pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
 use crate::kinds::{AdoptionStage, Body, DiskMoveStage};
-use crate::records::{Cause, Move, Node, Records, Resource, Stage, Trashed};
+use crate::records::{Cause, Move, Node, Records, Resource, Stage, StoredResource, Trashed};
 
 pub fn assignment(records: &Records, node: &Node) -> Assignment {
     let shares = records.of_kind(Kind::Share).filter(|share| uses_share(records, node, share));
@@ -95,7 +95,7 @@ fn opaque(resource: &Resource) -> Option<OpaqueRecord> {
     if let Body::Vm(vm, _) = &mut resource.body {
         vm.annotations = Annotations::default();
     }
-    encoded(&resource)
+    encoded(&StoredResource::from(resource))
 }
 
 fn encoded(record: &impl serde::Serialize) -> Option<OpaqueRecord> {

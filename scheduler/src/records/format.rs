@@ -14,7 +14,7 @@ use crate::kinds::{
 };
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct StoredResource {
+pub(crate) struct StoredResource {
     id: Id,
     creation: Creation,
     name: Name,

@@ -37,6 +37,7 @@ use hostler_placement::Fleet;
 pub use control_plane::{ControlPlane, Health, Member, MemberStage, keep_a_leader};
 pub use events::{Event, EventEntry};
 pub use firewalls::group_id;
+pub(crate) use format::StoredResource;
 pub use job::{Job, JobEnd, JobWork, Machine, NewDisk, Replacement};
 pub use journal::Checkpoint;
 pub use migration::{Cause, InFlightMove, Move, Stage};

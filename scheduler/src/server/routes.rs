@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, header};
-use axum::middleware::{from_fn, map_response};
+use axum::middleware::from_fn;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 use axum::{Extension, Router};
@@ -13,6 +13,7 @@ use hostler_model::kinds::Kind;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::access::{Access, guard_route};
+use super::connection::finish_reading;
 use super::{
     PROBLEM, Refusal, Service, backup, calls, control_plane, isos, lists, node, observer, operator, people,
     sign_in, vm, vm_backups, watch,
@@ -266,8 +267,9 @@ pub fn router(service: Arc<Service>) -> Router {
     let router = all().into_iter().fold(Router::new(), |router, route| {
         router.route(&route.path, route.handler.route_layer(guard(route.access)))
     });
-    let router = router.fallback(no_route.layer(guard(VIEWER))).layer(map_response(as_problem));
-    router.layer(from_fn(super::connection::finish_reading)).with_state(service)
+    // These are one layer, since every request pays for a copy of each.
+    let around = from_fn(async |request, next| as_problem(finish_reading(request, next).await));
+    router.fallback(no_route.layer(guard(VIEWER))).layer(around).with_state(service)
 }
 
 /// The routes that `metrics_listen` serves.
@@ -281,7 +283,7 @@ pub fn plain_router(service: Arc<Service>) -> Router {
 }
 
 /// Gives the framework's own refusals the same body as Hostler's.
-async fn as_problem(response: Response) -> Response {
+fn as_problem(response: Response) -> Response {
     if !response.status().is_client_error()
         || response.headers().get(header::CONTENT_TYPE).is_some_and(|own| own == PROBLEM)
     {
