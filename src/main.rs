@@ -5,6 +5,7 @@
 
 mod cli;
 mod commands;
+mod heap;
 mod near_miss;
 #[cfg(feature = "agent")]
 mod setup;

@@ -28,6 +28,7 @@ pub fn prepare() {
 }
 
 pub fn scheduler() -> Result<()> {
+    crate::heap::use_small_pages();
     let config = scheduler_settings()?;
     prepare();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
