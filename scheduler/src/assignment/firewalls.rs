@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
-use hostler_model::assigned::{Assignment, Duty};
+use hostler_model::assigned::Assignment;
 use hostler_model::filtering::{self, Filtering};
 use hostler_model::kinds::{Kind, Type};
 use hostler_model::placement::Selector;
@@ -13,11 +13,10 @@ use hostler_model::value::{Id, Labels, ProjectName};
 use crate::records::{Key, Record, Records, Resource, group_id};
 
 pub fn filtering(records: &Records, assignment: &Assignment) -> Filtering {
-    let is_arrival = |duty: &Duty| matches!(duty, Duty::Receive { .. } | Duty::TakeOver | Duty::Refuse);
     let moving = assignment
         .moves
         .iter()
-        .filter(|migration| is_arrival(&migration.duty))
+        .filter(|migration| migration.duty.is_incoming())
         .flat_map(|migration| &migration.vm);
     let vms: Vec<_> =
         assignment.vms.iter().chain(moving).filter_map(|vm| Some((vm, records.resource(vm.id)?))).collect();
