@@ -95,6 +95,7 @@ fn opaque(resource: &Resource) -> Option<OpaqueRecord> {
     if let Body::Vm(vm, _) = &mut resource.body {
         vm.annotations = Annotations::default();
     }
+    // Serializing the resource itself would clone it a second time.
     encoded(&StoredResource::from(resource))
 }
 

@@ -267,7 +267,7 @@ pub fn router(service: Arc<Service>) -> Router {
     let router = all().into_iter().fold(Router::new(), |router, route| {
         router.route(&route.path, route.handler.route_layer(guard(route.access)))
     });
-    // These are one layer, since every request pays for a copy of each.
+    // The two middlewares share one layer, since axum clones each layer for every request.
     let around = from_fn(async |request, next| as_problem(finish_reading(request, next).await));
     router.fallback(no_route.layer(guard(VIEWER))).layer(around).with_state(service)
 }
