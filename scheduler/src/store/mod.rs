@@ -14,6 +14,14 @@ pub use sqlite::Sqlite;
 /// format is one of format 3.
 pub const FORMAT: u32 = 3;
 
+/// The first half of a key's SHA-256, which takes a fifth of the memory that the key would.
+type KeyDigest = [u8; 16];
+
+fn digest(key: &str) -> KeyDigest {
+    let whole = ring::digest::digest(&ring::digest::SHA256, key.as_bytes());
+    std::array::from_fn(|index| whole.as_ref()[index])
+}
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub revision: u64,

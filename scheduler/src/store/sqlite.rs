@@ -10,18 +10,10 @@ use std::path::Path;
 use foldhash::HashMap;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
 
-use super::{Batch, FORMAT, Snapshot, Store, StoreError};
+use super::{Batch, FORMAT, KeyDigest, Snapshot, Store, StoreError, digest};
 
 /// "HSTL", in the file's header.
 const APPLICATION_ID: u32 = 0x4853_544c;
-
-/// The first half of a key's SHA-256, which takes a fifth of the memory that the key would.
-type KeyDigest = [u8; 16];
-
-fn digest(key: &str) -> KeyDigest {
-    let whole = ring::digest::digest(&ring::digest::SHA256, key.as_bytes());
-    std::array::from_fn(|index| whole.as_ref()[index])
-}
 
 pub struct Sqlite {
     connection: Connection,

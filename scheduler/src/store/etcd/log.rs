@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::store::StoreError;
+use crate::store::{KeyDigest, StoreError, digest};
 
 /// A third of what etcd takes in a request by default.
 pub const PAGE: usize = 512 << 10;
@@ -65,7 +65,7 @@ pub struct Layout {
     /// Each segment's pages and their cost in bytes, oldest first. A segment ends where an entry does.
     segments: VecDeque<(Range<u64>, usize)>,
     /// For each key, the first page of its entry's segment, and the entry's size.
-    live: HashMap<Box<str>, (u64, usize)>,
+    live: HashMap<KeyDigest, (u64, usize)>,
     live_bytes: usize,
     all_bytes: usize,
 }
@@ -75,8 +75,8 @@ impl Layout {
     pub fn note(&mut self, page: u64, entries: &[Entry<'_>]) {
         for entry in entries {
             let old = match entry {
-                (key, Some(_)) => self.live.insert((*key).into(), (page, size(entry))),
-                (key, None) => self.live.remove(*key),
+                (key, Some(_)) => self.live.insert(digest(key), (page, size(entry))),
+                (key, None) => self.live.remove(&digest(key)),
             };
             self.live_bytes += entry.1.map_or(0, |_| size(entry));
             self.live_bytes -= old.map_or(0, |(_, size)| size);
@@ -102,7 +102,7 @@ impl Layout {
 
     /// Whether a key's live entry is before `page`.
     pub fn lives_before(&self, key: &str, page: u64) -> bool {
-        self.live.get(key).is_some_and(|(own, _)| *own < page)
+        self.live.get(&digest(key)).is_some_and(|(own, _)| *own < page)
     }
 
     pub fn drop_before(&mut self, page: u64) {
