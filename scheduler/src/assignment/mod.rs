@@ -134,7 +134,7 @@ pub fn assigned_vm(records: &Records, resource: &Resource) -> Option<assigned::V
     // The goal follows from `status`, and the scheduler alone acts on the annotations.
     let kinds::Vm { status: _, is_kept_running, hardware, volumes, nics, ports, cloud_init, annotations: _ } =
         &**vm;
-    let slot = |id: &Id| state.slots.get(id).copied();
+    let slot = |id: &Id| state.slots.of(*id);
     let (cpu_model, cpu_features) = state.cpu(vm);
     let disk = |id: &Id| {
         let iops = records.resource(*id).and_then(Resource::volume).and_then(|volume| volume.iops);

@@ -231,7 +231,7 @@ fn fail_adoption(records: &mut Records, vm: Id, order: Adoption, why: &str) {
     let mut volumes = Vec::new();
     records.edit_vm(vm, |spec, state| {
         volumes.append(&mut spec.volumes);
-        state.slots.retain(|id, _| !volumes.contains(id));
+        state.slots.retain(|id| !volumes.contains(id));
         let order = Adoption { is_called_off: true, ..order };
         state.adoption = Some(Box::new(AdoptionStage::Failed(order, why.to_owned())));
     });

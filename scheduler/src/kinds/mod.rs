@@ -5,6 +5,7 @@ mod backups;
 mod nic;
 mod relocation;
 mod share;
+mod slots;
 mod vm;
 mod volume;
 
@@ -19,6 +20,7 @@ pub use backups::{BackupState, LastBackup, PolicyState, RepositoryState};
 pub use nic::{Lease, NicState};
 pub use relocation::{Halt, LastMoveFailure, Relocation};
 pub use share::ShareState;
+pub use slots::Slots;
 pub use vm::{AdoptionStage, FirmwareHome, VmState};
 pub use volume::{CopyOrigin, DiskMove, DiskMoveStage, Snapshots, VolumeSnapshot, VolumeState};
 

@@ -11,10 +11,7 @@ use hostler_model::kinds::{Firmware, Vm};
 use hostler_model::value::{ByteSize, Id, is_default};
 use serde::{Deserialize, Serialize};
 
-use super::{BackupState, NodeImpact, Relocation};
-
-/// The PCIe ports that a VM can have.
-const SLOTS: u8 = 56;
+use super::{BackupState, NodeImpact, Relocation, Slots};
 
 /// Where a UEFI guest's variables and TPM state are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,8 +76,7 @@ pub struct VmState {
     pub layout: Option<Arc<Layout>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<Box<AdoptionStage>>,
-    /// The PCIe port of each volume and NIC.
-    pub slots: BTreeMap<Id, u8>,
+    pub slots: Slots,
     /// Rises with each change that only a restart can apply.
     pub generation: u64,
     /// The generation at which each such field last changed.
@@ -115,7 +111,7 @@ pub struct VmState {
 
 impl VmState {
     pub(super) fn new(vm: &Vm) -> Self {
-        Self { slots: slots(vm, &BTreeMap::new()), ..Self::default() }
+        Self { slots: Slots::default().for_devices_of(vm), ..Self::default() }
     }
 
     /// The model of the CPU that the guest is given, and the features that it has beyond that.
@@ -144,7 +140,7 @@ impl VmState {
 
     /// `parts` are the NICs and then the volumes that the heir has counterparts of.
     pub fn inheritance<'a>(&self, parts: impl Iterator<Item = &'a Id>) -> Option<Inheritance> {
-        let slots = parts.filter_map(|id| self.slots.get(id)).copied();
+        let slots = parts.filter_map(|id| self.slots.of(*id));
         Some(Inheritance { layout: self.layout.clone()?, slots: slots.collect() })
     }
 
@@ -153,7 +149,8 @@ impl VmState {
         self.machine = Some(layout.machine.clone());
         self.layout = Some(layout.clone());
         if slots.len() == self.slots.len() {
-            self.slots = vm.nics.iter().chain(&vm.volumes).copied().zip(slots.iter().copied()).collect();
+            let devices = vm.nics.iter().chain(&vm.volumes).copied();
+            self.slots = BTreeMap::from_iter(devices.zip(slots.iter().copied())).into();
         }
     }
 
@@ -172,7 +169,7 @@ impl VmState {
             fields.push("volumes");
         }
         self.await_restart(fields);
-        self.slots = slots(new, &self.slots);
+        self.slots = self.slots.for_devices_of(new);
         let (was, is) = (&old.hardware, &new.hardware);
         if is_placed && (is.vcpus < was.vcpus || is.memory < was.memory) {
             let held = self.held.unwrap_or_default();
@@ -218,17 +215,4 @@ impl VmState {
             .max(of_firmware)
             .max(relocation.impact_since(&old.relocation))
     }
-}
-
-/// A device keeps its port, and so its name in the guest. A port that this change frees is used last, since
-/// the running guest may still have the old device there.
-fn slots(vm: &Vm, old: &BTreeMap<Id, u8>) -> BTreeMap<Id, u8> {
-    let devices = || vm.nics.iter().chain(&vm.volumes);
-    let mut slots: BTreeMap<_, _> = devices().filter_map(|id| Some((*id, *old.get(id)?))).collect();
-    let unused = |map: &BTreeMap<Id, u8>, slot: &u8| !map.values().any(|used| used == slot);
-    for id in devices() {
-        let free = (0..SLOTS).filter(|slot| unused(&slots, slot)).min_by_key(|slot| !unused(old, slot));
-        slots.entry(*id).or_insert(free.unwrap_or_default());
-    }
-    slots
 }

@@ -92,7 +92,7 @@ pub fn vm_and_nics(
     let has_same_volumes = known.and_then(Resource::vm).is_some_and(|known| known.volumes == spec.volumes);
     let state = VmState {
         machine: Some(held.machine.clone()),
-        slots,
+        slots: slots.into(),
         generation: held.generation,
         boot: held.boot,
         // Which of other volumes its domain has open is not known until its node says.
@@ -158,9 +158,9 @@ fn nics_and_slots(
             .resource(*id)
             .and_then(Resource::nic)
             .is_some_and(|nic| nic.status == NicStatus::Detached);
-        let free_slot = state.slots.get(id).filter(|slot| !slots.values().any(|used| used == *slot));
+        let free_slot = state.slots.of(*id).filter(|slot| !slots.values().any(|used| used == slot));
         if let Some(slot) = free_slot.filter(|_| is_detached && !nics.contains(id)) {
-            slots.insert(*id, *slot);
+            slots.insert(*id, slot);
             nics.insert(position.min(nics.len()), *id);
         }
     }

@@ -106,7 +106,7 @@ fn take_out_parts(draft: &mut Draft<'_, '_>, vm: &Resource, lost: &[Id]) {
         if let Body::Vm(spec, state) = &mut vm.body {
             spec.volumes.retain(|id| !lost.contains(id));
             spec.nics.retain(|id| !lost.contains(id));
-            state.slots.retain(|id, _| !lost.contains(id));
+            state.slots.retain(|id| !lost.contains(id));
             state.is_doubted |= cannot_boot;
         }
     });
