@@ -29,7 +29,7 @@ pub struct VolumeState {
     pub origin: Option<Box<CopyOrigin>>,
     pub disk_move: Option<Box<DiskMove>>,
     /// Why its last disk move did not happen.
-    pub move_failure: Option<String>,
+    pub move_failure: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

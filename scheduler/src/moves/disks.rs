@@ -170,7 +170,7 @@ pub fn follow_disk_moves(records: &mut Records, node: Id, report: &Report) -> Ve
                     std::mem::swap(&mut spec.location, &mut own.other);
                     std::mem::swap(&mut state.copy, &mut own.copy);
                 }
-                MoveStatus::Aborted(why) => state.move_failure = Some(why.clone()),
+                MoveStatus::Aborted(why) => state.move_failure = Some(why.as_str().into()),
                 _ => state.disk_move = None,
             }
         });

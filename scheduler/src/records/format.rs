@@ -58,7 +58,7 @@ pub(crate) struct StoredResource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     disk_move: Option<Box<DiskMove>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    move_failure: Option<String>,
+    move_failure: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     repository: Option<Box<RepositoryState>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,7 +73,10 @@ impl From<StoredResource> for Resource {
     fn from(stored: StoredResource) -> Self {
         let relocation = Relocation { last_failure: stored.setback, halt: stored.halt };
         let body = match stored.spec {
-            Spec::Vm(vm) => {
+            Spec::Vm(mut vm) => {
+                // A list that has been read has room for at least four members, and most have one.
+                vm.volumes.shrink_to_fit();
+                vm.nics.shrink_to_fit();
                 let mut state = stored.hardware.unwrap_or_default();
                 state.ownership = stored.tenure;
                 state.is_doubted = stored.is_doubted;
@@ -96,7 +99,11 @@ impl From<StoredResource> for Resource {
                 };
                 Body::Volume(volume, state)
             }
-            Spec::Nic(nic) => Body::Nic(nic, NicState { lease: stored.lease }),
+            Spec::Nic(nic) => {
+                let mut lease = stored.lease;
+                lease.iter_mut().for_each(|lease| lease.addresses.shrink_to_fit());
+                Body::Nic(nic, NicState { lease })
+            }
             Spec::Network(network) => Body::Network(network),
             Spec::Project(project) => Body::Project(project),
             Spec::Share(share) => Body::Share(share, ShareState { is_made: stored.made }),

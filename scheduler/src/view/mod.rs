@@ -211,7 +211,7 @@ impl<'a> Viewer<'a> {
                 }
             }
             Body::Volume(volume, state) => Detail::Volume {
-                move_failure: state.move_failure.clone(),
+                move_failure: state.move_failure.as_deref().map(str::to_owned),
                 node: node.filter(|_| resource.is_local()),
                 share: volume.location.share().map(|share| self.name_of(share)),
                 vm: vm(),
