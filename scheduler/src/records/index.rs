@@ -10,77 +10,11 @@ use hostler_model::node::Capacity;
 use hostler_model::placement::Annotations;
 use hostler_model::value::{Creation, Id, MacAddr, Name, ProjectName};
 
+use super::sets::Sets;
 use super::{Charge, Job, JobWork, Move, Node, RequestId, Resource, Trashed};
-
-/// A map to sets that keeps no empty set.
-#[derive(Debug, PartialEq)]
-pub struct Sets<K: Eq + Hash, V>(HashMap<K, Set<V>>);
-
-/// Most have one member, and the smallest tree has room for eleven.
-#[derive(Debug, PartialEq)]
-enum Set<V> {
-    One(V),
-    Several(BTreeSet<V>),
-}
-
-impl<K: Eq + Hash, V> Default for Sets<K, V> {
-    fn default() -> Self {
-        Self(HashMap::default())
-    }
-}
-
-impl<K: Eq + Hash, V: Ord + Clone> Sets<K, V> {
-    pub fn get(&self, key: &K) -> impl Iterator<Item = V> + use<'_, K, V> {
-        let (one, several) = match self.0.get(key) {
-            Some(Set::One(only)) => (Some(only), None),
-            Some(Set::Several(all)) => (None, Some(all)),
-            None => (None, None),
-        };
-        one.into_iter().chain(several.into_iter().flatten()).cloned()
-    }
-
-    pub fn count(&self, key: &K) -> usize {
-        match self.0.get(key) {
-            None => 0,
-            Some(Set::One(_)) => 1,
-            Some(Set::Several(all)) => all.len(),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = V> {
-        self.0.keys().flat_map(|key| self.get(key))
-    }
-
-    fn set(&mut self, key: K, value: V, present: bool) {
-        let changed = match (self.0.get_mut(&key), present) {
-            (None, true) => Set::One(value),
-            (Some(Set::One(only)), true) if *only != value => Set::Several([only.clone(), value].into()),
-            (Some(Set::One(only)), false) if *only == value => {
-                self.0.remove(&key);
-                return;
-            }
-            (Some(Set::Several(all)), true) => {
-                all.insert(value);
-                return;
-            }
-            (Some(Set::Several(all)), false) => {
-                all.remove(&value);
-                let Some(only) = all.first().filter(|_| all.len() == 1) else { return };
-                Set::One(only.clone())
-            }
-            _ => return,
-        };
-        self.0.insert(key, changed);
-    }
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Index {
-    pub names: HashMap<ProjectName, HashMap<(Kind, Name), Id>>,
     pub charged: HashMap<ProjectName, Charge>,
     pub of_kind: Sets<Kind, Id>,
     /// A resource → those that use it.
@@ -114,8 +48,8 @@ pub struct Index {
     /// A network and an address → the NIC.
     pub addresses: HashMap<(Id, IpAddr), Id>,
     pub macs: HashMap<MacAddr, Id>,
-    /// The [`Id::link_bits`] of each network and NIC.
-    pub links: Sets<u64, Id>,
+    /// Some [`Id::link_bits`] → how many networks and NICs have them.
+    pub links: HashMap<u64, usize>,
     /// A network and a node → how many NICs.
     ports: HashMap<(Id, Id), usize>,
     pub nodes_on_network: Sets<Id, Id>,
@@ -195,8 +129,7 @@ impl Index {
     pub fn replace(&mut self, old: Option<&Resource>, new: Option<&Resource>) {
         // Most edits only place a resource, or note how it has fared.
         let is_alike = old.zip(new).is_some_and(|(a, b)| {
-            (&a.name, &a.owner, &a.labels, a.spec(), a.lease())
-                == (&b.name, &b.owner, &b.labels, b.spec(), b.lease())
+            (&a.owner, &a.labels, a.spec(), a.lease()) == (&b.owner, &b.labels, b.spec(), b.lease())
         });
         for (resource, present) in [(old, false), (new, true)] {
             let Some(resource) = resource else { continue };
@@ -230,18 +163,13 @@ impl Index {
     /// Adds a record's entries, or takes them out again.
     fn update_spec(&mut self, resource: &Resource, present: bool) {
         let id = resource.id;
-        let names = self.names.entry(resource.project().clone()).or_default();
-        set(names, (resource.kind(), resource.name.clone()), id, present);
-        if names.is_empty() {
-            self.names.remove(resource.project());
-        }
         self.of_kind.set(resource.kind(), id, present);
         self.owned.set(resource.owner.clone(), id, present);
         for target in resource.spec().targets() {
             self.users.set(target, id, present);
         }
         if matches!(resource.kind(), Kind::Network | Kind::Nic) {
-            self.links.set(id.link_bits(), id, present);
+            count(&mut self.links, id.link_bits(), present);
         }
         if let Some(network) = resource.network() {
             self.segments.set(network.segment.clone(), id, present);

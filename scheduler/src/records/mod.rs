@@ -21,7 +21,9 @@ mod queries;
 mod record;
 mod request;
 mod resource;
+mod resources;
 mod restore;
+mod sets;
 mod stored;
 mod trash;
 mod user;
@@ -46,6 +48,7 @@ pub use projects::Charge;
 pub use record::{Key, Record, Settings, Token};
 pub use request::{Request, RequestId};
 pub use resource::Resource;
+pub use resources::Resources;
 pub use restore::{INCARNATION, Restore};
 pub use trash::Trashed;
 pub use user::{ApiToken, Ticket, User};
@@ -63,7 +66,7 @@ pub struct Records {
     nodes: BTreeMap<Id, Arc<Node>>,
     tokens: BTreeMap<String, Arc<Token>>,
     requests: HashMap<RequestId, Arc<Request>>,
-    resources: HashMap<Id, Arc<Resource>>,
+    resources: Resources,
     moves: BTreeMap<Id, Arc<Move>>,
     users: BTreeMap<Name, Arc<User>>,
     events: EventLog,
@@ -113,7 +116,7 @@ impl Records {
             nodes: BTreeMap::new(),
             tokens: BTreeMap::new(),
             requests: HashMap::default(),
-            resources: HashMap::default(),
+            resources: Resources::default(),
             moves: BTreeMap::new(),
             users: BTreeMap::new(),
             events: EventLog::default(),
@@ -183,9 +186,7 @@ impl Records {
                 self.queue.remove(&(request.arrival, request.id.clone()));
                 self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, false);
             }
-            Record::Resource(resource) => {
-                self.resources.remove(&resource.id);
-            }
+            Record::Resource(resource) => self.resources.remove(resource),
             Record::Move(migration) => {
                 self.moves.remove(&migration.id);
                 self.index.update_move(migration, false);
@@ -228,9 +229,7 @@ impl Records {
                 self.index.update_terms(&Holder::Request(request.id.clone()), &request.annotations, true);
                 self.requests.insert(request.id.clone(), request);
             }
-            Record::Resource(resource) => {
-                self.resources.insert(resource.id, resource);
-            }
+            Record::Resource(resource) => self.resources.insert(resource),
             Record::Move(migration) => {
                 self.index.update_move(&migration, true);
                 self.moves.insert(migration.id, migration);

@@ -138,11 +138,12 @@ impl Records {
 
     /// One of the project's own resources. What belongs to the cluster counts as `default`'s.
     pub fn find_own(&self, project: &ProjectName, kind: Kind, reference: &Reference) -> Option<&Resource> {
-        let id = match reference {
-            Reference::Id(id) => id,
-            Reference::Name(name) => self.index.names.get(project)?.get(&(kind, name.clone()))?,
-        };
-        self.resource(*id).filter(|resource| resource.kind() == kind && resource.project() == project)
+        match reference {
+            Reference::Id(id) => {
+                self.resource(*id).filter(|own| own.kind() == kind && own.project() == project)
+            }
+            Reference::Name(name) => self.resources.named(project, kind, name).map(AsRef::as_ref),
+        }
     }
 
     /// What a reference means in a project: one of its own resources, or else one that it has been granted.

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use hostler_api::tls::Fingerprint;
 use hostler_api::wire::{ApiError, ErrorCode};
 use hostler_model::capability::{Capabilities, Capability};
@@ -15,7 +14,8 @@ use hostler_model::problem::nearest;
 use hostler_model::value::{Family, Id, MacAddr, Name, Reference};
 
 use super::{
-    Departed, Event, Move, Node, Records, Request, RequestId, Resource, Restore, Settings, Token, User,
+    Departed, Event, Move, Node, Records, Request, RequestId, Resource, Resources, Restore, Settings, Token,
+    User,
 };
 
 const ETHERNET_MTU: u32 = 1500;
@@ -126,7 +126,7 @@ impl Records {
     }
 
     /// Every resource, in a form that can be kept without a copy.
-    pub fn resources(&self) -> &HashMap<Id, Arc<Resource>> {
+    pub fn resources(&self) -> &Resources {
         &self.resources
     }
 
@@ -248,7 +248,7 @@ impl Records {
 
     /// Whether a network or a NIC has an id that gives its links the same names as this id would.
     pub fn has_link_like(&self, id: Id) -> bool {
-        self.index.links.count(&id.link_bits()) > 0
+        self.index.links.contains_key(&id.link_bits())
     }
 
     pub fn nic_with_mac(&self, mac: MacAddr) -> Option<Id> {

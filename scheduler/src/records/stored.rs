@@ -23,6 +23,7 @@ impl Records {
     pub fn load(snapshot: Snapshot) -> Result<Option<Self>, StoreError> {
         let Some(settings) = Self::settings_in(&snapshot)? else { return Ok(None) };
         let mut loaded = Self::empty(settings.into(), snapshot.revision);
+        loaded.resources.reserve(snapshot.records.len());
         for (key, value) in snapshot.records {
             let record = decode(&key, &value)?;
             loaded.swap(&record.key(), Some(record));
@@ -56,10 +57,11 @@ impl Records {
     /// Makes a copy of the records follow what has been committed to the original.
     pub fn mirror(&mut self, revision: u64, writes: impl IntoIterator<Item = (Key, Option<Record>)>) {
         let writes = Vec::from_iter(writes);
-        // The writes come in no order, so a name or an address is let go before another record takes it.
+        // The writes come in no order, so an address is let go before another record takes it.
         for (key, _) in writes.iter().filter(|(key, new)| new.is_none() || matches!(key, Key::Resource(_))) {
             self.swap(key, None);
         }
+        self.resources.reserve(writes.len());
         for (key, new) in writes.into_iter().filter(|(_, new)| new.is_some()) {
             self.swap(&key, new);
         }

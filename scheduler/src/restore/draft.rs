@@ -25,7 +25,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         Self {
             records,
             context,
-            resources: records.resources().clone(),
+            resources: records.resources().to_map(),
             nics: HashMap::default(),
             doubts: BTreeMap::new(),
         }

@@ -34,7 +34,7 @@ pub fn settle(records: &mut Records, heard: &BTreeMap<Id, Holdings>, context: &m
     skip_past_revisions(records, &reports, &restore);
     let without_assignment = nodes_without_assignment(records, &reports);
 
-    let before = records.resources().clone();
+    let before = records.resources().to_map();
     let partial = finish_abandoned_moves(records, &reports);
     let verdicts = decide(records, &restore, &reports);
     let mut draft = Draft::new(records, context);
