@@ -182,7 +182,15 @@ impl Core {
         Viewer::new(caller, &self.cluster, self.liveness.reports(), &self.second_hosts)
     }
 
-    /// What the replica has yet to hear of. It must be called after each commit.
+    /// Whether the replica has anything to hear of. Only a commit that stores or fails changes the tallies.
+    pub(crate) fn has_update(&self) -> bool {
+        !self.committed.is_empty()
+            || self.has_last_commit_failed
+            || self.liveness.has_changed()
+            || self.have_second_hosts_changed
+    }
+
+    /// What the replica has yet to hear of. It must be taken before the next commit.
     pub(crate) fn take_update(&mut self) -> Update {
         Update {
             revision: self.cluster.stored_revision(),
@@ -335,6 +343,10 @@ impl Core {
             self.cluster.writes_since(0).map(|(key, _)| (key.clone(), self.cluster.record(key))).collect();
         let woken = self.cluster.committed();
         if is_stored {
+            // The nodes need not wait for the log.
+            for watchers in woken.iter().filter_map(|node| self.assignments.get(node)) {
+                watchers.send_replace(self.cluster.revision());
+            }
             self.has_last_commit_failed = false;
             for key in settled {
                 *self.tallies.moves.entry(key).or_default() += 1;
@@ -353,9 +365,6 @@ impl Core {
                         );
                     }
                 }
-            }
-            for watchers in woken.iter().filter_map(|node| self.assignments.get(node)) {
-                watchers.send_replace(self.cluster.revision());
             }
         }
         Ok(())
