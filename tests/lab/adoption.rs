@@ -91,7 +91,7 @@ fn a_serving_domain_is_adopted_and_drained_with_its_hardware_and_its_data() {
 /// has its new disks, 5 once the adoption is committed, and 6 once the guest runs again.
 const STAGE_NOW: &str = r#"case $status in
     *"<domstatus state='paused'"*)
-        if grep -qrs handed_over /run/lab/host/state/agent/moves; then echo 5
+        if is_handed_over; then echo 5
         elif ! echo "$status" | grep -q "<mirror"; then echo 4
         elif ls /etc/libvirt/qemu/*.xml >/dev/null 2>&1; then echo 2
         else echo 3; fi ;;

@@ -22,7 +22,7 @@ pub const STAGES: [Stage; 5] =
 
 /// Prints the number of the stage, or 5 once the move is past them all.
 const STAGE_NOW: &str = r#"if ! test -e "$old"; then echo 5
-    elif grep -qrs handed_over /run/lab/host/state/agent/moves; then echo 4
+    elif is_handed_over; then echo 4
     else case $status in
         *"<domstatus state='paused'"*"<mirror"*) echo 2 ;;
         *"<domstatus state='paused'"*) echo 3 ;;

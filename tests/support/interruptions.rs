@@ -102,8 +102,10 @@ pub fn interrupt_migrations(
     }
 }
 
+/// A file with an extension is only a draft of an entry.
 fn has_recorded(lab: &Lab, node: &str, outcome: &str) -> bool {
-    files(&lab.path(&format!("{node}/state/agent/moves"))).iter().any(|file| holds_text(file, outcome))
+    let ledger = files(&lab.path(&format!("{node}/state/agent/moves")));
+    ledger.iter().any(|file| file.extension().is_none() && holds_text(file, outcome))
 }
 
 fn hold_at(lab: &Lab, stage: Stage, from: &str, to: &str) {

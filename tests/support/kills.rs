@@ -99,10 +99,12 @@ pub fn signal_agent(lab: &Lab, signal: &str) {
 }
 
 /// Lets the frozen agent of node1 run a moment at a time, until `stage` prints at least `wanted`. Returns whether it has printed
-/// just that. `$status` is what libvirt has stored of its domains.
+/// just that. `$status` is what libvirt has stored of its domains, and `is_handed_over` succeeds once the ledger has a
+/// handover. A file with an extension is only a draft of an entry, which a crash takes back.
 pub fn step_agent(lab: &Lab, stage: &str, wanted: u8) -> bool {
     let steps = format!(
-        "stage() {{ status=$(cat /run/libvirt/qemu/*.xml 2>/dev/null || :); {stage}; }}; agent=$(cat /run/lab/host/daemon.pid); \
+        "is_handed_over() {{ grep -qrs --exclude='*.*' handed_over /run/lab/host/state/agent/moves; }}; \
+         stage() {{ status=$(cat /run/libvirt/qemu/*.xml 2>/dev/null || :); {stage}; }}; agent=$(cat /run/lab/host/daemon.pid); \
          for step in $(seq 20000); do test $(stage) -lt {wanted} || break; kill -CONT $agent; sleep 0.001; kill -STOP $agent; sleep 0.01; done; stage"
     );
     lab.sh("node1", &steps) == wanted.to_string()
