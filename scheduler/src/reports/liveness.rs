@@ -65,10 +65,6 @@ impl Liveness {
         &self.reports
     }
 
-    pub fn has_changed(&self) -> bool {
-        !self.changed.is_empty()
-    }
-
     pub fn take_changed(&mut self) -> HashMap<Id, Latest> {
         self.changed.drain().map(|node| (node, self.reports.of(node))).collect()
     }

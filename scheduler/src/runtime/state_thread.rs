@@ -97,8 +97,7 @@ impl StateThread {
         while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
             let answers: Vec<_> = batch.drain(..).map(|job| job(&mut core)).collect();
             let failure = lease.check().and_then(|()| core.commit(store)).err();
-            // Most batches change nothing, and waking the view thread would only delay their answers.
-            if core.has_update() && views.send(Task::Update(core.take_update())).is_err() {
+            if views.send(Task::Update(core.take_update())).is_err() {
                 break;
             }
             let refusal = failure.as_ref().map(|error| match error {

@@ -182,15 +182,7 @@ impl Core {
         Viewer::new(caller, &self.cluster, self.liveness.reports(), &self.second_hosts)
     }
 
-    /// Whether the replica has anything to hear of. Only a commit that stores or fails changes the tallies.
-    pub(crate) fn has_update(&self) -> bool {
-        !self.committed.is_empty()
-            || self.has_last_commit_failed
-            || self.liveness.has_changed()
-            || self.have_second_hosts_changed
-    }
-
-    /// What the replica has yet to hear of. It must be taken before the next commit.
+    /// What the replica has yet to hear of. It must be called after each commit.
     pub(crate) fn take_update(&mut self) -> Update {
         Update {
             revision: self.cluster.stored_revision(),
