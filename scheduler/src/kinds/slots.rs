@@ -4,25 +4,25 @@ use std::collections::BTreeMap;
 
 use hostler_model::kinds::Vm;
 use hostler_model::value::Id;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The PCIe ports that a VM can have.
 const SLOTS: u8 = 56;
 
 /// Sorted by device. It is stored as a map, but the smallest tree would take five times the memory that most VMs need.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Id, u8>", into = "BTreeMap<Id, u8>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "BTreeMap<Id, u8>")]
 pub struct Slots(Box<[(Id, u8)]>);
 
 impl From<BTreeMap<Id, u8>> for Slots {
     fn from(slots: BTreeMap<Id, u8>) -> Self {
-        Self(Box::from(Vec::from_iter(slots).as_slice()))
+        Self(slots.into_iter().collect())
     }
 }
 
-impl From<Slots> for BTreeMap<Id, u8> {
-    fn from(slots: Slots) -> Self {
-        slots.0.into_iter().collect()
+impl Serialize for Slots {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().copied())
     }
 }
 

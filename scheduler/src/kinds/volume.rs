@@ -28,7 +28,7 @@ pub struct VolumeState {
     /// Where its data comes from, while it is a copy that is still to be made.
     pub origin: Option<Box<CopyOrigin>>,
     pub disk_move: Option<Box<DiskMove>>,
-    /// Why its last disk move did not happen.
+    /// Why its last disk move did not happen. A `String` would put every resource into a larger size class of the allocator.
     pub move_failure: Option<Box<str>>,
 }
 
