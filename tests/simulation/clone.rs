@@ -9,7 +9,7 @@ use rand::RngExt;
 
 use crate::agent::Agent;
 use crate::hosts::{Breach, Sabotage};
-use crate::world::World;
+use crate::world::{World, assignment_of};
 
 pub struct SecondHost {
     /// The number of the node that it is a copy of.
@@ -39,7 +39,7 @@ impl World {
             .map(|core| (core.check_host(node, claim, Ipv4Addr::BROADCAST.into(), now), &core.cluster))
         {
             Some((Ok(()), cluster)) => {
-                second.agent.accept(cluster.assignment(cluster.node(node).unwrap()));
+                second.agent.accept(assignment_of(cluster, node));
                 second.agent.observed.is_second_host = false;
                 second.agent.observed.cut_off_since = None;
             }

@@ -362,7 +362,7 @@ impl World {
             self.former.as_ref().filter(|former| hears && former.check_surveyed(id, key).is_ok())
             && self.random.random_bool(0.1)
         {
-            let assignment = former.cluster.assignment(former.cluster.node(id).unwrap());
+            let assignment = assignment_of(&former.cluster, id);
             self.post(number, || Message::Assigned(Box::new(assignment.clone())));
             self.count("an assignment from a former leader");
         }
@@ -383,7 +383,7 @@ impl World {
             None => agent.observed.cut_off_since.or(Some(now)),
             Some((changed, _)) if changed <= agent.after => None,
             Some((_, cluster)) => {
-                let assignment = cluster.assignment(cluster.node(id).unwrap());
+                let assignment = assignment_of(cluster, id);
                 self.post(number, || Message::Assigned(Box::new(assignment.clone())));
                 agent.observed.cut_off_since
             }
@@ -486,4 +486,9 @@ fn address(number: usize) -> IpAddr {
 fn number_of(address: IpAddr) -> usize {
     let IpAddr::V4(address) = address else { unreachable!() };
     address.to_bits() as usize
+}
+
+/// What the node reads from the scheduler's answer.
+pub fn assignment_of(cluster: &Cluster, node: Id) -> Assignment {
+    serde_json::from_slice(&cluster.assignment_json(cluster.node(node).unwrap()).unwrap()).unwrap()
 }

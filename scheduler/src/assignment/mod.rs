@@ -1,6 +1,7 @@
 //! Resolves the records of one node into its assignment, and works out whose assignment a commit changes.
 
 mod copies;
+mod encode;
 mod firewalls;
 mod jobs;
 mod perimeter;
@@ -11,14 +12,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use hostler_model::assigned::{
-    self, Assignment, Carrier, DiskDuty, Duty, OpaqueRecord, Origin, Ownership, ShareDuty,
+    self, Assignment, Carrier, DiskDuty, Duty, OpaqueRecord, Ownership, ShareDuty,
 };
 use hostler_model::capability::Capability;
 use hostler_model::kinds::network::{CARRIED_VLAN_PORT, VXLAN_PORT};
 use hostler_model::kinds::{self, Hardware, Kind, NicStatus, Segment};
-use hostler_model::placement::{Annotations, unmatched};
-use hostler_model::value::{Id, Labels};
+use hostler_model::placement::unmatched;
+use hostler_model::value::Id;
 
+pub use encode::assignment_json;
 pub use firewalls::vms_with_other_rules;
 pub use jobs::{being_restored, job_repository};
 pub use perimeter::whole_perimeter;
@@ -26,9 +28,10 @@ pub use tolerations::{own_failover, tolerated_seconds};
 pub use wake::affected_nodes;
 
 use crate::kinds::{AdoptionStage, Body, DiskMoveStage};
-use crate::records::{Cause, Move, Node, Records, Resource, Stage, StoredResource, Trashed};
+use crate::records::{Cause, Move, Node, Records, Resource, Stage, Trashed};
 
-pub fn assignment(records: &Records, node: &Node) -> Assignment {
+/// The assignment without its records and origins, which [`assignment_json`] adds.
+fn resolve(records: &Records, node: &Node) -> Assignment {
     let shares = records.of_kind(Kind::Share).filter(|share| uses_share(records, node, share));
     let mut assignment = Assignment {
         cluster: records.settings().id,
@@ -60,62 +63,13 @@ pub fn assignment(records: &Records, node: &Node) -> Assignment {
     assignment.copies = copies::sources(records, &assignment);
     assignment.filtering = firewalls::filtering(records, &assignment);
     assignment.jobs = jobs::assigned_jobs(records, &assignment);
-    let named = named_resources(records, &assignment);
-    if node.facts.capabilities.contains(Capability::Records) {
-        assignment.records = named.filter_map(|resource| Some((resource.id, opaque(resource)?))).collect();
-    } else {
-        assignment.origins = named.map(|resource| (resource.id, origin(resource))).collect();
-    }
     assignment
-}
-
-/// Every resource that an assignment names, with the detached NICs of its VMs.
-fn named_resources<'a>(
-    records: &'a Records,
-    assignment: &Assignment,
-) -> impl Iterator<Item = &'a Resource> + use<'a> {
-    let Assignment { vms, volumes, networks, shares, moves, filtering, .. } = assignment;
-    let mut ids = Vec::new();
-    for vm in vms.iter().chain(moves.iter().flat_map(|migration| &migration.vm)) {
-        ids.push(vm.id);
-        ids.extend(records.resource(vm.id).and_then(Resource::vm).into_iter().flat_map(|vm| &vm.nics));
-    }
-    ids.extend(
-        volumes.iter().chain(moves.iter().flat_map(|migration| &migration.volumes)).map(|volume| volume.id),
-    );
-    ids.extend(networks.iter().map(|network| network.id));
-    ids.extend(shares.iter().map(|share| share.id));
-    ids.extend(filtering.firewalls.iter().map(|firewall| firewall.id));
-    records.all(ids)
-}
-
-/// Annotations are left out, since no node may see them.
-fn opaque(resource: &Resource) -> Option<OpaqueRecord> {
-    let mut resource = resource.clone();
-    if let Body::Vm(vm, _) = &mut resource.body {
-        vm.annotations = Annotations::default();
-    }
-    // Serializing the resource itself would clone it a second time.
-    encoded(&StoredResource::from(resource))
-}
-
-fn encoded(record: &impl serde::Serialize) -> Option<OpaqueRecord> {
-    serde_json::value::to_raw_value(record).ok().map(|text| OpaqueRecord(text.into()))
 }
 
 fn assigned_trash(trashed: &Trashed) -> Option<assigned::Trashed> {
     let volume = assigned::Volume { erase: trashed.is_erasing, ..assigned_volume(&trashed.volume)? };
-    Some(assigned::Trashed { volume, record: encoded(trashed)? })
-}
-
-fn origin(resource: &Resource) -> Origin {
-    Origin {
-        request: resource.owner.name.clone(),
-        name: resource.nic().map(|_| resource.name.clone()),
-        labels: Labels::clone(&resource.labels),
-        protect: resource.volume().is_some_and(|volume| volume.protect),
-        snapshots: resource.snapshots().and_then(|own| serde_json::to_value(own).ok().map(Box::new)),
-    }
+    let record = OpaqueRecord(serde_json::value::to_raw_value(trashed).ok()?.into());
+    Some(assigned::Trashed { volume, record })
 }
 
 /// A node keeps a share for as long as it has anything on it, whatever the selector says by then.

@@ -15,7 +15,6 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use hostler_api::wire::{ApiError, ErrorCode, LossOptions, Outcome, Plan, PlanOptions, PlannedEdit};
-use hostler_model::assigned::Assignment;
 use hostler_model::request::Request;
 use hostler_model::value::{Id, ProjectName};
 
@@ -61,8 +60,9 @@ impl Cluster {
         Ok(Records::load(snapshot)?.map(Self::from))
     }
 
-    pub fn assignment(&self, node: &Node) -> Assignment {
-        assignment::assignment(&self.records, node)
+    /// The node's `Assignment`, as it is sent.
+    pub fn assignment_json(&self, node: &Node) -> serde_json::Result<Vec<u8>> {
+        assignment::assignment_json(&self.records, node)
     }
 
     /// Carries out a command whole, or refuses it and changes nothing. [`Self::follow_up`] has to follow before the

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use hostler_api::tls::Subject;
@@ -146,9 +146,10 @@ pub(super) async fn assignment(
         // The node may have been given to another host meanwhile.
         core.check_host(node, query.claim(), peer.address, Instant::now())?;
         let node = peer.node(&core.cluster)?;
-        core.check_surveyed(node.id, node.key).map(|()| core.cluster.assignment(node))
+        core.check_surveyed(node.id, node.key)?;
+        core.cluster.assignment_json(node).map_err(|error| ApiError::new(ErrorCode::Other, error))
     });
-    Ok(Json(second_look.await?).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], second_look.await?).into_response())
 }
 
 pub(super) async fn holdings(service: State, Extension(peer): Extension<Peer>, body: Body) -> Reply<()> {

@@ -43,6 +43,11 @@ pub fn vm(name: &str, extra: &str) -> String {
     format!("{{type: vm, name: {name}, vcpus: 1, {memory} {extra}}}")
 }
 
+/// What the node reads from the scheduler's answer.
+pub fn assignment_of(cluster: &Cluster, node: &Node) -> Assignment {
+    serde_json::from_slice(&cluster.assignment_json(node).unwrap()).unwrap()
+}
+
 /// A request of the project `default`.
 pub fn request_id(name: &str) -> RequestId {
     RequestId::new(ProjectName::DEFAULT, &name.parse().unwrap())
@@ -382,7 +387,7 @@ impl Rig {
     }
 
     pub fn assignment(&self, node: &str) -> Assignment {
-        self.cluster.assignment(self.node(node))
+        assignment_of(&self.cluster, self.node(node))
     }
 
     /// The report of a node that has carried out its whole assignment.

@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::harness::{NETWORK, Rig, join_request};
+use crate::harness::{NETWORK, Rig, assignment_of, join_request};
 
 const NODES: &[&str] = &["hv1", "hv2", "hv3"];
 const TIERS: &[&str] = &["", "tier: web", "tier: db"];
@@ -81,7 +81,7 @@ fn resources(rig: &Rig) -> Vec<&Resource> {
 fn assignments(rig: &Rig) -> BTreeMap<Id, Assignment> {
     rig.cluster
         .nodes()
-        .map(|node| (node.id, Assignment { revision: 0, ..rig.cluster.assignment(node) }))
+        .map(|node| (node.id, Assignment { revision: 0, ..assignment_of(&rig.cluster, node) }))
         .collect()
 }
 

@@ -5,7 +5,7 @@ use hostler_model::kinds::Kind;
 use hostler_scheduler::store::{Snapshot, StoreError};
 use hostler_scheduler::{Cluster, sealed};
 
-use crate::harness::request_id;
+use crate::harness::{assignment_of, request_id};
 
 /// Format 1: a node that runs `tests/fixtures/long-form.yaml`, and a waiting request. Never edit it.
 const RECORDS: &str = include_str!("../fixtures/records-v1.jsonl");
@@ -23,7 +23,7 @@ fn load(records: &str) -> Result<Option<Cluster>, StoreError> {
 #[test]
 fn format_1_opens_whole_even_with_fields_from_a_later_release() {
     let cluster = load(RECORDS).unwrap().unwrap();
-    let assignment = cluster.assignment(cluster.nodes().next().unwrap());
+    let assignment = assignment_of(&cluster, cluster.nodes().next().unwrap());
     let vm = &assignment.vms[0];
     assert_eq!((vm.name.as_str(), vm.machine.as_str(), vm.disks.len()), ("wiki", "pc-q35-7.2", 3));
     assert_eq!(vm.nics[0].addresses[0].to_string(), "192.168.0.1");
@@ -40,7 +40,8 @@ fn format_1_opens_whole_even_with_fields_from_a_later_release() {
 fn format_2_opens_whole() {
     // A repository, a policy, a backup that is under way, and a volume in the trash. Never edit it.
     let cluster = load(include_str!("../fixtures/records-v2.jsonl")).unwrap().unwrap();
-    let assignment = cluster.assignment(cluster.nodes().find(|node| node.name.as_str() == "hv1").unwrap());
+    let assignment =
+        assignment_of(&cluster, cluster.nodes().find(|node| node.name.as_str() == "hv1").unwrap());
     let ([job], [trashed]) = (&assignment.jobs[..], &assignment.trash[..]) else { panic!("{assignment:?}") };
     assert!(matches!(&job.work, Work::BackUp(backup) if backup.name.as_str() == "web"));
     assert_eq!(job.repository.restic_id.as_deref(), Some("known"));
