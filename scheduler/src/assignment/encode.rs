@@ -12,11 +12,11 @@ use super::resolve;
 use crate::kinds::Body;
 use crate::records::{Node, Records, Resource, StoredResource};
 
-/// A record and its resolved spec usually take less than this together, so the buffer seldom has to grow.
+/// The JSON of a resource's record and resolved spec is usually shorter than this, so the buffer seldom has to grow.
 const BYTES_PER_RESOURCE: usize = 1024;
 
-/// It is read as an [`Assignment`]. The records go straight into the JSON, because making an `OpaqueRecord` of each
-/// would copy it and parse it again.
+/// The sending side of an [`Assignment`]. Its records go straight into the JSON, because making an `OpaqueRecord` of each
+/// would copy it and parse it again. `resolved.records` must be empty, or the key would be written twice.
 #[derive(Serialize)]
 struct Outgoing<'a> {
     #[serde(flatten)]
