@@ -2,12 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, SockaddrStorage, connect, socket};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockProtocol, SockType, SockaddrStorage, bind, connect, socket,
+};
 
 use crate::namespaces::Namespace;
+
+/// Linux chooses the ports of clients up to this one, so those above it are free.
+const LAST_EPHEMERAL_PORT: u32 = 60999;
 
 /// A namespace that takes TCP and UDP on some ports, in both families.
 pub struct Host {
@@ -63,16 +68,22 @@ pub enum Probe {
 }
 
 /// `port` is as `firewall check` takes it. `number` tells this probe from all others.
+///
+/// Each probe has a source port of its own. If the kernel chose it, a port could come round again, and conntrack or the
+/// server would take the probe for an earlier one.
 pub fn probe(from: &Namespace, to: IpAddr, port: &str, number: u32) -> Probe {
-    let (family, icmp) = if to.is_ipv4() {
-        (AddressFamily::Inet, SockProtocol::Icmp)
+    let (family, icmp, unspecified) = if to.is_ipv4() {
+        (AddressFamily::Inet, SockProtocol::Icmp, Ipv4Addr::UNSPECIFIED.into())
     } else {
-        (AddressFamily::Inet6, SockProtocol::IcmpV6)
+        (AddressFamily::Inet6, SockProtocol::IcmpV6, Ipv6Addr::UNSPECIFIED.into())
     };
+    let source_port =
+        u16::try_from(LAST_EPHEMERAL_PORT + number).expect("each probe needs a port of its own");
     let open = |kind, protocol: Option<SockProtocol>, port: &str| {
         let socket = from
             .enter(|| socket(family, kind, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, protocol))
             .unwrap();
+        bind(socket.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(unspecified, source_port))).unwrap();
         let begun =
             connect(socket.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(to, port.parse().unwrap())));
         assert!(matches!(begun, Ok(()) | Err(nix::Error::EINPROGRESS)), "{to}: {begun:?}");
