@@ -169,7 +169,8 @@ fn an_ipv6_only_nat_network_leads_out_and_forwards_a_port_and_its_node_keeps_its
         operator.enter(|| UdpSocket::bind("[::]:9000")).unwrap(),
         a.enter(|| UdpSocket::bind("[::]:0")).unwrap(),
     );
-    a.sh("ip route add 2001:db8::3 dev eth0; ip neighbour add 2001:db8::3 lladdr 52:00:00:00:00:77 dev eth0");
+    // The neighbour comes first, or a late ACK of the connection above would take the route and make its own entry.
+    a.sh("ip neighbour add 2001:db8::3 lladdr 52:00:00:00:00:77 dev eth0; ip route add 2001:db8::3 dev eth0");
     near.send_to(b"?", "[2001:db8::3]:9000").unwrap();
     a.sh("ip route delete 2001:db8::3");
     near.connect("[2001:db8::3]:9000").and_then(|()| near.send(b"?")).unwrap();
