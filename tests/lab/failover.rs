@@ -25,9 +25,14 @@ fn after_a_crash_or_a_cut_a_shared_vm_runs_elsewhere_and_a_local_one_waits() {
     foreseen.fails(1, "vm \"local\" would not restart");
     lab.run(&["plan", "--lose", "node2"]).ok();
 
+    // This peer never asks for the address by broadcast again, so only an announcement tells it where the guest has gone.
+    lab.until_answers("operator", "10.0.0.1");
+    lab.sh("operator", "ip neighbour replace $(ip neighbour show 10.0.0.1 | cut -d' ' -f1-5) nud permanent");
+
     let writer = Writer::start(&lab, "db", "vdb");
     lab.fault("node1", "crash");
     until("it has failed over", || is_settled_on(&lab, "db", "node2"));
+    lab.until_answers("operator", "10.0.0.1");
     assert!(!writer.verify(&lab));
     assert_eq!([lab.field("vm", "local", "phase"), lab.field("vm", "local", "node")], ["Unknown", "node1"]);
     lab.fault("node1", "heal");

@@ -168,6 +168,28 @@ fn a_nic_is_detached_and_attached_under_a_running_guest() {
 }
 
 #[test]
+fn the_network_learns_where_a_silent_guests_nic_has_started_or_been_plugged_in() {
+    let lab = up(&[]);
+    let (first, second) = ("52:00:00:00:00:01", "52:00:00:00:00:02");
+    let with = |macs: &[&str]| {
+        let nics = Vec::from_iter(macs.iter().map(|mac| format!("{{network: front, hw_addr: '{mac}'}}")));
+        let vm = format!("{{type: vm, name: web, vcpus: 1, memory: 32m, nics: [{}]}}", nics.join(", "));
+        request("web", &[&vlan("front", 100, ""), &vm])
+    };
+    let leads_to_node2 =
+        |mac| lab.holds("operator", &format!("bridge fdb | grep '^{mac} .* dst 198.18.0.12 '"));
+    lab.realize_on_node1(&with(&[first]));
+    until("the operator is on the network", || lab.holds("operator", "ip route show 10.0.0.0/24 | grep ."));
+
+    lab.run(&["stop", "web", "--force", "--wait"]).ok();
+    lab.run(&["migrate", "web", "--to", "node2"]).ok();
+    lab.run(&["start", "web", "--wait"]).ok();
+    until("the start is announced", || leads_to_node2(first));
+    lab.realize(&with(&[first, second]));
+    until("the new NIC is announced", || leads_to_node2(second));
+}
+
+#[test]
 fn the_hosts_only_interface_is_never_bridged() {
     let lab = up(&["--nodes", "1"]);
     let state = || lab.sh("node1", "ip -oneline link show eth0; ip -4 -oneline address show eth0");

@@ -4,6 +4,7 @@
 
 mod abandoned;
 mod adoption;
+mod announcement;
 mod apparmor;
 mod backup;
 mod bitmaps;
@@ -195,8 +196,7 @@ impl Libvirt {
         }
         let flags = if definition.is_held { sys::VIR_DOMAIN_START_PAUSED } else { 0 };
         let created = virt::domain::Domain::create_xml(&connection.connect, &xml, flags);
-        let note = |_| shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
-        created.map(note).map_err(|error| {
+        let handle = created.map_err(|error| {
             let mut fault = fault("start it", &error);
             // A complaint about the XML can quote it.
             if let Some(password) =
@@ -205,7 +205,12 @@ impl Libvirt {
                 fault.message = fault.message.replace(password.expose(), "(hidden)");
             }
             fault
-        })
+        })?;
+        shutdown::write(definition.vm.id, shutdown::Note::Running(definition.mark()));
+        if !definition.is_held {
+            announcement::announce_nics(&handle);
+        }
+        Ok(())
     }
 
     /// Works on a VM's running domain, with its XML, if `is_meant` holds for its mark.

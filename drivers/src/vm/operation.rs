@@ -9,6 +9,7 @@ use virt::error::Error;
 use virt::sys;
 
 use super::abandoned::Abandoned;
+use super::announcement::announce_nics;
 use super::definition::{drives, machine, nics};
 use super::{
     DiskFile, Domain, Drive, HELD_NAMESPACE, Libvirt, Mark, Plug, RunState, bitmaps, describe, domain, fault,
@@ -24,7 +25,7 @@ pub enum Operation {
     Destroy,
     Pause,
     Resume,
-    /// Resumes it, and then takes its hold off.
+    /// Resumes it, takes its hold off, and announces its NICs.
     Release,
     /// Resumes a domain that a disk has paused. If one of the shared disks has failed for anything but lack of
     /// room, its lock may be lost, and another host may have written to it. The domain is then destroyed instead.
@@ -96,9 +97,11 @@ impl Libvirt {
             Operation::Destroy => ("stop it", handle.destroy()),
             Operation::Pause => ("pause it", handle.suspend().map(drop)),
             Operation::Resume => ("resume it", handle.resume().map(drop)),
-            Operation::Release => ("resume it", release(&handle, &domain)),
+            Operation::Release => ("resume it", release(&handle, &domain).map(|()| announce_nics(&handle))),
             Operation::Recover { shared } => ("resume it", recover(&handle, shared)),
-            Operation::Plug(plug) => ("plug in a NIC", attach(plug.element(models))),
+            Operation::Plug(plug) => {
+                ("plug in a NIC", attach(plug.element(models)).map(|()| announce_nics(&handle)))
+            }
             Operation::Unplug(mac) => ("unplug a NIC", detach(nics::interface(*mac))),
             Operation::Attach(file) if domain.disks.contains(&file.source) => return Ok(()),
             Operation::Attach(file) => {
