@@ -4,6 +4,7 @@ use hostler_drivers::network::{bridge_name, tap_name};
 
 use crate::console::Guest;
 use crate::lab::{Lab, guest_vm, idle_vm, request, vlan};
+use crate::namespaces::mac;
 use crate::support::until;
 use crate::up;
 
@@ -170,23 +171,23 @@ fn a_nic_is_detached_and_attached_under_a_running_guest() {
 #[test]
 fn the_network_learns_where_a_silent_guests_nic_has_started_or_been_plugged_in() {
     let lab = up(&[]);
-    let (first, second) = ("52:00:00:00:00:01", "52:00:00:00:00:02");
-    let with = |macs: &[&str]| {
-        let nics = Vec::from_iter(macs.iter().map(|mac| format!("{{network: front, hw_addr: '{mac}'}}")));
+    let with_nics = |count| {
+        let nics =
+            Vec::from_iter((1..=count).map(|nic| format!("{{network: front, hw_addr: '{}'}}", mac(nic))));
         let vm = format!("{{type: vm, name: web, vcpus: 1, memory: 32m, nics: [{}]}}", nics.join(", "));
         request("web", &[&vlan("front", 100, ""), &vm])
     };
     let leads_to_node2 =
-        |mac| lab.holds("operator", &format!("bridge fdb | grep '^{mac} .* dst 198.18.0.12 '"));
-    lab.realize_on_node1(&with(&[first]));
+        |nic| lab.holds("operator", &format!("bridge fdb | grep '^{} .* dst 198.18.0.12 '", mac(nic)));
+    lab.realize_on_node1(&with_nics(1));
     until("the operator is on the network", || lab.holds("operator", "ip route show 10.0.0.0/24 | grep ."));
 
     lab.run(&["stop", "web", "--force", "--wait"]).ok();
     lab.run(&["migrate", "web", "--to", "node2"]).ok();
     lab.run(&["start", "web", "--wait"]).ok();
-    until("the start is announced", || leads_to_node2(first));
-    lab.realize(&with(&[first, second]));
-    until("the new NIC is announced", || leads_to_node2(second));
+    until("the start is announced", || leads_to_node2(1));
+    lab.realize(&with_nics(2));
+    until("the new NIC is announced", || leads_to_node2(2));
 }
 
 #[test]
