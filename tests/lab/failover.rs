@@ -25,7 +25,7 @@ fn after_a_crash_or_a_cut_a_shared_vm_runs_elsewhere_and_a_local_one_waits() {
     foreseen.fails(1, "vm \"local\" would not restart");
     lab.run(&["plan", "--lose", "node2"]).ok();
 
-    // This peer never asks for the address by broadcast again, so only an announcement tells it where the guest has gone.
+    // With a permanent ARP entry the operator sends no broadcast, so only the guest's RARP frames can show it the new node.
     lab.until_answers("operator", "10.0.0.1");
     lab.sh("operator", "ip neighbour replace $(ip neighbour show 10.0.0.1 | cut -d' ' -f1-5) nud permanent");
 

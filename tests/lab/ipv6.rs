@@ -169,7 +169,8 @@ fn an_ipv6_only_nat_network_leads_out_and_forwards_a_port_and_its_node_keeps_its
         operator.enter(|| UdpSocket::bind("[::]:9000")).unwrap(),
         a.enter(|| UdpSocket::bind("[::]:0")).unwrap(),
     );
-    // The neighbour comes first, or a late ACK of the connection above would take the route and make its own entry.
+    // The neighbour entry is added before the route. Otherwise a delayed ACK of the forwarded connection could take the
+    // route, and the kernel would create that entry first.
     a.sh("ip neighbour add 2001:db8::3 lladdr 52:00:00:00:00:77 dev eth0; ip route add 2001:db8::3 dev eth0");
     near.send_to(b"?", "[2001:db8::3]:9000").unwrap();
     a.sh("ip route delete 2001:db8::3");

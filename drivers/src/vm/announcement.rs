@@ -1,7 +1,7 @@
 //! Tells switches and other nodes that a guest's NICs are on this node.
 //!
-//! They send a NIC's frames to where they last heard from it. A guest that has booted on another node may say nothing for
-//! minutes, since even its DHCP requests go no further than its node.
+//! A switch forwards a MAC address to the port on which it last saw that address. After a guest has booted on another
+//! node, the switch may see no frame from it for minutes, since the node answers its DHCP requests itself.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use super::monitor::ask;
 
 /// Has QEMU broadcast a RARP frame from each NIC five times within a second, as it does after a live migration.
 ///
-/// Only a domain that may run is announced, or a launch that is then refused would draw away a running guest's traffic.
+/// A held domain must not be announced before its release, since its VM may still be running on another node.
 /// The guest runs whether or not this works, so a failure is only logged.
 pub(super) fn announce_nics(handle: &virt::domain::Domain) {
     let schedule = json!({"rounds": 5, "initial": 50, "step": 100, "max": 550});
